@@ -1,0 +1,143 @@
+// The compiler as the rest of kb sees it. This header is free of MLIR, and
+// every function may be called from any thread.
+
+#ifndef KB_COMPILER_COMPILER_H
+#define KB_COMPILER_COMPILER_H
+
+#include "kb/Program/Program.h"
+#include "kb/Support/Graph.h"
+#include "kb/Support/Knobs.h"
+#include "kb/Support/Target.h"
+
+#include <functional>
+#include <memory>
+
+namespace kb {
+
+/// The forms that a graph takes, in order. `Op` is the graph of `kb.op`, and
+/// `Kb` its primitives.
+enum class Stage : uint8_t { Op, Kb, Kernel, Kbt, Llvm, Ptx, Cubin };
+
+/// "op", "kb", "kernel", "kbt", "llvm", "ptx" or "cubin".
+StringRef toString(Stage stage);
+std::optional<Stage> parseStage(StringRef name);
+
+/// One kernel, fused and laid out, that waits for a config.
+struct KernelPlan {
+  std::string name;
+  /// A module that holds this kernel alone. It has all sizes, strides and
+  /// alignments and no name from the graph, so equal kernels have equal text.
+  std::string ir;
+  std::shared_ptr<const KnobSpace> space;
+};
+
+/// Bytes of one bound buffer that any implementation must move.
+struct Traffic {
+  unsigned buffer = 0;
+  int64_t bytes = 0;
+  /// If not -1, an output whose size depends on data: `bytes` is for its upper
+  /// bound, and shrinks in proportion to its count.
+  int scalesWithOutput = -1;
+};
+
+/// Multiply-adds count as two operations.
+struct Arithmetic {
+  double flops = 0;
+  /// The operands' type, which decides the peak rate.
+  DType dtype = DType::F32;
+  bool tf32 = false;
+};
+
+/// A graph after all that does not depend on a config.
+struct Plan {
+  Target target;
+  /// The graph of `kb.op`, as text.
+  std::string source;
+  /// The Program, with no kernels in it yet.
+  Program skeleton;
+  /// The distinct kernels, as `skeleton.launches` number them.
+  std::vector<KernelPlan> kernels;
+
+  std::vector<Traffic> traffic;
+  /// Of the contractions.
+  Arithmetic arithmetic;
+  /// Elements visited by all primitives, inner indices included.
+  double work = 0;
+  /// The most terms in one sum of floats; 0 if there is no such sum.
+  int64_t longestSum = 0;
+  /// Whether floats meet nothing but moves, conversions, sums and products, so
+  /// that small integers must give the reference's result exactly.
+  bool exactOnIntegers = false;
+  /// Whether float results are only moved, never computed.
+  bool movesOnly = false;
+};
+
+/// A refusal by an operator's definition is `Invalid` and names the input or
+/// attribute; an unknown operator is `Unsupported`.
+Expected<Plan> planGraph(const Graph &graph, const Target &target);
+
+/// Gives the same bytes for the same arguments.
+Expected<Kernel> compileKernel(const KernelPlan &plan, const Config &config,
+                               const Target &target);
+
+/// `kernels` are those of `plan.kernels`, compiled.
+Program linkProgram(const Plan &plan, std::vector<Kernel> kernels);
+
+/// What a reference Program computes.
+enum class ReferenceKind : uint8_t {
+  Values,
+  /// The same, but each sum of floats adds its terms' absolute values: the
+  /// scale of the rounding error of a result that cancels.
+  Magnitudes,
+};
+
+/// Plain loops in f64, with no optimisation or schedule. It binds the same
+/// buffers as the plan's own Program.
+Expected<Program> compileReference(const Plan &plan,
+                                   ReferenceKind kind = ReferenceKind::Values);
+
+/// For people who work on passes: the whole module goes through the pipeline.
+struct TraceOptions {
+  /// Text of any stage to resume from, and its file's name for locations. PTX
+  /// and cubin carry no launch shape, so they take that of `configs`.
+  std::string fromText;
+  std::string fromName;
+  /// Passes in MLIR's syntax, which run first; the standard pipeline then goes
+  /// on from the stage that they reach.
+  std::string passPipeline;
+  /// One for each of the plan's kernels, or none. A kernel that has no config,
+  /// here or in its IR, takes the default within `limits`.
+  std::vector<Config> configs;
+  KnobLimits limits;
+  /// Called with each stage that is reached. A plan for the simulator gives
+  /// `Ptx` and `Cubin` only where `wantsGpuCode` is set, and `Cubin` needs an
+  /// assembler. Several kernels give one PTX module and one cubin.
+  std::function<void(Stage, StringRef text)> onStage;
+  bool wantsGpuCode = false;
+};
+
+/// Obeys MLIR's flags for printing IR, once `registerCompilerFlags` has run.
+Expected<Program> compileTraced(const Plan &plan, const TraceOptions &options);
+
+/// Adds `--mlir-print-ir-after-all` and its kin to LLVM's command line.
+void registerCompilerFlags();
+/// Whether any of them asks for output, which needs `compileTraced`.
+bool compilerFlagsWantTrace();
+
+/// What `ptxas` says of a kernel, so that no GPU is needed.
+struct AssemblerReport {
+  int registers = 0;
+  int64_t spillBytes = 0;
+};
+/// `Unsupported` where there is no assembler.
+Expected<AssemblerReport> assemblerReport(const KernelPlan &plan,
+                                          const Config &config,
+                                          const Target &target);
+
+/// The `ptxas` in use, or empty: from `KB_PTXAS`, beside kb, on the path, or in
+/// the CUDA toolkit.
+std::string assemblerPath();
+
+} // namespace kb
+
+#endif // KB_COMPILER_COMPILER_H

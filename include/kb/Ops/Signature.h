@@ -1,0 +1,37 @@
+// What readers need to know of an operator. This header is free of MLIR.
+
+#ifndef KB_OPS_SIGNATURE_H
+#define KB_OPS_SIGNATURE_H
+
+#include "kb/Support/Tensor.h"
+
+#include <vector>
+
+namespace kb {
+
+struct Parameter {
+  enum class Kind : uint8_t {
+    Tensor,     ///< An operand.
+    TensorList, ///< Any number of operands.
+    Constant,   ///< An input that decides a shape: its values go in `attrs`.
+    Attribute,  ///< An ONNX attribute, or an aten argument that is no tensor.
+  };
+  std::string name;
+  Kind kind = Kind::Tensor;
+  bool optional = false;
+};
+
+struct Signature {
+  /// "onnx.Gemm", or "aten.bmm" with no overload.
+  std::string name;
+  /// In the order of the ONNX inputs (then attributes), or of the aten schema.
+  std::vector<Parameter> parameters;
+  std::vector<std::string> results;
+};
+
+/// Every built-in operator, sorted by name.
+ArrayRef<Signature> allSignatures();
+
+} // namespace kb
+
+#endif // KB_OPS_SIGNATURE_H

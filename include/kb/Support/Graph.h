@@ -1,0 +1,49 @@
+// A graph of operator calls as plain data: what readers give the compiler.
+
+#ifndef KB_SUPPORT_GRAPH_H
+#define KB_SUPPORT_GRAPH_H
+
+#include "kb/Support/Tensor.h"
+
+#include <map>
+#include <variant>
+#include <vector>
+
+namespace kb {
+
+/// A compile-time value. `std::monostate` says that a parameter is absent.
+/// Booleans are the integers 0 and 1; a dtype is its name.
+using AttrValue = std::variant<std::monostate, int64_t, double, std::string,
+                               std::vector<int64_t>, std::vector<double>>;
+
+/// One `kb.op`. The operator's parameters are taken in order: one that is named
+/// in `attrs` has that value, and any other tensor parameter takes the next
+/// operand (a list takes all that remain).
+struct Node {
+  std::string op;
+  /// Value numbers: the graph's inputs come first, then each node's results.
+  std::vector<unsigned> operands;
+  std::map<std::string, AttrValue> attrs;
+  /// An entry for each result that is wanted. A type is a request that only
+  /// index results follow, where int32 may stand for int64. Empty asks for all
+  /// results, and is allowed only in the last node.
+  std::vector<std::optional<DType>> results;
+};
+
+struct GraphInput {
+  std::string name;
+  TensorSpec spec;
+};
+
+struct Graph {
+  std::vector<GraphInput> inputs;
+  std::vector<Node> nodes;
+  /// Value numbers. Empty stands for the results of the last node.
+  std::vector<unsigned> results;
+  /// Whether f32 contractions may round their operands to TF32.
+  bool allowTf32 = false;
+};
+
+} // namespace kb
+
+#endif // KB_SUPPORT_GRAPH_H

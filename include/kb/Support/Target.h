@@ -1,0 +1,41 @@
+// The GPU that code is compiled for.
+
+#ifndef KB_SUPPORT_TARGET_H
+#define KB_SUPPORT_TARGET_H
+
+#include "kb/Support/Tensor.h"
+
+namespace kb {
+
+struct Target {
+  /// "sm_80", "sm_86", "sm_89", "sm_90a", "sm_100" or "sm_120".
+  std::string arch;
+  /// Ten times the compute capability: 90 for an H100.
+  int capability = 0;
+  int numSms = 0;
+  int maxThreadsPerSm = 0;
+  int64_t sharedBytesPerBlock = 0;
+  int64_t sharedBytesPerSm = 0;
+  /// Nominal rates. They rank configs, and are never reported.
+  double bytesPerUs = 0;
+  double clocksPerUs = 0;
+  /// Whether kernels become host code for the simulator instead of PTX.
+  bool simulated = false;
+
+  /// The best-known GPU of an architecture. A device then sets its own counts.
+  static Expected<Target> forArch(StringRef arch);
+  /// The target that a GPU of this compute capability runs.
+  static Expected<Target> forCapability(int capability);
+
+  bool hasClusters() const { return capability == 90; }
+  /// `wgmma`, tensor copies and bulk copies.
+  bool hasWarpGroups() const { return capability == 90; }
+
+  /// How many blocks one multiprocessor holds at once; 0 if one does not fit.
+  int blocksPerSm(int64_t threads, int64_t sharedBytes,
+                  int64_t registersPerThread) const;
+};
+
+} // namespace kb
+
+#endif // KB_SUPPORT_TARGET_H
