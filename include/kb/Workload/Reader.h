@@ -1,0 +1,44 @@
+// Reads case files and operator traces. A file's kind is told from its content.
+
+#ifndef KB_WORKLOAD_READER_H
+#define KB_WORKLOAD_READER_H
+
+#include "kb/Ops/Signature.h"
+#include "kb/Workload/Workload.h"
+
+namespace kb {
+
+constexpr int64_t kMaxFileBytes = int64_t(64) << 20;
+/// Of JSON, of a trace's arguments and of a metric's expression.
+constexpr unsigned kMaxNesting = 64;
+/// The most elements of an input that decides a shape.
+constexpr int64_t kMaxConstantElements = 1 << 16;
+
+struct ReadOptions {
+  /// `--op`: it names a case file's operator, and selects rows of a trace. Any
+  /// letter case will do, with or without "onnx." or "aten.".
+  std::string op;
+};
+
+struct WorkloadFile {
+  /// In the file's order, bad cases too. It is empty only where `--op` selects
+  /// no row of a trace.
+  std::vector<Workload> workloads;
+  /// About the whole file, each once. They name the file already.
+  std::vector<std::string> warnings;
+};
+
+/// `path` may be "-", for standard input. An error, which names the file, says
+/// that none of it can be used.
+Expected<WorkloadFile> readWorkloads(StringRef path,
+                                     ArrayRef<Signature> operators,
+                                     const ReadOptions &options = {});
+
+/// The same for the bytes of a file that is called `path`.
+Expected<WorkloadFile> parseWorkloads(StringRef bytes, StringRef path,
+                                      ArrayRef<Signature> operators,
+                                      const ReadOptions &options = {});
+
+} // namespace kb
+
+#endif // KB_WORKLOAD_READER_H
