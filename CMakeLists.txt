@@ -15,6 +15,8 @@ find_package(Threads REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(SQLite3 REQUIRED)
 
+include(cmake/Ccache.cmake)
+include(cmake/CudaTools.cmake)
 include(cmake/KbLibraries.cmake)
 
 add_subdirectory(include/kb)

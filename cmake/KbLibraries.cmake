@@ -16,7 +16,14 @@ target_include_directories(KBLlvm INTERFACE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(KBLlvm INTERFACE
   -Wl,--start-group,@${PROJECT_BINARY_DIR}/mlir.rsp,@${PROJECT_BINARY_DIR}/llvm.rsp,--end-group
   z zstd Threads::Threads ${CMAKE_DL_LIBS})
-target_link_options(KBLlvm INTERFACE -fuse-ld=lld LINKER:--gc-sections,--as-needed)
+
+include(CheckLinkerFlag)
+check_linker_flag(CXX -fuse-ld=lld KB_HAVE_LLD)
+if(KB_HAVE_LLD)
+  target_link_options(KBLlvm INTERFACE -fuse-ld=lld)
+endif()
+# The build id tells one build of the compiler from another in stored results.
+target_link_options(KBLlvm INTERFACE LINKER:--gc-sections,--as-needed,--build-id)
 
 add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers
                     -ffunction-sections -fdata-sections)
@@ -52,8 +59,16 @@ function(kb_use_mlir name)
   endif()
 endfunction()
 
+# The headers are named one by one, so that the file CMake writes for them holds
+# no path of this clone and ccache can share objects between clones.
+set(header_list ${PROJECT_SOURCE_DIR}/cmake/Precompiled.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header_list})
+file(STRINGS ${header_list} headers REGEX "^#include")
+list(TRANSFORM headers REPLACE "^#include .(.*).$" "<\\1>")
+
 file(CONFIGURE OUTPUT Precompiled.cpp CONTENT "")
 add_library(KBPrecompiled OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
 target_link_libraries(KBPrecompiled PUBLIC KBLlvm)
-target_precompile_headers(KBPrecompiled PRIVATE ${PROJECT_SOURCE_DIR}/cmake/Precompiled.h)
+target_precompile_headers(KBPrecompiled PRIVATE ${headers})
 kb_use_mlir(KBPrecompiled)
+kb_share_precompiled_header(KBPrecompiled "${headers}")
