@@ -1,0 +1,186 @@
+// Turns a Plan into a Program: with the configs that are already known, or with
+// those that a search finds. docs/tuning.md describes the search.
+
+#ifndef KB_TUNE_TUNER_H
+#define KB_TUNE_TUNER_H
+
+#include "kb/Compiler/Compiler.h"
+#include "kb/Runtime/Device.h"
+
+#include <nlohmann/json_fwd.hpp>
+
+namespace kb {
+
+struct Workload;
+
+/// `Random` and `Exhaustive` are baselines: they use no tuned neighbour and do
+/// not stop at the floor.
+enum class Strategy : uint8_t { Guided, Random, Exhaustive };
+StringRef toString(Strategy strategy);
+std::optional<Strategy> parseStrategy(StringRef name);
+
+/// Called from several threads at once.
+using CompileFunction = std::function<Expected<Kernel>(
+    const KernelPlan &, const Config &, const Target &)>;
+
+struct TuneProgress {
+  int trials = 0;
+  double seconds = 0;
+  double budgetSeconds = 0;
+  /// 0 on the simulator, and until a candidate has passed.
+  double bestUs = 0;
+};
+
+struct TunerOptions {
+  /// `--db`. Empty stands for `defaultDatabasePath()`.
+  std::string databasePath;
+  /// `--no-cache` clears it.
+  bool useBinaryCache = true;
+  /// `--no-shipped` clears it.
+  bool useShipped = true;
+  /// `--retune`: search although the database has a winner.
+  bool retune = false;
+  /// `--budget`: for one Plan, set-up and finals included.
+  double budgetSeconds = 5;
+  /// `--search`.
+  Strategy strategy = Strategy::Guided;
+  /// `--search-seed`.
+  uint64_t seed = 0;
+  /// `--jobs`: threads that compile. 0 leaves one core to the worker.
+  int jobs = 0;
+
+  /// An executable whose `main` begins with `runWorkerIfAsked`.
+  std::string workerPath = "/proc/self/exe";
+  CompileFunction compile = compileKernel;
+  /// Both are called on the caller's thread. Warnings go to standard error if
+  /// `warn` is not set.
+  std::function<void(StringRef message)> warn;
+  std::function<void(const TuneProgress &)> progress;
+};
+
+/// What narrows a Plan's knob spaces. Each kernel takes the knobs that it has.
+struct KnobRequest {
+  /// `--config`. A knob that no kernel has, or an illegal value, is an error.
+  KnobLimits pins;
+  /// A case file's wishes. Pins override them, and a kernel that cannot meet
+  /// them ignores them.
+  KnobLimits hints;
+};
+
+enum class ConfigSource : uint8_t { Default, Pinned, Shipped, Database, Tuned };
+/// "default", "pinned", "shipped", "database" or "tuned".
+StringRef toString(ConfigSource source);
+
+struct KernelChoice {
+  Config config;
+  ConfigSource source = ConfigSource::Default;
+  bool fromBinaryCache = false;
+};
+
+struct TuneReport {
+  enum class Stop : uint8_t {
+    Known, ///< The database had every winner, so there was no search.
+    Exhausted,
+    Floor,
+    Budget,
+    Interrupted,
+    Failed, ///< The worker could not set the case up; a warning says why.
+  };
+  struct FailedTrial {
+    std::string config;
+    /// "compile", "wrong", "fault", "timeout" or "error".
+    std::string cause;
+    std::string message;
+  };
+  struct Point {
+    double seconds = 0;
+    int trials = 0;
+    double best = 0;
+  };
+
+  Strategy strategy = Strategy::Guided;
+  Stop stop = Stop::Known;
+  /// Candidates that this search finished, failures and duplicates included.
+  int trials = 0;
+  /// Those whose binary equalled an earlier one, and so were not run.
+  int duplicates = 0;
+  /// Trials taken over from an earlier, unfinished search.
+  int resumed = 0;
+  std::vector<FailedTrial> failures;
+  int64_t legalConfigs = 0;
+  double seconds = 0;
+  /// The control kernel drifted, so no winner was stored.
+  bool drifted = false;
+
+  /// If set, the values below are scores, which must not be shown as times.
+  bool simulated = false;
+  /// Microseconds, from the finals; 0 where there is none.
+  double defaultValue = 0;
+  double bestValue = 0;
+  /// A point for each trial that improved on the best.
+  std::vector<Point> curve;
+
+  /// Those that were compiled and then run or refused; duplicates do not count.
+  double candidatesPerSecond() const;
+  /// One line for people.
+  std::string summary() const;
+  /// The `tuning` field of a `jsonl` line.
+  nlohmann::ordered_json toJson() const;
+};
+
+struct Chosen {
+  std::shared_ptr<const Program> program;
+  /// One for each of the plan's kernels.
+  std::vector<KernelChoice> kernels;
+  /// Spent on compiling these kernels; 0 if all came from the binary cache.
+  double compileSeconds = 0;
+  /// Set by `Tuner::tune`.
+  std::optional<TuneReport> report;
+};
+
+/// Keep one for a whole run: it owns the database, the threads that compile and
+/// the worker process, each started when first needed. For one thread at a
+/// time. Trouble with the database is a warning, never an error.
+class Tuner {
+public:
+  Tuner(DeviceInfo device, TunerOptions options);
+  ~Tuner();
+
+  /// Never searches. Each kernel's config comes from the pins, the database,
+  /// the shipped configs or the cost model, in that order.
+  Expected<Chosen> choose(const Plan &plan, const KnobRequest &knobs = {});
+
+  /// Searches for each kernel that the database has no winner for. `plan` is
+  /// that of `workload`. The worker has buffers of its own, so free the
+  /// device's memory first. If no candidate passes, the result is `choose`'s.
+  /// `label` names the case in the database and in warnings.
+  Expected<Chosen> tune(const Workload &workload, const Plan &plan,
+                        StringRef label, const KnobRequest &knobs = {});
+
+private:
+  struct Impl;
+  std::unique_ptr<Impl> impl;
+};
+
+/// The limits that `knobs` puts on each of the plan's kernels.
+Expected<std::vector<KnobLimits>> limitsOfKernels(const Plan &plan,
+                                                  const KnobRequest &knobs);
+
+/// `--list-knobs`: each kernel's knobs, their values, and the default.
+Error listKnobs(const Plan &plan, const KnobRequest &knobs,
+                llvm::raw_ostream &os);
+
+/// `KB_DB`, else `kb/tuning.db` in the user's cache folder.
+std::string defaultDatabasePath();
+
+/// `kb-run db ...`; `args` are those after `db`. It parses them itself, and
+/// prints its own help.
+Error runDatabaseCommand(ArrayRef<std::string> args, llvm::raw_ostream &os);
+
+/// Call it first in `main`. If the process was started as a worker, it serves
+/// the tuner and then exits; otherwise it returns at once.
+void runWorkerIfAsked(int argc, char **argv);
+
+} // namespace kb
+
+#endif // KB_TUNE_TUNER_H
