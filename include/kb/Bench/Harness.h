@@ -1,0 +1,77 @@
+// Checks and times any number of candidates for one problem. The inputs are
+// filled and the reference is run once, and all stays on the device.
+//
+//   KB_ASSIGN(auto harness, Harness::create(station, problem));
+//   KB_ASSIGN(auto instance, device.instantiate(program));
+//   KB_ASSIGN(Verdict verdict, harness->check(*instance));
+//   if (verdict.passed())
+//     KB_ASSIGN(Timing timing, harness->time(*instance));
+
+#ifndef KB_BENCH_HARNESS_H
+#define KB_BENCH_HARNESS_H
+
+#include "kb/Bench/Problem.h"
+#include "kb/Bench/Station.h"
+
+namespace kb::bench {
+
+struct Verdict {
+  enum class Kind : uint8_t {
+    Passed,
+    WrongShape,
+    WrongDType,
+    WrongValues,
+    StrayWrite,   ///< To a guard band, an input, or past an output's count.
+    BadReference, ///< It is mostly not finite, so it would prove nothing.
+  };
+  Kind kind = Kind::Passed;
+  /// Names the field, and for wrong values their indices and both values.
+  std::string message;
+  /// The largest absolute error, if values were compared.
+  std::optional<double> maxError;
+
+  bool passed() const { return kind == Kind::Passed; }
+};
+
+class Harness {
+public:
+  /// Allocates nothing unless all fits. It must not outlive the station.
+  static Expected<std::unique_ptr<Harness>> create(Station &station,
+                                                   Problem problem);
+  virtual ~Harness() = default;
+
+  /// Runs `instance` twice; on the simulator, a small one whose threads
+  /// cooperate also runs in the reverse order. A wrong result is a verdict, and
+  /// the harness stays fit for the next candidate. An error is `Invalid` where
+  /// a `kb.check` refuses the inputs, and `Fault` for a fault or a hang.
+  virtual Expected<Verdict> check(Instance &instance) = 0;
+
+  /// The true shape of each output, and the bytes that must then move.
+  virtual ArrayRef<Shape> outputShapes() const = 0;
+  virtual int64_t trafficBytes() const = 0;
+
+  /// Needs a GPU. The rotating copies are made once and kept.
+  virtual Expected<Stopwatch> stopwatch(Instance &instance,
+                                        const Ruler &ruler = {}) = 0;
+  Expected<Timing> time(Instance &instance, const Ruler &ruler = {});
+  /// Takes their samples in turns, so that drift touches all alike.
+  Expected<std::vector<Timing>> timeInterleaved(ArrayRef<Instance *> instances,
+                                                const Ruler &ruler = {});
+
+  /// Needs the simulator: its counts for each launch.
+  virtual Expected<std::vector<KernelCounts>> count(Instance &instance) = 0;
+
+  /// After `check(instance)`: writes the inputs, outputs and expected outputs
+  /// as .npy files; those of the run that failed, if one did.
+  virtual Error saveTensors(Instance &instance, StringRef directory) = 0;
+};
+
+/// The simulator's counts with no harness. Float inputs stay unfilled, so this
+/// is cheap for a problem of any size.
+Expected<std::vector<KernelCounts>> countWithoutChecking(Station &station,
+                                                         const Problem &problem,
+                                                         Instance &instance);
+
+} // namespace kb::bench
+
+#endif // KB_BENCH_HARNESS_H

@@ -1,0 +1,71 @@
+// What a Program must compute, as plain data that another process can take.
+
+#ifndef KB_BENCH_PROBLEM_H
+#define KB_BENCH_PROBLEM_H
+
+#include "kb/Bench/ProgramCache.h"
+#include "kb/Workload/Workload.h"
+
+namespace kb::bench {
+
+struct Problem {
+  /// What every candidate binds: inputs, outputs, then counts.
+  std::vector<ProgramBuffer> buffers;
+  /// One for each input.
+  std::vector<Fill> fills;
+  /// One for each output, or none.
+  std::vector<DeclaredOutput> outputs;
+  /// Null where the checks do not need them.
+  ProgramRef reference;
+  ProgramRef magnitudes;
+
+  /// As in `Plan`.
+  std::vector<Traffic> traffic;
+  Arithmetic arithmetic;
+  double work = 0;
+  int64_t longestSum = 0;
+  bool exactOnIntegers = false;
+  bool movesOnly = false;
+
+  size_t numInputs() const { return fills.size(); }
+  size_t numOutputs() const;
+  const ProgramBuffer &output(size_t index) const {
+    return buffers[numInputs() + index];
+  }
+  /// Null if the case does not declare it.
+  const DeclaredOutput *declared(size_t index) const {
+    return index < outputs.size() ? &outputs[index] : nullptr;
+  }
+  /// Gives "outputs.NAME", as messages name it.
+  std::string outputField(size_t index) const;
+
+  /// Whether sums are checked a second time, on small integers.
+  bool checksOnIntegers() const;
+  /// Whether this output's tolerance takes its scale from `magnitudes`.
+  bool usesMagnitudes(size_t index) const;
+
+  /// The bytes that must move. `shapes` has the true shape of each output; with
+  /// none, the declared shapes count, or else the upper bounds.
+  int64_t trafficBytes(ArrayRef<Shape> shapes = {}) const;
+};
+
+/// A problem with no references yet. It compiles nothing.
+Problem describeProblem(const Plan &plan, std::vector<Fill> fills,
+                        std::vector<DeclaredOutput> outputs = {});
+/// Compiles those references that the checks need.
+Error addReferences(Problem &problem, const Plan &plan, ProgramCache &cache);
+/// Compiles the services that a harness will ask for; and with `timed`, the
+/// Programs of the floor.
+Error compileServicesAhead(const Problem &problem, ProgramCache &cache,
+                           bool timed);
+
+/// `OutOfMemory`, naming the largest tensor, unless a harness fits.
+Error checkMemory(const Problem &problem, int64_t freeBytes, bool simulated);
+
+/// For another process of the same build. The bytes begin with a version.
+std::string serialize(const Problem &problem);
+Expected<Problem> deserializeProblem(StringRef bytes);
+
+} // namespace kb::bench
+
+#endif // KB_BENCH_PROBLEM_H

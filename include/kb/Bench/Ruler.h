@@ -1,0 +1,92 @@
+// How time is measured. Every figure of kb's, and its floor, comes from here.
+
+#ifndef KB_BENCH_RULER_H
+#define KB_BENCH_RULER_H
+
+#include "kb/Runtime/Device.h"
+
+namespace kb::bench {
+
+class Station;
+
+enum class Protocol : uint8_t {
+  /// One CUDA graph runs the Program over rotating copies of its buffers, after
+  /// the L2 is evicted. The median of the replays counts.
+  Replay,
+  /// Events around each call, after the L2 is evicted. The mean counts.
+  KernelBench,
+};
+
+struct Ruler {
+  Protocol protocol = Protocol::Replay;
+  /// A replay runs over enough copies to move `replayBytes`, within the limits,
+  /// or fewer where memory is short.
+  int64_t replayBytes = int64_t(512) << 20;
+  int minCopies = 8;
+  int maxCopies = 100;
+  int warmups = 2;
+  int samples = 15;
+
+  /// Several times cheaper. The fixed cost of a replay is spread over fewer
+  /// runs, so compare its times only with each other.
+  static Ruler racing() {
+    return {Protocol::Replay, int64_t(128) << 20, 2, 24, 1, 3};
+  }
+  static Ruler kernelBench() {
+    return {Protocol::KernelBench, 0, 1, 1, 3, 100};
+  }
+
+  int copiesFor(int64_t trafficBytes) const;
+  auto operator<=>(const Ruler &) const = default;
+};
+
+struct Timing {
+  Protocol protocol = Protocol::Replay;
+  /// The time of one run, once for each replay or trial.
+  std::vector<double> samplesUs;
+  int warmups = 0;
+  int runsPerSample = 1;
+
+  /// The protocol's statistic of at least one sample.
+  double latencyUs() const;
+};
+
+/// One Instance, captured and ready to be timed again and again. It must not
+/// outlive the Instance or the buffers.
+class Stopwatch {
+public:
+  /// `copies` has the bound buffers of each run of one sample.
+  static Expected<Stopwatch> create(Station &station, Instance &instance,
+                                    ArrayRef<std::vector<Span>> copies,
+                                    const Ruler &ruler);
+
+  /// Adds `count` samples. The first call warms up before them.
+  Error sample(int count);
+  const Timing &timing() const { return result; }
+
+private:
+  Stopwatch(Station &station, Instance &instance)
+      : station(&station), instance(&instance) {}
+
+  Station *station;
+  Instance *instance;
+  std::vector<Span> buffers;
+  std::unique_ptr<Replay> replay;
+  Timing result;
+};
+
+/// What no implementation can beat.
+struct Floor {
+  /// A streaming kernel over the bytes that must move.
+  double streamUs = 0;
+  /// The flops at the device's measured peak.
+  double arithmeticUs = 0;
+
+  double us() const { return std::max(streamUs, arithmeticUs); }
+  /// Whether `latencyUs` is so far below that the measurement must be wrong.
+  bool contradicts(double latencyUs) const;
+};
+
+} // namespace kb::bench
+
+#endif // KB_BENCH_RULER_H

@@ -1,0 +1,31 @@
+// How far a result may lie from the expected one.
+
+#ifndef KB_BENCH_TOLERANCE_H
+#define KB_BENCH_TOLERANCE_H
+
+#include "kb/Bench/Problem.h"
+
+namespace kb::bench {
+
+/// As in `CompareParams`. By default it is exact.
+struct Tolerance {
+  double absolute = 0;
+  double relative = 0;
+  bool signedZeros = false;
+
+  /// What the `Compare` service decides, for one pair of elements on the host.
+  bool accepts(DType dtype, const void *got, const void *want) const;
+};
+
+/// The tolerance of one output: the case's own, else the default. `values`
+/// summarises the expected values, and `magnitudes` the result of
+/// `Problem::magnitudes`, or nothing.
+Tolerance toleranceFor(const Problem &problem, size_t output,
+                       const Summary &values, const Summary &magnitudes = {});
+
+/// The check on integers draws them from [-bound, bound].
+int64_t smallIntegerBound(const Problem &problem);
+
+} // namespace kb::bench
+
+#endif // KB_BENCH_TOLERANCE_H
