@@ -1,7 +1,7 @@
 # Links ptxas and libdevice into the build folder, where the compiler looks for
 # them relative to its executable. Set KB_PTXAS or KB_LIBDEVICE to choose others.
 
-file(GLOB wheel_roots ${PROJECT_SOURCE_DIR}/.venv/lib/python3*/site-packages/nvidia/cu13)
+set(wheel_roots ${PROJECT_SOURCE_DIR}/.toolchain/cuda/nvidia/cu13)
 find_program(KB_PTXAS ptxas
   HINTS ENV CUDA_HOME ENV CUDA_PATH ${wheel_roots}
   PATHS /usr/local/cuda /opt/cuda
