@@ -1,0 +1,134 @@
+"""The benchmark's command line.
+
+kb-run FILE --tune --format jsonl --save-programs tuned > tuned.jsonl
+python -m kb_bench run tuned=tuned.jsonl --out results.jsonl
+python -m kb_bench summary results.jsonl
+"""
+
+import argparse
+import json
+import os
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from kb_bench import cub, report, runtime
+from kb_bench.cases import Case, InputError, load_cases, parse_labelled, sample
+
+PEERS = ("eager", "static", "compile", "cub", "cublas", "triton")
+
+
+def _peer_list(text: str) -> list[str]:
+    names = [name for name in text.split(",") if name]
+    if unknown := sorted(set(names) - set(PEERS)):
+        raise argparse.ArgumentTypeError(f"{', '.join(unknown)}: choose from {', '.join(PEERS)}")
+    return names
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"is '{text}', must be a positive integer")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "kb_bench", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    commands = parser.add_subparsers(required=True)
+
+    run = commands.add_parser("run", help="time kb and its peers on a GPU")
+    run.set_defaults(command=_run)
+    run.add_argument("runs", nargs="+", metavar="LABEL=FILE", help="kb-run's lines")
+    run.add_argument("--out", type=Path, required=True, help="a JSON Lines file to append to")
+    run.add_argument("--resume", action="store_true", help="skip the cases that --out has")
+    run.add_argument("--peers", type=_peer_list, default=PEERS, help=",".join(PEERS))
+    run.add_argument("--sample", type=_positive, metavar="N", help="draw N of the cases")
+    run.add_argument("--seed", type=int, default=0, help="for --sample")
+    run.add_argument("--runtime", type=Path, default=runtime.default_library())
+    run.add_argument("--cub-library", type=Path, help="from build-cub, so that nvcc need not run")
+    run.add_argument("--jobs", type=int, default=os.cpu_count(), help="workers that compile peers")
+
+    summary = commands.add_parser("summary", help="print results as Markdown")
+    summary.set_defaults(command=_summary)
+    summary.add_argument("results", type=Path, nargs="+")
+    summary.add_argument("--text", action="store_true", help="print plain text instead")
+    for command in (run, summary):
+        command.add_argument("--brief", action="store_true", help="leave out the table of cases")
+
+    build = commands.add_parser("build-cub", help="compile the CUB peer; needs no GPU")
+    build.set_defaults(command=_build_cub)
+    build.add_argument("library", type=Path)
+    build.add_argument("--arch", default="sm_90a")
+    return parser
+
+
+def _summary(args: argparse.Namespace) -> int:
+    rows = report.read_rows(args.results)
+    print(report.render(rows, markdown=not args.text, with_cases=not args.brief))
+    return 0
+
+
+def _build_cub(args: argparse.Namespace) -> int:
+    cub.build(args.arch, args.library)
+    return 0
+
+
+def _run(args: argparse.Namespace) -> int:
+    cases = sample(load_cases(parse_labelled(args.runs)), args.sample, args.seed)
+    if not cases:
+        raise InputError("the runs hold no case")
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    args.out.touch()
+    done = {(row["file"], row["name"]) for row in report.read_rows([args.out])}
+    _measure([c for c in cases if not args.resume or (c.file, c.name) not in done], args)
+
+    wanted = {(case.file, case.name) for case in cases}
+    rows = [row for row in report.read_rows([args.out]) if (row["file"], row["name"]) in wanted]
+    print(report.render(rows, markdown=False, with_cases=not args.brief))
+    return 1 if any(map(report.problems, rows)) else 0
+
+
+def _measure(cases: Sequence[Case], args: argparse.Namespace) -> None:
+    library = runtime.load_library(args.runtime)
+    # The other commands work without PyTorch.
+    import torch
+
+    from kb_bench import measure, precompile
+
+    if not torch.cuda.is_available():
+        raise InputError("PyTorch sees no GPU")
+    bench = measure.Bench(library, args.peers, args.cub_library)
+    precompile.run(precompile.plan(cases, args.peers, args.cub_library, bench.device), args.jobs)
+    started = time.monotonic()
+    for case in cases:
+        row = measure.measure(case, bench)
+        with args.out.open("a") as out:
+            print(json.dumps(row), file=out)
+        for problem in report.problems(row)[:1]:
+            print(problem, file=sys.stderr, flush=True)
+        try:
+            measure.release_memory()
+        except RuntimeError:
+            _restart()
+    print(f"timed {len(cases)} cases in {time.monotonic() - started:.0f} s", file=sys.stderr)
+
+
+def _restart() -> None:
+    """After a fault only a new process can use the GPU. The peers are compiled by now."""
+    print("the GPU faulted; going on in a new process", file=sys.stderr, flush=True)
+    os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:], "--resume", "--jobs=0"])
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    try:
+        return int(args.command(args))
+    except (InputError, OSError, ModuleNotFoundError, RuntimeError) as error:
+        print(f"kb_bench: error: {error}", file=sys.stderr)
+        return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,164 @@
+"""The cases to time, read from the lines of `kb-run --format jsonl --save-programs DIR`."""
+
+import json
+import math
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+
+
+class InputError(Exception):
+    """The user's files or flags are unusable."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Index `j` lies `offset + sum(j[k] * strides[k])` elements from an aligned base."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def storage_elements(self) -> int:
+        if self.elements == 0:
+            return 0
+        axes = zip(self.shape, self.strides, strict=True)
+        return self.offset + 1 + sum((size - 1) * stride for size, stride in axes)
+
+    @property
+    def is_contiguous(self) -> bool:
+        return all(
+            size == 1 or self.strides[axis] == math.prod(self.shape[axis + 1 :])
+            for axis, size in enumerate(self.shape)
+        )
+
+
+@dataclass(frozen=True)
+class Run:
+    """What one labelled run of kb-run made of a case. `program` is None if it saved none."""
+
+    program: Path | None
+    message: str
+    config: Any
+    compile_s: float | None
+    latency_us: float | None
+
+
+@dataclass
+class Case:
+    file: str
+    name: str
+    op: str
+    calls: int = 1
+    inputs: list[Layout] = field(default_factory=list)
+    fills: list[Json] = field(default_factory=list)
+    attrs: Json = field(default_factory=dict)
+    traffic_bytes: int = 0
+    flops: float = 0
+    # The flops at the peak that kb-run measured.
+    arithmetic_us: float = 0
+    floor_program: Path | None = None
+    runs: dict[str, Run] = field(default_factory=dict)
+
+    @property
+    def is_runnable(self) -> bool:
+        return any(run.program for run in self.runs.values())
+
+
+def read_lines(path: Path) -> Iterator[tuple[str, Json]]:
+    """Yield each object of a JSON Lines file, after its place as "file:line"."""
+    try:
+        lines = path.read_bytes().splitlines()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    for number, text in enumerate(lines, 1):
+        if not text.strip():
+            continue
+        try:
+            line = json.loads(text)
+        except ValueError as error:
+            raise InputError(f"{path}:{number}: not JSON: {error}") from error
+        if not isinstance(line, dict):
+            raise InputError(f"{path}:{number}: must be a JSON object")
+        yield f"{path}:{number}", line
+
+
+def parse_labelled(arguments: Sequence[str]) -> dict[str, list[Path]]:
+    """Group `LABEL=FILE` arguments by label. A bare file has the label "kb"."""
+    labelled: dict[str, list[Path]] = {}
+    for argument in arguments:
+        label, equals, path = argument.partition("=")
+        if not equals or "/" in label:
+            label, path = "kb", argument
+        labelled.setdefault(label, []).append(Path(path))
+    return labelled
+
+
+def load_cases(labelled: Mapping[str, Sequence[Path]]) -> list[Case]:
+    """Join the runs' lines by file and case name, in order of first appearance."""
+    cases: dict[tuple[str, str], Case] = {}
+    for label, paths in labelled.items():
+        for path in paths:
+            for place, line in read_lines(path):
+                try:
+                    # Runs may have been started in different folders.
+                    key = (Path(line.get("file", "")).name, line["name"])
+                    case = cases.setdefault(key, Case(*key, op=line["op"]))
+                    _add_run(case, label, line, path.parent)
+                except KeyError as error:
+                    raise InputError(f"{place}: field {error} is missing") from error
+                except (TypeError, ValueError) as error:
+                    raise InputError(f"{place}: not a line of kb-run: {error}") from error
+    return list(cases.values())
+
+
+def sample(cases: Sequence[Case], count: int | None, seed: int = 0) -> list[Case]:
+    """Draw at most `count` cases, and keep their order."""
+    if count is None or count >= len(cases):
+        return list(cases)
+    return [cases[i] for i in sorted(random.Random(seed).sample(range(len(cases)), count))]
+
+
+def _add_run(case: Case, label: str, line: Json, folder: Path) -> None:
+    passed = line["status"] == "passed"
+    program = _locate(line.get("program"), folder) if passed else None
+    if passed:
+        message = "" if program else "kb-run saved no program; give it --save-programs"
+    else:
+        message = f"kb-run: {line['status']}: {line.get('message', '')}"
+    if program and not case.is_runnable:
+        _describe(case, line)
+    case.floor_program = case.floor_program or _locate(line.get("floor_program"), folder)
+    case.arithmetic_us = case.arithmetic_us or line.get("arithmetic_us") or 0
+    case.runs[label] = Run(
+        program, message, line.get("config"), line.get("compile_s"), line.get("latency_us")
+    )
+
+
+def _describe(case: Case, line: Json) -> None:
+    case.inputs = [
+        Layout(entry["dtype"], tuple(entry["shape"]), tuple(entry["strides"]), entry["offset"])
+        for entry in line["inputs"]
+    ]
+    case.fills = [entry["fill"] for entry in line["inputs"]]
+    case.attrs = line.get("attrs") or {}
+    case.traffic_bytes = int(line["bytes"])
+    case.flops = line.get("flops") or 0
+    case.calls = line.get("calls") or 1
+
+
+def _locate(name: str | None, folder: Path) -> Path | None:
+    """A relative path counts from here if the file is there, else from the run's `folder`."""
+    if not name:
+        return None
+    return Path(name) if Path(name).exists() else folder / name

@@ -1,0 +1,141 @@
+"""The parts of the peer benchmark that need neither a GPU nor PyTorch."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from helpers import BUILD
+from kb_bench import cub, report, runtime
+from kb_bench.__main__ import main
+from kb_bench.cases import Case, InputError, Layout, load_cases, parse_labelled, sample
+from kb_bench.triton_plan import NO_UNIT_AXIS, Access, access_of, variants_of
+
+
+def write_lines(path, *lines):
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    return path
+
+
+def kb_run_line(name, **fields):
+    operand = {"dtype": "float16", "shape": [2, 3], "strides": [1, 2], "offset": 4, "fill": {}}
+    line = {"file": "t.csv", "name": name, "op": "aten.mm", "status": "passed", "bytes": 64}
+    return {**line, "inputs": [operand], "program": f"saved/{name}.kbp", **fields}
+
+
+def test_runs_join_by_case_and_keep_their_failures(tmp_path):
+    refused = {"file": "t.csv", "name": "b", "op": "aten.mm", "status": "error", "message": "no"}
+    tuned = write_lines(tmp_path / "tuned.jsonl", kb_run_line("a"), refused)
+    untuned = write_lines(tmp_path / "untuned.jsonl", kb_run_line("b"), kb_run_line("a"))
+    a, b = load_cases({"tuned": [tuned], "untuned": [untuned]})
+    assert a.runs["tuned"].program == tmp_path / "saved" / "a.kbp"
+    assert (b.runs["tuned"].program, b.runs["tuned"].message) == (None, "kb-run: error: no")
+    assert b.inputs == [Layout("float16", (2, 3), (1, 2), 4)]
+    assert b.inputs[0].storage_elements == 10
+
+
+def test_labels():
+    assert parse_labelled(["t=a", "t=b", "c", "x/y=z"]) == {
+        "t": [Path("a"), Path("b")],
+        "kb": [Path("c"), Path("x/y=z")],
+    }
+
+
+def test_a_sample_is_repeatable_and_in_order():
+    drawn = sample(range(95), 10, seed=3)
+    assert drawn == sorted(set(drawn)) == sample(range(95), 10, seed=3) != sample(range(95), 10)
+    assert len(drawn) == 10
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("\n{", "2: not JSON"), ("[]", "1: must be a JSON object"), ("{}", "1: field 'name'")],
+)
+def test_a_bad_line_is_named(tmp_path, capsys, text, message):
+    (tmp_path / "run.jsonl").write_text(text)
+    assert main(["run", str(tmp_path / "run.jsonl"), "--out", str(tmp_path / "out")]) == 2
+    assert f"run.jsonl:{message}" in capsys.readouterr().err
+
+
+def result(name, tuned_us, *, calls=1, arithmetic_us=0, status="ok", **peers_us):
+    def timed(us):
+        return {"status": "ok", "us": us}
+
+    return {
+        "version": 1,
+        "file": "t.csv",
+        "name": name,
+        "op": "aten.bmm",
+        "calls": calls,
+        "arithmetic_us": arithmetic_us,
+        "kb": {"tuned": {"status": status, "us": tuned_us, "message": "element 7"}},
+        "peers": {peer: timed(us) for peer, us in peers_us.items()},
+        "streams": {"kb": timed(1), "torch": timed(2)},
+    }
+
+
+def test_summary_figures():
+    rows = [
+        result("a", 1, calls=3, cublas=16, triton=32),
+        result("b", 8, arithmetic_us=2, cublas=8, triton=2),
+        result("c", 1, status="wrong", cublas=1000),
+    ]
+    lines = {line[0]: line[1:] for line in report.summary_table(rows)}
+    assert lines["tuned: speed-up over cublas"] == ["2/3", "4.000", "8.000", "1.000", "b"]
+    assert lines["tuned: speed-up over the best peer"] == ["2/3", "2.000", "5.657", "0.250", "b"]
+    assert lines["tuned / floor"] == ["2/3", "2.000", "1.414", "4.000", "b"]
+    assert report.problems(rows[2]) == ["c: kb tuned: wrong: element 7"]
+
+
+def test_markdown_has_the_latest_row_and_keeps_names_as_text(tmp_path, capsys):
+    path = write_lines(tmp_path / "r", result("a|<b>", 9, cublas=6), result("a|<b>", 2, cublas=6))
+    assert main(["summary", str(path)]) == 0
+    printed = capsys.readouterr().out
+    assert r"| a\|\<b\> | 2.00 | 6.00 | 1.00 | 2.00 | 3.00 | 2.00 |" in printed
+    assert "9.00" not in printed
+
+
+def test_results_of_another_version_are_refused(tmp_path):
+    with pytest.raises(InputError, match="version 1"):
+        report.read_rows([write_lines(tmp_path / "r", {**result("a", 1), "version": 2})])
+
+
+@pytest.mark.parametrize(
+    ("shape", "strides", "axis", "expected"),
+    [
+        ((6, 4), (4, 1), None, (5, (), 4)),
+        ((6, 4), (4, 1), -2, (5, (4,), 16)),
+        ((6, 4), (4, 1), 1, None),
+        ((6, 5), (5, 1), 0, None),
+        ((6, 4), (1, 6), 0, None),
+    ],
+)
+def test_cub_takes_short_contiguous_rows(shape, strides, axis, expected):
+    inputs = [Layout("float32", shape, strides), Layout("bool", (5,), (1,))]
+    assert cub.as_rows(Case("", "", "", inputs=inputs, attrs={"axis": axis}), 4) == expected
+
+
+@pytest.mark.parametrize(
+    ("shape", "strides", "offset", "expected"),
+    [
+        ((2, 5, 16), (80, 16, 1), 0, Access(1, 8)),
+        ((1, 16, 5), (3, 1, 16), 0, Access(0, 8)),
+        ((2, 5, 16), (84, 16, 1), 0, Access(1, 1)),
+        ((2, 5, 16), (80, 16, 1), 4, Access(1, 1)),
+        ((5, 12), (16, 1), 0, Access(1, 1)),
+        ((5, 16), (32, 2), 0, Access(NO_UNIT_AXIS, 1)),
+    ],
+)
+def test_triton_is_promised_only_true_alignment(shape, strides, offset, expected):
+    assert access_of(Layout("float16", shape, strides, offset)) == expected
+
+
+def test_triton_has_a_tile_for_the_smallest_product():
+    assert variants_of(Case("", "", "", inputs=[Layout("float16", (1, 1), (1, 1))] * 2))
+
+
+def test_the_runtime_reports_a_damaged_program(tmp_path):
+    library = runtime.load_library(BUILD / "lib" / "libkb_runtime.so")
+    (tmp_path / "damaged").write_bytes(b"no program\0at all")
+    with pytest.raises(RuntimeError, match=r"(?i)program"):
+        runtime.Program(library, tmp_path / "damaged")
