@@ -1,8 +1,7 @@
 """Running kb-run, and writing case files from NumPy arrays.
 
 x = np.float32([-1, 2])
-cases = [case("small", {"X": x}, {"Y": np.maximum(x, 0)})]
-assert_all_passed(run_jsonl(write_cases(tmp_path, "onnx.Relu", cases), "--check-only"), cases)
+check_cases(tmp_path, "onnx.Relu", [case("small", {"X": x}, {"Y": np.maximum(x, 0)})])
 """
 
 import json
@@ -11,6 +10,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -19,6 +19,10 @@ CASES = ROOT / "cases"
 DATA = Path(os.environ.get("KB_DATA", ROOT.parent / "shared" / "data")).absolute()
 KB_RUN = BUILD / "bin" / "kb-run"
 KB_OPT = BUILD / "bin" / "kb-opt"
+
+FLOATS = [np.dtype(t) for t in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)]
+INTEGERS = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
+DTYPES = [*FLOATS, *INTEGERS, np.dtype(bool)]
 
 
 def kb_run(*args, timeout_s=900, **options):
@@ -98,3 +102,18 @@ def random_layout(rng, shape):
         strides[axis] = step
         step = step * max(int(shape[axis]), 1) + int(rng.choice([0, 0, 1, 3, 8]))
     return {"strides": strides, "offset": int(rng.choice([0, 0, 1, 2, 3, 8]))}
+
+
+def draw(rng, shape, dtype):
+    """Small whole numbers, whose sums and products are exact in any order."""
+    dtype = np.dtype(dtype)
+    if dtype.kind == "b":
+        return np.asarray(rng.random(shape) < 0.3)
+    return np.asarray(rng.integers(0 if dtype.kind == "u" else -3, 4, shape)).astype(dtype)
+
+
+def check_cases(folder, op, cases, *flags):
+    """Require that kb-run passes every one of `cases`. Returns its rows."""
+    rows = run_jsonl(write_cases(folder, op, cases), "--check-only", *flags)
+    assert_all_passed(rows, cases)
+    return rows
