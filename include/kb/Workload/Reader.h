@@ -9,6 +9,10 @@
 namespace kb {
 
 constexpr int64_t kMaxFileBytes = int64_t(64) << 20;
+/// Cases or rows in one file.
+constexpr size_t kMaxCases = 500000;
+/// JSON values in one file, and also the elements that its cases list.
+constexpr int64_t kMaxValues = 1 << 24;
 /// Of JSON, of a trace's arguments and of a metric's expression.
 constexpr unsigned kMaxNesting = 64;
 /// The most elements of an input that decides a shape.

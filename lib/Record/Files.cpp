@@ -1,0 +1,76 @@
+// Puts records on disk: each whole or not at all, and never over another.
+
+#include "Documents.h"
+
+#include "llvm/ADT/SmallString.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/FileUtilities.h"
+#include "llvm/Support/raw_ostream.h"
+
+using namespace kb;
+namespace fs = llvm::sys::fs;
+
+static Error cannotWrite(StringRef directory, std::error_code error) {
+  return invalid("{0}: cannot write records there: {1}", directory,
+                 error.message());
+}
+
+/// Writes `text` to a hidden file that no reader takes for a record.
+static Expected<std::string> writeDraft(StringRef directory, StringRef text) {
+  if (directory.empty())
+    return invalid("the directory for records has an empty name");
+  if (std::error_code error = fs::create_directories(directory))
+    return cannotWrite(directory, error);
+  // LLVM would fill in a "%" of the directory's name too, so it names the file
+  // alone.
+  llvm::SmallString<32> name;
+  fs::createUniquePath(".kb-%%%%%%%%%%%%%%%%.tmp", name,
+                       /*MakeAbsolute=*/false);
+  std::string path = (directory + "/" + name).str();
+  std::error_code error;
+  llvm::raw_fd_ostream stream(path, error, fs::CD_CreateNew);
+  if (error)
+    return cannotWrite(directory, error);
+  stream << text;
+  stream.close();
+  if (!stream.has_error())
+    return path;
+  error = stream.error();
+  stream.clear_error();
+  std::ignore = fs::remove(path);
+  return cannotWrite(directory, error);
+}
+
+/// Gives `draft` the name `path`, unless that is taken.
+static std::error_code publish(StringRef draft, StringRef path) {
+  std::error_code error = fs::create_hard_link(draft, path);
+  if (!error || error == std::errc::file_exists)
+    return error;
+  // Where there are no hard links, an empty file claims the name first.
+  llvm::raw_fd_ostream claim(path, error, fs::CD_CreateNew);
+  return error ? error : fs::rename(draft, path);
+}
+
+Error record::prepareDirectory(StringRef directory) {
+  KB_ASSIGN(std::string draft, writeDraft(directory, ""));
+  llvm::FileRemover remover(draft);
+  return Error::success();
+}
+
+Expected<std::string> record::write(StringRef directory,
+                                    const Workload &workload, const Run &run) {
+  KB_ASSIGN(std::string text, format(workload, run));
+  KB_ASSIGN(std::string draft, writeDraft(directory, text));
+  llvm::FileRemover remover(draft);
+  std::string stem = directory.rtrim('/').str() + "/" +
+                     slug(workload.op + "-" + workload.name, '-');
+  for (int64_t copy = 1;; ++copy) {
+    std::string path =
+        stem + (copy == 1 ? "" : "." + std::to_string(copy)) + ".record.json";
+    std::error_code error = publish(draft, path);
+    if (!error)
+      return path;
+    if (error != std::errc::file_exists)
+      return cannotWrite(directory, error);
+  }
+}

@@ -1,0 +1,40 @@
+// Splits a trace into rows, whichever way it is laid out.
+
+#ifndef KB_LIB_WORKLOAD_TRACEROWS_H
+#define KB_LIB_WORKLOAD_TRACEROWS_H
+
+#include "kb/Support/Tensor.h"
+
+#include "llvm/ADT/STLFunctionalExtras.h"
+
+#include <string>
+
+namespace kb::reader {
+
+enum class TraceLayout : uint8_t {
+  Text,  ///< Lines of "Operator:" and "cnt:".
+  Table, ///< Cells between commas, semicolons, tabs or bars.
+  Page,  ///< A table copied from a web page, with each cell on its own line.
+};
+
+/// The layout that begins with `line`, if one does.
+std::optional<TraceLayout> layoutOf(StringRef line);
+
+struct TraceRow {
+  int64_t line = 0;
+  std::string op;
+  /// Empty where the layout has none.
+  std::string model;
+  std::string calls = "1";
+  std::string args;
+  /// If not empty, why the row is malformed.
+  std::string problem;
+};
+
+/// Skips what comes before the layout begins. It stops at an error of `visit`.
+Error forEachRow(StringRef text, TraceLayout layout,
+                 llvm::function_ref<Error(const TraceRow &)> visit);
+
+} // namespace kb::reader
+
+#endif // KB_LIB_WORKLOAD_TRACEROWS_H
