@@ -10,6 +10,10 @@ DEMO_BUDGET ?= 3
 # What `make format` and `make lint` look at; by default everything.
 FILES ?=
 
+# CMake passes the precompiled header's absolute path after -Xclang, which would keep
+# clones from sharing objects. ccache still hashes the header's content.
+export CCACHE_IGNOREOPTIONS ?= -Xclang
+
 ENV := . .toolchain/env.sh &&
 NINJA := $(ENV) ninja -C $(BUILD) -j $(JOBS)
 PYTHON := $(ENV) .venv/bin/python
