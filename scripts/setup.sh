@@ -169,8 +169,8 @@ setup_lint() {
   if [ "$toolchain" = debian ]; then
     debian_install "${debian_lint_packages[@]}" ||
       die "as root, run: apt-get install ${debian_lint_packages[*]}"
-  elif [ ! -x "$prefix/bin/clang-tidy" ]; then
-    conda_run install --no-deps "clang-tools=$llvm_version"
+  elif [ ! -x "$prefix/bin/clang-tidy" ] || [ ! -x "$prefix/bin/clang-format" ]; then
+    conda_run install "clang-format=$llvm_version" "clang-tools=$llvm_version"
   fi
 }
 
