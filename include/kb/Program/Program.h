@@ -138,6 +138,16 @@ std::string serialize(const Program &program);
 /// Refuses damaged bytes and versions newer than this build's.
 Expected<Program> deserializeProgram(StringRef bytes);
 
+/// The same for one kernel.
+std::string serialize(const Kernel &kernel);
+Expected<Kernel> deserializeKernel(StringRef bytes);
+
+/// Refuses what the CUDA driver would not encode.
+Error validate(const TensorMapSpec &map);
+/// Refuses a launch shape that no GPU takes, and indices out of range.
+Error validate(const Kernel &kernel);
+Error validate(const Program &program);
+
 } // namespace kb
 
 #endif // KB_PROGRAM_PROGRAM_H

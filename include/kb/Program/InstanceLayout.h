@@ -1,0 +1,46 @@
+// What every device needs to run a Program: where the parts of an Instance's
+// one allocation lie, and the span that each kernel parameter stands for.
+
+#ifndef KB_PROGRAM_INSTANCELAYOUT_H
+#define KB_PROGRAM_INSTANCELAYOUT_H
+
+#include "kb/Runtime/Device.h"
+
+namespace kb {
+
+/// The allocation holds an error word for each launch, then the scratch of each
+/// launch, then the workspace. The Program must be valid, and outlive this.
+class InstanceLayout {
+public:
+  explicit InstanceLayout(const Program &program);
+
+  int64_t totalBytes() const {
+    return workspaceOffset + program.workspaceBytes;
+  }
+  /// The leading bytes that must be zero before the first run.
+  int64_t stateBytes() const { return workspaceOffset; }
+  /// 0 if no kernel has an error word, else one for each launch.
+  size_t numErrorWords() const { return errorWords; }
+
+  /// Refuses too few or too many spans, and short or misaligned ones.
+  Error checkBound(ArrayRef<Span> bound) const;
+
+  /// The memory behind parameter `param` of launch `launch`, in an Instance
+  /// whose allocation starts at `base`. For a tensor map it is the buffer.
+  Span spanOf(size_t launch, size_t param, ArrayRef<Span> bound,
+              uint64_t base) const;
+
+  /// The failed check of the first launch that has one, as an `Invalid` error.
+  Error failedCheck(ArrayRef<uint32_t> words) const;
+
+private:
+  const Program &program;
+  size_t errorWords = 0;
+  /// By launch, then by parameter.
+  std::vector<SmallVector<int64_t>> scratchOffsets;
+  int64_t workspaceOffset = 0;
+};
+
+} // namespace kb
+
+#endif // KB_PROGRAM_INSTANCELAYOUT_H

@@ -1,0 +1,120 @@
+// Checks a Program so that a device can follow its indices without looking.
+
+#include "kb/Program/Program.h"
+
+using namespace kb;
+
+/// Far beyond any device, and small enough that sums of sizes cannot overflow.
+constexpr int64_t kMaxBytes = int64_t(1) << 50;
+
+static Error inRange(const char *field, int64_t value, int64_t low,
+                     int64_t high) {
+  if (value >= low && value <= high)
+    return Error::success();
+  return invalid("{0} is {1}, must be in [{2}, {3}]", field, value, low, high);
+}
+
+static Error isIndex(const char *field, int64_t value, size_t count) {
+  return inRange(field, value, 0, static_cast<int64_t>(count) - 1);
+}
+
+static Error multipleOf(const char *field, int64_t value, int64_t step) {
+  if (value % step == 0)
+    return Error::success();
+  return invalid("{0} is {1}, must be a multiple of {2}", field, value, step);
+}
+
+Error kb::validate(const TensorMapSpec &map) {
+  size_t rank = map.sizes.size();
+  KB_TRY(inRange("the tensor map's rank", static_cast<int64_t>(rank), 1, 5));
+  if (map.box.size() != rank || map.strideBytes.size() != rank - 1)
+    return invalid("the tensor map has {0} box sizes and {1} strides, must "
+                   "have {2} and {3}",
+                   map.box.size(), map.strideBytes.size(), rank, rank - 1);
+  KB_TRY(inRange("the tensor map's offset", map.offsetBytes, 0, kMaxBytes));
+  KB_TRY(multipleOf("the tensor map's offset", map.offsetBytes, 16));
+  for (int64_t size : map.sizes)
+    KB_TRY(inRange("a tensor map's size", size, 1, int64_t(1) << 32));
+  for (int64_t size : map.box)
+    KB_TRY(inRange("a tensor map's box size", size, 1, 256));
+  for (int64_t stride : map.strideBytes) {
+    KB_TRY(inRange("a tensor map's stride", stride, 0, (int64_t(1) << 40) - 1));
+    KB_TRY(multipleOf("a tensor map's stride", stride, 16));
+  }
+  int64_t rowBytes = map.box[0] * byteWidth(map.dtype);
+  KB_TRY(multipleOf("the box's width in bytes", rowBytes, 16));
+  int swizzle = map.swizzleBytes;
+  if (swizzle == 0)
+    return Error::success();
+  if (swizzle != 32 && swizzle != 64 && swizzle != 128)
+    return invalid("the tensor map's swizzle is {0}, must be 0, 32, 64 or 128",
+                   swizzle);
+  return inRange("the swizzled box's width in bytes", rowBytes, 16, swizzle);
+}
+
+static Error validateFields(const Kernel &kernel) {
+  KB_TRY(inRange("'blocks'", kernel.blocks, 0, INT32_MAX));
+  KB_TRY(inRange("'threads'", kernel.threads, 1, 1024));
+  KB_TRY(inRange("'clusterBlocks'", kernel.clusterBlocks, 1, 16));
+  KB_TRY(multipleOf("'blocks'", kernel.blocks, kernel.clusterBlocks));
+  KB_TRY(inRange("'sharedBytes'", kernel.sharedBytes, 0, 1 << 20));
+  for (const KernelParam &param : kernel.params) {
+    KB_TRY(inRange("'scratchBytes'", param.scratchBytes, 0, int64_t(1) << 40));
+    if (param.kind == KernelParam::Kind::TensorMap && kernel.blocks > 0)
+      KB_TRY(validate(param.map));
+  }
+  for (const SimSite &site : kernel.sites) {
+    KB_TRY(inRange("a site's size", site.bytes, 0, 1 << 20));
+    if (site.param != -1)
+      KB_TRY(isIndex("a site's parameter", site.param, kernel.params.size()));
+  }
+  return Error::success();
+}
+
+Error kb::validate(const Kernel &kernel) {
+  return withContext("kernel '" + llvm::Twine(kernel.name) + "'",
+                     validateFields(kernel));
+}
+
+static Error validateBuffer(const ProgramBuffer &buffer, bool isBound,
+                            const Program &program) {
+  KB_TRY(buffer.spec.validate());
+  if (isBound == (buffer.role == ProgramBuffer::Role::Temporary))
+    return invalid("temporaries must come after all other buffers");
+  if (!isBound)
+    return inRange("'workspaceOffset'", buffer.workspaceOffset, 0,
+                   program.workspaceBytes - buffer.spec.storageBytes());
+  if (buffer.countBuffer == -1)
+    return Error::success();
+  KB_TRY(isIndex("'countBuffer'", buffer.countBuffer, program.buffers.size()));
+  if (program.buffers[buffer.countBuffer].role != ProgramBuffer::Role::Count)
+    return invalid("'countBuffer' is {0}, must be a count", buffer.countBuffer);
+  return isIndex("'countAxis'", buffer.countAxis, buffer.spec.shape.size());
+}
+
+static Error validateLaunch(const Launch &launch, const Program &program) {
+  KB_TRY(isIndex("the kernel", launch.kernel, program.kernels.size()));
+  for (unsigned operand : launch.operands)
+    KB_TRY(isIndex("an operand", operand, program.buffers.size()));
+  for (const KernelParam &param : program.kernels[launch.kernel].params)
+    if (param.kind == KernelParam::Kind::Buffer ||
+        param.kind == KernelParam::Kind::TensorMap)
+      KB_TRY(isIndex("a parameter's operand", param.operand,
+                     launch.operands.size()));
+  return Error::success();
+}
+
+Error kb::validate(const Program &program) {
+  KB_TRY(inRange("'workspaceBytes'", program.workspaceBytes, 0, kMaxBytes));
+  size_t numBound = program.numBound();
+  for (size_t i = 0; i < program.buffers.size(); ++i)
+    KB_TRY(
+        withContext("buffer '" + llvm::Twine(program.buffers[i].name) + "'",
+                    validateBuffer(program.buffers[i], i < numBound, program)));
+  for (const Kernel &kernel : program.kernels)
+    KB_TRY(validate(kernel));
+  for (size_t i = 0; i < program.launches.size(); ++i)
+    KB_TRY(withContext("launch " + llvm::Twine(i),
+                       validateLaunch(program.launches[i], program)));
+  return Error::success();
+}
