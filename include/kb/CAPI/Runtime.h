@@ -7,7 +7,8 @@
 #ifndef KB_CAPI_RUNTIME_H
 #define KB_CAPI_RUNTIME_H
 
-// NOLINTBEGIN(modernize-*, readability-identifier-naming, performance-enum-size)
+// NOLINTBEGIN(modernize-*, readability-identifier-naming,
+// performance-enum-size)
 
 #include <stddef.h>
 #include <stdint.h>

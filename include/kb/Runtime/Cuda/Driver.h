@@ -1,0 +1,167 @@
+// The part of the CUDA driver API that kb uses. It is declared here and found
+// with dlopen, so kb builds without a toolkit and starts without a driver.
+
+#ifndef KB_RUNTIME_CUDA_DRIVER_H
+#define KB_RUNTIME_CUDA_DRIVER_H
+
+#include "kb/Support/Error.h"
+
+#include <array>
+#include <memory>
+
+namespace kb::cuda {
+
+using Result = int;
+using DevicePointer = uint64_t;
+using ContextHandle = struct OpaqueContext *;
+using Stream = struct OpaqueStream *;
+using Event = struct OpaqueEvent *;
+using Module = struct OpaqueModule *;
+using Function = struct OpaqueFunction *;
+using GraphHandle = struct OpaqueGraph *;
+using GraphExec = struct OpaqueGraphExec *;
+
+// Values of the driver's enumerations, each of which is passed as an int.
+constexpr int kDeviceSmCount = 16, kDeviceL2Bytes = 38,
+              kDeviceThreadsPerSm = 39, kDeviceMajor = 75, kDeviceMinor = 76,
+              kDeviceSharedPerSm = 81, kDeviceSharedPerBlockOptIn = 97;
+constexpr int kFunctionLocalBytes = 3, kFunctionRegisters = 4,
+              kFunctionMaxDynamicShared = 8, kFunctionNonPortableCluster = 14;
+constexpr int kJitErrorLog = 5, kJitErrorLogBytes = 6;
+constexpr int kLaunchClusterSize = 4;
+constexpr int kStreamNonBlocking = 1;
+constexpr int kCaptureThreadLocal = 1;
+
+/// CUlaunchAttribute, with the member of its union that sizes a cluster.
+struct alignas(8) LaunchAttribute {
+  int id = 0;
+  int padding = 0;
+  std::array<unsigned, 16> value = {};
+};
+
+/// CUlaunchConfig.
+struct LaunchConfig {
+  std::array<unsigned, 3> grid = {1, 1, 1};
+  std::array<unsigned, 3> block = {1, 1, 1};
+  unsigned sharedBytes = 0;
+  Stream stream = nullptr;
+  LaunchAttribute *attributes = nullptr;
+  unsigned numAttributes = 0;
+};
+
+/// CUtensorMap.
+struct alignas(128) TensorMap {
+  std::array<uint64_t, 16> opaque;
+};
+
+static_assert(sizeof(LaunchAttribute) == 72 && sizeof(LaunchConfig) == 56 &&
+              sizeof(TensorMap) == 128);
+
+/// X(member, symbol, parameter types...). All are in drivers from CUDA 12.0 on.
+#define KB_CUDA_FUNCTIONS(X)                                                   \
+  X(init, cuInit, unsigned)                                                    \
+  X(driverVersion, cuDriverGetVersion, int *)                                  \
+  X(errorName, cuGetErrorName, Result, const char **)                          \
+  X(errorString, cuGetErrorString, Result, const char **)                      \
+  X(deviceCount, cuDeviceGetCount, int *)                                      \
+  X(deviceGet, cuDeviceGet, int *, int)                                        \
+  X(deviceName, cuDeviceGetName, char *, int, int)                             \
+  X(deviceUuid, cuDeviceGetUuid_v2, uint8_t *, int)                            \
+  X(deviceMemory, cuDeviceTotalMem_v2, size_t *, int)                          \
+  X(deviceAttribute, cuDeviceGetAttribute, int *, int, int)                    \
+  X(contextRetain, cuDevicePrimaryCtxRetain, ContextHandle *, int)             \
+  X(contextRelease, cuDevicePrimaryCtxRelease_v2, int)                         \
+  X(contextPush, cuCtxPushCurrent_v2, ContextHandle)                           \
+  X(contextPop, cuCtxPopCurrent_v2, ContextHandle *)                           \
+  X(memoryInfo, cuMemGetInfo_v2, size_t *, size_t *)                           \
+  X(memoryAllocate, cuMemAlloc_v2, DevicePointer *, size_t)                    \
+  X(memoryFree, cuMemFree_v2, DevicePointer)                                   \
+  X(upload, cuMemcpyHtoDAsync_v2, DevicePointer, const void *, size_t, Stream) \
+  X(download, cuMemcpyDtoHAsync_v2, void *, DevicePointer, size_t, Stream)     \
+  X(copy, cuMemcpyDtoDAsync_v2, DevicePointer, DevicePointer, size_t, Stream)  \
+  X(setBytes, cuMemsetD8Async, DevicePointer, uint8_t, size_t, Stream)         \
+  X(streamCreate, cuStreamCreate, Stream *, unsigned)                          \
+  X(streamDestroy, cuStreamDestroy_v2, Stream)                                 \
+  X(streamWait, cuStreamSynchronize, Stream)                                   \
+  X(captureBegin, cuStreamBeginCapture_v2, Stream, int)                        \
+  X(captureEnd, cuStreamEndCapture, Stream, GraphHandle *)                     \
+  X(graphInstantiate, cuGraphInstantiateWithFlags, GraphExec *, GraphHandle,   \
+    unsigned long long)                                                        \
+  X(graphUpload, cuGraphUpload, GraphExec, Stream)                             \
+  X(graphLaunch, cuGraphLaunch, GraphExec, Stream)                             \
+  X(graphDestroy, cuGraphDestroy, GraphHandle)                                 \
+  X(graphExecDestroy, cuGraphExecDestroy, GraphExec)                           \
+  X(eventCreate, cuEventCreate, Event *, unsigned)                             \
+  X(eventDestroy, cuEventDestroy_v2, Event)                                    \
+  X(eventRecord, cuEventRecord, Event, Stream)                                 \
+  X(eventElapsedMs, cuEventElapsedTime, float *, Event, Event)                 \
+  X(moduleLoad, cuModuleLoadDataEx, Module *, const void *, unsigned, int *,   \
+    void **)                                                                   \
+  X(moduleUnload, cuModuleUnload, Module)                                      \
+  X(moduleFunction, cuModuleGetFunction, Function *, Module, const char *)     \
+  X(functionSet, cuFuncSetAttribute, Function, int, int)                       \
+  X(functionGet, cuFuncGetAttribute, int *, int, Function)                     \
+  X(occupancy, cuOccupancyMaxActiveBlocksPerMultiprocessor, int *, Function,   \
+    int, size_t)                                                               \
+  X(launch, cuLaunchKernelEx, const LaunchConfig *, Function, void **,         \
+    void **)                                                                   \
+  X(encodeTensorMap, cuTensorMapEncodeTiled, TensorMap *, int, uint32_t,       \
+    DevicePointer, const uint64_t *, const uint64_t *, const uint32_t *,       \
+    const uint32_t *, int, int, int, int)
+
+struct Driver {
+#define KB_CUDA_MEMBER(member, symbol, ...)                                    \
+  Result (*member)(__VA_ARGS__) = nullptr; // NOLINT(bugprone-macro-parentheses)
+  KB_CUDA_FUNCTIONS(KB_CUDA_MEMBER)
+#undef KB_CUDA_MEMBER
+
+  /// Opens and initialises the library that `KB_CUDA_DRIVER` names, by default
+  /// libcuda.so.1. It stays loaded for the rest of the process.
+  static Expected<Driver> load();
+
+  /// Turns a failure into "`action`: NAME (text)". An error that spoils the
+  /// context is a `Fault`.
+  Error check(Result result, const llvm::Twine &action) const;
+};
+
+/// A reference to a device's primary context.
+class Context {
+public:
+  static Expected<std::shared_ptr<const Context>> open(int ordinal);
+
+  Context(const Driver &driver, int device, ContextHandle handle)
+      : driver(driver), device(device), handle(handle) {}
+  Context(const Context &) = delete;
+  Context &operator=(const Context &) = delete;
+  ~Context() { driver.contextRelease(device); }
+
+  const Driver driver;
+  const int device;
+  ContextHandle const handle;
+};
+
+/// Makes a context current while it lives, and gives access to the driver. If
+/// that fails, so does the first call that needs the context.
+class Current {
+public:
+  explicit Current(const Context &context)
+      : driver(context.driver),
+        pushed(driver.contextPush(context.handle) == 0) {}
+  Current(const Current &) = delete;
+  Current &operator=(const Current &) = delete;
+  ~Current() {
+    ContextHandle popped = nullptr;
+    if (pushed)
+      driver.contextPop(&popped);
+  }
+
+  const Driver *operator->() const { return &driver; }
+
+private:
+  const Driver &driver;
+  bool pushed;
+};
+
+} // namespace kb::cuda
+
+#endif // KB_RUNTIME_CUDA_DRIVER_H

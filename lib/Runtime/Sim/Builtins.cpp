@@ -1,0 +1,125 @@
+// The functions that host objects may call. They are listed, not looked up in
+// the process, because a static link keeps and exports only what is named.
+
+#include "Floats.h"
+#include "Loader.h"
+
+#include "llvm/ADT/StringMap.h"
+
+#include <cmath>
+#include <cstring>
+
+using namespace kb;
+using namespace kb::sim;
+
+// The compiler's builtins pass a 16-bit float in the low bits of a vector
+// register. A `float` with those low bits travels the same way, and needs no
+// support for _Float16 or __bf16 from the compiler that builds kb.
+static float inRegister(uint16_t bits) {
+  return std::bit_cast<float>(static_cast<uint32_t>(bits));
+}
+static uint16_t fromRegister(float value) {
+  return static_cast<uint16_t>(std::bit_cast<uint32_t>(value));
+}
+
+template <typename T, int FractionBits> static float narrow(T value) {
+  return inRegister(roundToShort<FractionBits>(value));
+}
+template <typename T> static T widenHalf(float value) {
+  return halfToFloat(fromRegister(value));
+}
+static float widenBfloat(float value) {
+  return bfloatToFloat(fromRegister(value));
+}
+
+/// Keeps a sticky bit for what a double cannot hold, so as to round only once.
+template <typename T> static float integerToBfloat(T value) {
+  auto magnitude = static_cast<uint64_t>(value);
+  if (value < T())
+    magnitude = 0 - magnitude;
+  if (magnitude >> 53 != 0 && (magnitude & 0x7ff) != 0)
+    magnitude = (magnitude & ~uint64_t(0x7ff)) | 0x800;
+  auto wide = static_cast<double>(magnitude);
+  return narrow<double, 7>(value < T() ? -wide : wide);
+}
+
+template <typename T> static T integerPower(T base, int exponent) {
+  return static_cast<T>(std::pow(static_cast<double>(base), exponent));
+}
+template <typename T> static T quotient(T a, T b) { return a / b; }
+template <typename T> static T modulus(T a, T b) { return a % b; }
+
+using SymbolTable = llvm::StringMap<uint64_t>;
+
+/// Naming `F` picks one of a function's overloads.
+template <typename F>
+static void define(SymbolTable &table, StringRef name, F *function) {
+  table[name] = reinterpret_cast<uint64_t>(function);
+}
+
+static void defineMath(SymbolTable &table) {
+  // clang-format off
+#define KB_UNARY(name)                                                         \
+  define<double(double)>(table, #name, ::name);                                \
+  define(table, #name "f", ::name##f);
+#define KB_BINARY(name)                                                        \
+  define<double(double, double)>(table, #name, ::name);                        \
+  define(table, #name "f", ::name##f);
+  KB_UNARY(acos) KB_UNARY(acosh) KB_UNARY(asin) KB_UNARY(asinh) KB_UNARY(atan)
+  KB_UNARY(atanh) KB_UNARY(cbrt) KB_UNARY(ceil) KB_UNARY(cos) KB_UNARY(cosh)
+  KB_UNARY(erf) KB_UNARY(erfc) KB_UNARY(exp) KB_UNARY(exp10) KB_UNARY(exp2)
+  KB_UNARY(expm1) KB_UNARY(fabs) KB_UNARY(floor) KB_UNARY(lgamma) KB_UNARY(log)
+  KB_UNARY(log10) KB_UNARY(log1p) KB_UNARY(log2) KB_UNARY(nearbyint)
+  KB_UNARY(rint) KB_UNARY(round) KB_UNARY(roundeven) KB_UNARY(sin)
+  KB_UNARY(sinh) KB_UNARY(sqrt) KB_UNARY(tan) KB_UNARY(tanh) KB_UNARY(tgamma)
+  KB_UNARY(trunc)
+  KB_BINARY(atan2) KB_BINARY(copysign) KB_BINARY(fdim) KB_BINARY(fmax)
+  KB_BINARY(fmin) KB_BINARY(fmod) KB_BINARY(hypot) KB_BINARY(nextafter)
+  KB_BINARY(pow) KB_BINARY(remainder)
+#undef KB_UNARY
+#undef KB_BINARY
+  define<double(double, double, double)>(table, "fma", ::fma);
+  // clang-format on
+  define(table, "fmaf", ::fmaf);
+  define<double(double, int)>(table, "ldexp", ::ldexp);
+  define(table, "ldexpf", ::ldexpf);
+  define<double(double, int *)>(table, "frexp", ::frexp);
+  define(table, "frexpf", ::frexpf);
+  define(table, "sincos", ::sincos);
+  define(table, "sincosf", ::sincosf);
+}
+
+static void defineCompilerBuiltins(SymbolTable &table) {
+  define(table, "__truncsfhf2", narrow<float, 10>);
+  define(table, "__truncdfhf2", narrow<double, 10>);
+  define(table, "__truncsfbf2", narrow<float, 7>);
+  define(table, "__truncdfbf2", narrow<double, 7>);
+  define(table, "__extendhfsf2", widenHalf<float>);
+  define(table, "__extendhfdf2", widenHalf<double>);
+  define(table, "__extendbfsf2", widenBfloat);
+  define(table, "__floatdibf", integerToBfloat<int64_t>);
+  define(table, "__floatundibf", integerToBfloat<uint64_t>);
+  define(table, "__powisf2", integerPower<float>);
+  define(table, "__powidf2", integerPower<double>);
+  define(table, "__divti3", quotient<__int128_t>);
+  define(table, "__udivti3", quotient<__uint128_t>);
+  define(table, "__modti3", modulus<__int128_t>);
+  define(table, "__umodti3", modulus<__uint128_t>);
+}
+
+uint64_t sim::findBuiltin(StringRef name) {
+  static const SymbolTable symbols = [] {
+    SymbolTable table;
+    define(table, kSimAccessHook, accessHook);
+    define(table, kSimInstructionHook, instructionHook);
+    define(table, "memcpy", ::memcpy);
+    define(table, "memmove", ::memmove);
+    define(table, "memset", ::memset);
+    define(table, "memcmp", ::memcmp);
+    define(table, "bcmp", ::memcmp);
+    defineMath(table);
+    defineCompilerBuiltins(table);
+    return table;
+  }();
+  return symbols.lookup(name);
+}

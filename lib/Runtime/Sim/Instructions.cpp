@@ -1,0 +1,98 @@
+// The instruction hook: sends each instruction to its model.
+
+#include "Faults.h"
+#include "Models.h"
+#include "Sync.h"
+
+using namespace kb;
+using namespace kb::sim;
+
+// NOLINTBEGIN(readability-avoid-return-with-void-value): a case a line.
+
+/// Matrices are spread over all lanes, and wgmma's over four warps.
+static Warp &whole(Warp &warp, const Thread &leader, unsigned numWarps = 1) {
+  size_t end = (warp.index / numWarps + 1) * size_t(numWarps) * kWarpSize;
+  if (warp.live != ~LaneMask(0) || end > leader.block->threads.size())
+    fault(leader, "the instruction needs all of {0} threads",
+          numWarps * kWarpSize);
+  return warp;
+}
+
+void sim::executeForWarp(Warp &warp, Thread &leader) {
+  switch (warp.instruction) {
+  case SimInstruction::WarpBarrier:
+    return;
+  case SimInstruction::Shuffle:
+    return shuffle(warp);
+  case SimInstruction::Ballot:
+    return ballot(warp);
+  case SimInstruction::WarpSum:
+    return warpSum(warp);
+  case SimInstruction::LoadMatrix:
+    return loadMatrix(whole(warp, leader));
+  case SimInstruction::Mma:
+    return mma(whole(warp, leader));
+  case SimInstruction::WarpGroupMma:
+    return warpGroupMma(whole(warp, leader, kWarpsPerGroup));
+  case SimInstruction::WarpGroupCommit:
+    return whole(warp, leader, kWarpsPerGroup).operands.commit();
+  case SimInstruction::WarpGroupWait:
+    return warpGroupWait(whole(warp, leader, kWarpsPerGroup));
+  default:
+    fault(leader, "the simulator has no instruction {0}",
+          static_cast<int>(warp.instruction));
+  }
+}
+
+void sim::instructionHook(SimThread *self, uint32_t instruction, uint32_t site,
+                          uint64_t *words) {
+  auto &thread = static_cast<Thread &>(*self);
+  thread.site = site;
+  thread.words = words;
+  if (__builtin_frame_address(0) < static_cast<const void *>(thread.stackEnd))
+    fault(thread, "the thread's stack passes the simulator's {0} KiB",
+          Stacks::kBytes / 1024);
+
+  switch (auto which = static_cast<SimInstruction>(instruction)) {
+  case SimInstruction::StepLimit:
+    fault(thread, "hang: the thread has run more than {0} operations",
+          thread.stepLimit);
+  case SimInstruction::CopyAsync:
+    return copyAsync(thread);
+  case SimInstruction::CopyCommit:
+    return thread.asyncCopies.commit();
+  case SimInstruction::CopyWait:
+    return completeCopies(thread, thread.asyncCopies);
+  case SimInstruction::MbarrierInit:
+    return mbarrierInit(thread);
+  case SimInstruction::MbarrierArrive:
+    return mbarrierArrive(thread, 0);
+  case SimInstruction::MbarrierExpect:
+    return mbarrierArrive(thread, words[1]);
+  case SimInstruction::MbarrierWait:
+    return mbarrierWait(thread);
+  case SimInstruction::BulkLoad:
+    return bulkLoad(thread);
+  case SimInstruction::BulkStore:
+    return bulkStore(thread);
+  case SimInstruction::BulkCommit:
+    return thread.bulkStores.commit();
+  case SimInstruction::BulkWait:
+    return completeCopies(thread, thread.bulkStores);
+  case SimInstruction::TensorLoad:
+    return tensorLoad(thread);
+  case SimInstruction::ClusterArrive:
+    return clusterArrive(thread);
+  case SimInstruction::ClusterWait:
+    return clusterWait(thread);
+  case SimInstruction::MapShared:
+    words[0] = mapShared(thread, words[0], words[1]);
+    return;
+  case SimInstruction::StoreAsync:
+    return storeAsync(thread);
+  default:
+    return joinWarp(thread, which);
+  }
+}
+
+// NOLINTEND(readability-avoid-return-with-void-value)
