@@ -3,11 +3,12 @@
 #ifndef KB_TUNE_MACHINE_H
 #define KB_TUNE_MACHINE_H
 
+#include "kb/Bench/ProgramCache.h"
 #include "kb/Runtime/Device.h"
 
 namespace kb {
 
-/// The CUDA ordinal of the least busy visible GPU; 0 if NVML cannot say. Among
+/// The CUDA ordinal of the least busy visible GPU; without NVML all tie. Among
 /// equally idle ones it takes number `preference`, modulo their count: pass the
 /// shard, so that shards that start together spread out.
 int pickIdleGpu(unsigned preference = 0);
@@ -32,7 +33,8 @@ private:
 class ControlKernel {
 public:
   /// Takes the first readings. On the simulator it never drifts.
-  static Expected<std::unique_ptr<ControlKernel>> create(Device &device);
+  static Expected<std::unique_ptr<ControlKernel>>
+  create(Device &device, bench::ProgramCache *programs = nullptr);
   virtual ~ControlKernel() = default;
 
   /// 0 if the GPU is as fast as it has been, which takes about 3 ms to see.

@@ -4,6 +4,7 @@
 #ifndef KB_TUNE_TUNER_H
 #define KB_TUNE_TUNER_H
 
+#include "kb/Bench/ProgramCache.h"
 #include "kb/Compiler/Compiler.h"
 #include "kb/Runtime/Device.h"
 
@@ -52,8 +53,7 @@ struct TunerOptions {
   /// An executable whose `main` begins with `runWorkerIfAsked`.
   std::string workerPath = "/proc/self/exe";
   CompileFunction compile = compileKernel;
-  /// Both are called on the caller's thread. Warnings go to standard error if
-  /// `warn` is not set.
+  /// Any thread may call `warn`; without it, warnings go to standard error.
   std::function<void(StringRef message)> warn;
   std::function<void(const TuneProgress &)> progress;
 };
@@ -139,15 +139,16 @@ struct Chosen {
 };
 
 /// Keep one for a whole run: it owns the database, the threads that compile and
-/// the worker process, each started when first needed. For one thread at a
-/// time. Trouble with the database is a warning, never an error.
+/// the worker process, each started when first needed. Trouble with the
+/// database is a warning, never an error.
 class Tuner {
 public:
   Tuner(DeviceInfo device, TunerOptions options);
   ~Tuner();
 
   /// Never searches. Each kernel's config comes from the pins, the database,
-  /// the shipped configs or the cost model, in that order.
+  /// the shipped configs or the cost model, in that order. Several threads may
+  /// call it at once.
   Expected<Chosen> choose(const Plan &plan, const KnobRequest &knobs = {});
 
   /// Searches for each kernel that the database has no winner for. `plan` is
@@ -156,6 +157,11 @@ public:
   /// `label` names the case in the database and in warnings.
   Expected<Chosen> tune(const Workload &workload, const Plan &plan,
                         StringRef label, const KnobRequest &knobs = {});
+
+  /// The binary cache, for a `bench::ProgramCache`: references and services
+  /// are then compiled once for the caller, the tuner and all later runs. It
+  /// must not outlive the tuner.
+  bench::ByteStore byteStore();
 
 private:
   struct Impl;

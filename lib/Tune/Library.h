@@ -1,0 +1,62 @@
+// The configs that are known without a search, and their compiled kernels.
+
+#ifndef KB_LIB_TUNE_LIBRARY_H
+#define KB_LIB_TUNE_LIBRARY_H
+
+#include "Store.h"
+
+#include "kb/Tune/Tuner.h"
+
+namespace kb::tune {
+
+/// A kernel with its config, ready to link.
+struct Selection {
+  KernelChoice choice;
+  Kernel kernel;
+  double compileSeconds = 0;
+  /// Where the config came from, if from the database.
+  std::optional<Entry> entry;
+};
+
+/// Threads may share it. Its arguments must outlive it.
+class Library {
+public:
+  Library(const DeviceInfo &device, const TunerOptions &options, Store &store,
+          std::vector<Entry> (*loadShipped)(const Warn &) = builtInConfigs)
+      : device(device), options(options), store(store),
+        loadShipped(loadShipped) {}
+
+  /// The database's winner within `limits`, if it is still legal and compiles.
+  std::optional<Selection> stored(const KernelPlan &kernel,
+                                  const KnobLimits &limits);
+  /// That, else a shipped config, else the default.
+  Expected<Selection> select(const KernelPlan &kernel, const KnobLimits &limits,
+                             const KnobLimits &pins);
+  /// Configs of the most similar tuned kernels, the nearest first.
+  std::vector<std::string> neighbours(const KernelPlan &kernel);
+
+  /// Adds to the binary cache.
+  void keep(const KernelPlan &plan, const Kernel &kernel);
+  bench::ByteStore binaries();
+
+private:
+  static std::vector<Entry> builtInConfigs(const Warn &warn);
+  ArrayRef<Entry> shipped();
+  std::optional<Selection> firstUsable(const KernelPlan &kernel,
+                                       const KnobLimits &limits,
+                                       ArrayRef<Entry> entries);
+  /// `name` stands for the config in the cache's key.
+  Expected<Selection> build(const KernelPlan &plan, StringRef name,
+                            llvm::function_ref<Expected<Config>()> config);
+
+  const DeviceInfo &device;
+  const TunerOptions &options;
+  Store &store;
+  std::vector<Entry> (*loadShipped)(const Warn &);
+  std::once_flag shippedOnce;
+  std::vector<Entry> shippedList;
+};
+
+} // namespace kb::tune
+
+#endif // KB_LIB_TUNE_LIBRARY_H

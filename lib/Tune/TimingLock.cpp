@@ -1,0 +1,69 @@
+// Processes take turns on a GPU through lock files that bear its UUID.
+
+#include "FileLock.h"
+
+#include "kb/Tune/Machine.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/raw_ostream.h"
+
+#include <fcntl.h>
+#include <mutex>
+#include <sys/stat.h>
+
+using namespace kb;
+using namespace kb::tune;
+
+namespace {
+struct Held {
+  int depth = 0;
+  std::optional<FileLock> lock;
+};
+} // namespace
+
+static std::mutex heldMutex;
+
+static Held &heldFor(const std::string &uuid) {
+  static std::map<std::string, Held> held;
+  return held[uuid];
+}
+
+/// The folder is fixed, since all users must agree on it.
+static int openLockFile(std::string uuid, const char *suffix) {
+  std::ranges::replace_if(uuid, [](char c) { return !llvm::isAlnum(c); }, '-');
+  std::string path = "/tmp/kb-" + uuid + suffix;
+  int flags = O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
+  int fd = open(path.c_str(), flags | O_CREAT | O_EXCL, 0444);
+  if (fd < 0)
+    return open(path.c_str(), flags);
+  fchmod(fd, 0444);
+  return fd;
+}
+
+TimingLock::TimingLock(const DeviceInfo &device)
+    : uuid(device.target.simulated ? "" : device.uuid) {
+  if (uuid.empty())
+    return;
+  std::lock_guard guard(heldMutex);
+  Held &held = heldFor(uuid);
+  if (held.depth++ > 0)
+    return;
+  bool told = false;
+  auto keepWaiting = [&](double seconds) {
+    if (seconds > 10 && !std::exchange(told, true))
+      llvm::errs() << "kb: waiting for another kb process to finish with "
+                   << device.id << "\n";
+    return !interrupted();
+  };
+  // Whoever waits holds the gate, so the owner cannot take the next turn too.
+  FileLock gate(openLockFile(uuid, ".gate"), keepWaiting);
+  held.lock.emplace(openLockFile(uuid, ".lock"), keepWaiting);
+}
+
+TimingLock::~TimingLock() {
+  if (uuid.empty())
+    return;
+  std::lock_guard guard(heldMutex);
+  if (Held &held = heldFor(uuid); --held.depth == 0)
+    held.lock.reset();
+}

@@ -1,0 +1,68 @@
+// The tuner's side of the process that runs candidates.
+
+#ifndef KB_LIB_TUNE_WORKER_H
+#define KB_LIB_TUNE_WORKER_H
+
+#include "Channel.h"
+#include "Evaluator.h"
+
+#include "kb/Bench/Problem.h"
+
+#include <sys/types.h>
+
+namespace kb::tune {
+
+/// One process serves problem after problem, and is replaced when it faults,
+/// hangs or dies.
+class Worker : public Evaluator {
+public:
+  /// `cachePath` is the database that caches binaries, or empty.
+  Worker(std::string executable, DeviceInfo device, std::string cachePath)
+      : executable(std::move(executable)), device(std::move(device)),
+        cachePath(std::move(cachePath)) {}
+  ~Worker() override { stop(); }
+
+  /// Starts on a problem, and returns at once. `complete` adds its references,
+  /// when `getReady` first needs them.
+  void begin(bench::Problem problem,
+             std::function<Error(bench::Problem &)> complete,
+             double budgetSeconds);
+  /// Returns once the problem's memory is free.
+  void end();
+
+  Expected<double> getReady(const Wait &wait) override;
+  std::optional<Outcome> evaluate(const Program &program, double best,
+                                  const Wait &wait) override;
+  Expected<std::vector<double>> retime(ArrayRef<Program> programs,
+                                       const Wait &wait) override;
+  Expected<double> drift(const Wait &wait) override;
+
+private:
+  Error start();
+  /// Says how the process ended.
+  std::string stop();
+  bool isAlive();
+  /// Gives nothing if the wait ended. A worker that dies gives a `Fault`.
+  std::optional<Message> exchange(const Message &request, const Wait &wait);
+  Expected<std::vector<double>> ask(const Message &request, size_t numbers,
+                                    const Wait &wait);
+  double timeoutSeconds() const;
+
+  std::string executable;
+  DeviceInfo device;
+  std::string cachePath;
+  pid_t pid = 0;
+  int socket = -1;
+
+  bench::Problem problem;
+  std::function<Error(bench::Problem &)> complete;
+  /// Set while the process holds the problem.
+  std::optional<double> floorUs;
+  double budgetSeconds = 0;
+  int passes = 0;
+  double secondsOfPasses = 0;
+};
+
+} // namespace kb::tune
+
+#endif // KB_LIB_TUNE_WORKER_H
