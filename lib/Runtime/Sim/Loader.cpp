@@ -100,8 +100,9 @@ Expected<HostCode> sim::loadHostCode(const Kernel &kernel) {
   if (object->getArch() != kHostArch || object->getBytesInAddress() != 8)
     return invalid("it was compiled for another kind of host");
 
-  KB_ASSIGN(auto graph,
-            kReadObject(buffer, std::make_shared<orc::SymbolStringPool>()));
+  // The linker still holds names after it has destroyed the graph.
+  auto names = std::make_shared<orc::SymbolStringPool>();
+  KB_ASSIGN(auto graph, kReadObject(buffer, names));
   auto image = std::make_shared<Image>();
   kLink(std::move(graph), std::make_unique<LinkContext>(*image, kernel.name));
   if (!image->memory)

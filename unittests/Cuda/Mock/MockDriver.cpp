@@ -1,0 +1,262 @@
+// A CUDA driver with one device, whose memory is the host's and whose kernels
+// do nothing. An image loads unless its text starts with "bad".
+
+#include "MockDriver.h"
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <cuda.h>
+#include <sstream>
+
+// NOLINTBEGIN(readability-*, performance-no-int-to-ptr): the driver's names.
+
+MockState &mockState() {
+  static MockState state;
+  return state;
+}
+
+static MockState &mock = mockState();
+
+template <typename... Args> static CUresult note(const Args &...args) {
+  if (mock.contextDepth == 0)
+    return CUDA_ERROR_INVALID_CONTEXT;
+  std::ostringstream text;
+  ((text << args), ...);
+  if (!text.str().empty())
+    mock.log.push_back(text.str());
+  return CUDA_SUCCESS;
+}
+
+template <typename T> static CUresult create(T *handle, size_t bytes = 16) {
+  *handle =
+      reinterpret_cast<T>(std::aligned_alloc(256, (bytes + 255) & ~255UL));
+  ++mock.liveObjects;
+  return note();
+}
+
+template <typename T> static CUresult destroy(T handle) {
+  if (mock.contextDepth == 0)
+    return CUDA_ERROR_INVALID_CONTEXT;
+  std::free(reinterpret_cast<void *>(handle));
+  --mock.liveObjects;
+  return CUDA_SUCCESS;
+}
+
+template <typename T, typename V> static CUresult give(T *result, V value) {
+  *result = value;
+  return CUDA_SUCCESS;
+}
+
+static void *host(CUdeviceptr address) {
+  return reinterpret_cast<void *>(address);
+}
+
+CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
+CUresult cuDriverGetVersion(int *version) { return give(version, 12040); }
+CUresult cuGetErrorName(CUresult, const char **name) {
+  return give(name, "NAME");
+}
+CUresult cuGetErrorString(CUresult, const char **text) {
+  return give(text, "text");
+}
+CUresult cuDeviceGetCount(int *count) { return give(count, 1); }
+CUresult cuDeviceGet(CUdevice *device, int) { return give(device, 7); }
+CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
+  std::snprintf(name, size, "Mock %d", device);
+  return CUDA_SUCCESS;
+}
+extern "C" CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice) {
+  for (int i = 0; i < 16; ++i)
+    uuid->bytes[i] = static_cast<char>(17 * i);
+  return CUDA_SUCCESS;
+}
+CUresult cuDeviceTotalMem(size_t *bytes, CUdevice) {
+  return give(bytes, 5UL << 32);
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice) {
+  switch (which) {
+  case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+    return give(value, 9);
+  case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+    return give(value, 0);
+  case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+    return give(value, 114);
+  case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
+    return give(value, 5000);
+  case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR:
+    return give(value, 1536);
+  case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR:
+    return give(value, 2000);
+  case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+    return give(value, 1000);
+  default:
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) {
+  ++mock.liveObjects;
+  return give(context, reinterpret_cast<CUcontext>(&mock));
+}
+CUresult cuDevicePrimaryCtxRelease(CUdevice) {
+  return give(&mock.liveObjects, mock.liveObjects - 1);
+}
+CUresult cuCtxPushCurrent(CUcontext) {
+  return give(&mock.contextDepth, mock.contextDepth + 1);
+}
+CUresult cuCtxPopCurrent(CUcontext *) {
+  return give(&mock.contextDepth, mock.contextDepth - 1);
+}
+
+CUresult cuMemGetInfo(size_t *free, size_t *total) {
+  *free = 1 << 20, *total = 5UL << 32;
+  return note();
+}
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+  if (bytes == 0)
+    return CUDA_ERROR_INVALID_VALUE;
+  if (bytes > 1 << 20)
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  create(address, bytes);
+  std::memset(host(*address), 0xab, bytes);
+  return note("allocate ", bytes);
+}
+CUresult cuMemFree(CUdeviceptr address) { return destroy(address); }
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes,
+                           CUstream) {
+  std::memcpy(host(to), from, bytes);
+  return note();
+}
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream) {
+  std::memcpy(to, host(from), bytes);
+  return note();
+}
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes,
+                           CUstream) {
+  std::memcpy(host(to), host(from), bytes);
+  return note();
+}
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes,
+                         CUstream) {
+  std::memset(host(to), value, bytes);
+  return note();
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
+  return flags == CU_STREAM_NON_BLOCKING ? create(stream)
+                                         : CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuStreamDestroy(CUstream stream) { return destroy(stream); }
+CUresult cuStreamSynchronize(CUstream) {
+  if (mock.capturing)
+    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  return mock.faulted ? CUDA_ERROR_ILLEGAL_ADDRESS : note();
+}
+CUresult cuStreamBeginCapture(CUstream, CUstreamCaptureMode mode) {
+  mock.capturing = true;
+  return note("capture ", mode == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+                              ? "this thread"
+                              : "other");
+}
+CUresult cuStreamEndCapture(CUstream, CUgraph *graph) {
+  mock.capturing = false;
+  return create(graph);
+}
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *graph, CUgraph,
+                                     unsigned long long) {
+  return create(graph);
+}
+CUresult cuGraphUpload(CUgraphExec, CUstream) { return note("upload graph"); }
+CUresult cuGraphLaunch(CUgraphExec, CUstream) { return note("launch graph"); }
+CUresult cuGraphDestroy(CUgraph graph) { return destroy(graph); }
+CUresult cuGraphExecDestroy(CUgraphExec graph) { return destroy(graph); }
+
+CUresult cuEventCreate(CUevent *event, unsigned) { return create(event); }
+CUresult cuEventDestroy(CUevent event) { return destroy(event); }
+CUresult cuEventRecord(CUevent event, CUstream) {
+  return give(reinterpret_cast<float *>(event), mock.clockMs);
+}
+// Drivers before CUDA 12.8 have only the first version.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent end) {
+  return give(ms, *reinterpret_cast<float *>(end) -
+                      *reinterpret_cast<float *>(start));
+}
+
+CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count,
+                            CUjit_option *options, void **values) {
+  std::string text = static_cast<const char *>(image);
+  note("load ", text);
+  if (!text.starts_with("bad"))
+    return create(module);
+  if (count == 2 && options[0] == CU_JIT_ERROR_LOG_BUFFER &&
+      options[1] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
+    std::snprintf(static_cast<char *>(values[0]),
+                  reinterpret_cast<size_t>(values[1]),
+                  "line 1: unknown word\n");
+  return CUDA_ERROR_INVALID_PTX;
+}
+CUresult cuModuleUnload(CUmodule module) { return destroy(module); }
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module,
+                             const char *name) {
+  *function = reinterpret_cast<CUfunction>(module);
+  return note("find ", name);
+}
+CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute which, int value) {
+  if (which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
+    return note("allow shared ", value);
+  if (which == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED)
+    return note("allow large clusters ", value);
+  return CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which,
+                            CUfunction) {
+  if (which == CU_FUNC_ATTRIBUTE_NUM_REGS)
+    return give(value, 40);
+  return give(value, which == CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES ? 8 : -1);
+}
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction,
+                                                     int threads, size_t) {
+  return give(blocks, 1536 / threads);
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction,
+                          void **params, void **) {
+  mock.params.resize(mock.numParams);
+  for (size_t i = 0; i < mock.numParams; ++i)
+    std::memcpy(&mock.params[i], params[i], 8);
+  mock.launchStream = config->hStream;
+  mock.clockMs += 1;
+  note("launch ", config->gridDimX, "x", config->gridDimY, "x",
+       config->gridDimZ, " of ", config->blockDimX, "x", config->blockDimY, "x",
+       config->blockDimZ, " shared ", config->sharedMemBytes);
+  for (unsigned i = 0; i < config->numAttrs; ++i) {
+    if (config->attrs[i].id != CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+      return CUDA_ERROR_INVALID_VALUE;
+    auto size = config->attrs[i].value.clusterDim;
+    note("cluster ", size.x, "x", size.y, "x", size.z);
+  }
+  return note();
+}
+
+/// Takes only maps of rank 2, and puts the address at the map's start.
+CUresult cuTensorMapEncodeTiled(
+    CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *address,
+    const cuuint64_t *sizes, const cuuint64_t *strides, const cuuint32_t *box,
+    const cuuint32_t *steps, CUtensorMapInterleave interleave,
+    CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion,
+    CUtensorMapFloatOOBfill fill) {
+  if (reinterpret_cast<uintptr_t>(map) % 64 != 0 || rank != 2 ||
+      steps[0] != 1 || steps[1] != 1 ||
+      interleave != CU_TENSOR_MAP_INTERLEAVE_NONE ||
+      promotion != CU_TENSOR_MAP_L2_PROMOTION_L2_128B ||
+      fill != CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)
+    return CUDA_ERROR_INVALID_VALUE;
+  map->opaque[0] = reinterpret_cast<uint64_t>(address);
+  return note("map type ", type, " swizzle ", swizzle, " sizes ", sizes[0], "x",
+              sizes[1], " stride ", strides[0], " box ", box[0], "x", box[1]);
+}
+
+// NOLINTEND(readability-*, performance-no-int-to-ptr)
