@@ -12,6 +12,7 @@ using namespace kb;
 using namespace kb::reader;
 
 static constexpr size_t kMaxKnobValues = 32;
+static constexpr size_t kMaxWarningsOfCase = 4;
 
 static void warnOfKnob(StringRef name, FileState &file) {
   file.warnOnce(("knob " + name).str(), [&] {
@@ -111,6 +112,8 @@ static Error readBench(Fields &fields, const llvm::StringMap<Term> &names,
     Expected<Metric> metric = readMetric((*metrics)[i], path, names, file);
     if (metric)
       workload.metrics.push_back(std::move(*metric));
+    else if (workload.warnings.size() >= kMaxWarningsOfCase)
+      llvm::consumeError(metric.takeError());
     else
       workload.warnings.push_back(
           workload.where() +

@@ -28,6 +28,14 @@ Error FileState::hold(int64_t elements) {
   return Error::success();
 }
 
+/// The text of a string that is short enough to spell a number, or nothing.
+static StringRef numberText(const Json &value) {
+  if (!value.is_string())
+    return "";
+  StringRef text = value.get_ref<const std::string &>();
+  return text.size() <= 64 ? text.trim() : "";
+}
+
 std::optional<WideInteger> reader::asInteger(const Json &value) {
   if (value.is_number_unsigned())
     return value.get<uint64_t>();
@@ -39,7 +47,7 @@ std::optional<WideInteger> reader::asInteger(const Json &value) {
     if (number == std::trunc(number) && std::abs(number) < 0x1p53)
       return static_cast<int64_t>(number);
   } else if (value.is_string()) {
-    StringRef digits = StringRef(value.get_ref<const std::string &>()).trim();
+    StringRef digits = numberText(value);
     bool negative = digits.consume_front("-");
     uint64_t magnitude = 0;
     if (!digits.getAsInteger(10, magnitude))
@@ -58,9 +66,7 @@ std::optional<int64_t> reader::asInt64(const Json &value) {
 std::optional<double> reader::asNumber(const Json &value) {
   if (value.is_number())
     return value.get<double>();
-  if (!value.is_string())
-    return std::nullopt;
-  StringRef text = StringRef(value.get_ref<const std::string &>()).trim();
+  StringRef text = numberText(value);
   double number = 0;
   auto [end, error] = std::from_chars(text.begin(), text.end(), number);
   if (error != std::errc() || end != text.end())

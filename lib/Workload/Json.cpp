@@ -22,8 +22,9 @@ static size_t stringLength(StringRef text) {
 static size_t commentLength(StringRef text) {
   if (text.starts_with("//"))
     return std::min(text.find('\n'), text.size());
-  size_t end = text.starts_with("/*") ? text.find("*/", 2) : StringRef::npos;
-  return end == StringRef::npos ? 0 : end + 2;
+  if (!text.starts_with("/*"))
+    return 0;
+  return std::min(text.find("*/", 2), text.size() - 2) + 2;
 }
 
 static size_t bareNumberLength(StringRef text) {
@@ -200,7 +201,27 @@ Expected<Document> reader::parseJson(StringRef text, size_t start) {
   return TreeBuilder(strict).parse();
 }
 
+/// Stops soon after the length that a message shows, however large `value` is.
+static void appendBriefly(const Json &value, std::string &text) {
+  constexpr size_t kEnough = 200;
+  if (value.is_string()) {
+    text += '"' + value.get_ref<const std::string &>().substr(0, kEnough) + '"';
+  } else if (value.is_object()) {
+    text += value.empty() ? "{}" : "{...}";
+  } else if (value.is_array()) {
+    text += '[';
+    for (size_t i = 0; i < value.size() && text.size() < kEnough; ++i) {
+      text += i == 0 ? "" : ", ";
+      appendBriefly(value[i], text);
+    }
+    text += ']';
+  } else {
+    text += value.dump();
+  }
+}
+
 std::string reader::show(const Json &value) {
-  return printable(value.dump(-1, ' ', /*ensure_ascii=*/false,
-                              Json::error_handler_t::replace));
+  std::string text;
+  appendBriefly(value, text);
+  return printable(text);
 }

@@ -69,7 +69,7 @@ static OperatorChoice choiceOf(const Signature &signature) {
 static OperatorChoice byName(StringRef name, ArrayRef<Signature> operators) {
   if (const Signature *signature = findOperator(name, operators))
     return choiceOf(*signature);
-  return {nullptr, name.str(), unknownOperator(name, operators)};
+  return {nullptr, printable(name), unknownOperator(name, operators)};
 }
 
 /// Names of files and folders come in any letter case, so theirs decides

@@ -182,7 +182,14 @@ private:
         {row.model.empty() ? defaultModel.str() : row.model, calls}};
     if (!choice.signature)
       return makeError(choice.failure);
-    return bindCall(*choice.signature, call, workload);
+    Error error = bindCall(*choice.signature, call, workload);
+    StringRef asked = withoutDomain(row.op);
+    asked.consume_back(".default");
+    if (!error || asked.equals_insensitive(withoutDomain(choice.name)))
+      return error;
+    // The row may be right for its own overload, whose schema kb does not have.
+    return unsupported("the overload {0} is unknown: {1}", quote(row.op),
+                       takeFailure(std::move(error)).message);
   }
 
   const OperatorChoice &lookUp(const std::string &op) {

@@ -16,6 +16,7 @@ using Visitor = llvm::function_ref<Error(const TraceRow &)>;
 using Cells = SmallVector<std::string, 4>;
 
 static constexpr size_t kMaxColumns = 1024;
+static constexpr size_t kMaxOperatorLength = 200;
 static constexpr int kMaxLinesOfRow = 32;
 
 static bool isOperatorName(StringRef word) {
@@ -145,7 +146,7 @@ static Error visitText(Lines lines, Visitor visit) {
     if (line.empty() || line.starts_with("#"))
       continue;
     if (consumeLabel(line, "operator")) {
-      op = line;
+      op = line.take_front(kMaxOperatorLength);
       continue;
     }
     TraceRow row{.line = lines.number()};
