@@ -60,7 +60,7 @@ Error compileServicesAhead(const Problem &problem, ProgramCache &cache,
                            bool timed);
 
 /// `OutOfMemory`, naming the largest tensor, unless a harness fits.
-Error checkMemory(const Problem &problem, int64_t freeBytes, bool simulated);
+Error checkMemory(const Problem &problem, int64_t freeBytes);
 
 /// For another process of the same build. The bytes begin with a version.
 std::string serialize(const Problem &problem);

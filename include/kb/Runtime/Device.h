@@ -110,6 +110,8 @@ public:
   virtual Error copy(Span to, Span from) = 0;
   virtual Error setBytes(Span to, uint8_t value) = 0;
   virtual Error synchronize() = 0;
+  /// Flips `SimOptions::reverseThreads` for later runs. A GPU ignores it.
+  virtual void reverseThreadOrder() {}
 
   virtual Expected<std::unique_ptr<Instance>>
   instantiate(std::shared_ptr<const Program> program) = 0;

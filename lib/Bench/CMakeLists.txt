@@ -1,0 +1,1 @@
+kb_add_library(KBBench DEPENDS KBCompiler KBProgram KBWorkload)

@@ -1,0 +1,56 @@
+// Plain files, and version 1.0 of the .npy format.
+
+#include "kb/Bench/Files.h"
+
+#include "llvm/Support/EndianStream.h"
+#include "llvm/Support/MathExtras.h"
+#include "llvm/Support/raw_ostream.h"
+
+using namespace kb;
+
+Error bench::writeFile(StringRef path, StringRef bytes) {
+  std::error_code code;
+  llvm::raw_fd_ostream os(path, code);
+  if (!code) {
+    os << bytes;
+    os.close();
+    code = os.error();
+    os.clear_error();
+  }
+  return code ? llvm::createFileError(path, code) : Error::success();
+}
+
+static std::string typeCode(DType dtype) {
+  if (dtype == DType::Bool)
+    return "|b1";
+  if (dtype == DType::BF16)
+    return "<f4";
+  char integer = isSignedInteger(dtype) ? 'i' : 'u';
+  return llvm::formatv("<{0}{1}", isFloat(dtype) ? 'f' : integer,
+                       byteWidth(dtype));
+}
+
+Error bench::writeNpy(StringRef path, DType dtype, ArrayRef<int64_t> shape,
+                      StringRef elements) {
+  std::string header =
+      "{'descr': '" + typeCode(dtype) + "', 'fortran_order': False, 'shape': (";
+  for (int64_t size : shape)
+    header += std::to_string(size) + ",";
+  header += ")}";
+  // The data begin at a multiple of 64, after 10 bytes and a final newline.
+  header.resize(llvm::alignTo(header.size() + 11, 64) - 11, ' ');
+  header += '\n';
+
+  std::string bytes;
+  llvm::raw_string_ostream os(bytes);
+  os << "\x93NUMPY\x01" << '\0';
+  llvm::support::endian::write(os, static_cast<uint16_t>(header.size()),
+                               llvm::endianness::little);
+  os << header;
+  if (dtype != DType::BF16)
+    os << elements;
+  else
+    for (size_t at = 0; at < elements.size(); at += 2)
+      os.write_zeros(2) << elements.substr(at, 2);
+  return writeFile(path, bytes);
+}

@@ -1,0 +1,264 @@
+// Which runs a check consists of, and the rotating copies for timing.
+
+#include "kb/Bench/Harness.h"
+
+#include "Judge.h"
+
+#include "kb/Bench/Files.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace kb;
+using namespace kb::bench;
+
+/// Up to this work, the simulator also tries the reverse order of threads.
+static constexpr double kMaxReversedWork = 1 << 21;
+
+namespace {
+
+class DeviceHarness final : public Harness {
+public:
+  DeviceHarness(Station &station, Problem problem, OutputArena outputs)
+      : station(station), device(station.device()), problem(std::move(problem)),
+        outputs(std::move(outputs)),
+        judge(station, this->problem, this->outputs) {}
+
+  Error setUp();
+  Expected<Verdict> check(Instance &instance) override;
+  ArrayRef<Shape> outputShapes() const override { return given.shapes; }
+  int64_t trafficBytes() const override {
+    return problem.trafficBytes(given.shapes);
+  }
+  Expected<Stopwatch> stopwatch(Instance &instance,
+                                const Ruler &ruler) override;
+  Expected<std::vector<KernelCounts>> count(Instance &instance) override {
+    return instance.count(given.bind(outputs));
+  }
+  Error saveTensors(Instance &instance, StringRef directory) override;
+
+private:
+  Error prepareTrials();
+  Expected<Verdict> runAgain(Instance &instance, const Trial &trial,
+                             uint8_t poison, StringRef circumstance);
+  Expected<Verdict> runReversed(Instance &instance);
+  Expected<Verdict> runAll(Instance &instance);
+  Error growCopies(int wanted);
+
+  Station &station;
+  Device &device;
+  Problem problem;
+  OutputArena outputs;
+  Judge judge;
+  Trial given;
+  std::optional<Trial> integers;
+  /// Whether a candidate may have overwritten an input or an answer.
+  bool tainted = false;
+  /// The trial whose wrong results the outputs still hold.
+  const Trial *failed = nullptr;
+
+  /// The first is the buffers that are checked.
+  std::vector<std::vector<Span>> copies;
+  std::vector<std::unique_ptr<Allocation>> copyMemory;
+  int copiesAskedFor = 1;
+};
+
+} // namespace
+
+Error DeviceHarness::setUp() {
+  KB_TRY(judge.allocate());
+  KB_ASSIGN(given, Trial::allocate(device, problem));
+  if (problem.checksOnIntegers()) {
+    KB_ASSIGN(integers, Trial::allocateOnIntegers(device, problem, given));
+  }
+  copies = {given.bind(outputs)};
+  return prepareTrials();
+}
+
+Error DeviceHarness::prepareTrials() {
+  KB_TRY(given.prepare(station, problem, outputs));
+  if (integers && !given.flaw && !given.refusal) {
+    KB_TRY(integers->prepare(station, problem, outputs));
+    if (integers->flaw || integers->refusal)
+      integers.reset();
+  }
+  return Error::success();
+}
+
+Expected<Verdict> DeviceHarness::runAgain(Instance &instance,
+                                          const Trial &trial, uint8_t poison,
+                                          StringRef circumstance) {
+  failed = &trial;
+  Expected<Verdict> verdict = judge.run(instance, trial, poison);
+  if (!verdict) {
+    // The first run accepted the inputs, so a refusal now is the kernel's bug.
+    Failure failure = takeFailure(verdict.takeError());
+    if (failure.kind != ErrorKind::Invalid)
+      return withContext(circumstance, makeError(failure));
+    verdict = Verdict{Verdict::Kind::WrongValues, failure.message};
+  }
+  if (!verdict->passed())
+    verdict->message = (circumstance + ": " + verdict->message).str();
+  return verdict;
+}
+
+Expected<Verdict> DeviceHarness::runReversed(Instance &instance) {
+  if (!device.isSimulator() || problem.work > kMaxReversedWork ||
+      llvm::none_of(instance.program().kernels,
+                    std::mem_fn(&Kernel::hasCollectives)))
+    return Verdict();
+  device.reverseThreadOrder();
+  Expected<Verdict> verdict =
+      runAgain(instance, given, kPoison, "with the threads reversed");
+  device.reverseThreadOrder();
+  return verdict;
+}
+
+Expected<Verdict> DeviceHarness::runAll(Instance &instance) {
+  failed = &given;
+  KB_ASSIGN(Verdict first, judge.run(instance, given, kPoison));
+  if (!first.passed())
+    return first;
+
+  // A second run shows that counters were reset. Its other poison shows an
+  // element that was not written although the first poison was its right value.
+  KB_ASSIGN(Verdict second,
+            integers ? runAgain(instance, *integers, 0,
+                                "on a second run, with small integers")
+                     : runAgain(instance, given, 0, "on a second run"));
+  if (!second.passed())
+    return second;
+
+  KB_ASSIGN(Verdict reversed, runReversed(instance));
+  if (!reversed.passed())
+    return reversed;
+  failed = nullptr;
+  return first;
+}
+
+Expected<Verdict> DeviceHarness::check(Instance &instance) {
+  if (given.flaw)
+    return *given.flaw;
+  if (tainted)
+    KB_TRY(prepareTrials());
+  tainted = true;
+  KB_ASSIGN(Verdict verdict, runAll(instance));
+  tainted = verdict.kind == Verdict::Kind::StrayWrite;
+  return verdict;
+}
+
+Error DeviceHarness::growCopies(int wanted) {
+  if (wanted <= copiesAskedFor)
+    return Error::success();
+  // The eviction buffer must not find the memory taken.
+  KB_TRY(station.evictL2());
+  KB_ASSIGN(BufferSets sets,
+            BufferSets::allocate(device, problem.buffers, /*atLeast=*/0,
+                                 wanted - static_cast<int>(copies.size())));
+  copyMemory.push_back(std::move(sets.memory));
+  for (const std::vector<Span> &spans : sets.spans)
+    for (auto [input, span] : llvm::zip_first(given.inputs, spans))
+      KB_TRY(input->copyTo(device, span));
+  llvm::append_range(copies, sets.spans);
+  copiesAskedFor = wanted;
+  return Error::success();
+}
+
+Expected<Stopwatch> DeviceHarness::stopwatch(Instance &instance,
+                                             const Ruler &ruler) {
+  if (device.isSimulator())
+    return unsupported("the simulator has no clock");
+  if (tainted)
+    KB_TRY(prepareTrials());
+  tainted = false;
+  int wanted = ruler.copiesFor(trafficBytes());
+  KB_TRY(growCopies(wanted));
+  return Stopwatch::create(station, instance,
+                           ArrayRef(copies).take_front(wanted), ruler);
+}
+
+Error DeviceHarness::saveTensors(Instance &instance, StringRef directory) {
+  const Trial &trial = failed ? *failed : given;
+  auto save = [&](StringRef role, StringRef name, const TensorSpec &spec,
+                  Span base) -> Error {
+    std::string file = name.take_front(100).str();
+    std::ranges::replace_if(
+        file, [](char c) { return !llvm::isAlnum(c); }, '_');
+    KB_ASSIGN(std::string elements, downloadElements(device, spec, base));
+    return writeNpy((directory + "/" + role + "." + file + ".npy").str(),
+                    spec.dtype, spec.shape, elements);
+  };
+  for (auto [input, buffer] : llvm::zip_first(trial.inputs, problem.buffers))
+    KB_TRY(save("input", buffer.name, buffer.spec, input->span()));
+  if (trial.flaw || trial.refusal)
+    return Error::success();
+
+  if (!failed)
+    KB_TRY(judge.run(instance, given, kPoison).takeError());
+  for (auto [index, shape] : llvm::enumerate(trial.shapes)) {
+    TensorSpec view = problem.output(index).spec;
+    view.shape = shape;
+    std::string field = problem.outputField(index);
+    StringRef name = StringRef(field).split('.').second;
+    KB_TRY(save("output", name, view, outputs.spans[index]));
+    KB_TRY(save("expected", name, view, trial.want.spans[index]));
+  }
+  return Error::success();
+}
+
+Expected<std::unique_ptr<Harness>> Harness::create(Station &station,
+                                                   Problem problem) {
+  Device &device = station.device();
+  KB_ASSIGN(int64_t freeBytes, device.freeBytes());
+  KB_TRY(checkMemory(problem, freeBytes));
+  KB_ASSIGN(
+      OutputArena outputs,
+      OutputArena::allocate(
+          device, ArrayRef(problem.buffers).drop_front(problem.numInputs())));
+  auto harness = std::make_unique<DeviceHarness>(station, std::move(problem),
+                                                 std::move(outputs));
+  KB_TRY(harness->setUp());
+  return harness;
+}
+
+Expected<Timing> Harness::time(Instance &instance, const Ruler &ruler) {
+  KB_ASSIGN(Stopwatch watch, stopwatch(instance, ruler));
+  KB_TRY(watch.sample(ruler.samples));
+  return watch.timing();
+}
+
+Expected<std::vector<Timing>>
+Harness::timeInterleaved(ArrayRef<Instance *> instances, const Ruler &ruler) {
+  std::vector<Stopwatch> watches;
+  for (Instance *instance : instances) {
+    KB_ASSIGN(Stopwatch watch, stopwatch(*instance, ruler));
+    watches.push_back(std::move(watch));
+  }
+  for (int round = 0; round < ruler.samples; ++round)
+    for (Stopwatch &watch : watches)
+      KB_TRY(watch.sample(1));
+  std::vector<Timing> timings;
+  timings.reserve(watches.size());
+  for (const Stopwatch &watch : watches)
+    timings.push_back(watch.timing());
+  return timings;
+}
+
+Expected<std::vector<KernelCounts>>
+bench::countWithoutChecking(Station &station, const Problem &problem,
+                            Instance &instance) {
+  std::vector<DeviceInput> tensors;
+  std::vector<Span> spans;
+  for (auto [index, buffer] : llvm::enumerate(problem.buffers)) {
+    bool isInput = index < problem.numInputs();
+    KB_ASSIGN(DeviceInput tensor,
+              DeviceInput::allocate(station.device(), buffer.spec,
+                                    isInput ? problem.fills[index] : Fill()));
+    // Conditions and indices decide what is accessed.
+    if (isInput && !isFloat(buffer.spec.dtype))
+      KB_TRY(tensor.write(station));
+    spans.push_back(tensor.span());
+    tensors.push_back(std::move(tensor));
+  }
+  return instance.count(spans);
+}

@@ -1,0 +1,48 @@
+// Runs a candidate once and judges all that it left behind.
+
+#ifndef KB_LIB_BENCH_JUDGE_H
+#define KB_LIB_BENCH_JUDGE_H
+
+#include "Trial.h"
+
+namespace kb::bench {
+
+/// The evidence is gathered on the device and comes back in one download.
+class Judge {
+public:
+  /// It must not outlive its arguments.
+  Judge(Station &station, const Problem &problem, const OutputArena &outputs);
+  Error allocate();
+
+  /// Outputs and guard bands hold `poison` before the run.
+  Expected<Verdict> run(Instance &instance, const Trial &trial, uint8_t poison);
+
+private:
+  /// Where each piece of evidence lies.
+  struct Layout {
+    std::vector<int64_t> checksums, values, tails, counts, guards;
+    int64_t bytes = 0;
+  };
+
+  Error gather(const Trial &trial, uint8_t poison);
+  Error gatherOutput(const Trial &trial, size_t index, uint8_t poison);
+  template <typename T> T read(int64_t offset) const;
+
+  std::optional<Verdict> judgeInputs(const Trial &trial) const;
+  std::optional<Verdict> judgeGuards(uint8_t poison) const;
+  std::optional<Verdict> judgeCount(const Trial &trial, size_t index) const;
+  Expected<std::string> describeWrongValues(const Trial &trial, size_t index,
+                                            uint8_t poison);
+
+  Station &station;
+  Device &device;
+  const Problem &problem;
+  const OutputArena &outputs;
+  Layout layout;
+  std::unique_ptr<Allocation> onDevice;
+  std::string evidence;
+};
+
+} // namespace kb::bench
+
+#endif // KB_LIB_BENCH_JUDGE_H

@@ -1,0 +1,69 @@
+// The two timing protocols.
+
+#include "kb/Bench/Ruler.h"
+
+#include "kb/Bench/Station.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+using namespace kb;
+using namespace kb::bench;
+
+int Ruler::copiesFor(int64_t trafficBytes) const {
+  return static_cast<int>(std::clamp<int64_t>(
+      replayBytes / std::max<int64_t>(trafficBytes, 1), minCopies, maxCopies));
+}
+
+double Timing::latencyUs() const {
+  size_t count = samplesUs.size();
+  if (protocol == Protocol::KernelBench)
+    return llvm::sum_of(samplesUs) / static_cast<double>(count);
+  std::vector<double> sorted = samplesUs;
+  llvm::sort(sorted);
+  return (sorted[(count - 1) / 2] + sorted[count / 2]) / 2;
+}
+
+bool Floor::contradicts(double latencyUs) const {
+  // Reading alone is a little faster than copying, and a tiny kernel may start
+  // a little sooner than the streaming one.
+  return latencyUs + 0.5 < 0.8 * us();
+}
+
+Expected<Stopwatch> Stopwatch::create(Station &station, Instance &instance,
+                                      ArrayRef<std::vector<Span>> copies,
+                                      const Ruler &ruler) {
+  if (station.device().isSimulator())
+    return unsupported("the simulator has no clock");
+  Stopwatch watch(station, instance);
+  watch.buffers = copies.front();
+  watch.result.protocol = ruler.protocol;
+  watch.result.warmups = ruler.warmups;
+
+  // Whatever is loaded on first use must be there before a capture or a timing.
+  KB_TRY(station.evictL2());
+  KB_TRY(instance.run(watch.buffers));
+  KB_TRY(instance.finish());
+  if (ruler.protocol == Protocol::KernelBench)
+    return watch;
+
+  auto runAll = [&]() -> Error {
+    for (const std::vector<Span> &buffers : copies)
+      KB_TRY(instance.run(buffers));
+    return Error::success();
+  };
+  KB_ASSIGN(watch.replay, station.device().capture(runAll));
+  watch.result.runsPerSample = static_cast<int>(copies.size());
+  return watch;
+}
+
+Error Stopwatch::sample(int count) {
+  int warmups = result.samplesUs.empty() ? result.warmups : 0;
+  auto evict = [&] { return station->evictL2(); };
+  auto work = [&] { return replay ? replay->run() : instance->run(buffers); };
+  KB_ASSIGN(std::vector<double> times,
+            station->device().timeUs(evict, work, warmups + count));
+  KB_TRY(instance->finish());
+  for (double us : llvm::drop_begin(times, warmups))
+    result.samplesUs.push_back(us / result.runsPerSample);
+  return Error::success();
+}

@@ -1,0 +1,122 @@
+// The default tolerance: one unit in the last place of the result's type, plus
+// the error that a correct kernel's arithmetic may gather on the way.
+
+#include "kb/Bench/Tolerance.h"
+
+#include <cmath>
+
+using namespace kb;
+using namespace kb::bench;
+
+/// The distance from 1 to the next value.
+static double epsilonOf(DType dtype) {
+  switch (dtype) {
+  case DType::BF16:
+    return 0x1p-7;
+  case DType::F16:
+    return 0x1p-10;
+  case DType::F32:
+    return 0x1p-23;
+  default:
+    return 0x1p-52;
+  }
+}
+
+static double smallestSubnormalOf(DType dtype) {
+  switch (dtype) {
+  case DType::BF16:
+    return 0x1p-133;
+  case DType::F16:
+    return 0x1p-24;
+  case DType::F32:
+    return 0x1p-149;
+  default:
+    return 0x1p-1074;
+  }
+}
+
+bool Tolerance::accepts(DType dtype, const void *got, const void *want) const {
+  if (!isFloat(dtype) && dtype != DType::Bool)
+    return decodeInteger(dtype, got) == decodeInteger(dtype, want);
+  double a = decodeElement(dtype, got), b = decodeElement(dtype, want);
+  if (a == b)
+    return !signedZeros || std::signbit(a) == std::signbit(b);
+  if (!std::isfinite(a) || !std::isfinite(b))
+    return std::isnan(a) && std::isnan(b);
+  return isFloat(dtype) && std::abs(a - b) <= absolute + relative * std::abs(b);
+}
+
+/// The error of the arithmetic, as a share of the values' size.
+static double arithmeticError(const Problem &problem, DType result) {
+  const Arithmetic &arithmetic = problem.arithmetic;
+  auto terms = static_cast<double>(problem.longestSum);
+  // A few operations and library functions, then a sum whose roundings go both
+  // ways and so grow as a random walk does.
+  double units = 16 + 4 * std::sqrt(terms);
+  // Tensor cores truncate, so their errors all point one way and add up.
+  bool tf32 = arithmetic.flops > 0 && arithmetic.tf32;
+  if (tf32 || (arithmetic.flops > 0 && byteWidth(arithmetic.dtype) == 2))
+    units += terms / 4;
+
+  // An f64 result may have been computed in f32 and widened.
+  bool allF64 = result == DType::F64;
+  for (const ProgramBuffer &buffer : problem.buffers)
+    allF64 &= !isFloat(buffer.spec.dtype) || buffer.spec.dtype == DType::F64;
+  double error = units * epsilonOf(allF64 ? DType::F64 : DType::F32);
+  if (tf32)
+    error += 4 * 0x1p-10;
+  // However long the sum, a result of zeros must fail.
+  return std::min(error, 0x1p-4);
+}
+
+static double rootMeanSquare(const Summary &summary) {
+  if (summary.finite == 0)
+    return 0;
+  // The squares of large f64 values overflow.
+  return std::min(
+      summary.maxAbs,
+      std::sqrt(summary.sumOfSquares / static_cast<double>(summary.finite)));
+}
+
+Tolerance bench::toleranceFor(const Problem &problem, size_t output,
+                              const Summary &values,
+                              const Summary &magnitudes) {
+  DType dtype = problem.output(output).spec.dtype;
+  if (!isFloat(dtype))
+    return {};
+  const DeclaredOutput *declared = problem.declared(output);
+  if (declared && (declared->absoluteTolerance || declared->relativeTolerance))
+    return {declared->absoluteTolerance.value_or(0),
+            declared->relativeTolerance.value_or(0), /*signedZeros=*/false};
+  if (problem.movesOnly)
+    return {0, 0, /*signedZeros=*/true};
+
+  // n terms of random sign give about their magnitude over sqrt(n). A result
+  // below that has cancelled, and its rounding error has not shrunk with it.
+  auto terms = static_cast<double>(std::max<int64_t>(problem.longestSum, 1));
+  double scale = std::max(rootMeanSquare(values),
+                          rootMeanSquare(magnitudes) / std::sqrt(terms));
+  double error = arithmeticError(problem, dtype);
+  Tolerance tolerance{error * scale, epsilonOf(dtype) + error};
+  // Among subnormals, a unit in the last place stops shrinking.
+  if (values.maxAbs > 4 * smallestSubnormalOf(dtype))
+    tolerance.absolute += smallestSubnormalOf(dtype);
+  return tolerance;
+}
+
+int64_t bench::smallIntegerBound(const Problem &problem) {
+  // The largest sum in which the results' type still shows a change of 1.
+  double resolved = 0x1p24;
+  for (size_t index = 0; index < problem.numOutputs(); ++index)
+    if (DType dtype = problem.output(index).spec.dtype; isFloat(dtype))
+      resolved = std::min(resolved, 2 / epsilonOf(dtype));
+
+  auto terms = static_cast<double>(problem.longestSum);
+  for (int bound = 4; bound > 1; --bound) {
+    // A product of two draws has an RMS of bound * (bound + 1) / 3.
+    double typicalSum = std::sqrt(terms) * bound * (bound + 1) / 3;
+    if (terms * bound * bound <= 0x1p22 && typicalSum <= resolved)
+      return bound;
+  }
+  return 1;
+}

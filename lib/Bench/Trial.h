@@ -1,0 +1,50 @@
+// One set of inputs with its right answer, both on the device.
+
+#ifndef KB_LIB_BENCH_TRIAL_H
+#define KB_LIB_BENCH_TRIAL_H
+
+#include "DeviceTensors.h"
+
+#include "kb/Bench/Harness.h"
+#include "kb/Bench/Tolerance.h"
+
+namespace kb::bench {
+
+struct Trial {
+  /// With the problem's own fills.
+  static Expected<Trial> allocate(Device &device, const Problem &problem);
+  /// With small integers for floats; it shares the other inputs of `given`.
+  static Expected<Trial> allocateOnIntegers(Device &device,
+                                            const Problem &problem,
+                                            const Trial &given);
+
+  /// Fills the inputs and works out the answer. It overwrites `scratch`.
+  Error prepare(Station &station, const Problem &problem,
+                const OutputArena &scratch);
+  std::vector<Span> bind(const OutputArena &outputs) const;
+
+  bool onIntegers = false;
+  std::vector<std::shared_ptr<const DeviceInput>> inputs;
+  std::vector<uint64_t> checksums;
+
+  /// Laid out as the outputs are, with poison past each count.
+  OutputArena want;
+  /// One for each output.
+  std::vector<Shape> shapes;
+  std::vector<Tolerance> tolerances;
+
+  /// Why the reference refused the inputs, if it did; there is then no answer.
+  std::optional<std::string> refusal;
+  /// Why no candidate can be judged by this answer.
+  std::optional<Verdict> flaw;
+};
+
+/// Selects the elements of `output` that lie within `shape`.
+CompareParams withinShape(const ProgramBuffer &output, const Shape &shape);
+
+/// For a result whose shape is not the declared one.
+Verdict wrongShape(const Problem &problem, size_t output, const Shape &got);
+
+} // namespace kb::bench
+
+#endif // KB_LIB_BENCH_TRIAL_H
