@@ -1,0 +1,231 @@
+// Plans a case, holds it to the limit of work, picks configs and compiles.
+
+#include "Builder.h"
+
+#include "Artifacts.h"
+
+#include "llvm/Support/PrettyStackTrace.h"
+#include "llvm/Support/raw_ostream.h"
+
+#include <chrono>
+
+using namespace kb;
+using namespace kb::driver;
+
+/// The simulator's limits. A case file is a short list, so each of its cases
+/// may take some seconds; a trace has hundreds of rows.
+static constexpr double kMaxSimulatedCaseWork = 3e8;
+static constexpr double kMaxSimulatedRowWork = 2e7;
+
+namespace {
+
+/// Adds the time that it lives to `seconds`.
+class ScopedClock {
+public:
+  explicit ScopedClock(double &seconds) : seconds(seconds) {}
+  ~ScopedClock() {
+    seconds += std::chrono::duration<double>(Clock::now() - start).count();
+  }
+
+private:
+  using Clock = std::chrono::steady_clock;
+  double &seconds;
+  Clock::time_point start = Clock::now();
+};
+
+} // namespace
+
+Error Builder::plan(CaseRun &run) const {
+  run.compileSeconds = 0;
+  ScopedClock clock(run.compileSeconds);
+  KB_ASSIGN(run.plan, planGraph(run.workload.graph, device.target));
+  run.problem = bench::describeProblem(*run.plan, run.workload.fills,
+                                       run.workload.outputs);
+  return Error::success();
+}
+
+double Builder::maxWorkFor(const Workload &workload) const {
+  if (options.maxWork)
+    return *options.maxWork;
+  if (!device.target.simulated)
+    return 0;
+  return workload.line > 0 ? kMaxSimulatedRowWork : kMaxSimulatedCaseWork;
+}
+
+Error Builder::limitWork(CaseRun &run) const {
+  double limit = maxWorkFor(run.workload), work = run.problem.work;
+  if (limit == 0 || work <= limit)
+    return Error::success();
+  std::string reason = llvm::formatv(
+      "its work is {0:e1}, and --max-work is {1:e1}", work, limit);
+
+  if (!options.shrink) {
+    // A case file's tensor that no ordinary GPU holds is a mistake to point
+    // out.
+    constexpr int64_t kOrdinaryGpuBytes = int64_t(16) << 30;
+    if (run.workload.line == 0)
+      KB_TRY(bench::checkMemory(
+          run.problem, std::max(device.memoryBytes, kOrdinaryGpuBytes)));
+    run.settle(Status::Skipped, reason + "; --shrink runs it smaller");
+    return Error::success();
+  }
+  auto workOf = [&](const Graph &graph) -> Expected<double> {
+    KB_ASSIGN(Plan smaller, planGraph(graph, device.target));
+    return smaller.work;
+  };
+  if (Error error =
+          shrink(run.workload, limit, workOf).moveInto(run.workload)) {
+    run.settle(Status::Skipped,
+               reason + "; " + takeFailure(std::move(error)).message);
+    return Error::success();
+  }
+  return plan(run);
+}
+
+Expected<Chosen> Builder::chooseDefaults(const CaseRun &run) const {
+  const Plan &plan = *run.plan;
+  KB_ASSIGN(std::vector<KnobLimits> all, limitsOfKernels(plan, knobsOf(run)));
+  Chosen chosen;
+  std::vector<Kernel> kernels;
+  for (auto [kernel, limits] : llvm::zip_equal(plan.kernels, all)) {
+    KB_ASSIGN(Config config, kernel.space->defaultConfig(limits));
+    KB_ASSIGN(kernels.emplace_back(),
+              compileKernel(kernel, config, plan.target));
+    bool pinned = llvm::any_of(kernel.space->knobs(), [&](const Knob &knob) {
+      return options.pins.contains(knob.name);
+    });
+    chosen.kernels.push_back(
+        {config, pinned ? ConfigSource::Pinned : ConfigSource::Default});
+  }
+  chosen.program =
+      std::make_shared<const Program>(linkProgram(plan, std::move(kernels)));
+  return chosen;
+}
+
+bool Builder::needsTrace() const {
+  return options.emit || !options.dumpDir.empty() || options.editsKernels() ||
+         compilerFlagsWantTrace();
+}
+
+bool Builder::needsChosenConfigs() const {
+  if (options.emit && *options.emit < Stage::Kernel)
+    return false;
+  // Edited IR has kernels and configs of its own. PTX and cubin have neither.
+  StringRef text = fromText;
+  return !options.editsKernels() || text.starts_with("\177ELF") ||
+         text.contains("\n.target sm_");
+}
+
+static Error checkBindsTheSame(const Program &program,
+                               const bench::Problem &problem) {
+  auto same = [](const ProgramBuffer &a, const ProgramBuffer &b) {
+    return a.role == b.role && a.spec == b.spec;
+  };
+  if (llvm::equal(ArrayRef(program.buffers).take_front(program.numBound()),
+                  problem.buffers, same))
+    return Error::success();
+  return invalid("the edited IR does not take this case's inputs and outputs");
+}
+
+Error Builder::trace(CaseRun &run) const {
+  TraceOptions trace;
+  trace.fromText = fromText;
+  trace.fromName = options.fromPath;
+  trace.passPipeline = options.passPipeline;
+  trace.limits = options.pins;
+  for (const KernelChoice &choice : run.chosen.kernels)
+    trace.configs.push_back(choice.config);
+  trace.wantsGpuCode = !options.dumpDir.empty() || options.emit >= Stage::Ptx;
+  bool emitted = false;
+  trace.onStage = [&](Stage stage, StringRef text) {
+    if (stage == options.emit) {
+      run.listing = text;
+      emitted = true;
+    }
+    if (!options.dumpDir.empty())
+      if (Error error = dumpStage(options.dumpDir, run.stem, stage, text))
+        console.error(takeFailure(std::move(error)).message);
+  };
+
+  KB_ASSIGN(Program program, compileTraced(*run.plan, trace));
+  if (options.emit && !emitted)
+    return unsupported(
+        "--emit {0} has nothing to print: {1}", kb::toString(*options.emit),
+        options.emit == Stage::Cubin && assemblerPath().empty()
+            ? "no ptxas was found, and KB_PTXAS names none"
+            : "the compilation does not pass through that stage");
+  KB_TRY(checkBindsTheSame(program, run.problem));
+  if (options.editsKernels())
+    run.chosen.kernels.clear();
+  run.chosen.program = std::make_shared<const Program>(std::move(program));
+  return Error::success();
+}
+
+Error Builder::compile(CaseRun &run) const {
+  if (!needsChosenConfigs()) {
+    ScopedClock clock(run.compileSeconds);
+    return trace(run);
+  }
+  Error error = [&] {
+    ScopedClock clock(run.compileSeconds);
+    return (options.useDatabase ? tuner.choose(*run.plan, knobsOf(run))
+                                : chooseDefaults(run))
+        .moveInto(run.chosen);
+  }();
+  if (!needsTrace())
+    return error;
+  // The stages before a failure are what its reader needs most.
+  Error traceError = trace(run);
+  if (!error)
+    return traceError;
+  llvm::consumeError(std::move(traceError));
+  return error;
+}
+
+Error Builder::prepareSteps(CaseRun &run) const {
+  if (run.workload.failure)
+    return makeError(*run.workload.failure);
+  KB_TRY(plan(run));
+  KB_TRY(withContext("--config",
+                     limitsOfKernels(*run.plan, {options.pins}).takeError()));
+  if (options.runsCases() || options.shrink)
+    KB_TRY(limitWork(run));
+  if (options.listKnobs) {
+    llvm::raw_string_ostream os(run.listing);
+    return listKnobs(*run.plan, knobsOf(run), os);
+  }
+  // The simulator samples blocks, so it can explain what it would not run.
+  if (run.settled)
+    return options.explain ? compile(run) : Error::success();
+  if (options.emit)
+    return compile(run);
+
+  KB_TRY(bench::checkMemory(run.problem, device.memoryBytes));
+  if (!options.tune || !run.workload.expectError.empty())
+    KB_TRY(compile(run));
+  KB_TRY(bench::addReferences(run.problem, *run.plan, programs));
+  // An error here comes again where the service is needed, if it is.
+  llvm::consumeError(bench::compileServicesAhead(
+      run.problem, programs, !options.checkOnly && !device.target.simulated));
+  return Error::success();
+}
+
+CaseRun Builder::prepare(const Case &selected) const {
+  llvm::PrettyStackTraceFormat crashNote("compiling %s",
+                                         selected.workload.where().c_str());
+  CaseRun run;
+  run.workload = selected.workload;
+  run.stem = selected.stem;
+  run.settle(prepareSteps(run), record::Status::CompileError);
+  return run;
+}
+
+void Builder::search(CaseRun &run) const {
+  const Workload &workload = run.workload;
+  Error error = tuner.tune(workload, *run.plan, workload.where(), knobsOf(run))
+                    .moveInto(run.chosen);
+  run.compileSeconds += run.chosen.compileSeconds;
+  if (!error && needsTrace())
+    error = trace(run);
+  run.settle(std::move(error), record::Status::CompileError);
+}

@@ -1,0 +1,287 @@
+// The fields of --format jsonl and csv. docs/kb-run.md lists them.
+
+#include "JsonLine.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+#include <nlohmann/json.hpp>
+
+using namespace kb;
+using namespace kb::driver;
+using Json = nlohmann::ordered_json;
+
+/// Rises when a field changes its meaning or goes away.
+static constexpr int kFormatVersion = 1;
+
+/// JSON has no NaN or infinity, so these are spelt as in case files.
+static Json number(double value) {
+  if (std::isfinite(value))
+    return value;
+  if (std::isnan(value))
+    return "NaN";
+  return value > 0 ? "Infinity" : "-Infinity";
+}
+
+static Json list(ArrayRef<int64_t> values) { return values.vec(); }
+
+static Json elements(StringRef bytes, DType dtype) {
+  Json values = Json::array();
+  for (size_t at = 0; at < bytes.size(); at += byteWidth(dtype)) {
+    const char *element = bytes.data() + at;
+    if (isFloat(dtype))
+      values.push_back(number(decodeElement(dtype, element)));
+    else if (dtype == DType::U64)
+      values.push_back(static_cast<uint64_t>(decodeInteger(dtype, element)));
+    else
+      values.push_back(decodeInteger(dtype, element));
+  }
+  return values;
+}
+
+static Json describe(const Fill &fill, DType dtype) {
+  switch (fill.kind) {
+  case Fill::Kind::Uniform:
+  case Fill::Kind::Normal:
+    return {{"kind", fill.kind == Fill::Kind::Normal ? "normal" : "uniform"},
+            {"offset", fill.offset},
+            {"scale", fill.scale}};
+  case Fill::Kind::Integer:
+    return {{"kind", "integer"}, {"min", fill.min}, {"range", fill.range}};
+  case Fill::Kind::Values:
+    return {{"kind", "values"}, {"values", elements(fill.values, dtype)}};
+  case Fill::Kind::LinearMod:
+    return {{"kind", "linear_mod"},  {"modulus", fill.modulus},
+            {"step", fill.step},     {"phase", fill.phase},
+            {"offset", fill.offset}, {"scale", fill.scale}};
+  case Fill::Kind::Linspace:
+    return {{"kind", "linspace"}, {"start", fill.start}, {"end", fill.end}};
+  case Fill::Kind::Wave:
+    return {{"kind", "wave"},
+            {"sin_step", fill.sinStep},
+            {"cos_step", fill.cosStep},
+            {"offset", fill.offset},
+            {"scale", fill.scale}};
+  }
+  llvm_unreachable("every kind is handled");
+}
+
+static Json describe(const std::string &name, const TensorSpec &spec) {
+  return {{"name", name},
+          {"dtype", kb::toString(spec.dtype).str()},
+          {"shape", list(spec.shape)},
+          {"strides", list(spec.strides)},
+          {"offset", spec.offset}};
+}
+
+namespace {
+
+struct AttrToJson {
+  Json operator()(std::monostate) const { return nullptr; }
+  Json operator()(double value) const { return number(value); }
+  Json operator()(int64_t value) const { return value; }
+  Json operator()(const std::string &value) const { return value; }
+  template <typename T> Json operator()(const std::vector<T> &values) const {
+    Json items = Json::array();
+    for (T value : values)
+      items.push_back((*this)(value));
+    return items;
+  }
+};
+
+} // namespace
+
+/// What a peer needs to rebuild the case.
+static void addCase(Json &line, const CaseRun &run) {
+  const Workload &workload = run.workload;
+  Json &attrs = line["attrs"] = Json::object();
+  if (workload.graph.nodes.size() == 1)
+    for (const auto &[name, value] : workload.graph.nodes.front().attrs)
+      attrs[name] = std::visit(AttrToJson(), value);
+
+  Json &inputs = line["inputs"] = Json::array();
+  for (auto [input, fill] :
+       llvm::zip_equal(workload.graph.inputs, workload.fills)) {
+    inputs.push_back(describe(input.name, input.spec));
+    inputs.back()["fill"] = describe(fill, input.spec.dtype);
+  }
+  Json &outputs = line["outputs"] = Json::array();
+  for (size_t index = 0; index < run.problem.numOutputs(); ++index) {
+    const ProgramBuffer &output = run.problem.output(index);
+    outputs.push_back(describe(output.name, output.spec));
+    if (output.countBuffer < 0)
+      continue;
+    outputs.back()["max_shape"] = list(output.spec.shape);
+    if (index < run.outputShapes.size())
+      outputs.back()["shape"] = list(run.outputShapes[index]);
+  }
+}
+
+static void addTimes(Json &line, const CaseRun &run,
+                     const bench::Timing &timing) {
+  double latencyUs = timing.latencyUs();
+  line["latency_us"] = latencyUs;
+  line["floor_us"] = run.floor.us();
+  line["stream_us"] = run.floor.streamUs;
+  line["arithmetic_us"] = run.floor.arithmeticUs;
+  line["floor_ratio"] = latencyUs / run.floor.us();
+  line["gb_per_s"] = static_cast<double>(run.trafficBytes()) / latencyUs / 1e3;
+  line["protocol"] =
+      timing.protocol == bench::Protocol::Replay ? "replay" : "kernelbench";
+  line["copies"] = timing.runsPerSample;
+  if (run.drift > 0)
+    line["control_drift"] = run.drift;
+}
+
+static Json describeMetrics(const CaseRun &run) {
+  Json metrics = Json::array();
+  for (const Metric &metric : run.workload.metrics) {
+    bool bytes = metric.kind == Metric::Kind::Bytes;
+    Json item = {{"type", bytes ? "bandwidth" : "gflops"},
+                 {"value", metric.value}};
+    if (!metric.name.empty())
+      item["name"] = metric.name;
+    if (run.timing)
+      item["giga_per_s"] = metric.value / run.timing->latencyUs() / 1e3;
+    metrics.push_back(item);
+  }
+  return metrics;
+}
+
+template <typename T> static Json orNull(const std::optional<T> &value) {
+  return value ? Json(*value) : Json();
+}
+
+static Json describe(const Explanation &explanation, const CaseRun &run) {
+  const Kernel &kernel = run.chosen.program->kernels[explanation.kernel];
+  Json item = {{"kernel", kernel.name},
+               {"schedule", kernel.schedule},
+               {"config", kernel.config},
+               {"config_source", run.configSource(explanation.kernel).str()},
+               {"blocks", kernel.blocks},
+               {"threads", kernel.threads},
+               {"shared_bytes", kernel.sharedBytes},
+               {"registers", orNull(explanation.registers)},
+               {"spill_bytes", orNull(explanation.spillBytes)},
+               {"blocks_per_sm", explanation.blocksPerSm},
+               {"occupancy", explanation.occupancy},
+               {"occupancy_limit", explanation.occupancyLimit.str()},
+               {"waves", explanation.waves}};
+  if (const std::optional<KernelCounts> &counts = explanation.counts) {
+    item["sector_efficiency"] = orNull(explanation.sectorEfficiency());
+    item["bank_conflicts"] = counts->bankConflicts;
+    item["shared_passes"] = counts->sharedWavefronts;
+    item["warp_instructions"] = counts->warpInstructions;
+    item["limited_by"] = explanation.limitedBy.str();
+  }
+  return item;
+}
+
+/// The fields that only some flags or outcomes give.
+static void addExtras(Json &line, const CaseRun &run) {
+  if (const std::optional<TuneReport> &report = run.chosen.report) {
+    if (!report->simulated && report->defaultValue > 0)
+      line["default_latency_us"] = report->defaultValue;
+    line["tuning"] = report->toJson();
+  }
+  if (run.configsChecked > 0) {
+    line["configs_checked"] = run.configsChecked;
+    line["configs_failed"] = run.configsFailed;
+  }
+  for (const Explanation &explanation : run.explanations)
+    line["explain"].push_back(describe(explanation, run));
+  for (auto [key, text] : {std::pair("repeat", &run.repeat),
+                           {"program", &run.programPath},
+                           {"floor_program", &run.floorProgramPath},
+                           {"record", &run.recordPath}})
+    if (!text->empty())
+      line[key] = *text;
+}
+
+static Json describe(const CaseRun &run, const DeviceInfo &device) {
+  const Workload &workload = run.workload;
+  const bench::ProgramRef &program = run.chosen.program;
+  Json line = {{"name", workload.name},
+               {"op", workload.op},
+               {"device", device.id},
+               {"status", toString(run.status).str()},
+               {"message", run.message},
+               {"launches", program ? program->launches.size() : 0},
+               {"config", run.configText()},
+               {"max_error", orNull(run.maxError)},
+               {"compile_s", program ? Json(run.compileSeconds) : Json()}};
+  if (run.timing)
+    addTimes(line, run, *run.timing);
+  line["file"] = workload.file;
+  if (workload.line > 0)
+    line["line"] = workload.line;
+  line["arch"] = device.target.arch;
+  line["schedule"] = run.scheduleText();
+  line["config_source"] = run.configSourceText();
+  line["calls"] = workload.totalCalls();
+  line["models"] = Json::array();
+  for (const ModelCalls &model : workload.models)
+    line["models"].push_back(model.model);
+  line["notes"] = workload.notes;
+  if (run.plan) {
+    line["bytes"] = run.trafficBytes();
+    line["flops"] = run.problem.arithmetic.flops;
+    line["work"] = run.problem.work;
+    line["metrics"] = describeMetrics(run);
+    addCase(line, run);
+  }
+  addExtras(line, run);
+  line["format_version"] = kFormatVersion;
+  return line;
+}
+
+std::string driver::formatJsonLine(const CaseRun &run,
+                                   const DeviceInfo &device) {
+  return describe(run, device)
+             .dump(-1, ' ', false, Json::error_handler_t::replace) +
+         "\n";
+}
+
+static constexpr std::array kCsvColumns = {
+    "name",          "op",
+    "device",        "status",
+    "message",       "launches",
+    "config",        "max_error",
+    "compile_s",     "latency_us",
+    "floor_us",      "floor_ratio",
+    "gb_per_s",      "default_latency_us",
+    "file",          "schedule",
+    "config_source", "bytes",
+    "flops",         "calls",
+    "models",        "notes"};
+
+std::string driver::formatCsvHeader() {
+  return llvm::join(kCsvColumns, ",") + "\n";
+}
+
+static std::string csvText(StringRef text) {
+  // A spreadsheet runs a cell that begins like a formula, even in quotes.
+  StringRef start = text.ltrim();
+  bool isFormula = !start.empty() && StringRef("=+-@").contains(start.front());
+  std::string cell = isFormula || start.size() < text.size() ? "\"'" : "\"";
+  for (char c : text)
+    cell.append(c == '"' ? 2 : 1, c);
+  return cell + "\"";
+}
+
+static std::string csvCell(const Json &value) {
+  if (value.is_string())
+    return csvText(value.get<std::string>());
+  if (value.is_array())
+    return csvText(llvm::join(value.get<std::vector<std::string>>(), "; "));
+  std::string text = value.dump();
+  return text == "null" ? "" : text;
+}
+
+std::string driver::formatCsvRow(const CaseRun &run, const DeviceInfo &device) {
+  Json line = describe(run, device);
+  std::vector<std::string> cells;
+  cells.reserve(kCsvColumns.size());
+  for (const char *column : kCsvColumns)
+    cells.push_back(csvCell(line[column]));
+  return llvm::join(cells, ",") + "\n";
+}

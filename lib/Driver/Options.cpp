@@ -1,0 +1,313 @@
+// The flags of kb-run.
+
+#include "Options.h"
+
+#include "kb/Record/Record.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/raw_ostream.h"
+
+#include <cmath>
+
+using namespace kb;
+using namespace kb::driver;
+namespace cl = llvm::cl;
+
+namespace {
+
+template <typename T> struct Flag : cl::opt<T> {
+  Flag(cl::OptionCategory &category, StringRef name, StringRef value,
+       StringRef help, T initial = T())
+      : cl::opt<T>(name, cl::desc(help), cl::value_desc(value),
+                   cl::cat(category), cl::init(initial)) {}
+  bool given() const { return this->getNumOccurrences() > 0; }
+};
+using Switch = Flag<bool>;
+using Text = Flag<std::string>;
+
+struct Flags {
+  cl::OptionCategory cases{"Cases"};
+  cl::list<std::string> files{cl::Positional, cl::desc("FILE..."),
+                              cl::cat(cases)};
+  cl::list<std::string> caseGlobs{
+      "case", cl::value_desc("GLOB"), cl::cat(cases),
+      cl::desc("Run the cases of this name; may be repeated")};
+  Text op{cases, "op", "NAME",
+          "A case file's operator, or the rows of a trace"};
+  Text preset{cases, "preset", "NAME", "Run the cases of this preset"};
+  Text shard{cases, "shard", "I/N", "Run part I of N, counted from 0"};
+  Flag<double> maxWork{cases, "max-work", "N",
+                       "Skip cases that visit more elements; 0 is no limit"};
+  Switch shrink{cases, "shrink", "", "Run such cases smaller instead"};
+  Flag<uint64_t> seed{cases, "seed", "N",
+                      "Draw other random inputs and samples"};
+  Switch signedInputs{cases, "signed", "",
+                      "Give random float inputs both signs"};
+  Switch tf32{cases, "tf32", "", "Let f32 contractions round operands to TF32"};
+  Switch listOps{cases, "list-ops", "", "List the operators"};
+
+  cl::OptionCategory checking{"Checking and timing"};
+  Text device{checking, "device", "auto|cuda[:N]|sim", "Where to run", "auto"};
+  Text arch{checking, "arch", "sm_90a",
+            "The GPU to simulate, or to emit code for"};
+  Switch simReverse{checking, "sim-reverse", "",
+                    "Simulate threads in reverse order"};
+  Switch checkOnly{checking, "check-only", "", "Check, and do not time"};
+  Text protocol{checking, "protocol", "replay|kernelbench", "How to time",
+                "replay"};
+  Switch allConfigs{checking, "all-configs", "",
+                    "Check every config of the knob space"};
+  Flag<unsigned> maxConfigs{checking, "max-configs", "N",
+                            "Check a seeded sample of N configs"};
+
+  cl::OptionCategory tuning{"Tuning"};
+  Switch tune{tuning, "tune", "", "Search for the fastest config"};
+  Flag<double> budget{tuning, "budget", "SECONDS",
+                      "The search's time for each case",
+                      TunerOptions().budgetSeconds};
+  Text config{tuning, "config", "KNOB=V,...", "Pin these knobs"};
+  Switch listKnobs{tuning, "list-knobs", "",
+                   "List each case's knobs, and run nothing"};
+  Text search{tuning, "search", "guided|exhaustive|random",
+              "The search's strategy", "guided"};
+  Flag<uint64_t> searchSeed{tuning, "search-seed", "N",
+                            "Seed the search alone"};
+  Text db{tuning, "db", "PATH|none",
+          "The tuning database; none uses nothing stored or shipped"};
+  Switch retune{tuning, "retune", "",
+                "Search again, and replace the stored config"};
+  Switch noCache{tuning, "no-cache", "", "Bypass the cached binaries"};
+  Switch noShipped{tuning, "no-shipped", "",
+                   "Ignore the configs that ship with kb"};
+  Flag<unsigned> jobs{tuning, "jobs", "N",
+                      "Threads that compile; 0 uses all cores"};
+
+  cl::OptionCategory output{"Output"};
+  Text format{output, "format", "table|jsonl|csv", "The form of the results",
+              "table"};
+  Text out{output, "out", "DIR", "Write a KernelIndex record for each case"};
+  Text savePrograms{output, "save-programs", "DIR",
+                    "Save each case's Program, and its floor's"};
+  Switch explain{output, "explain", "", "Say what limits each kernel"};
+
+  cl::OptionCategory passes{"Working on passes"};
+  Text emit{passes, "emit", "op|kb|kernel|kbt|llvm|ptx|cubin",
+            "Print this stage, and run nothing"};
+  Text dump{passes, "dump", "DIR",
+            "Save every stage, the tensors and the Program"};
+  Text from{passes, "from", "FILE", "Resume from an emitted stage"};
+  Text passPipeline{passes, "pass-pipeline", "PASSES",
+                    "Run these passes first"};
+
+  cl::extrahelp more{"\nMLIR's flags for printing IR work too, such as "
+                     "--mlir-print-ir-after-all.\n"
+                     "'kb-run db --help' describes the database's commands.\n"};
+};
+
+} // namespace
+
+/// The place of the flag's value among `words`.
+template <typename Enum>
+static Expected<Enum> choose(const Text &flag, ArrayRef<StringRef> words) {
+  const auto *word = llvm::find(words, flag.getValue());
+  if (word == words.end())
+    return invalid("--{0} is '{1}', must be one of {2}", flag.ArgStr,
+                   flag.getValue(), llvm::join(words, ", "));
+  return static_cast<Enum>(word - words.begin());
+}
+
+static Error readCaseFlags(const Flags &flags, Options &options) {
+  options.files = {flags.files.begin(), flags.files.end()};
+  options.caseGlobs = {flags.caseGlobs.begin(), flags.caseGlobs.end()};
+  options.op = flags.op;
+  options.preset = flags.preset;
+  options.shrink = flags.shrink;
+  options.seed = flags.seed;
+  options.signedInputs = flags.signedInputs;
+  options.tf32 = flags.tf32;
+  options.listOps = flags.listOps;
+  if (options.files.empty() && !options.listOps)
+    return invalid("no file is given; --help lists the flags");
+  if (flags.maxWork.given()) {
+    options.maxWork = flags.maxWork;
+    if (std::isnan(*options.maxWork) || *options.maxWork < 0)
+      return invalid("--max-work must be a number of 0 or more");
+  }
+  auto [index, count] = StringRef(flags.shard).split('/');
+  if (flags.shard.given() && (index.getAsInteger(10, options.shard) ||
+                              count.getAsInteger(10, options.numShards) ||
+                              options.shard >= options.numShards))
+    return invalid("--shard is '{0}', must be I/N with 0 <= I < N",
+                   flags.shard.getValue());
+  return Error::success();
+}
+
+static Error readDeviceFlags(const Flags &flags, Options &options) {
+  StringRef name = flags.device;
+  int ordinal = 0;
+  if (name == "sim") {
+    options.device = DeviceKind::Simulator;
+  } else if (name == "cuda") {
+    options.device = DeviceKind::Cuda;
+  } else if (name.starts_with("cuda:") &&
+             !name.drop_front(5).getAsInteger(10, ordinal) && ordinal >= 0) {
+    options.device = DeviceKind::Cuda;
+    options.ordinal = ordinal;
+  } else if (name != "auto") {
+    return invalid("--device is '{0}', must be auto, cuda, cuda:N or sim",
+                   name);
+  }
+
+  options.arch = flags.arch;
+  options.simReverse = flags.simReverse;
+  if (flags.arch.given())
+    KB_TRY(withContext("--arch", Target::forArch(options.arch).takeError()));
+  if (flags.arch.given() || options.simReverse) {
+    if (options.device == DeviceKind::Cuda)
+      return invalid("--arch and --sim-reverse are for the simulator, and "
+                     "cannot go with --device {0}",
+                     name);
+    options.device = DeviceKind::Simulator;
+  }
+  return Error::success();
+}
+
+static Error readCheckingFlags(const Flags &flags, Options &options) {
+  options.checkOnly = flags.checkOnly;
+  KB_ASSIGN(auto protocol,
+            choose<bench::Protocol>(flags.protocol, {"replay", "kernelbench"}));
+  if (protocol == bench::Protocol::KernelBench)
+    options.ruler = bench::Ruler::kernelBench();
+  options.maxConfigs = flags.maxConfigs;
+  options.allConfigs = flags.allConfigs || flags.maxConfigs.given();
+  if (flags.maxConfigs.given() && options.maxConfigs == 0)
+    return invalid("--max-configs is 0, must be 1 or more");
+  return Error::success();
+}
+
+static Error readTuningFlags(const Flags &flags, Options &options) {
+  constexpr unsigned kMaxJobs = 1024;
+  constexpr double kMaxBudgetSeconds = 1e6;
+  TunerOptions &tuner = options.tuner;
+  options.tune = flags.tune || flags.retune;
+  options.listKnobs = flags.listKnobs;
+  options.useDatabase = flags.db != "none";
+  tuner.databasePath = flags.db;
+  tuner.retune = flags.retune;
+  tuner.useBinaryCache = !flags.noCache && options.useDatabase;
+  tuner.useShipped = !flags.noShipped && options.useDatabase;
+  tuner.seed = flags.searchSeed.given() ? flags.searchSeed : flags.seed;
+  tuner.budgetSeconds = flags.budget;
+  if (std::isnan(tuner.budgetSeconds) || tuner.budgetSeconds <= 0 ||
+      tuner.budgetSeconds > kMaxBudgetSeconds)
+    return invalid("--budget must be a number of seconds above 0, and at most "
+                   "a million");
+  if (flags.jobs > kMaxJobs)
+    return invalid("--jobs is {0}, must be at most {1}", flags.jobs.getValue(),
+                   kMaxJobs);
+  tuner.jobs = static_cast<int>(flags.jobs);
+
+  std::optional<Strategy> strategy = parseStrategy(flags.search);
+  if (!strategy)
+    return invalid(
+        "--search is '{0}', must be one of guided, exhaustive, random",
+        flags.search.getValue());
+  tuner.strategy = *strategy;
+  options.configText = flags.config;
+  return withContext(
+      "--config", parseKnobLimits(options.configText).moveInto(options.pins));
+}
+
+static Error readOutputFlags(const Flags &flags, Options &options) {
+  KB_ASSIGN(options.format,
+            choose<Format>(flags.format, {"table", "jsonl", "csv"}));
+  options.outDir = flags.out;
+  options.programsDir = flags.savePrograms;
+  options.explain = flags.explain;
+  options.dumpDir = flags.dump;
+  options.fromPath = flags.from;
+  options.passPipeline = flags.passPipeline;
+  if (flags.emit.given()) {
+    KB_ASSIGN(options.emit,
+              choose<Stage>(flags.emit, {"op", "kb", "kernel", "kbt", "llvm",
+                                         "ptx", "cubin"}));
+  }
+  // An unset shell variable must not quietly turn one of these off.
+  for (const Text *flag :
+       {&flags.out, &flags.savePrograms, &flags.dump, &flags.from, &flags.db})
+    if (flag->given() && flag->empty())
+      return invalid("--{0} is empty, must be a path", flag->ArgStr);
+  if (options.emit && options.listKnobs)
+    return invalid("--emit cannot go with --list-knobs");
+  if (options.allConfigs && options.editsKernels())
+    return invalid("--all-configs cannot go with --from or --pass-pipeline");
+  return Error::success();
+}
+
+Expected<Options> driver::parseOptions(int argc, char **argv) {
+  static Flags flags;
+  registerCompilerFlags();
+  cl::HideUnrelatedOptions({&flags.cases, &flags.checking, &flags.tuning,
+                            &flags.output, &flags.passes});
+  cl::SetVersionPrinter([](llvm::raw_ostream &os) {
+    os << "kb " << record::version() << " " << record::commit().take_front(12)
+       << "\n";
+  });
+  if (!cl::ParseCommandLineOptions(
+          argc, argv,
+          "Compiles, tunes, checks and times the cases of case files and "
+          "operator traces.\n",
+          &llvm::errs()))
+    return makeError({ErrorKind::Invalid, ""});
+
+  Options options;
+  options.command = argv[0];
+  for (auto read : {readCaseFlags, readDeviceFlags, readCheckingFlags,
+                    readTuningFlags, readOutputFlags})
+    KB_TRY(read(flags, options));
+  return options;
+}
+
+static std::string shellQuote(StringRef word) {
+  auto isPlain = [](char c) {
+    return llvm::isAlnum(c) || StringRef("_-+=.,/:").contains(c);
+  };
+  if (!word.empty() && llvm::all_of(word, isPlain))
+    return word.str();
+  std::string quoted = "'";
+  for (char c : word)
+    quoted += c == '\'' ? StringRef("'\\''") : StringRef(&c, 1);
+  return quoted + "'";
+}
+
+std::string driver::repeatCommand(const Options &options,
+                                  const DeviceInfo &device, StringRef file,
+                                  StringRef name, StringRef config) {
+  bool looksLikeFlag =
+      file != "-" && (file.starts_with("-") || file.starts_with("@"));
+  std::string command = shellQuote(options.command) + " " +
+                        (looksLikeFlag ? "./" : "") + shellQuote(file);
+  auto add = [&](StringRef flag, StringRef value) {
+    if (!value.empty())
+      command += (" --" + flag + "=" + shellQuote(value)).str();
+  };
+  add("case", name);
+  add("op", options.op);
+  add("device", device.id);
+  add("arch", options.arch);
+  add("seed", options.seed ? std::to_string(options.seed) : "");
+  add("max-work",
+      options.maxWork ? llvm::formatv("{0:F0}", *options.maxWork).str() : "");
+  add("config", config.empty() ? StringRef(options.configText) : config);
+  if (config.empty())
+    add("db", options.tuner.databasePath);
+  add("from", options.fromPath);
+  add("pass-pipeline", options.passPipeline);
+  for (auto [set, flag] : {std::pair(options.shrink, " --shrink"),
+                           {options.signedInputs, " --signed"},
+                           {options.tf32, " --tf32"},
+                           {options.simReverse, " --sim-reverse"}})
+    command += set ? flag : "";
+  return command + " --check-only";
+}

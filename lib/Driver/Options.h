@@ -1,0 +1,79 @@
+// kb-run's command line, parsed and found consistent.
+
+#ifndef KB_LIB_DRIVER_OPTIONS_H
+#define KB_LIB_DRIVER_OPTIONS_H
+
+#include "kb/Bench/Ruler.h"
+#include "kb/Tune/Tuner.h"
+
+namespace kb::driver {
+
+enum class Format : uint8_t { Table, Jsonl, Csv };
+enum class DeviceKind : uint8_t { Auto, Cuda, Simulator };
+
+struct Options {
+  /// `argv[0]`.
+  std::string command;
+  std::vector<std::string> files;
+  std::string op;
+  std::vector<std::string> caseGlobs;
+  std::string preset;
+  unsigned shard = 0;
+  unsigned numShards = 1;
+  /// 0 lifts the limit. If it is absent, the device and the file decide.
+  std::optional<double> maxWork;
+  bool shrink = false;
+  uint64_t seed = 0;
+  bool signedInputs = false;
+  bool tf32 = false;
+
+  DeviceKind device = DeviceKind::Auto;
+  std::optional<int> ordinal;
+  std::string arch;
+  bool simReverse = false;
+
+  bool tune = false;
+  /// False for `--db none`.
+  bool useDatabase = true;
+  TunerOptions tuner;
+  std::string configText;
+  KnobLimits pins;
+
+  bool checkOnly = false;
+  bench::Ruler ruler;
+  bool allConfigs = false;
+  /// 0 is no limit.
+  unsigned maxConfigs = 0;
+
+  Format format = Format::Table;
+  std::string outDir;
+  std::string programsDir;
+  bool explain = false;
+  bool listOps = false;
+  bool listKnobs = false;
+
+  std::optional<Stage> emit;
+  std::string dumpDir;
+  std::string fromPath;
+  std::string passPipeline;
+
+  /// Whether cases run, and are not merely printed.
+  bool runsCases() const { return !emit && !listKnobs; }
+  /// Whether the kernels are not what the plan and a config would give.
+  bool editsKernels() const {
+    return !fromPath.empty() || !passPipeline.empty();
+  }
+};
+
+/// It exits for `--help` and `--version`. An error with no message stands for
+/// one that LLVM's parser has printed.
+Expected<Options> parseOptions(int argc, char **argv);
+
+/// A shell command that checks the case `name` of `file` again. `config` may be
+/// empty.
+std::string repeatCommand(const Options &options, const DeviceInfo &device,
+                          StringRef file, StringRef name, StringRef config);
+
+} // namespace kb::driver
+
+#endif // KB_LIB_DRIVER_OPTIONS_H

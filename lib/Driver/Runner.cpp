@@ -1,0 +1,125 @@
+// The part of a case that needs the device.
+
+#include "Runner.h"
+
+#include "Artifacts.h"
+#include "Sweep.h"
+
+#include "llvm/Support/PrettyStackTrace.h"
+
+using namespace kb;
+using namespace kb::driver;
+
+Expected<std::unique_ptr<Device>> driver::openDevice(const Options &options) {
+  if (options.ordinal)
+    return openCudaDevice(*options.ordinal);
+  int gpus = options.device == DeviceKind::Simulator ? 0 : countCudaDevices();
+  if (gpus > 0 || options.device == DeviceKind::Cuda)
+    return openCudaDevice(gpus > 1 ? pickIdleGpu(options.shard) : 0);
+  SimOptions simulator;
+  if (!options.arch.empty())
+    simulator.arch = options.arch;
+  simulator.seed = options.seed;
+  simulator.reverseThreads = options.simReverse;
+  return openSimulator(simulator);
+}
+
+void Runner::warn(const CaseRun &run, const std::string &cause) {
+  console.warn(run.workload.where() + ": " + cause);
+}
+
+Error Runner::dumpTensors(const CaseRun &run, bench::Harness &harness,
+                          Instance &instance) {
+  if (options.dumpDir.empty() || (run.faulted && !device.isSimulator()))
+    return Error::success();
+  KB_ASSIGN(std::string folder, dumpFolder(options.dumpDir, run.stem));
+  return harness.saveTensors(instance, folder);
+}
+
+Error Runner::checkAndTime(CaseRun &run) {
+  KB_ASSIGN(std::unique_ptr<bench::Harness> harness,
+            bench::Harness::create(station, run.problem));
+  KB_ASSIGN(std::unique_ptr<Instance> instance,
+            device.instantiate(run.chosen.program));
+  checkProgram(run, *harness, *instance);
+  run.outputShapes = harness->outputShapes();
+  if (Error error = dumpTensors(run, *harness, *instance))
+    console.error(takeFailure(std::move(error)).message);
+  if (options.allConfigs && run.status == Status::Passed)
+    KB_TRY(sweepConfigs(run, *harness, device, options, console));
+  if (run.settled || options.checkOnly || device.isSimulator())
+    return Error::success();
+
+  if (!control) {
+    KB_ASSIGN(control, ControlKernel::create(device, &programs));
+  }
+  return harness->time(*instance, options.ruler).moveInto(run.timing);
+}
+
+Error Runner::addFloorAndDrift(CaseRun &run) {
+  if (!run.timing)
+    return Error::success();
+  double latencyUs = run.timing->latencyUs();
+  KB_ASSIGN(run.drift, control->drift());
+  KB_ASSIGN(run.floor, station.floor(run.trafficBytes(), run.problem.arithmetic,
+                                     options.ruler));
+  if (run.drift > 0)
+    warn(run, llvm::formatv("the control kernel has slowed by {0:P0}, so this "
+                            "time may be too long",
+                            run.drift));
+  if (run.floor.contradicts(latencyUs))
+    warn(run,
+         llvm::formatv("{0:F2} us is well under the floor of {1:F2} us, so "
+                       "one of them is measured wrongly",
+                       latencyUs, run.floor.us()));
+  return Error::success();
+}
+
+void Runner::writeFiles(CaseRun &run) {
+  auto report = [&](Error error) {
+    if (!error)
+      return;
+    Failure failure = takeFailure(std::move(error));
+    if (failure.kind == ErrorKind::Unsupported)
+      warn(run, "a file is left out: " + failure.message);
+    else
+      console.error(run.workload.describe(failure));
+  };
+  report(savePrograms(run, options, programs));
+  report(writeRecord(run, options, device.info()));
+}
+
+void Runner::finish(CaseRun &run) {
+  llvm::PrettyStackTraceFormat crashNote("running %s",
+                                         run.workload.where().c_str());
+  if (!run.settled && !run.chosen.program)
+    builder.search(run);
+  if (!run.settled) {
+    TimingLock lock(device.info());
+    // The floor comes second, when the case's buffers have made room for it.
+    Error error = checkAndTime(run);
+    if (!error)
+      error = addFloorAndDrift(run);
+    run.settle(std::move(error), record::Status::RuntimeError);
+    // Whatever it was called, an error may have left the GPU unusable.
+    if (run.status != Status::Passed)
+      run.faulted |= llvm::errorToBool(device.synchronize());
+  }
+  if (run.status != Status::Passed)
+    run.timing.reset();
+
+  if (options.explain && run.chosen.program && !run.faulted &&
+      run.workload.expectError.empty())
+    if (Error error = explainer.explain(run))
+      warn(run,
+           "--explain is incomplete: " + takeFailure(std::move(error)).message);
+  if (run.status == Status::Failed) {
+    // Pins apply to all kernels alike, so they can name the config of one only.
+    bool single = run.chosen.kernels.size() == 1;
+    std::string config = run.failedConfig.empty() && single ? run.configText()
+                                                            : run.failedConfig;
+    run.repeat = repeatCommand(options, device.info(), run.workload.file,
+                               run.workload.name, config);
+  }
+  writeFiles(run);
+}
