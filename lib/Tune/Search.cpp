@@ -16,6 +16,7 @@ static constexpr size_t kFinalists = 5;
 static constexpr double kFinalistWithin = 1.05;
 /// So many failures with no pass say that the case is at fault.
 static constexpr int kHopelessFailures = 16;
+static constexpr double kProgressEverySeconds = 0.1;
 static constexpr double kControlEverySeconds = 0.5;
 /// How long after the deadline a trial under way, and the finals, may end.
 static constexpr double kTrialGraceSeconds = 0.5;
@@ -43,6 +44,7 @@ private:
   void open();
   Stop explore();
   std::optional<Stop> reasonToStop();
+  void showProgress();
   void feedPool();
   bool getReady();
   void tryCandidate(Compiled compiled);
@@ -57,7 +59,7 @@ private:
   double lastCall() const;
   Wait wait(double graceSeconds);
   void warn(const llvm::Twine &message) const {
-    options.warn((request.identity.label + ": " + message).str());
+    options.warn((request.where + ": " + message).str());
   }
 
   const SearchRequest &request;
@@ -76,6 +78,7 @@ private:
   /// Running means of what a candidate costs.
   double compileSeconds = 0;
   double evaluateSeconds = 0;
+  double lastProgress = 0;
   double lastControl = 0;
   int driftsInARow = 0;
   bool exploring = true;
@@ -139,12 +142,18 @@ Wait Search::wait(double graceSeconds) {
   return {request.deadline + graceSeconds, [this] { feedPool(); }};
 }
 
+void Search::showProgress() {
+  if (!options.progress || now() < lastProgress + kProgressEverySeconds)
+    return;
+  lastProgress = now();
+  options.progress({report.trials, lastProgress - request.start,
+                    options.budgetSeconds, report.simulated ? 0 : best()});
+}
+
 // Nothing is queued beyond what the threads can start at once, so that each
 // pick knows as many results as it can.
 void Search::feedPool() {
-  if (options.progress)
-    options.progress({report.trials, now() - request.start,
-                      options.budgetSeconds, report.simulated ? 0 : best()});
+  showProgress();
   int backlog = std::max(2, trials == 0 ? pool.size() : pool.size() / 2);
   while (exploring && pool.inFlight() < pool.size() &&
          pool.waiting() < backlog && now() + compileSeconds / 2 < lastCall()) {

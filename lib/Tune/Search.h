@@ -16,6 +16,8 @@ struct SearchRequest {
   std::function<Program(const Kernel &)> link;
   /// The key, context and label that its trials are stored under.
   Trial identity;
+  /// Names the case in warnings.
+  std::string where;
   /// Configs of tuned neighbours, the nearest first.
   std::vector<std::string> seeds;
   /// When the whole Plan's tuning began, and when this search must end.

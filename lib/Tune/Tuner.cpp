@@ -7,6 +7,7 @@
 #include "Search.h"
 #include "Worker.h"
 
+#include "llvm/Support/Path.h"
 #include "llvm/Support/raw_ostream.h"
 
 using namespace kb;
@@ -157,9 +158,13 @@ SearchRequest Tuner::Impl::requestFor(Job &job, size_t index, double deadline) {
   };
   request.identity.key = Key::of(kernel, device);
   request.identity.context = context;
-  request.identity.label = job.label;
+  // Exports are shared, so the label leaves the user's folders out.
+  request.identity.label =
+      (llvm::sys::path::filename(job.workload.file) + ": " + job.workload.name)
+          .str();
   if (job.plan.kernels.size() > 1)
     request.identity.label += ", kernel " + std::to_string(index);
+  request.where = job.label;
   request.seeds = library.neighbours(kernel);
   request.start = job.start;
   request.deadline = deadline;

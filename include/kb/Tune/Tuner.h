@@ -154,7 +154,7 @@ public:
   /// Searches for each kernel that the database has no winner for. `plan` is
   /// that of `workload`. The worker has buffers of its own, so free the
   /// device's memory first. If no candidate passes, the result is `choose`'s.
-  /// `label` names the case in the database and in warnings.
+  /// `label` names the case in warnings.
   Expected<Chosen> tune(const Workload &workload, const Plan &plan,
                         StringRef label, const KnobRequest &knobs = {});
 
