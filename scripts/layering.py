@@ -15,7 +15,9 @@ USES: dict[str, tuple[str, ...]] = {
     "Dialect": ("Support",),
     "Analysis": ("Dialect",),
     "Ops": ("Analysis",),
-    "Transforms": ("Ops",),
+    "Emit": ("Analysis",),
+    "Schedules": ("Emit",),
+    "Transforms": ("Ops", "Schedules"),
     "Conversion": ("Transforms", "Program"),
     "Target": ("Conversion",),
     "Compiler": ("Target",),
@@ -25,7 +27,18 @@ USES: dict[str, tuple[str, ...]] = {
     "Tune": ("Bench",),
     "Driver": ("Tune", "Record"),
 }
-SEES_MLIR = {"Dialect", "Analysis", "Ops", "Transforms", "Conversion", "Target", "Compiler"}
+# The compiler's libraries.
+SEES_MLIR = {
+    "Dialect",
+    "Analysis",
+    "Ops",
+    "Emit",
+    "Schedules",
+    "Transforms",
+    "Conversion",
+    "Target",
+    "Compiler",
+}
 # The definitions, and the folders that deal in users' files and flags.
 NAMES_OPERATORS = {"Ops", "Workload", "Record", "Driver"}
 
