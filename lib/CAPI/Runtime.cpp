@@ -6,8 +6,6 @@
 
 using namespace kb;
 
-// NOLINTBEGIN(readability-identifier-naming): these are C names.
-
 struct kb_program {
   std::unique_ptr<cuda::LoadedProgram> loaded;
   std::vector<kb_buffer> buffers;
@@ -137,5 +135,3 @@ kb_status kb_program_finish(kb_program *program, void *stream) {
 }
 
 void kb_program_destroy(kb_program *program) { delete program; }
-
-// NOLINTEND(readability-identifier-naming)

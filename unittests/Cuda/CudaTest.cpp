@@ -23,7 +23,7 @@ template <typename T> Failure failureOf(Expected<T> value) {
 }
 
 uint32_t &wordAt(uint64_t address) {
-  return *reinterpret_cast<uint32_t *>(address); // NOLINT(*-no-int-to-ptr)
+  return *reinterpret_cast<uint32_t *>(address);
 }
 
 class Cuda : public testing::Test {

@@ -7,8 +7,7 @@
 #ifndef KB_CAPI_RUNTIME_H
 #define KB_CAPI_RUNTIME_H
 
-// NOLINTBEGIN(modernize-*, readability-identifier-naming,
-// performance-enum-size)
+// NOLINTBEGIN(modernize-use-using): this header is C.
 
 #include <stddef.h>
 #include <stdint.h>
@@ -98,6 +97,6 @@ void kb_program_destroy(kb_program *program);
 }
 #endif
 
-// NOLINTEND(modernize-*, readability-identifier-naming, performance-enum-size)
+// NOLINTEND(modernize-use-using)
 
 #endif // KB_CAPI_RUNTIME_H

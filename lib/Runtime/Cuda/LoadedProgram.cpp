@@ -24,7 +24,6 @@ static Expected<Module> loadModule(const Current &cuda, const Kernel &kernel) {
 
   std::array<char, 4096> log = {};
   std::array<int, 2> options = {kJitErrorLog, kJitErrorLogBytes};
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the size goes in the pointer.
   auto *logBytes = reinterpret_cast<void *>(log.size() - 1);
   std::array<void *, 2> values = {log.data(), logBytes};
   Result result = cuda->moduleLoad(&module, kernel.ptx.c_str(), options.size(),

@@ -88,7 +88,6 @@ kb_sim_start_fiber:
 #error "The simulator needs an x86-64 or AArch64 host"
 #endif
 
-// NOLINTNEXTLINE(readability-non-const-parameter): the frame is written.
 Fiber sim::makeFiber(uint8_t *stackTop, void (*body)(void *), void *argument) {
   auto *frame = reinterpret_cast<uintptr_t *>(stackTop) - kFrameWords;
   std::fill_n(frame, kFrameWords, 0);

@@ -12,7 +12,7 @@ namespace kb::sim {
 
 /// A global address is a host address.
 inline uint8_t *hostPointer(uint64_t address) {
-  return reinterpret_cast<uint8_t *>(address); // NOLINT(*-no-int-to-ptr)
+  return reinterpret_cast<uint8_t *>(address);
 }
 
 /// Zeroed pages, at least one.

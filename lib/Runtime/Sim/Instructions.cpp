@@ -7,8 +7,6 @@
 using namespace kb;
 using namespace kb::sim;
 
-// NOLINTBEGIN(readability-avoid-return-with-void-value): a case a line.
-
 /// Matrices are spread over all lanes, and wgmma's over four warps.
 static Warp &whole(Warp &warp, const Thread &leader, unsigned numWarps = 1) {
   size_t end = (warp.index / numWarps + 1) * size_t(numWarps) * kWarpSize;
@@ -94,5 +92,3 @@ void sim::instructionHook(SimThread *self, uint32_t instruction, uint32_t site,
     return joinWarp(thread, which);
   }
 }
-
-// NOLINTEND(readability-avoid-return-with-void-value)

@@ -9,8 +9,6 @@
 #include <cuda.h>
 #include <sstream>
 
-// NOLINTBEGIN(readability-*, performance-no-int-to-ptr): the driver's names.
-
 MockState &mockState() {
   static MockState state;
   return state;
@@ -258,5 +256,3 @@ CUresult cuTensorMapEncodeTiled(
   return note("map type ", type, " swizzle ", swizzle, " sizes ", sizes[0], "x",
               sizes[1], " stride ", strides[0], " box ", box[0], "x", box[1]);
 }
-
-// NOLINTEND(readability-*, performance-no-int-to-ptr)

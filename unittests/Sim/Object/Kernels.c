@@ -3,7 +3,6 @@
 #include <math.h>
 #include <stdint.h>
 
-// NOLINTBEGIN(readability-identifier-naming)
 void *kb_sim_access(void *thread, uint64_t address, uint32_t site);
 
 /// values[1] = 5 ^ values[0], rounded to f16.
@@ -12,4 +11,3 @@ void power(void *thread, const uint64_t *params) {
   volatile _Float16 rounded = (_Float16)powf(5, exponent);
   *(float *)kb_sim_access(thread, params[0] + 4, 0) = rounded;
 }
-// NOLINTEND(readability-identifier-naming)

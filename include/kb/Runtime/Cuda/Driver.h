@@ -111,7 +111,7 @@ static_assert(sizeof(LaunchAttribute) == 72 && sizeof(LaunchConfig) == 56 &&
 
 struct Driver {
 #define KB_CUDA_MEMBER(member, symbol, ...)                                    \
-  Result (*member)(__VA_ARGS__) = nullptr; // NOLINT(bugprone-macro-parentheses)
+  Result (*member)(__VA_ARGS__) = nullptr;
   KB_CUDA_FUNCTIONS(KB_CUDA_MEMBER)
 #undef KB_CUDA_MEMBER
 
