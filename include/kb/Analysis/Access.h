@@ -1,0 +1,63 @@
+// How the body of a primitive reads its tensors.
+
+#ifndef KB_ANALYSIS_ACCESS_H
+#define KB_ANALYSIS_ACCESS_H
+
+#include "kb/Analysis/IndexAnalysis.h"
+
+#include "llvm/ADT/SmallBitVector.h"
+
+namespace kb {
+
+/// A scatter does not load a row of at least this many bytes that it drops.
+constexpr int64_t kSkippedRowBytes = 128;
+
+SmallVector<ReadOp> readsOf(Operation *primitive);
+
+/// The arguments of its body that `value` depends on.
+llvm::SmallBitVector axesUsedBy(Value value);
+
+/// The operations of its body that `value` depends on, in order.
+SmallVector<Operation *> sliceOf(Value value);
+
+/// The address that `read` has where its body's arguments are `point`. An index
+/// that comes from data counts as 0, so this is for estimates.
+Index addressAt(ReadOp read, ArrayRef<Index> point);
+
+/// How far the address moves with each step of a body's argument: 0 if it does
+/// not, and the typical distance if it is not linear.
+int64_t strideAlong(ReadOp read, unsigned axis);
+
+/// How many distinct elements of its tensor `read` touches, at most.
+int64_t elementsTouched(ReadOp read);
+
+/// How a primitive reads an anchor one-to-one, apart from its fan-out: the axes
+/// that the read does not depend on. A cast has a fan-out of 1; the division of
+/// a softmax has a whole row for each sum.
+class Attachment {
+public:
+  /// Null unless all of `reader`'s reads of `anchor` are at one position, which
+  /// takes each value once for each point of the fan-out.
+  static std::optional<Attachment> match(Operation *reader, Operation *anchor);
+
+  int64_t fanOut() const { return product(fanShape); }
+  /// Whether it reads only the last position along a scan's axis.
+  bool readsTotal() const { return totalAxis.has_value(); }
+  /// The point of the reader's domain that reads the anchor at `anchorPoint`.
+  Indices point(ArrayRef<Index> anchorPoint, const Index &fan) const;
+
+  bool operator==(const Attachment &) const = default;
+
+private:
+  static std::optional<Attachment> match(ReadOp read, Operation *anchor,
+                                         std::optional<unsigned> totalAxis);
+
+  Shape anchorShape, domain, fanShape;
+  /// For each axis of the reader, the step in the anchor; 0 for the fan-out.
+  Shape steps;
+  std::optional<unsigned> totalAxis;
+};
+
+} // namespace kb
+
+#endif // KB_ANALYSIS_ACCESS_H

@@ -1,0 +1,41 @@
+// The kbt dialect.
+
+#ifndef KB_DIALECT_KBT_KBT_H
+#define KB_DIALECT_KBT_KBT_H
+
+#include "kb/Dialect/KB/KB.h"
+
+#include "mlir/IR/SymbolTable.h"
+
+namespace kb::kbt {
+
+constexpr int64_t kWarpSize = 32;
+constexpr unsigned kSharedSpace = 3;
+/// On a kernel: its GridAttr, and the schedule and config that it came from.
+constexpr llvm::StringLiteral kGridAttr = "kbt.grid";
+constexpr llvm::StringLiteral kScheduleAttr = "kbt.schedule";
+constexpr llvm::StringLiteral kConfigAttr = "kbt.config";
+/// On a kernel whose indices take 64 bits, whatever their ranges.
+constexpr llvm::StringLiteral kWideAttr = "kbt.wide";
+
+bool isShared(Type buffer);
+
+} // namespace kb::kbt
+
+#include "kb/Dialect/KBT/KBTDialect.h.inc"
+#include "kb/Dialect/KBT/KBTEnums.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "kb/Dialect/KBT/KBTAttrs.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "kb/Dialect/KBT/KBTTypes.h.inc"
+#define GET_OP_CLASSES
+#include "kb/Dialect/KBT/KBTOps.h.inc"
+
+namespace kb::kbt {
+
+/// The grid of the kernel that is, or holds, `op`; null outside a kernel.
+GridAttr gridOf(Operation *op);
+
+} // namespace kb::kbt
+
+#endif // KB_DIALECT_KBT_KBT_H

@@ -1,0 +1,257 @@
+// The kbt dialect: one thread block's program.
+
+#ifndef KB_DIALECT_KBT_KBTOPS_TD
+#define KB_DIALECT_KBT_KBTOPS_TD
+
+include "kb/Dialect/KB/KBBase.td"
+include "kb/Dialect/KBT/KBTEnums.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def KBT_Dialect : Dialect {
+  let name = "kbt";
+  let cppNamespace = "::kb::kbt";
+  let summary = "How one thread block does it";
+  let description = [{
+    A kernel is a `func.func` with a `kbt.grid` attribute. Its arguments are flat
+    buffers, and its body is the code of one thread, in `scf`, `arith`, `math`,
+    `vector` and `kb.index`. Memory space 3 is shared memory. Addresses count
+    elements: `%buffer[%i + 4]`.
+  }];
+  let useDefaultAttributePrinterParser = 1;
+  let useDefaultTypePrinterParser = 1;
+}
+
+def KBT_GridAttr : AttrDef<KBT_Dialect, "Grid"> {
+  let mnemonic = "grid";
+  let summary = "The launch shape of a kernel";
+  let description = [{
+    `cluster` blocks form a cluster. `resident` asks the assembler to leave
+    registers for that many blocks on a multiprocessor. With `ordered`, blocks
+    wait for those before them.
+  }];
+  let parameters = (ins "int64_t":$blocks, "int64_t":$threads,
+                        DefaultValuedParameter<"int64_t", "1">:$cluster,
+                        DefaultValuedParameter<"int64_t", "1">:$resident,
+                        DefaultValuedParameter<"bool", "false">:$ordered);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let genVerifyDecl = 1;
+}
+
+def KBT_TensorMapType : TypeDef<KBT_Dialect, "TensorMap"> {
+  let mnemonic = "tensor_map";
+  let summary = "A buffer as the tensor copy engine sees it";
+}
+
+class KBT_Buffer<int space, string what> : Type<
+    And<[MemRefRankOf<[AnySignlessInteger, AnyFloat], [1]>.predicate,
+         CPred<"::kb::kbt::isShared($_self) == " # !if(!eq(space, 3), "true", "false")>]>,
+    "flat buffer in " # what # " memory", "::mlir::MemRefType">;
+def KBT_Global : KBT_Buffer<0, "global">;
+def KBT_Shared : KBT_Buffer<3, "shared">;
+def KBT_AnyBuffer : AnyTypeOf<[KBT_Global, KBT_Shared], "flat buffer",
+                              "::mlir::MemRefType">;
+// Its accessors are untyped, as kbt-to-nvvm turns indices into integers in place.
+def KBT_Index : Type<Index.predicate, "index">,
+                BuildableType<"$_builder.getIndexType()">;
+def KBT_Offset : DefaultValuedAttr<I64Attr, "0">;
+def KBT_Positive : ConfinedAttr<I64Attr, [IntPositive]>;
+
+class KBT_Op<string mnemonic, list<Trait> traits = []>
+    : Op<KBT_Dialect, mnemonic, traits>;
+
+//===----------------------------------------------------------------------===//
+// Launches and resources
+//===----------------------------------------------------------------------===//
+
+def KBT_LaunchOp : KBT_Op<"launch", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Runs a kernel, whose arguments are the inputs, then the results";
+  let arguments = (ins FlatSymbolRefAttr:$kernel,
+                       Variadic<AnyStaticShapeTensor>:$inputs);
+  let results = (outs Variadic<AnyStaticShapeTensor>:$results);
+  let assemblyFormat =
+      "$kernel `(` $inputs `)` attr-dict `:` functional-type($inputs, $results)";
+}
+
+class KBT_IdOp<string mnemonic> : KBT_Op<mnemonic, [Pure]> {
+  let results = (outs Index:$result);
+  let assemblyFormat = "attr-dict";
+  let hasVerifier = 1;
+}
+def KBT_ThreadIdOp : KBT_IdOp<"thread_id"> {
+  let summary = "The thread's place in its block";
+}
+def KBT_BlockIdOp : KBT_IdOp<"block_id"> {
+  let summary = "The block's place in the grid";
+}
+
+def KBT_SharedOp : KBT_Op<"shared"> {
+  let summary = "A tile of shared memory, with undefined contents";
+  let description = [{
+    With `at` it starts at that byte, and may overlap others. Tiles without it
+    get room of their own.
+  }];
+  let arguments = (ins OptionalAttr<I64Attr>:$at);
+  let results = (outs KBT_Shared:$result);
+  let assemblyFormat = "(`at` $at^)? attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def KBT_ScratchOp : KBT_Op<"scratch"> {
+  let summary = "Global memory that is zeroed once and kept between launches";
+  let results = (outs KBT_Global:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// One thread
+//===----------------------------------------------------------------------===//
+
+def KBT_LoadOp : KBT_Op<"load", [MemoryEffects<[MemRead]>]> {
+  let summary = "Loads an element or a vector of up to 16 bytes";
+  let description = [{
+    The address is aligned to the size loaded, whose elements may have another
+    type than the buffer's. Where the guard fails the result is zero. A
+    `coherent` load sees what other blocks stored.
+  }];
+  let arguments = (ins KBT_AnyBuffer:$buffer, KBT_Index:$index, KBT_Offset:$offset,
+                       Optional<I1>:$guard, UnitAttr:$coherent);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = [{
+    (`coherent` $coherent^)? $buffer `[` $index (`+` $offset^)? `]` (`if` $guard^)?
+    attr-dict `:` type($buffer) `,` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def KBT_StoreOp : KBT_Op<"store"> {
+  let summary = "Stores as `kbt.load` loads";
+  let arguments = (ins AnyType:$value, KBT_AnyBuffer:$buffer, KBT_Index:$index,
+                       KBT_Offset:$offset, Optional<I1>:$guard, UnitAttr:$coherent);
+  let assemblyFormat = [{
+    (`coherent` $coherent^)? $value `,` $buffer `[` $index (`+` $offset^)? `]`
+    (`if` $guard^)? attr-dict `:` type($buffer) `,` type($value)
+  }];
+  let hasVerifier = 1;
+}
+
+def KBT_AtomicOp : KBT_Op<"atomic", [AllTypesMatch<["value", "result"]>]> {
+  let summary = "Combines a value into memory, and gives what was there";
+  let arguments = (ins KB_Combiner:$combiner, AnyTypeOf<[I32, I64, F32, F64]>:$value,
+                       KBT_Global:$buffer, KBT_Index:$index);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = [{
+    $combiner $value `,` $buffer `[` $index `]` attr-dict
+    `:` type($buffer) `,` type($value)
+  }];
+  let hasVerifier = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// Warps and synchronisation
+//===----------------------------------------------------------------------===//
+
+def KBT_BarrierOp : KBT_Op<"barrier"> {
+  let summary = "Waits for the block's threads, and orders their accesses";
+  let description = [{ With `of`, only the first that many threads take part. }];
+  let arguments = (ins OptionalAttr<KBT_Positive>:$threads);
+  let assemblyFormat = "(`of` $threads^)? attr-dict";
+}
+
+def KBT_SyncOp : KBT_Op<"sync"> {
+  let summary = "One fence, commit or wait instruction";
+  let description = [{ A wait lets the last `pending` groups stay in flight. }];
+  let arguments = (ins KBT_SyncKind:$kind, KBT_Offset:$pending);
+  let assemblyFormat = "$kind (`pending` $pending^)? attr-dict";
+}
+
+def KBT_ShuffleOp : KBT_Op<"shuffle", [AllTypesMatch<["value", "result"]>]> {
+  let summary = "The value of another lane of the warp";
+  let description = [{
+    Lane `l` reads lane `l xor amount`, `l - amount` (or itself, below 0) or `amount`.
+  }];
+  let arguments = (ins KBT_ShuffleKind:$kind, I32:$value,
+                       ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<31>]>:$amount);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$kind $value `,` $amount attr-dict";
+}
+
+def KBT_BallotOp : KBT_Op<"ballot"> {
+  let summary = "A bit for each lane of the warp, set where its condition holds";
+  let arguments = (ins I1:$condition);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$condition attr-dict";
+}
+
+def KBT_WarpSumOp : KBT_Op<"warp_sum"> {
+  let summary = "The sum over the warp's lanes";
+  let arguments = (ins I32:$value);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$value attr-dict";
+}
+
+//===----------------------------------------------------------------------===//
+// The whole block: every thread must reach these, at most once a launch
+//===----------------------------------------------------------------------===//
+
+def KBT_Scalar : AnyTypeOf<[AnySignlessInteger, AnyFloat]>;
+
+def KBT_BlockReduceOp : KBT_Op<"block_reduce"> {
+  let summary = "Combines values over groups of threads, in a fixed order";
+  let description = [{
+    A group is `lanes` threads that lie `stride` apart, and each of them gets the
+    result. `stride` is 1, or else `lanes * stride` is the whole block. Both are
+    powers of two, unless the group is the whole block.
+  }];
+  let arguments = (ins KB_Combiners:$combiners, Variadic<KBT_Scalar>:$values,
+                       KBT_Positive:$lanes, KBT_Positive:$stride);
+  let results = (outs Variadic<KBT_Scalar>:$results);
+  let assemblyFormat = [{
+    custom<Combiners>($combiners) `(` $values `)` `lanes` $lanes `stride` $stride
+    attr-dict `:` functional-type($values, $results)
+  }];
+  let hasVerifier = 1;
+}
+
+def KBT_BlockScanOp : KBT_Op<"block_scan", [AllTypesMatch<["value", "before", "total"]>]> {
+  let summary = "Combines the values of the threads before this one, and of all";
+  let description = [{ `at_most` promises that the value is a count up to that. }];
+  let arguments = (ins KB_Combiner:$combiner, KBT_Scalar:$value,
+                       OptionalAttr<KBT_Positive>:$atMost);
+  let results = (outs KBT_Scalar:$before, KBT_Scalar:$total);
+  let assemblyFormat = 
+      "$combiner $value (`at_most` $atMost^)? attr-dict `:` type($value)";
+  let hasVerifier = 1;
+}
+
+def KBT_ArriveOp : KBT_Op<"arrive"> {
+  let summary = "Counts the blocks that have arrived, over all launches";
+  let description = [{
+    Adds 1 to counter `slot` of `slots`, and gives every thread the count before.
+    With `releases`, what the block stored is visible to blocks that arrive later.
+  }];
+  let arguments = (ins KBT_Index:$slot, KBT_Positive:$slots, UnitAttr:$releases);
+  let results = (outs I64:$result);
+  let assemblyFormat = "(`releases` $releases^)? $slot `of` $slots attr-dict";
+}
+
+def KBT_LookBackOp : KBT_Op<"look_back", [AllTypesMatch<["total", "result"]>]> {
+  let summary = "Combines the totals of the tiles before this one, in a fixed order";
+  let description = [{
+    The grid is chains of `tiles` tiles, and this block has the tile `place` in
+    it. The block publishes `total`, then waits for the tiles before it.
+  }];
+  let arguments = (ins KB_Combiner:$combiner, KBT_Scalar:$total, KBT_Index:$place,
+                       KBT_Positive:$tiles);
+  let results = (outs KBT_Scalar:$result);
+  let assemblyFormat = [{
+    $combiner $total `at` $place `tiles` $tiles attr-dict `:` type($total)
+  }];
+  let hasVerifier = 1;
+}
+
+include "kb/Dialect/KBT/KBTTensorCoreOps.td"
+
+#endif // KB_DIALECT_KBT_KBTOPS_TD

@@ -1,0 +1,155 @@
+// Asynchronous copies and tensor-core instructions of the kbt dialect. Each is
+// one PTX instruction, and has one model in the simulator.
+
+def KBT_CopyAsyncOp : KBT_Op<"copy_async"> {
+  let summary = "Starts a copy of 4, 8 or 16 bytes to shared memory";
+  let description = [{
+    It lands by the `copy_wait` of its group. `prefetch` hints that the 256 bytes
+    around the source are wanted too.
+  }];
+  let arguments = (ins KBT_Global:$source, KBT_Index:$from, KBT_Offset:$fromOffset,
+                       KBT_Shared:$dest, KBT_Index:$to, KBT_Offset:$toOffset,
+                       I64Attr:$bytes, UnitAttr:$prefetch);
+  let assemblyFormat = [{
+    (`prefetch` $prefetch^)? $source `[` $from (`+` $fromOffset^)? `]` `to`
+    $dest `[` $to (`+` $toOffset^)? `]` `bytes` $bytes attr-dict
+    `:` type($source) `,` type($dest)
+  }];
+  let hasVerifier = 1;
+}
+
+def KBT_MbarrierOp : KBT_Op<"mbarrier"> {
+  let summary = "Acts on a barrier in shared memory";
+  let description = [{
+    `amount` is the arrivals of a phase for `init`, the bytes to come for `expect`
+    (which also arrives), a block's rank in the cluster for `arrive_at`, and the
+    phase's parity for the waits. `wait_cluster` also sees other blocks' stores.
+  }];
+  let arguments = (ins KBT_MbarrierKind:$kind, KBT_Shared:$barriers, KBT_Index:$slot,
+                       KBT_Index:$amount);
+  let assemblyFormat =
+      "$kind $barriers `[` $slot `]` `,` $amount attr-dict `:` type($barriers)";
+  let hasVerifier = 1;
+}
+
+def KBT_BulkLoadOp : KBT_Op<"bulk_load"> {
+  let summary = "Starts a copy of whole 16-byte chunks, which an mbarrier counts";
+  let arguments = (ins KBT_Global:$source, KBT_Index:$from, KBT_Shared:$dest, KBT_Index:$to,
+                       KBT_Index:$bytes, KBT_Shared:$barriers, KBT_Index:$slot);
+  let assemblyFormat = [{
+    $source `[` $from `]` `to` $dest `[` $to `]` `bytes` $bytes `signal`
+    $barriers `[` $slot `]` attr-dict `:` type($source) `,` type($dest) `,` type($barriers)
+  }];
+}
+
+def KBT_BulkStoreOp : KBT_Op<"bulk_store"> {
+  let summary = "Starts a copy of whole 16-byte chunks to global memory";
+  let arguments = (ins KBT_Shared:$source, KBT_Index:$from, KBT_Global:$dest, KBT_Index:$to,
+                       KBT_Index:$bytes);
+  let assemblyFormat = [{
+    $source `[` $from `]` `to` $dest `[` $to `]` `bytes` $bytes attr-dict
+    `:` type($source) `,` type($dest)
+  }];
+}
+
+def KBT_TensorMapOp : KBT_Op<"tensor_map", [Pure]> {
+  let summary = "Describes an argument to the tensor copy engine";
+  let description = [{
+    Axis 0 is the innermost; `strides` are those of the others, in elements.
+    Boxes land with the 128-byte swizzle, and with zeros past the edges.
+  }];
+  let arguments = (ins KBT_Global:$buffer, I64Attr:$offset, DenseI64ArrayAttr:$sizes,
+                       DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$box);
+  let results = (outs KBT_TensorMapType:$result);
+  let assemblyFormat = [{
+    $buffer `offset` $offset `sizes` $sizes `strides` $strides `box` $box attr-dict
+    `:` type($buffer)
+  }];
+  let hasVerifier = 1;
+}
+
+def KBT_TensorLoadOp : KBT_Op<"tensor_load"> {
+  let summary = "Starts a copy of one box, which an mbarrier counts";
+  let description = [{
+    It goes to each block of the cluster whose bit is set in `multicast`, if any.
+  }];
+  let arguments = (ins KBT_TensorMapType:$map, Variadic<KBT_Index>:$coordinates,
+                       KBT_Shared:$dest, KBT_Index:$to, KBT_Shared:$barriers, KBT_Index:$slot,
+                       KBT_Offset:$multicast);
+  let assemblyFormat = [{
+    $map `[` $coordinates `]` `to` $dest `[` $to `]` `signal` $barriers `[` $slot `]`
+    (`multicast` $multicast^)? attr-dict `:` type($dest) `,` type($barriers)
+  }];
+  let hasVerifier = 1;
+}
+
+def KBT_StoreAsyncOp : KBT_Op<"store_async"> {
+  let summary = "Sends 16 bytes to a block of the cluster, whose mbarrier counts them";
+  let arguments = (ins FixedVectorOfLengthAndType<[4], [I32]>:$value, KBT_Shared:$dest,
+                       KBT_Index:$to, KBT_Shared:$barriers, KBT_Index:$slot, KBT_Index:$rank);
+  let assemblyFormat = [{
+    $value `,` $dest `[` $to `]` `signal` $barriers `[` $slot `]` `rank` $rank attr-dict
+    `:` type($dest) `,` type($barriers) `,` type($value)
+  }];
+}
+
+def KBT_LoadMatrixOp : KBT_Op<"load_matrix"> {
+  let summary = "The warp loads 1, 2 or 4 matrices of 8 rows of 16 bytes";
+  let description = [{ Lanes `8i` to `8i + 7` give the rows of matrix `i`. }];
+  let arguments = (ins KBT_Shared:$buffer, KBT_Index:$index, KBT_Offset:$offset,
+                       UnitAttr:$transposed);
+  let results = (outs Variadic<I32>:$results);
+  let assemblyFormat = [{
+    (`transposed` $transposed^)? $buffer `[` $index (`+` $offset^)? `]` attr-dict
+    `:` type($buffer) `->` type($results)
+  }];
+  let hasVerifier = 1;
+}
+
+def KBT_MmaOp : KBT_Op<"mma", [AttrSizedOperandSegments]> {
+  let summary = "The warp adds a 16 x 8 product over 32 bytes of k to its sums";
+  let arguments = (ins KBT_FactorKind:$kind, Variadic<I32>:$a, Variadic<I32>:$b,
+                       Variadic<F32>:$sums);
+  let results = (outs Variadic<F32>:$results);
+  let assemblyFormat =
+      "$kind `[` $a `]` `,` `[` $b `]` `,` `[` $sums `]` attr-dict `:` type($results)";
+  let hasVerifier = 1;
+}
+
+def KBT_DescriptorOp : KBT_Op<"descriptor", [Pure]> {
+  let summary = "Describes a swizzled tile in shared memory to `kbt.wgmma`";
+  let description = [{
+    Rows have 128 bytes. `panel` is the bytes from one 64 elements of m or n to the
+    next, in a tile whose rows run along that axis.
+  }];
+  let arguments = (ins KBT_Shared:$buffer, KBT_Index:$index, KBT_Offset:$offset,
+                       I64Attr:$panel);
+  let results = (outs I64:$result);
+  let assemblyFormat = [{
+    $buffer `[` $index (`+` $offset^)? `]` `panel` $panel attr-dict `:` type($buffer)
+  }];
+}
+
+def KBT_WgmmaOp : KBT_Op<"wgmma"> {
+  let summary = "Four warps start to add a 64 x n product over 16 of k to their sums";
+  let description = [{
+    A thread has n / 2 sums. Until `kbt.wgmma_done`, only another `kbt.wgmma` may
+    use them. A `transposed` factor's rows run along m or n.
+  }];
+  let arguments = (ins KBT_FactorKind:$kind, I64:$a, UnitAttr:$transposedA, I64:$b,
+                       UnitAttr:$transposedB, Variadic<F32>:$sums);
+  let results = (outs Variadic<F32>:$results);
+  let assemblyFormat = [{
+    $kind $a (`transposed` $transposedA^)? `,` $b (`transposed` $transposedB^)? `,`
+    `[` $sums `]` attr-dict `:` type($results)
+  }];
+  let hasVerifier = 1;
+}
+
+def KBT_WgmmaDoneOp : KBT_Op<"wgmma_done"> {
+  let summary = "Waits for every `kbt.wgmma`, and gives sums that are safe to use";
+  let arguments = (ins Variadic<F32>:$sums);
+  let results = (outs Variadic<F32>:$results);
+  let assemblyFormat = "`[` $sums `]` attr-dict `:` type($results)";
+  let hasVerifier = 1;
+}

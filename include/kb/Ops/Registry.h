@@ -1,0 +1,23 @@
+// Expands a call of an operator into its definition.
+
+#ifndef KB_OPS_REGISTRY_H
+#define KB_OPS_REGISTRY_H
+
+#include "kb/Dialect/KB/KB.h"
+#include "kb/Ops/Signature.h"
+
+namespace kb {
+
+/// Null for an operator that kb lacks.
+const Signature *findSignature(StringRef name);
+
+/// Builds the primitives of one call, and gives its results. `params` is as in
+/// `kb.op`, and may be null. `wanted` has an entry for each result that is
+/// asked for, or none for all of them.
+Expected<Values> expandCall(OpBuilder &builder, Location loc, StringRef name,
+                            ValueRange operands, mlir::DictionaryAttr params,
+                            ArrayRef<std::optional<DType>> wanted);
+
+} // namespace kb
+
+#endif // KB_OPS_REGISTRY_H

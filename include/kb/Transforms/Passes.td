@@ -1,0 +1,74 @@
+// The passes of kb, in the order of the pipeline.
+
+#ifndef KB_TRANSFORMS_PASSES_TD
+#define KB_TRANSFORMS_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+class KB_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
+  let dependentDialects = [
+    "::kb::KBDialect", "::kb::kbt::KBTDialect", "::mlir::arith::ArithDialect",
+    "::mlir::math::MathDialect", "::mlir::scf::SCFDialect",
+    "::mlir::vector::VectorDialect"
+  ];
+}
+
+def ExpandOps : KB_Pass<"kb-expand-ops"> {
+  let summary = "Replace each kb.op by its operator's definition";
+}
+
+def FindContractions : KB_Pass<"kb-find-contractions"> {
+  let summary = "Turn sums of products that reuse both factors into kb.contract";
+}
+
+def SimplifyIndex : KB_Pass<"kb-simplify-index"> {
+  let summary = "Remove divisions, guards and axes that the ranges make needless";
+}
+
+def Fuse : KB_Pass<"kb-fuse"> {
+  let summary = "Inline maps and group the primitives into kernels";
+}
+
+def AssignLayout : KB_Pass<"kb-assign-layout"> {
+  let summary = "Give strides to the tensors between kernels";
+}
+
+def ChooseConfig : KB_Pass<"kb-choose-config"> {
+  let summary = "Give the cost model's config to each kernel that has none";
+  let options = [
+    Option<"pins", "pins", "std::string", "\"\"",
+           "Knobs to fix, as in \"threads=128,items=2\"">
+  ];
+}
+
+def Schedule : KB_Pass<"kb-schedule"> {
+  let summary = "Turn each kernel into one block's program, as its config says";
+}
+
+def Reference : KB_Pass<"kb-reference"> {
+  let summary = "Turn each primitive into plain loops in f64, in place of all the above";
+  let options = [
+    Option<"magnitudes", "magnitudes", "bool", "false",
+           "Sum the absolute values of the terms">
+  ];
+}
+
+def ExpandCollectives : KB_Pass<"kbt-expand-collectives"> {
+  let summary = "Write block-wide operations as shuffles, barriers and atomics";
+}
+
+def ToNvvm : KB_Pass<"kbt-to-nvvm"> {
+  let summary = "Lower kernels to the llvm and nvvm dialects";
+  let dependentDialects = [
+    "::mlir::LLVM::LLVMDialect", "::mlir::NVVM::NVVMDialect",
+    "::mlir::cf::ControlFlowDialect", "::mlir::scf::SCFDialect",
+    "::mlir::ub::UBDialect"
+  ];
+}
+
+def NvvmToSim : KB_Pass<"kb-nvvm-to-sim"> {
+  let summary = "Replace hardware instructions by calls of the simulator's models";
+  let dependentDialects = ["::mlir::LLVM::LLVMDialect"];
+}
+
+#endif // KB_TRANSFORMS_PASSES_TD

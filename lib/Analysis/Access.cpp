@@ -1,0 +1,170 @@
+#include "kb/Analysis/Access.h"
+
+#include "mlir/IR/Matchers.h"
+
+using namespace mlir;
+using namespace kb;
+
+SmallVector<ReadOp> kb::readsOf(Operation *primitive) {
+  SmallVector<ReadOp> reads;
+  for (Region &region : primitive->getRegions())
+    llvm::append_range(reads, region.getOps<ReadOp>());
+  return reads;
+}
+
+SmallVector<Operation *> kb::sliceOf(Value value) {
+  llvm::DenseSet<Value> needed = {value};
+  SmallVector<Operation *> slice;
+  for (Operation &op : llvm::reverse(*value.getParentBlock())) {
+    if (op.getNumResults() != 1 || !needed.contains(op.getResult(0)))
+      continue;
+    slice.push_back(&op);
+    needed.insert_range(op.getOperands());
+  }
+  std::reverse(slice.begin(), slice.end());
+  return slice;
+}
+
+llvm::SmallBitVector kb::axesUsedBy(Value value) {
+  Block *body = value.getParentBlock();
+  llvm::SmallBitVector used(body->getNumArguments());
+  auto note = [&](Value input) {
+    if (auto axis = dyn_cast<BlockArgument>(input);
+        axis && axis.getOwner() == body)
+      used.set(axis.getArgNumber());
+  };
+  note(value);
+  for (Operation *op : sliceOf(value))
+    llvm::for_each(op->getOperands(), note);
+  return used;
+}
+
+static Index indexAt(Value value, ArrayRef<Index> point) {
+  if (auto axis = dyn_cast<BlockArgument>(value))
+    return point[axis.getArgNumber()];
+  if (APInt constant; matchPattern(value, m_ConstantInt(&constant)))
+    return constant.getSExtValue();
+  auto op = value.getDefiningOp<IndexOp>();
+  if (!op)
+    return 0;
+  Indices inputs;
+  for (Value input : op.getInputs())
+    inputs.push_back(indexAt(input, point));
+  return evaluate(op.getMap().getResult(0), inputs);
+}
+
+Index kb::addressAt(ReadOp read, ArrayRef<Index> point) {
+  Indices indices;
+  for (Value index : read.getIndices())
+    indices.push_back(indexAt(index, point));
+  return addressOf(specOf(read.getSource().getType()), indices);
+}
+
+int64_t kb::strideAlong(ReadOp read, unsigned axis) {
+  Shape shape = iterationShapeOf(read->getParentOp());
+  if (shape[axis] < 2)
+    return 0;
+  Indices point(shape.size());
+  int64_t first = addressAt(read, point).constant();
+  point[axis] = 1;
+  return std::abs(addressAt(read, point).constant() - first);
+}
+
+int64_t kb::elementsTouched(ReadOp read) {
+  Shape shape = iterationShapeOf(read->getParentOp());
+  llvm::SmallBitVector used(shape.size());
+  for (Value index : read.getIndices())
+    if (index.getParentBlock() == read->getBlock())
+      used |= axesUsedBy(index);
+  int64_t points = product(shape) == 0 ? 0 : 1;
+  for (unsigned axis : used.set_bits())
+    points = product({points, shape[axis]});
+  return points;
+}
+
+std::optional<Attachment> Attachment::match(ReadOp read, Operation *anchor,
+                                            std::optional<unsigned> totalAxis) {
+  Attachment result;
+  result.anchorShape = Shape(domainOf(anchor));
+  result.domain = iterationShapeOf(read->getParentOp());
+  result.totalAxis = totalAxis;
+
+  IndexAnalysis analysis;
+  Indices axes = analysis.get(read->getBlock()->getArguments());
+  Indices indices = analysis.get(read.getIndices());
+  ArrayRef<int64_t> shape = shapeOf(read.getSource());
+  Index rest = indices.size() == shape.size() ? linearize(indices, shape)
+                                              : indices[0].recombined();
+  if (totalAxis) {
+    Indices point = delinearize(rest, result.anchorShape);
+    if (point[*totalAxis] != result.anchorShape[*totalAxis] - 1)
+      return std::nullopt;
+    result.anchorShape[*totalAxis] = 1;
+    rest = linearize(point, result.anchorShape);
+  }
+
+  // The steps must be the place values of a mixed-radix number.
+  SmallVector<std::pair<int64_t, int64_t>> digits;
+  for (auto [axis, size] : llvm::zip_equal(axes, result.domain)) {
+    int64_t step = rest.factorOf(axis);
+    rest = rest - axis * step;
+    result.steps.push_back(step);
+    if (step == 0)
+      result.fanShape.push_back(size);
+    else
+      digits.emplace_back(step, size);
+  }
+  llvm::sort(digits);
+  int64_t place = 1;
+  for (auto [step, size] : digits) {
+    if (step != place)
+      return std::nullopt;
+    place *= size;
+  }
+  if (rest != 0 || place != product(result.anchorShape))
+    return std::nullopt;
+  return result;
+}
+
+std::optional<Attachment> Attachment::match(Operation *reader,
+                                            Operation *anchor) {
+  std::optional<Attachment> common;
+  for (ReadOp read : readsOf(reader)) {
+    if (read.getSource().getDefiningOp() != anchor)
+      continue;
+    std::optional<Attachment> each = match(read, anchor, std::nullopt);
+    if (auto scan = dyn_cast<ScanOp>(anchor); scan && !each)
+      each = match(read, anchor, scan.getAxis());
+    if (!each || (common && *common != *each))
+      return std::nullopt;
+    common = std::move(each);
+  }
+  return common;
+}
+
+Indices Attachment::point(ArrayRef<Index> anchorPoint, const Index &fan) const {
+  Shape places = rowMajorStrides(anchorShape);
+  Indices fanPoint = delinearize(fan, fanShape);
+  const Index *nextFan = fanPoint.begin();
+  Indices result;
+  for (auto [step, size] : llvm::zip_equal(steps, domain)) {
+    if (step == 0) {
+      result.push_back(*nextFan++);
+      continue;
+    }
+    // Where the axis is whole axes of the anchor, it needs no division.
+    Index whole;
+    int64_t covered = 1;
+    for (size_t axis = anchorShape.size(); axis-- > 0;) {
+      if (anchorShape[axis] == 1 || places[axis] != step * covered ||
+          covered * anchorShape[axis] > size)
+        continue;
+      whole = whole + anchorPoint[axis] * covered;
+      covered *= anchorShape[axis];
+    }
+    result.push_back(covered == size
+                         ? whole.recombined()
+                         : linearize(anchorPoint, anchorShape) / step % size);
+  }
+  return result;
+}

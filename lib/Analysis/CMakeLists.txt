@@ -1,0 +1,1 @@
+kb_add_library(KBAnalysis MLIR DEPENDS KBDialect)

@@ -1,0 +1,99 @@
+// Writes a Graph as a function of kb.op.
+
+#include "Job.h"
+
+#include "kb/Ops/Registry.h"
+
+using namespace mlir;
+using namespace kb;
+
+namespace {
+struct ToAttribute {
+  Builder &builder;
+  Attribute operator()(std::monostate) const { return builder.getUnitAttr(); }
+  Attribute operator()(int64_t value) const {
+    return builder.getI64IntegerAttr(value);
+  }
+  Attribute operator()(double value) const {
+    return builder.getF64FloatAttr(value);
+  }
+  Attribute operator()(const std::string &value) const {
+    return builder.getStringAttr(value);
+  }
+  Attribute operator()(const std::vector<int64_t> &list) const {
+    return builder.getI64ArrayAttr(list);
+  }
+  Attribute operator()(const std::vector<double> &list) const {
+    return builder.getF64ArrayAttr(list);
+  }
+};
+} // namespace
+
+static Expected<Values> lookUp(ArrayRef<unsigned> numbers,
+                               ArrayRef<Value> values) {
+  Values found;
+  for (unsigned number : numbers) {
+    if (number >= values.size())
+      return invalid("the graph uses value {0} before it has one", number);
+    found.push_back(values[number]);
+  }
+  return found;
+}
+
+static Expected<CallOp> importNode(OpBuilder &builder, const Node &node,
+                                   ArrayRef<Value> values) {
+  KB_ASSIGN(Values operands, lookUp(node.operands, values));
+  NamedAttrList list;
+  for (const auto &[name, value] : node.attrs) {
+    if (name.empty())
+      return invalid("an attribute has an empty name");
+    list.set(name, std::visit(ToAttribute{builder}, value));
+  }
+  DictionaryAttr params =
+      list.empty() ? nullptr : list.getDictionary(builder.getContext());
+  // Only its definition knows the types of an operator's results.
+  Block scratch;
+  OpBuilder aside(builder.getContext());
+  aside.setInsertionPointToEnd(&scratch);
+  Location loc = builder.getUnknownLoc();
+  KB_ASSIGN(Values results,
+            expandCall(aside, loc, node.op, operands, params, node.results));
+  return CallOp::create(builder, loc, ValueRange(results).getTypes(), node.op,
+                        operands, params);
+}
+
+Error kb::importGraph(const Graph &graph, ModuleOp module) {
+  OpBuilder builder = OpBuilder::atBlockEnd(module.getBody());
+  if (graph.allowTf32)
+    module->setAttr(kTf32Attr, builder.getUnitAttr());
+  SmallVector<Type> inputs;
+  for (const GraphInput &input : graph.inputs) {
+    KB_TRY(withContext("input '" + input.name + "'", input.spec.validate()));
+    inputs.push_back(tensorTypeFor(input.spec, builder.getContext()));
+  }
+  auto function = func::FuncOp::create(builder, builder.getUnknownLoc(), "main",
+                                       builder.getFunctionType(inputs, {}));
+  builder.setInsertionPointToEnd(function.addEntryBlock());
+  Values values(function.getArguments()), results;
+  for (const Node &node : graph.nodes) {
+    KB_ASSIGN(CallOp call, importNode(builder, node, values));
+    results = call.getResults();
+    values.append(results);
+  }
+  if (!graph.results.empty()) {
+    KB_ASSIGN(results, lookUp(graph.results, values));
+  }
+  func::ReturnOp::create(builder, builder.getUnknownLoc(), results);
+  function.setType(
+      builder.getFunctionType(inputs, ValueRange(results).getTypes()));
+  for (auto [i, input] : llvm::enumerate(graph.inputs))
+    function.setArgAttr(i, kNameAttr, builder.getStringAttr(input.name));
+  for (auto [i, result] : llvm::enumerate(results))
+    if (auto call = result.getDefiningOp<CallOp>())
+      function.setResultAttr(
+          i, kNameAttr,
+          builder.getStringAttr(
+              findSignature(call.getCallee())
+                  ->results[cast<OpResult>(result).getResultNumber()]));
+  return Error::success();
+}

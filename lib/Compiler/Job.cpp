@@ -1,0 +1,193 @@
+#include "Job.h"
+
+#include "kb/Conversion/KernelInfo.h"
+#include "kb/Target/Codegen.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/IR/Verifier.h"
+#include "mlir/Parser/Parser.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/IR/Module.h"
+#include "llvm/Transforms/Utils/Cloning.h"
+
+using namespace mlir;
+using namespace kb;
+
+/// A context takes milliseconds to set up and never frees what it holds, so
+/// each thread keeps one for a while.
+static std::shared_ptr<MLIRContext> threadContext() {
+  constexpr int kJobsPerContext = 256;
+  thread_local std::shared_ptr<MLIRContext> context;
+  thread_local int jobs = 0;
+  if (jobs++ % kJobsPerContext == 0) {
+    DialectRegistry registry;
+    registerDialects(registry);
+    registerBuiltinDialectTranslation(registry);
+    registerLLVMDialectTranslation(registry);
+    registerNVVMDialectTranslation(registry);
+    context = std::make_shared<MLIRContext>(registry,
+                                            MLIRContext::Threading::DISABLED);
+    context->loadAllAvailableDialects();
+    context->printOpOnDiagnostic(false);
+  }
+  return context;
+}
+
+Job::Job(const Target &target)
+    : context(threadContext()),
+      module(ModuleOp::create(UnknownLoc::get(context.get()))), target(target),
+      handler(context.get(), [this](Diagnostic &diagnostic) {
+        if (diagnostic.getSeverity() != DiagnosticSeverity::Error ||
+            !diagnostics.empty())
+          return;
+        if (auto file =
+                diagnostic.getLocation()->findInstanceOf<FileLineColLoc>())
+          diagnostics =
+              llvm::formatv("{0}:{1}:{2}: ", file.getFilename().getValue(),
+                            file.getLine(), file.getColumn());
+        diagnostics += diagnostic.str();
+      }) {
+  setTarget(*module, target);
+}
+
+Error Job::diagnosed() {
+  return makeError({isTraced ? ErrorKind::Invalid : ErrorKind::Internal,
+                    std::exchange(diagnostics, "")});
+}
+
+Error Job::parse(StringRef text, StringRef fileName) {
+  // The parser needs the terminating zero of a string.
+  module = parseSourceString<ModuleOp>(text.str(), context.get(), fileName);
+  if (!module)
+    return diagnosed();
+  setTarget(*module, target);
+  return Error::success();
+}
+
+std::string Job::print() const {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  module.get().print(stream, OpPrintingFlags().assumeVerified());
+  return StringRef(text).rtrim().str() + "\n";
+}
+
+Error Job::verify() {
+  return failed(mlir::verify(*module)) ? diagnosed() : Error::success();
+}
+
+Error Job::run(function_ref<void(OpPassManager &)> addPasses) {
+  auto passes =
+      PassManager::on<ModuleOp>(context.get(), PassManager::Nesting::Implicit);
+  addPasses(passes);
+  passes.enableVerifier(isTraced);
+  if (isTraced && compilerFlagsWantTrace())
+    (void)applyPassManagerCLOptions(passes);
+  return !diagnostics.empty() || failed(passes.run(*module)) ? diagnosed()
+                                                             : Error::success();
+}
+
+Error Job::advanceTo(Stage stage) {
+  KB_TRY(run([&](OpPassManager &passes) { addPassesFor(stage, passes); }));
+  // LLVM is built without assertions, so this is what catches a pass's mistake.
+  return stage < Stage::Llvm ? verify() : Error::success();
+}
+
+static std::unique_ptr<llvm::Module> translate(ModuleOp module,
+                                               llvm::LLVMContext &context) {
+  // The graph's function is not for LLVM.
+  SmallVector<func::FuncOp> graphs(module.getOps<func::FuncOp>());
+  for (func::FuncOp graph : graphs)
+    graph->remove();
+  std::unique_ptr<llvm::Module> translated =
+      translateModuleToLLVMIR(module, context, "kb");
+  for (func::FuncOp graph : graphs)
+    module.push_back(graph);
+  return translated;
+}
+
+Expected<std::string> Job::ptx() {
+  llvm::LLVMContext llvmContext;
+  std::unique_ptr<llvm::Module> translated = translate(*module, llvmContext);
+  if (!translated)
+    return diagnosed();
+  return emitPtx(*translated, target);
+}
+
+/// Whether the simulator would spend longer running `kernel` than LLVM takes to
+/// optimise it.
+static bool runsLong(const Kernel &kernel) {
+  return kernel.blocks * kernel.threads >= 1 << 17 ||
+         kernel.schedule == "service";
+}
+
+static Error addCode(Kernel &kernel, llvm::Module &module,
+                     const Target &target) {
+  if (target.simulated) {
+    KB_ASSIGN(kernel.hostObject, emitHostObject(module, runsLong(kernel)));
+    return Error::success();
+  }
+  KB_ASSIGN(kernel.ptx, emitPtx(module, target));
+  Expected<Assembled> assembled = assemble(kernel.ptx, target);
+  if (assembled) {
+    kernel.cubin = std::move(assembled->cubin);
+    return Error::success();
+  }
+  // With no assembler, the driver takes the PTX.
+  Failure failure = takeFailure(assembled.takeError());
+  return failure.kind == ErrorKind::Unsupported ? Error::success()
+                                                : makeError(failure);
+}
+
+Expected<std::vector<Kernel>> Job::generate() {
+  KB_TRY(advanceTo(Stage::Llvm));
+  if (target.simulated)
+    KB_TRY(
+        run([](OpPassManager &passes) { passes.addPass(createNvvmToSim()); }));
+  std::vector<Kernel> kernels;
+  for (auto function : module->getOps<LLVM::LLVMFuncOp>())
+    if (kbt::gridOf(function))
+      kernels.push_back(readKernelInfo(function));
+  llvm::LLVMContext llvmContext;
+  std::unique_ptr<llvm::Module> all = translate(*module, llvmContext);
+  if (!all)
+    return diagnosed();
+  for (Kernel &kernel : kernels) {
+    llvm::ValueToValueMapTy mapping;
+    std::unique_ptr<llvm::Module> own;
+    if (kernels.size() > 1)
+      own =
+          llvm::CloneModule(*all, mapping, [&](const llvm::GlobalValue *value) {
+            return value->getName() == kernel.name;
+          });
+    if (own)
+      for (llvm::Function &other : llvm::make_early_inc_range(*own))
+        if (other.isDeclaration() && other.use_empty())
+          other.eraseFromParent();
+    KB_TRY(addCode(kernel, own ? *own : *all, target));
+  }
+  return kernels;
+}
+
+Expected<Program> Job::generateProgram() {
+  KB_ASSIGN(func::FuncOp graph, graphOf(*module));
+  KB_ASSIGN(Program program, planBuffers(graph, target));
+  KB_ASSIGN(program.kernels, generate());
+  for (auto [launch, op] :
+       llvm::zip(program.launches, graph.getOps<kbt::LaunchOp>()))
+    launch.kernel = llvm::find_if(program.kernels,
+                                  [&](const Kernel &kernel) {
+                                    return kernel.name == op.getKernel();
+                                  }) -
+                    program.kernels.begin();
+  return program;
+}
+
+Expected<func::FuncOp> kb::graphOf(ModuleOp module) {
+  for (auto function : module.getOps<func::FuncOp>())
+    if (!kbt::gridOf(function) && function.getBody().hasOneBlock())
+      return function;
+  return invalid("the module has no function that holds a graph");
+}

@@ -1,0 +1,67 @@
+// One module on its way through the compiler.
+
+#ifndef KB_LIB_COMPILER_JOB_H
+#define KB_LIB_COMPILER_JOB_H
+
+#include "kb/Compiler/Pipeline.h"
+#include "kb/Transforms/Passes.h"
+
+#include "mlir/Pass/PassManager.h"
+
+namespace kb {
+
+/// Turns MLIR's diagnostics into errors.
+class Job {
+public:
+  /// Starts with an empty module for `target`.
+  explicit Job(const Target &target);
+
+  Error parse(StringRef text, StringRef fileName);
+  std::string print() const;
+  Error verify();
+  Error run(function_ref<void(mlir::OpPassManager &)> addPasses);
+  Error advanceTo(Stage stage);
+  /// The error that the diagnostics so far describe.
+  Error diagnosed();
+
+  /// Lowers the rest of the way from kbt, and gives the kernels in order.
+  Expected<std::vector<Kernel>> generate();
+  /// Likewise, with the launches and buffers of the module's graph.
+  Expected<Program> generateProgram();
+  /// Of all kernels together, from the llvm stage.
+  Expected<std::string> ptx();
+
+private:
+  // Declared first, so that it outlives the module.
+  std::shared_ptr<mlir::MLIRContext> context;
+
+public:
+  mlir::OwningOpRef<mlir::ModuleOp> module;
+  Target target;
+  /// Set for IR that a user wrote or edited: it is verified after each pass,
+  /// MLIR's printing flags apply, and a failure is theirs and not kb's.
+  bool isTraced = false;
+
+private:
+  std::string diagnostics;
+  mlir::ScopedDiagnosticHandler handler;
+};
+
+/// The graph's function: the first that is not a kernel.
+Expected<mlir::func::FuncOp> graphOf(mlir::ModuleOp module);
+
+/// Adds the function of `graph`, made of kb.op.
+Error importGraph(const Graph &graph, mlir::ModuleOp module);
+
+/// The buffers and launches of a function of kb.kernel or kbt.launch. Launch
+/// `i` names kernel `i`.
+Expected<Program> planBuffers(mlir::func::FuncOp graph, const Target &target);
+
+/// Fills in what `plan` says of the definitions, from the kb stage.
+void describeDefinitions(mlir::func::FuncOp graph, Plan &plan);
+/// Fills in the bytes and flops of `plan`, from the kernel stage.
+void describeKernels(mlir::func::FuncOp graph, Plan &plan);
+
+} // namespace kb
+
+#endif // KB_LIB_COMPILER_JOB_H

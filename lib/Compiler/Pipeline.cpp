@@ -1,0 +1,79 @@
+#include "kb/Compiler/Pipeline.h"
+#include "kb/Transforms/Passes.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/Passes.h"
+
+#include <mutex>
+
+namespace kb {
+#define GEN_PASS_REGISTRATION
+#include "kb/Transforms/Passes.h.inc"
+} // namespace kb
+
+using namespace mlir;
+using namespace kb;
+
+static constexpr std::array<llvm::StringLiteral, 7> kStageNames = {
+    "op", "kb", "kernel", "kbt", "llvm", "ptx", "cubin"};
+
+StringRef kb::toString(Stage stage) {
+  return kStageNames[static_cast<size_t>(stage)];
+}
+
+std::optional<Stage> kb::parseStage(StringRef name) {
+  const auto *found = llvm::find(kStageNames, name);
+  if (found == kStageNames.end())
+    return std::nullopt;
+  return static_cast<Stage>(found - kStageNames.begin());
+}
+
+void kb::registerDialects(DialectRegistry &registry) {
+  registry
+      .insert<KBDialect, kbt::KBTDialect, arith::ArithDialect,
+              func::FuncDialect, math::MathDialect, scf::SCFDialect,
+              vector::VectorDialect, LLVM::LLVMDialect, NVVM::NVVMDialect>();
+}
+
+void kb::addPassesFor(Stage stage, OpPassManager &passes) {
+  switch (stage) {
+  case Stage::Kb:
+    passes.addPass(createExpandOps());
+    break;
+  case Stage::Kernel:
+    passes.addPass(createFindContractions());
+    passes.addPass(createSimplifyIndex());
+    passes.addPass(createFuse());
+    passes.addPass(createAssignLayout());
+    passes.addPass(createSimplifyIndex());
+    break;
+  case Stage::Kbt:
+    passes.addPass(createChooseConfig());
+    passes.addPass(createSchedule());
+    break;
+  case Stage::Llvm:
+    passes.addPass(createExpandCollectives());
+    passes.addPass(createToNvvm());
+    break;
+  default:
+    break;
+  }
+}
+
+void kb::registerPasses() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    registerKbPasses();
+    registerCanonicalizerPass();
+    registerCSEPass();
+    registerLoopInvariantCodeMotionPass();
+    PassPipelineRegistration<>("kb-pipeline",
+                               "Lower kb.op to the llvm and nvvm dialects",
+                               [](OpPassManager &passes) {
+                                 for (Stage stage : {Stage::Kb, Stage::Kernel,
+                                                     Stage::Kbt, Stage::Llvm})
+                                   addPassesFor(stage, passes);
+                               });
+  });
+}

@@ -1,0 +1,150 @@
+// Compiles a whole module stage by stage, for people who work on passes.
+
+#include "Job.h"
+
+#include "kb/Schedules/Schedule.h"
+#include "kb/Target/Codegen.h"
+
+#include "mlir/IR/AsmState.h"
+#include "llvm/Support/CommandLine.h"
+
+using namespace mlir;
+using namespace kb;
+
+void kb::registerCompilerFlags() {
+  registerPasses();
+  registerAsmPrinterCLOptions();
+  registerPassManagerCLOptions();
+}
+
+bool kb::compilerFlagsWantTrace() {
+  return llvm::any_of(llvm::cl::getRegisteredOptions(), [](const auto &entry) {
+    return entry.second->ArgStr.starts_with("mlir-") &&
+           entry.second->getNumOccurrences() > 0;
+  });
+}
+
+static Stage stageOf(ModuleOp module) {
+  Stage stage = Stage::Llvm;
+  for (auto function : module.getOps<func::FuncOp>()) {
+    if (kbt::gridOf(function))
+      stage = std::min(stage, Stage::Kbt);
+    for (Operation &op : function.getOps())
+      stage = std::min(stage, isa<CallOp>(op)     ? Stage::Op
+                              : isPrimitive(&op)  ? Stage::Kb
+                              : isa<KernelOp>(op) ? Stage::Kernel
+                                                  : Stage::Llvm);
+  }
+  return stage;
+}
+
+static Error chooseConfigs(Job &job, const Plan &plan,
+                           const TraceOptions &options) {
+  KB_ASSIGN(func::FuncOp graph, graphOf(*job.module));
+  for (auto [i, kernel] : llvm::enumerate(graph.getOps<KernelOp>())) {
+    if (kernel.getConfig())
+      continue;
+    std::unique_ptr<Schedule> schedule = scheduleFor(kernel);
+    if (!schedule)
+      return job.diagnosed();
+    // Edited IR may have other kernels than those that the configs are for.
+    size_t which = i < plan.skeleton.launches.size()
+                       ? plan.skeleton.launches[i].kernel
+                       : SIZE_MAX;
+    if (which < options.configs.size() &&
+        plan.kernels[which].space->schedule() == schedule->schedule() &&
+        !schedule->whyIllegal(options.configs[which])) {
+      kernel.setConfig(schedule->format(options.configs[which]));
+      continue;
+    }
+    KB_ASSIGN(Config config, schedule->defaultConfig(options.limits));
+    kernel.setConfig(schedule->format(config));
+  }
+  return Error::success();
+}
+
+static Error reportGpuCode(Job &job, const TraceOptions &options) {
+  if (!options.onStage || (job.target.simulated && !options.wantsGpuCode))
+    return Error::success();
+  KB_ASSIGN(std::string ptx, job.ptx());
+  options.onStage(Stage::Ptx, ptx);
+  if (findAssembler().empty())
+    return Error::success();
+  KB_ASSIGN(Assembled assembled, assemble(ptx, job.target));
+  options.onStage(Stage::Cubin, assembled.cubin);
+  return Error::success();
+}
+
+static Error checkSameBuffers(const Program &program, const Plan &plan) {
+  auto bound = [](const Program &of) {
+    return ArrayRef(of.buffers).take_front(of.numBound());
+  };
+  if (!llvm::equal(bound(program), bound(plan.skeleton),
+                   [](const ProgramBuffer &a, const ProgramBuffer &b) {
+                     return a.role == b.role && a.spec == b.spec;
+                   }))
+    return invalid("its function must have the inputs and outputs of the case");
+  return Error::success();
+}
+
+/// Puts PTX or a cubin in the place of the Program's own.
+static Error replaceCode(Program &program, StringRef code, bool isCubin) {
+  if (program.simulated)
+    return unsupported(
+        "PTX and cubin run only on a GPU; the simulator resumes from the "
+        "llvm stage or an earlier one");
+  for (Kernel &kernel : program.kernels) {
+    kernel.ptx = isCubin ? "" : code;
+    kernel.cubin = isCubin ? code : "";
+  }
+  return Error::success();
+}
+
+Expected<Program> kb::compileTraced(const Plan &plan,
+                                    const TraceOptions &options) {
+  StringRef from = options.fromText;
+  bool isCubin = from.starts_with("\177ELF");
+  bool isCode =
+      isCubin || (from.contains("\n.version ") && from.contains(".entry "));
+  Job job(plan.target);
+  job.isTraced = true;
+  KB_TRY(from.empty() || isCode ? job.parse(plan.source, "op.mlir")
+                                : job.parse(from, options.fromName));
+  Stage stage = stageOf(*job.module);
+  if (!options.passPipeline.empty()) {
+    registerPasses();
+    std::string problem;
+    llvm::raw_string_ostream stream(problem);
+    StringRef text = StringRef(options.passPipeline).trim();
+    if (text.consume_front("builtin.module("))
+      text.consume_back(")");
+    KB_TRY(job.run([&](OpPassManager &passes) {
+      (void)parsePassPipeline(text, passes, stream);
+    }));
+    if (!problem.empty())
+      return invalid("--pass-pipeline: {0}",
+                     StringRef(problem).split('\n').first);
+    stage = stageOf(*job.module);
+  }
+  for (;; stage = static_cast<Stage>(static_cast<int>(stage) + 1)) {
+    if (stage == Stage::Kernel)
+      KB_TRY(chooseConfigs(job, plan, options));
+    if (options.onStage) {
+      // A fault's location is then a line of the stage that was handed out.
+      std::string text = job.print();
+      options.onStage(stage, text);
+      if (from.empty() && stage == Stage::Kbt)
+        KB_TRY(job.parse(text, "kbt.mlir"));
+    }
+    if (stage == Stage::Llvm)
+      break;
+    KB_TRY(job.advanceTo(static_cast<Stage>(static_cast<int>(stage) + 1)));
+  }
+  KB_TRY(reportGpuCode(job, options));
+  job.isTraced = !from.empty();
+  KB_ASSIGN(Program program, job.generateProgram());
+  KB_TRY(withContext(options.fromName, checkSameBuffers(program, plan)));
+  if (isCode)
+    KB_TRY(withContext(options.fromName, replaceCode(program, from, isCubin)));
+  return program;
+}

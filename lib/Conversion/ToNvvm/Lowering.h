@@ -1,0 +1,78 @@
+// The parts of kbt-to-nvvm.
+
+#ifndef KB_LIB_CONVERSION_TONVVM_LOWERING_H
+#define KB_LIB_CONVERSION_TONVVM_LOWERING_H
+
+#include "kb/Conversion/KernelInfo.h"
+#include "kb/Transforms/Passes.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+namespace kb {
+
+/// Leaves no value of type `index` in `kernel`.
+void lowerIndices(mlir::func::FuncOp kernel);
+
+/// Replaces one kernel's kbt operations, in an llvm.func of its own.
+class KernelLowering {
+public:
+  explicit KernelLowering(mlir::func::FuncOp kernel);
+  LogicalResult run(const Target &target);
+
+private:
+  template <typename Op, typename... Args> Op emit(Args &&...args) {
+    return Op::create(builder, loc, std::forward<Args>(args)...);
+  }
+  Value i32(int64_t value);
+  Value resize(Value integer, unsigned bits);
+  Value addParam(const KernelParam &param);
+  void placeResources();
+  Value pointerTo(Value buffer, Value index, int64_t offset = 0);
+  /// The 32-bit address that PTX takes for shared memory.
+  Value sharedAddress(Value buffer, Value index, int64_t offset = 0);
+  Values guarded(Value guard, mlir::TypeRange types,
+                 function_ref<Values()> body);
+  /// One instruction that the nvvm dialect lacks. Gives its results.
+  Values instruction(const llvm::Twine &text, const llvm::Twine &constraints,
+                     ValueRange operands, mlir::TypeRange results = {});
+  Values unpack(Value aggregate);
+  Value mapShared(Value address, Value rank);
+
+  /// Each gives the values that replace the results.
+  std::optional<Values> lower(Operation *op);
+  Values lowerMath(Operation *op);
+  Values lower(CheckOp op);
+  Values lower(kbt::LoadOp op);
+  Values lower(kbt::StoreOp op);
+  Values lower(kbt::AtomicOp op);
+  Values lower(kbt::BarrierOp op);
+  Values lower(kbt::SyncOp op);
+  Values lower(kbt::ShuffleOp op);
+  Values lower(kbt::BallotOp op);
+  Values lower(kbt::WarpSumOp op);
+  Values lower(kbt::CopyAsyncOp op);
+  Values lower(kbt::MbarrierOp op);
+  Values lower(kbt::BulkLoadOp op);
+  Values lower(kbt::BulkStoreOp op);
+  Values lower(kbt::TensorLoadOp op);
+  Values lower(kbt::StoreAsyncOp op);
+  Values lower(kbt::LoadMatrixOp op);
+  Values lower(kbt::MmaOp op);
+  Values lower(kbt::DescriptorOp op);
+  Values lower(kbt::WgmmaOp op);
+  Values lower(kbt::WgmmaDoneOp op);
+
+  mlir::func::FuncOp kernel;
+  OpBuilder builder;
+  Location loc;
+  Kernel info;
+  Values params;
+  Value errorWord;
+  llvm::DenseMap<Value, Value> pointers;
+  llvm::DenseSet<Value> writtenBuffers;
+};
+
+} // namespace kb
+
+#endif // KB_LIB_CONVERSION_TONVVM_LOWERING_H

@@ -1,0 +1,186 @@
+// Lowers memory accesses, warp operations and mathematical functions.
+
+#include "Lowering.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace kb;
+using namespace kb::kbt;
+
+Value KernelLowering::i32(int64_t value) {
+  return emit<LLVM::ConstantOp>(builder.getI32Type(),
+                                static_cast<int32_t>(value));
+}
+
+Value KernelLowering::resize(Value integer, unsigned bits) {
+  unsigned from = integer.getType().getIntOrFloatBitWidth();
+  Type type = builder.getIntegerType(bits);
+  if (from == bits)
+    return integer;
+  return from < bits ? Value(emit<LLVM::SExtOp>(type, integer))
+                     : Value(emit<LLVM::TruncOp>(type, integer));
+}
+
+/// The constant goes in a step of its own, which becomes the instruction's
+/// immediate offset.
+Value KernelLowering::pointerTo(Value buffer, Value index, int64_t offset) {
+  Value pointer = pointers.lookup(buffer);
+  Type element = storageTypeOf(buffer.getType());
+  unsigned bits = isShared(buffer.getType()) ? 32 : 64;
+  pointer = emit<LLVM::GEPOp>(pointer.getType(), element, pointer,
+                              resize(index, bits));
+  if (offset == 0)
+    return pointer;
+  Value step = emit<LLVM::ConstantOp>(builder.getIntegerType(bits), offset);
+  return emit<LLVM::GEPOp>(pointer.getType(), element, pointer, step);
+}
+
+Values KernelLowering::guarded(Value guard, TypeRange types,
+                               function_ref<Values()> body) {
+  if (!guard)
+    return body();
+  auto branch = emit<scf::IfOp>(types, guard, true, !types.empty());
+  builder.setInsertionPointToEnd(branch.thenBlock());
+  emit<scf::YieldOp>(body());
+  if (!types.empty()) {
+    builder.setInsertionPointToEnd(branch.elseBlock());
+    emit<scf::YieldOp>(ValueRange(emit<LLVM::ZeroOp>(types[0])));
+  }
+  return branch.getResults();
+}
+
+static unsigned sizeOf(Type type) {
+  auto vector = dyn_cast<VectorType>(type);
+  return byteWidth(type) * (vector ? vector.getNumElements() : 1);
+}
+
+Values KernelLowering::lower(LoadOp op) {
+  Value pointer = pointerTo(op.getBuffer(), op.getIndex(), op.getOffset());
+  bool isConstant = isa<BlockArgument>(op.getBuffer()) && !op.getCoherent() &&
+                    !writtenBuffers.contains(op.getBuffer());
+  return guarded(op.getGuard(), op.getType(), [&] {
+    return Values{emit<LLVM::LoadOp>(op.getType(), pointer,
+                                     sizeOf(op.getType()), op.getCoherent(),
+                                     false, isConstant)};
+  });
+}
+
+Values KernelLowering::lower(StoreOp op) {
+  Value pointer = pointerTo(op.getBuffer(), op.getIndex(), op.getOffset());
+  return guarded(op.getGuard(), {}, [&] {
+    emit<LLVM::StoreOp>(op.getValue(), pointer, sizeOf(op.getValue().getType()),
+                        op.getCoherent());
+    return Values();
+  });
+}
+
+Values KernelLowering::lower(AtomicOp op) {
+  using Kind = LLVM::AtomicBinOp;
+  Combiner combiner = op.getCombiner();
+  Kind kind = isa<FloatType>(op.getType()) ? Kind::fadd
+              : combiner == Combiner::Add  ? Kind::add
+              : combiner == Combiner::Max  ? Kind::max
+              : combiner == Combiner::Min  ? Kind::min
+              : combiner == Combiner::UMax ? Kind::umax
+                                           : Kind::umin;
+  return {emit<LLVM::AtomicRMWOp>(
+      kind, pointerTo(op.getBuffer(), op.getIndex()), op.getValue(),
+      LLVM::AtomicOrdering::monotonic, "device")};
+}
+
+Values KernelLowering::lower(CheckOp op) {
+  auto known = llvm::find(info.checks, op.getMessage());
+  int64_t code = known - info.checks.begin() + 1;
+  if (known == info.checks.end())
+    info.checks.push_back(op.getMessage().str());
+  Value yes = emit<LLVM::ConstantOp>(builder.getI1Type(), 1);
+  return guarded(emit<LLVM::XOrOp>(op.getCondition(), yes), {}, [&] {
+    emit<LLVM::StoreOp>(i32(code), errorWord, 4);
+    return Values();
+  });
+}
+
+Values KernelLowering::lower(BarrierOp op) {
+  if (op.getThreads())
+    emit<NVVM::BarrierOp>(Type(), i32(1), i32(*op.getThreads()),
+                          NVVM::BarrierReductionAttr(), Value());
+  else
+    emit<NVVM::Barrier0Op>();
+  return {};
+}
+
+Values KernelLowering::lower(ShuffleOp op) {
+  ShuffleKind kind = op.getKind();
+  return {emit<NVVM::ShflOp>(op.getType(), i32(-1), op.getValue(),
+                             i32(op.getAmount()),
+                             i32(kind == ShuffleKind::Up ? 0 : kWarpSize - 1),
+                             kind == ShuffleKind::Up     ? NVVM::ShflKind::up
+                             : kind == ShuffleKind::Lane ? NVVM::ShflKind::idx
+                                                         : NVVM::ShflKind::bfly,
+                             UnitAttr())};
+}
+
+Values KernelLowering::lower(BallotOp op) {
+  return {emit<NVVM::VoteSyncOp>(op.getType(), i32(-1), op.getCondition(),
+                                 NVVM::VoteSyncKind::ballot)};
+}
+
+Values KernelLowering::lower(WarpSumOp op) {
+  return {emit<NVVM::ReduxOp>(op.getType(), op.getValue(), NVVM::ReduxKind::ADD,
+                              i32(-1))};
+}
+
+/// Calls libdevice, whose names are libm's after a prefix.
+Values KernelLowering::lowerMath(Operation *op) {
+  StringRef base = isa<arith::RemFOp>(op)  ? "fmod"
+                   : isa<math::PowFOp>(op) ? "pow"
+                                           : op->getName().stripDialect();
+  Type type = op->getResult(0).getType();
+  std::string name = ("__nv_" + base + (type.isF32() ? "f" : "")).str();
+  auto module = kernel->getParentOfType<ModuleOp>();
+  auto callee = module.lookupSymbol<LLVM::LLVMFuncOp>(name);
+  if (!callee) {
+    OpBuilder start = OpBuilder::atBlockBegin(module.getBody());
+    callee = LLVM::LLVMFuncOp::create(
+        start, loc, name,
+        LLVM::LLVMFunctionType::get(type,
+                                    llvm::to_vector(op->getOperandTypes())));
+  }
+  return {emit<LLVM::CallOp>(callee, op->getOperands()).getResult()};
+}
+
+std::optional<Values> KernelLowering::lower(Operation *op) {
+  auto place = [&](Value id) {
+    return Values{
+        resize(id, op->getResult(0).getType().getIntOrFloatBitWidth())};
+  };
+  return llvm::TypeSwitch<Operation *, std::optional<Values>>(op)
+      .Case<CheckOp, LoadOp, StoreOp, AtomicOp, BarrierOp, SyncOp, ShuffleOp,
+            BallotOp, WarpSumOp, CopyAsyncOp, MbarrierOp, BulkLoadOp,
+            BulkStoreOp, TensorLoadOp, StoreAsyncOp, LoadMatrixOp, MmaOp,
+            DescriptorOp, WgmmaOp, WgmmaDoneOp>(
+          [&](auto typed) { return lower(typed); })
+      .Case([&](ThreadIdOp) {
+        return place(emit<NVVM::ThreadIdXOp>(builder.getI32Type()));
+      })
+      .Case([&](BlockIdOp) {
+        return place(emit<NVVM::BlockIdXOp>(builder.getI32Type()));
+      })
+      .Case([&](func::ReturnOp) {
+        emit<LLVM::ReturnOp>(ValueRange());
+        return Values();
+      })
+      .Case<math::ExpOp, math::Exp2Op, math::ExpM1Op, math::LogOp, math::Log2Op,
+            math::Log10Op, math::Log1pOp, math::SinOp, math::CosOp, math::TanOp,
+            math::AsinOp, math::AcosOp, math::AtanOp, math::Atan2Op,
+            math::SinhOp, math::CoshOp, math::TanhOp, math::AsinhOp,
+            math::AcoshOp, math::AtanhOp, math::ErfOp, math::ErfcOp,
+            math::PowFOp, arith::RemFOp>(
+          [&](Operation *) -> std::optional<Values> {
+            if (!isa<Float32Type, Float64Type>(op->getResult(0).getType()))
+              return std::nullopt;
+            return lowerMath(op);
+          })
+      .Default(std::nullopt);
+}

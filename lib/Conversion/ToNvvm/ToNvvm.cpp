@@ -1,0 +1,205 @@
+// kbt-to-nvvm lowers each kernel to the llvm and nvvm dialects. It needs the
+// block-wide operations expanded. It lays out shared memory, adds parameters
+// for scratch memory, tensor maps and the error word, and notes all that in
+// attributes. The graph's function, with its launches, stays as it is.
+//
+// Before:  %v = kbt.load %x[%i + 4] : memref<64xf32>, vector<4xf32>
+// After:   %v = llvm.load %p invariant {alignment = 16} : !llvm.ptr<1> ->
+// vector<4xf32>
+
+#include "Lowering.h"
+
+#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
+#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/LLVMCommon/TypeConverter.h"
+#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/UB/IR/UBOps.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
+#include "mlir/Transforms/DialectConversion.h"
+
+namespace kb {
+#define GEN_PASS_DEF_TONVVM
+#include "kb/Transforms/Passes.h.inc"
+} // namespace kb
+
+using namespace mlir;
+using namespace kb;
+
+static constexpr llvm::StringLiteral kSharedSymbol = "kb_shared";
+
+KernelLowering::KernelLowering(func::FuncOp kernel)
+    : kernel(kernel), builder(kernel), loc(kernel.getLoc()) {}
+
+Value KernelLowering::addParam(const KernelParam &param) {
+  info.params.push_back(param);
+  bool byValue = param.kind == KernelParam::Kind::TensorMap;
+  return params.emplace_back(kernel.front().addArgument(
+      LLVM::LLVMPointerType::get(builder.getContext(), byValue ? 0 : 1), loc));
+}
+
+static KernelParam paramFor(kbt::TensorMapOp op) {
+  int64_t width = byteWidth(op.getBuffer().getType());
+  KernelParam param{KernelParam::Kind::TensorMap,
+                    cast<BlockArgument>(op.getBuffer()).getArgNumber()};
+  param.map = {*dtypeOf(op.getBuffer().getType().getElementType()),
+               static_cast<int64_t>(op.getOffset()) * width,
+               Shape(op.getSizes()),
+               Shape(op.getStrides()),
+               Shape(op.getBox()),
+               /*swizzleBytes=*/128};
+  for (int64_t &stride : param.map.strideBytes)
+    stride *= width;
+  return param;
+}
+
+static int64_t bytesOf(MemRefType type) {
+  return static_cast<int64_t>(
+      llvm::alignTo(type.getNumElements() * byteWidth(type), 16));
+}
+
+void KernelLowering::placeResources() {
+  for (unsigned i = 0, count = kernel.getNumArguments(); i < count; ++i)
+    pointers[kernel.getArgument(i)] = addParam({KernelParam::Kind::Buffer, i});
+  kernel.walk([&](kbt::SharedOp op) {
+    if (op.getAt())
+      info.sharedBytes = std::max<int64_t>(info.sharedBytes,
+                                           *op.getAt() + bytesOf(op.getType()));
+  });
+  auto module = kernel->getParentOfType<ModuleOp>();
+  kernel.walk([&](Operation *op) {
+    if (auto scratch = dyn_cast<kbt::ScratchOp>(op))
+      pointers[scratch] =
+          addParam({KernelParam::Kind::Scratch, 0, bytesOf(scratch.getType())});
+    if (auto map = dyn_cast<kbt::TensorMapOp>(op))
+      pointers[map] = addParam(paramFor(map));
+    if (isa<CheckOp>(op) && !errorWord)
+      errorWord = addParam({KernelParam::Kind::ErrorWord});
+    if (isa<kbt::StoreOp, kbt::AtomicOp, kbt::BulkStoreOp>(op))
+      writtenBuffers.insert_range(op->getOperands());
+    auto shared = dyn_cast<kbt::SharedOp>(op);
+    if (!shared)
+      return;
+    auto global = module.lookupSymbol<LLVM::GlobalOp>(kSharedSymbol);
+    if (!global) {
+      builder.setInsertionPointToStart(module.getBody());
+      global =
+          emit<LLVM::GlobalOp>(LLVM::LLVMArrayType::get(builder.getI8Type(), 0),
+                               false, LLVM::Linkage::External, kSharedSymbol,
+                               Attribute(), 1024, kbt::kSharedSpace);
+    }
+    int64_t at = shared.getAt().value_or(info.sharedBytes);
+    info.sharedBytes =
+        std::max(info.sharedBytes, at + bytesOf(shared.getType()));
+    builder.setInsertionPoint(op);
+    Value base = emit<LLVM::AddressOfOp>(global);
+    pointers[shared] =
+        emit<LLVM::GEPOp>(base.getType(), builder.getI8Type(), base, i32(at));
+  });
+}
+
+LogicalResult KernelLowering::run(const Target &target) {
+  lowerIndices(kernel);
+  unsigned numBuffers = kernel.getNumArguments();
+  placeResources();
+  if (info.sharedBytes > target.sharedBytesPerBlock)
+    return kernel.emitError() << "the kernel needs " << info.sharedBytes
+                              << " bytes of shared memory, and " << target.arch
+                              << " has " << target.sharedBytesPerBlock;
+  SmallVector<Operation *> ops, resources;
+  kernel.front().walk([&](Operation *op) { ops.push_back(op); });
+  for (Operation *op : ops) {
+    builder.setInsertionPoint(op);
+    loc = op->getLoc();
+    if (isa<kbt::SharedOp, kbt::ScratchOp, kbt::TensorMapOp>(op)) {
+      resources.push_back(op);
+    } else if (std::optional<Values> results = lower(op)) {
+      op->replaceAllUsesWith(*results);
+      op->erase();
+    } else if (isa<kbt::KBTDialect, KBDialect>(op->getDialect())) {
+      return op->emitOpError("must be expanded before kbt-to-nvvm");
+    }
+  }
+  for (Operation *op : resources) {
+    if (!op->use_empty())
+      return op->emitOpError("must be used only by kbt operations");
+    op->erase();
+  }
+  if (llvm::any_of(kernel.getArguments().take_front(numBuffers),
+                   [](Value buffer) { return !buffer.use_empty(); }))
+    return kernel.emitOpError("buffers must be used only by kbt operations");
+  kernel.front().eraseArguments(0, numBuffers);
+
+  builder.setInsertionPoint(kernel);
+  loc = kernel.getLoc();
+  auto function = emit<LLVM::LLVMFuncOp>(
+      kernel.getName(), LLVM::LLVMFunctionType::get(
+                            LLVM::LLVMVoidType::get(builder.getContext()),
+                            llvm::to_vector(ValueRange(params).getTypes())));
+  function.getBody().takeBody(kernel.getBody());
+  function->setDiscardableAttrs(kernel->getDiscardableAttrDictionary());
+  kbt::GridAttr grid = kbt::gridOf(function);
+  function->setAttr("nvvm.kernel", builder.getUnitAttr());
+  function->setAttr(
+      "nvvm.maxntid",
+      builder.getDenseI32ArrayAttr(static_cast<int32_t>(grid.getThreads())));
+  function->setAttr(
+      "nvvm.minctasm",
+      builder.getI32IntegerAttr(static_cast<int32_t>(grid.getResident())));
+  for (auto [i, param] : llvm::enumerate(info.params)) {
+    if (param.kind != KernelParam::Kind::TensorMap)
+      continue;
+    function.setArgAttr(
+        i, "llvm.byval",
+        TypeAttr::get(LLVM::LLVMArrayType::get(builder.getI8Type(), 128)));
+    function.setArgAttr(i, "llvm.align", builder.getI64IntegerAttr(64));
+    function.setArgAttr(i, "nvvm.grid_constant", builder.getUnitAttr());
+  }
+  attachKernelInfo(function, info);
+  kernel.erase();
+  return success();
+}
+
+/// Lowers what is left: `scf`, `arith`, `math` and `vector`.
+static LogicalResult lowerStandardDialects(ModuleOp module) {
+  MLIRContext *context = module.getContext();
+  LLVMTypeConverter converter(context);
+  RewritePatternSet patterns(context);
+  populateSCFToControlFlowConversionPatterns(patterns);
+  cf::populateControlFlowToLLVMConversionPatterns(converter, patterns);
+  arith::populateArithToLLVMConversionPatterns(converter, patterns);
+  populateMathToLLVMConversionPatterns(converter, patterns);
+  populateVectorToLLVMConversionPatterns(converter, patterns);
+  ConversionTarget target(*context);
+  target.addLegalDialect<LLVM::LLVMDialect, NVVM::NVVMDialect>();
+  ConversionConfig config;
+  config.allowPatternRollback = false;
+  config.foldingMode = DialectConversionFoldingMode::Never;
+  IRRewriter rewriter(context);
+  DominanceInfo dominance;
+  SmallVector<Operation *> functions;
+  for (auto function : module.getOps<LLVM::LLVMFuncOp>()) {
+    eliminateCommonSubExpressions(rewriter, dominance, function);
+    functions.push_back(function);
+  }
+  return applyFullConversion(functions, target, std::move(patterns), config);
+}
+
+namespace {
+struct ToNvvmPass : kb::impl::ToNvvmBase<ToNvvmPass> {
+  void runOnOperation() override {
+    FailureOr<Target> target = targetOf(getOperation());
+    if (failed(target))
+      return signalPassFailure();
+    for (auto kernel : llvm::to_vector(getOperation().getOps<func::FuncOp>()))
+      if (kbt::gridOf(kernel) && !kernel.isExternal() &&
+          failed(KernelLowering(kernel).run(*target)))
+        return signalPassFailure();
+    if (failed(lowerStandardDialects(getOperation())))
+      signalPassFailure();
+  }
+};
+} // namespace

@@ -1,0 +1,200 @@
+// The verifiers of the kb dialect.
+
+#include "kb/Dialect/KB/KB.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+using namespace mlir;
+using namespace kb;
+
+static LogicalResult verifyTensor(Operation *op, Type type) {
+  Type element = cast<ShapedType>(type).getElementType();
+  if (!dtypeOf(element))
+    return op->emitOpError() << "has a tensor of " << element
+                             << ", which is not one of kb's element types";
+  if (Error error = specOf(type).validate())
+    return op->emitOpError()
+           << "has a tensor whose " << llvm::toString(std::move(error));
+  return success();
+}
+
+/// Checks a body's arguments, and that it ends in a yield of `expected`.
+static LogicalResult verifyBody(Operation *op, Block &body,
+                                std::optional<TypeRange> expected) {
+  Shape shape = iterationShapeOf(op);
+  if (llvm::any_of(shape, [](int64_t size) { return size < 0; }))
+    return op->emitOpError()
+           << "has the sizes " << toString(shape) << ", must have none below 0";
+  if (body.getNumArguments() != shape.size() ||
+      !llvm::all_of(body.getArgumentTypes(), llvm::IsaPred<IndexType>))
+    return op->emitOpError()
+           << "body has " << body.getNumArguments() << " arguments, must have "
+           << shape.size() << " of type index";
+  if (body.empty() || !isa<YieldOp>(body.back()))
+    return op->emitOpError("body must end in kb.yield");
+  for (Operation &inner : body)
+    if (inner.getNumRegions() != 0)
+      return op->emitOpError() << "body holds " << inner.getName()
+                               << ", must hold no operation with a region";
+  TypeRange yielded = yieldedBy(body).getTypes();
+  if (expected && !llvm::equal(yielded, *expected))
+    return op->emitOpError() << "body yields (" << yielded << "), must yield ("
+                             << *expected << ")";
+  for (Type type : op->getResultTypes())
+    if (failed(verifyTensor(op, type)))
+      return failure();
+  return success();
+}
+
+static LogicalResult verifyResultsCoverDomain(Operation *op) {
+  int64_t points = product(domainOf(op));
+  for (Value result : op->getResults())
+    if (product(shapeOf(result)) != points)
+      return op->emitOpError()
+             << "result has " << product(shapeOf(result))
+             << " elements, must have the domain's " << points;
+  return success();
+}
+
+static LogicalResult verifyYieldsResults(Operation *op) {
+  SmallVector<Type> scalars =
+      llvm::map_to_vector(op->getResultTypes(), scalarTypeOf);
+  if (failed(verifyBody(op, op->getRegion(0).front(), TypeRange(scalars))))
+    return failure();
+  return verifyResultsCoverDomain(op);
+}
+
+static LogicalResult verifyAxis(Operation *op, int64_t axis, int64_t rank) {
+  if (axis < 0 || axis >= rank)
+    return op->emitOpError()
+           << "axis is " << axis << ", must be in [0, " << rank << ")";
+  return success();
+}
+
+LogicalResult kb::verifyCombiners(Operation *op, ArrayRef<Combiner> combiners,
+                                  TypeRange types) {
+  if (combiners.size() != types.size())
+    return op->emitOpError() << "has " << combiners.size()
+                             << " combiners, must have " << types.size();
+  for (auto [i, combiner, type] : llvm::enumerate(combiners, types)) {
+    if (combiner >= Combiner::UMax && !scalarTypeOf(type).isInteger())
+      return op->emitOpError() << "combiner " << stringifyCombiner(combiner)
+                               << " has " << type << ", must have integers";
+    if (combiner == Combiner::Arg &&
+        (i == 0 || combiners[i - 1] < Combiner::Max ||
+         combiners[i - 1] == Combiner::Arg))
+      return op->emitOpError("combiner arg must follow a maximum or a minimum");
+  }
+  return success();
+}
+
+LogicalResult MapOp::verifyRegions() { return verifyYieldsResults(*this); }
+
+LogicalResult ReduceOp::verifyRegions() {
+  if (failed(verifyYieldsResults(*this)))
+    return failure();
+  return verifyCombiners(*this, combinersOf(getCombiners()), getResultTypes());
+}
+
+LogicalResult ScanOp::verifyRegions() {
+  if (failed(verifyYieldsResults(*this)) ||
+      failed(verifyAxis(*this, getAxisAttr().getInt(), getDomain().size())))
+    return failure();
+  return verifyCombiners(*this, getCombiner(),
+                         getOperation()->getResultTypes());
+}
+
+LogicalResult ContractOp::verifyRegions() {
+  Block &lhs = getLhs().front();
+  if (failed(verifyBody(*this, lhs, std::nullopt)) ||
+      failed(verifyBody(*this, getRhs().front(),
+                        TypeRange(yieldedBy(lhs).getTypes()))))
+    return failure();
+  Type sum = scalarTypeOf(getType());
+  TypeRange factors = yieldedBy(lhs).getTypes();
+  bool widens = factors.size() == 1 && sum.isF32() &&
+                isa<Float16Type, BFloat16Type>(factors[0]);
+  if (!widens && (factors.size() != 1 || factors[0] != sum ||
+                  sum.getIntOrFloatBitWidth() < 32))
+    return emitOpError() << "sums (" << factors << ") in " << sum
+                         << ", must sum f16 or bf16 in f32, or a type of 32 or "
+                            "64 bits in itself";
+  return verifyResultsCoverDomain(*this);
+}
+
+LogicalResult ScatterOp::verifyRegions() {
+  Builder builder(getContext());
+  SmallVector<Type> expected = {builder.getI1Type(), scalarTypeOf(getType())};
+  expected.append(getType().getRank(), builder.getIndexType());
+  return verifyBody(*this, *getBody(), TypeRange(expected));
+}
+
+LogicalResult TrimOp::verify() {
+  RankedTensorType source = getSource().getType();
+  if (failed(verifyAxis(*this, getAxisAttr().getInt(), source.getRank())))
+    return failure();
+  Shape shape(source.getShape());
+  shape[getAxis()] = ShapedType::kDynamic;
+  if (Type expected = source.clone(shape); getType() != expected)
+    return emitOpError() << "result is " << getType() << ", must be "
+                         << expected;
+  if (!llvm::all_of(getResult().getUsers(), llvm::IsaPred<func::ReturnOp>))
+    return emitOpError("has a size that depends on data, so it must only be "
+                       "returned");
+  return success();
+}
+
+LogicalResult KernelOp::verifyRegions() {
+  Block &body = *getBody();
+  if (!llvm::equal(body.getArgumentTypes(), getInputs().getTypes()))
+    return emitOpError("body's arguments must have the types of the operands");
+  if (body.empty() || !isa<YieldOp>(body.back()) ||
+      !llvm::equal(yieldedBy(body).getTypes(), getResultTypes()))
+    return emitOpError("body must end in a kb.yield of the results' types");
+  for (Operation &op : body.without_terminator())
+    if (!isPrimitive(&op))
+      return emitOpError() << "holds " << op.getName()
+                           << ", must hold only primitives";
+  ValueRange results = yieldedBy(body);
+  if (results.empty() || llvm::any_of(results, [&](Value result) {
+        return isa<BlockArgument>(result) || llvm::count(results, result) > 1;
+      }))
+    return emitOpError("must yield distinct results of its primitives");
+  return success();
+}
+
+LogicalResult ReadOp::verify() {
+  int64_t rank = getSource().getType().getRank();
+  int64_t count = getIndices().size();
+  if (count != rank && count != 1)
+    return emitOpError() << "has " << count << " indices, must have " << rank
+                         << " or a single position";
+  Type scalar = scalarTypeOf(getSource().getType());
+  if (getType() != scalar || !getGuard() != !getOther() ||
+      (getOther() && getOther().getType() != scalar))
+    return emitOpError() << "must give " << scalar
+                         << ", and with a guard take another such value";
+  if (!isPrimitive((*this)->getParentOp()))
+    return emitOpError("must be in the body of a primitive");
+  return verifyTensor(*this, getSource().getType());
+}
+
+LogicalResult IndexOp::verify() {
+  AffineMap map = getMap();
+  if (map.getNumResults() != 1 || map.getNumSymbols() != 0 ||
+      map.getNumDims() != getInputs().size())
+    return emitOpError("must have one expression, over its operands alone");
+  bool divisorsArePositive = true;
+  map.getResult(0).walk([&](AffineExpr expr) {
+    auto binary = dyn_cast<AffineBinaryOpExpr>(expr);
+    if (!binary || expr.getKind() == AffineExprKind::Add)
+      return;
+    auto factor = dyn_cast<AffineConstantExpr>(binary.getRHS());
+    divisorsArePositive &= factor && (expr.getKind() == AffineExprKind::Mul ||
+                                      factor.getValue() > 0);
+  });
+  if (!divisorsArePositive)
+    return emitOpError(
+        "must multiply by constants and divide by positive ones");
+  return success();
+}

@@ -1,0 +1,42 @@
+// Registers the kbt dialect.
+
+#include "kb/Dialect/KBT/KBT.h"
+
+#include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace kb;
+using namespace kb::kbt;
+
+#include "kb/Dialect/KBT/KBTDialect.cpp.inc"
+#include "kb/Dialect/KBT/KBTEnums.cpp.inc"
+#define GET_ATTRDEF_CLASSES
+#include "kb/Dialect/KBT/KBTAttrs.cpp.inc"
+#define GET_TYPEDEF_CLASSES
+#include "kb/Dialect/KBT/KBTTypes.cpp.inc"
+#define GET_OP_CLASSES
+#include "kb/Dialect/KBT/KBTOps.cpp.inc"
+
+void KBTDialect::initialize() {
+  addAttributes<GridAttr>();
+  addTypes<TensorMapType>();
+  addOperations<
+#define GET_OP_LIST
+#include "kb/Dialect/KBT/KBTOps.cpp.inc"
+      >();
+}
+
+bool kbt::isShared(Type buffer) {
+  auto space = llvm::dyn_cast_or_null<IntegerAttr>(
+      cast<MemRefType>(buffer).getMemorySpace());
+  return space && space.getInt() == kSharedSpace;
+}
+
+GridAttr kbt::gridOf(Operation *op) {
+  for (; op; op = op->getParentOp())
+    if (auto grid =
+            llvm::dyn_cast_or_null<GridAttr>(op->getDiscardableAttr(kGridAttr)))
+      return grid;
+  return {};
+}

@@ -1,0 +1,194 @@
+// The verifiers of the kbt dialect.
+
+#include "kb/Dialect/KBT/KBT.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+using namespace kb;
+using namespace kb::kbt;
+
+LogicalResult GridAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                               int64_t blocks, int64_t threads, int64_t cluster,
+                               int64_t resident, bool ordered) {
+  if (threads < kWarpSize || threads > 1024 || threads % kWarpSize != 0)
+    return emitError() << "threads is " << threads
+                       << ", must be a multiple of 32 up to 1024";
+  if (cluster < 1 || cluster > 16 || resident < 1)
+    return emitError() << "cluster must be in [1, 16], and resident at least 1";
+  if (blocks < 0 || blocks > INT32_MAX || blocks % cluster != 0)
+    return emitError() << "blocks is " << blocks
+                       << ", must be a multiple of cluster in [0, 2^31)";
+  return success();
+}
+
+static LogicalResult verifyInKernel(Operation *op) {
+  if (!gridOf(op))
+    return op->emitOpError("must be in a function with a kbt.grid attribute");
+  return success();
+}
+
+LogicalResult ThreadIdOp::verify() { return verifyInKernel(*this); }
+LogicalResult BlockIdOp::verify() { return verifyInKernel(*this); }
+
+LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  Operation *kernel = symbols.lookupNearestSymbolFrom(*this, getKernelAttr());
+  if (!kernel || !gridOf(kernel))
+    return emitOpError() << getKernelAttr()
+                         << " must be a function with a kbt.grid attribute";
+  size_t buffers = getNumOperands() + getNumResults();
+  if (auto func = dyn_cast<func::FuncOp>(kernel);
+      func && func.getNumArguments() != buffers)
+    return emitOpError() << "has " << buffers
+                         << " inputs and results, must have "
+                         << func.getNumArguments();
+  return success();
+}
+
+static LogicalResult verifyStaticSize(Operation *op, MemRefType type) {
+  if (!type.hasStaticShape())
+    return op->emitOpError("must have a static size");
+  return success();
+}
+
+LogicalResult SharedOp::verify() {
+  if (IntegerAttr at = getAtAttr(); at && (at.getInt() < 0 || at.getInt() % 16))
+    return emitOpError() << "starts at byte " << at.getInt()
+                         << ", must start at a multiple of 16";
+  return verifyStaticSize(*this, getType());
+}
+
+LogicalResult ScratchOp::verify() { return verifyStaticSize(*this, getType()); }
+
+static LogicalResult verifyAccessType(Operation *op, Type type) {
+  auto vector = dyn_cast<VectorType>(type);
+  Type element = vector ? vector.getElementType() : type;
+  int64_t bits = element.isIntOrFloat() ? element.getIntOrFloatBitWidth() : 0;
+  int64_t total = bits * (vector ? vector.getNumElements() : 1);
+  if (bits < 8 || total > 128 || !llvm::isPowerOf2_64(total) ||
+      (vector && vector.getRank() != 1))
+    return op->emitOpError()
+           << "accesses " << type << ", must access 1, 2, 4, 8 or 16 bytes";
+  return success();
+}
+
+LogicalResult LoadOp::verify() { return verifyAccessType(*this, getType()); }
+
+LogicalResult StoreOp::verify() {
+  return verifyAccessType(*this, getValue().getType());
+}
+
+LogicalResult AtomicOp::verify() {
+  Combiner combiner = getCombiner();
+  if (combiner == Combiner::Mul || combiner == Combiner::Arg ||
+      (isa<FloatType>(getType()) && combiner != Combiner::Add))
+    return emitOpError() << "cannot " << stringifyCombiner(combiner) << " "
+                         << getType() << " in one instruction";
+  return success();
+}
+
+LogicalResult BlockReduceOp::verify() {
+  if (failed(verifyInKernel(*this)) ||
+      failed(verifyCombiners(*this, combinersOf(getCombiners()),
+                             getValues().getTypes())))
+    return failure();
+  if (!llvm::equal(getValues().getTypes(), getResultTypes()))
+    return emitOpError("results must have the types of the values");
+  uint64_t threads = gridOf(*this).getThreads();
+  uint64_t lanes = getLanes(), stride = getStride();
+  bool powers = llvm::isPowerOf2_64(lanes) && llvm::isPowerOf2_64(stride);
+  if (stride == 1 ? lanes != threads && (!powers || threads % lanes != 0)
+                  : !powers || lanes * stride != threads)
+    return emitOpError() << "groups of " << lanes << " lanes, " << stride
+                         << " apart, must tile the " << threads << " threads";
+  return success();
+}
+
+LogicalResult BlockScanOp::verify() {
+  if (failed(verifyInKernel(*this)))
+    return failure();
+  return verifyCombiners(*this, getCombiner(), getValue().getType());
+}
+
+LogicalResult LookBackOp::verify() {
+  if (failed(verifyInKernel(*this)))
+    return failure();
+  if (int64_t blocks = gridOf(*this).getBlocks(); blocks % getTiles() != 0)
+    return emitOpError() << "tiles is " << getTiles() << ", must divide the "
+                         << blocks << " blocks";
+  return verifyCombiners(*this, getCombiner(), getType());
+}
+
+LogicalResult CopyAsyncOp::verify() {
+  if (!llvm::is_contained({4U, 8U, 16U}, getBytes()))
+    return emitOpError() << "copies " << getBytes()
+                         << " bytes, must copy 4, 8 or 16";
+  return success();
+}
+
+LogicalResult MbarrierOp::verify() {
+  if (!getBarriers().getType().getElementType().isInteger(64))
+    return emitOpError("barriers must be a buffer of i64");
+  return success();
+}
+
+LogicalResult TensorMapOp::verify() {
+  size_t rank = getSizes().size();
+  if (rank < 1 || rank > 5 || getBox().size() != rank ||
+      getStrides().size() + 1 != rank)
+    return emitOpError("must have 1 to 5 sizes, as many box sizes, and one "
+                       "stride fewer");
+  int64_t width = byteWidth(getBuffer().getType());
+  auto isAligned = [&](int64_t elements) { return elements * width % 16 == 0; };
+  if (!isAligned(getOffset()) || !llvm::all_of(getStrides(), isAligned))
+    return emitOpError("offset and strides must be multiples of 16 bytes");
+  if (getBox()[0] * width != 128 ||
+      llvm::any_of(getBox(), [](int64_t n) { return n < 1 || n > 256; }))
+    return emitOpError("box must be 128 bytes wide, with sizes in [1, 256]");
+  if (!isa<BlockArgument>(getBuffer()))
+    return emitOpError("must describe an argument of the kernel");
+  return success();
+}
+
+LogicalResult TensorLoadOp::verify() {
+  auto map = getMap().getDefiningOp<TensorMapOp>();
+  if (!map || map.getSizes().size() != getCoordinates().size())
+    return emitOpError(
+        "must have a coordinate for each axis of a kbt.tensor_map");
+  return success();
+}
+
+LogicalResult LoadMatrixOp::verify() {
+  if (!llvm::is_contained({1U, 2U, 4U}, getNumResults()))
+    return emitOpError() << "loads " << getNumResults()
+                         << " matrices, must load 1, 2 or 4";
+  return success();
+}
+
+LogicalResult MmaOp::verify() {
+  if (getA().size() != 4 || getB().size() != 2 || getSums().size() != 4 ||
+      getNumResults() != 4)
+    return emitOpError("must take 4, 2 and 4 registers, and give 4");
+  return success();
+}
+
+static LogicalResult verifySums(Operation *op, size_t count) {
+  if (count == 0 || count % 4 != 0 || op->getNumResults() != count)
+    return op->emitOpError("must take sums by fours, and give as many");
+  return success();
+}
+
+LogicalResult WgmmaDoneOp::verify() {
+  return verifySums(*this, getSums().size());
+}
+
+LogicalResult WgmmaOp::verify() {
+  if (failed(verifySums(*this, getSums().size())))
+    return failure();
+  if (size_t n = 2 * getSums().size(); n > 256)
+    return emitOpError() << "has n = " << n << ", must have at most 256";
+  if (getKind() == FactorKind::TF32)
+    return emitOpError("must multiply half or bfloat");
+  return success();
+}

@@ -1,0 +1,262 @@
+#include "kb/Emit/Evaluation.h"
+#include "kb/Analysis/Access.h"
+
+#include "mlir/IR/Matchers.h"
+#include "llvm/Support/SaveAndRestore.h"
+
+using namespace mlir;
+using namespace kb;
+
+Evaluation::Evaluation(Emitter &emitter, Block &body, ArrayRef<Point> points,
+                       Reader reader)
+    : emitter(emitter), body(body), pointList(points),
+      reader(std::move(reader)) {
+  for (BlockArgument axis : body.getArguments())
+    for (const Point &point : points)
+      indicesOf[axis].push_back(point.indices[axis.getArgNumber()]);
+  for (Operation &op : body) {
+    auto read = dyn_cast<ReadOp>(op);
+    if ((read && !isa<BlockArgument>(read.getSource())) ||
+        llvm::any_of(op.getOperands(),
+                     [&](Value input) { return dependent.contains(input); }))
+      dependent.insert_range(op.getResults());
+  }
+}
+
+Values Evaluation::values(Value value) {
+  if (value.getType().isIndex())
+    return llvm::map_to_vector(
+        indices(value), [&](const Index &each) { return emitter.value(each); });
+  if (!valuesOf.contains(value))
+    emit(value.getDefiningOp());
+  return valuesOf.lookup(value);
+}
+
+Indices Evaluation::indices(Value value) {
+  if (!indicesOf.contains(value))
+    emit(value.getDefiningOp());
+  return indicesOf.lookup(value);
+}
+
+Values Evaluation::yielded(unsigned which) {
+  if (!std::exchange(checked, true))
+    for (CheckOp check : body.getOps<CheckOp>())
+      for (auto [point, holds] :
+           llvm::zip_equal(pointList, values(check.getCondition())))
+        if (Value ok =
+                emitter.select(point.guard, holds, emitter.boolean(true));
+            !Emitter::isTrue(ok))
+          emitter.emit<CheckOp>(ok, check.getMessageAttr());
+  return values(yieldedBy(body)[which]);
+}
+
+void Evaluation::bind(Value tensor, Values elements) {
+  bound[tensor] = std::move(elements);
+}
+
+void Evaluation::narrow(ArrayRef<Value> guards) {
+  for (auto [point, guard] : llvm::zip_equal(pointList, guards))
+    point.guard = emitter.both(point.guard, guard);
+}
+
+bool Evaluation::isIndependent(Value value) {
+  return !dependent.contains(value);
+}
+
+void Evaluation::prefetch() {
+  for (ReadOp read : body.getOps<ReadOp>())
+    if (isIndependent(read))
+      values(read);
+}
+
+void Evaluation::emit(Operation *op) {
+  llvm::SaveAndRestore location(emitter.loc, op->getLoc());
+  Value result = op->getResult(0);
+  if (auto index = dyn_cast<IndexOp>(op)) {
+    SmallVector<Indices> inputs(pointList.size());
+    for (Value input : index.getInputs())
+      for (auto [list, each] : llvm::zip_equal(inputs, indices(input)))
+        list.push_back(each);
+    Indices results;
+    for (const Indices &list : inputs)
+      results.push_back(
+          evaluate(index.getMap().getResult(0), list).recombined());
+    indicesOf[result] = std::move(results);
+    return;
+  }
+  Values results;
+  if (auto read = dyn_cast<ReadOp>(op))
+    results = emitRead(read);
+  else if (auto compare = dyn_cast<arith::CmpIOp>(op))
+    results = emitComparison(compare);
+  else
+    results = emitClone(op);
+  if (result.getType().isIndex())
+    indicesOf[result] = emitter.analysis.get(results);
+  else
+    valuesOf[result] = std::move(results);
+}
+
+Values Evaluation::emitRead(ReadOp read) {
+  Values guards(pointList.size());
+  if (read.getGuard())
+    guards = values(read.getGuard());
+  Values elements = bound.lookup(read.getSource());
+  bool isBound = !elements.empty();
+  if (!isBound) {
+    SmallVector<Point> points;
+    for (auto [point, guard] : llvm::zip_equal(pointList, guards))
+      points.push_back({{}, emitter.both(point.guard, guard)});
+    for (Value index : read.getIndices())
+      for (auto [point, each] : llvm::zip_equal(points, indices(index)))
+        point.indices.push_back(each);
+    elements = reader(read.getSource(), points);
+  }
+  Value other = read.getOther();
+  if (!other || (!isBound && (matchPattern(other, m_Zero()) ||
+                              matchPattern(other, m_PosZeroFloat()))))
+    return elements;
+  for (auto [element, guard, each] :
+       llvm::zip_equal(elements, guards, values(other)))
+    element = emitter.select(guard, element, each);
+  return elements;
+}
+
+/// Null for a comparison that is not understood.
+static Value compareIndices(Emitter &emitter, arith::CmpIPredicate predicate,
+                            const Index &a, const Index &b) {
+  switch (predicate) {
+  case arith::CmpIPredicate::eq:
+    return emitter.equal(a, b);
+  case arith::CmpIPredicate::ne:
+    return emitter.negate(emitter.equal(a, b));
+  case arith::CmpIPredicate::slt:
+    return emitter.less(a, b);
+  case arith::CmpIPredicate::sle:
+    return emitter.less(a, b + 1);
+  case arith::CmpIPredicate::sgt:
+    return emitter.inRange(a - b, 1, Interval::kUnbounded + 1);
+  case arith::CmpIPredicate::sge:
+    return emitter.inRange(a - b, 0, Interval::kUnbounded + 1);
+  case arith::CmpIPredicate::ult:
+    if (b.isConstant() && b.constant() >= 0)
+      return emitter.inRange(a, 0, b.constant());
+    return {};
+  default:
+    return {};
+  }
+}
+
+Values Evaluation::emitComparison(arith::CmpIOp compare) {
+  if (!compare.getLhs().getType().isIndex())
+    return emitClone(compare);
+  Values results;
+  Indices lhs = indices(compare.getLhs()), rhs = indices(compare.getRhs());
+  for (auto [a, b] : llvm::zip_equal(lhs, rhs)) {
+    results.push_back(compareIndices(emitter, compare.getPredicate(), a, b));
+    if (!results.back())
+      return emitClone(compare);
+  }
+  return results;
+}
+
+Values Evaluation::emitClone(Operation *op) {
+  SmallVector<Values> operands;
+  for (Value operand : op->getOperands())
+    operands.push_back(values(operand));
+  Values results;
+  for (size_t i = 0; i < pointList.size(); ++i) {
+    Operation *copy = emitter.builder.clone(*op);
+    for (auto [which, each] : llvm::enumerate(operands))
+      copy->setOperand(which, each[i]);
+    results.push_back(emitter.intern(copy));
+  }
+  return results;
+}
+
+/// The same element's indices in another shape. Axes that the shapes share
+/// pass through, so a guarded index that is out of range needs no division.
+static Indices regroup(ArrayRef<Index> indices, ArrayRef<int64_t> from,
+                       ArrayRef<int64_t> to) {
+  if (indices.size() != from.size())
+    return delinearize(indices[0], to);
+  Indices result;
+  while (!to.empty()) {
+    size_t numFrom = 0, numTo = 1;
+    while (product(from.take_front(numFrom)) != product(to.take_front(numTo)))
+      ++(product(from.take_front(numFrom)) < product(to.take_front(numTo))
+             ? numFrom
+             : numTo);
+    result.append(delinearize(
+        linearize(indices.take_front(numFrom), from.take_front(numFrom)),
+        to.take_front(numTo)));
+    indices = indices.drop_front(numFrom);
+    from = from.drop_front(numFrom);
+    to = to.drop_front(numTo);
+  }
+  return result;
+}
+
+static Value emitTensorRead(Emitter &emitter, Value tensor, Point point) {
+  TensorSpec spec = specOf(tensor.getType());
+  bool guarded = !Emitter::isTrue(point.guard);
+  if (!guarded && spec.isContiguous() &&
+      !llvm::all_of(point.indices, std::mem_fn(&Index::isLinear)))
+    if (Index position = addressOf(spec, point.indices) - spec.offset;
+        position.isLinear())
+      point.indices = {position};
+  Values indices;
+  for (const Index &index : point.indices)
+    indices.push_back(emitter.value(index));
+  Type type = scalarTypeOf(tensor.getType());
+  return emitter.make<ReadOp>(type, tensor, indices,
+                              guarded ? point.guard : Value(),
+                              guarded ? emitter.zero(type) : Value());
+}
+
+Reader kb::tensorReader(Emitter &emitter, std::function<bool(MapOp)> inlines) {
+  return [&emitter, inlines = std::move(inlines)](Value tensor,
+                                                  ArrayRef<Point> points) {
+    auto map = tensor.getDefiningOp<MapOp>();
+    Value zero = emitter.zero(scalarTypeOf(tensor.getType()));
+    Values elements;
+    for (const Point &point : points) {
+      if (Emitter::isFalse(point.guard) || product(shapeOf(tensor)) == 0) {
+        elements.push_back(zero);
+      } else if (map && inlines && inlines(map)) {
+        Point inner{regroup(point.indices, shapeOf(tensor), map.getDomain()),
+                    point.guard};
+        Evaluation body(emitter, *map.getBody(), inner, tensorReader(emitter));
+        Value element = body.yielded()[0];
+        // A read under the same guard is zero already where the guard fails.
+        auto read = element.getDefiningOp<ReadOp>();
+        bool isZeroed =
+            read && read.getGuard() == point.guard && read.getOther() == zero;
+        elements.push_back(
+            isZeroed ? element : emitter.select(point.guard, element, zero));
+      } else {
+        elements.push_back(emitTensorRead(emitter, tensor, point));
+      }
+    }
+    return elements;
+  };
+}
+
+Operation *kb::rebuild(Operation *primitive,
+                       const std::function<bool(MapOp)> &inlines) {
+  Operation *copy = OpBuilder(primitive).cloneWithoutRegions(*primitive);
+  for (auto [from, to] :
+       llvm::zip_equal(primitive->getRegions(), copy->getRegions())) {
+    Block *body = addBody(to);
+    Emitter emitter(body, primitive->getLoc());
+    Point point{emitter.analysis.get(body->getArguments()), {}};
+    Evaluation old(emitter, from.front(), point,
+                   tensorReader(emitter, inlines));
+    Values results;
+    for (size_t i = 0; i < yieldedBy(from.front()).size(); ++i)
+      results.push_back(old.yielded(i)[0]);
+    emitter.emit<YieldOp>(results);
+    eraseDeadOps(*body);
+  }
+  return copy;
+}

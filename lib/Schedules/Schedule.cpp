@@ -1,0 +1,53 @@
+// Picks a kernel's schedule, and declares knobs.
+
+#include "Common.h"
+
+using namespace mlir;
+using namespace kb;
+
+std::unique_ptr<Schedule> kb::scheduleFor(KernelOp kernel) {
+  FailureOr<Target> target = targetOf(kernel);
+  if (failed(target))
+    return nullptr;
+  std::optional<KernelParts> parts = KernelParts::match(kernel);
+  if (!parts) {
+    kernel.emitOpError("holds primitives that no schedule runs as one launch");
+    return nullptr;
+  }
+  if (parts->lone)
+    return pointwiseSchedule(*parts, *target);
+  if (isa<ReduceOp>(parts->anchors[0]))
+    return reductionSchedule(*parts, *target);
+  if (isa<ScanOp>(parts->anchors[0]))
+    return scanSchedule(*parts, *target);
+  return contractionSchedule(*parts, *target);
+}
+
+std::vector<int> kb::powersOfTwo(int64_t first, int64_t enough, int64_t last) {
+  std::vector<int> values = {static_cast<int>(first)};
+  while (values.back() < std::min(enough, last))
+    values.push_back(values.back() * 2);
+  return values;
+}
+
+Knob kb::sizeKnob(std::string name, std::vector<int> values, std::string help) {
+  llvm::sort(values);
+  values.erase(llvm::unique(values), values.end());
+  return {std::move(name),
+          Knob::Kind::Size,
+          std::move(values),
+          {},
+          std::move(help)};
+}
+
+Knob kb::choiceKnob(std::string name, std::vector<std::string> labels,
+                    std::vector<int> values, std::string help) {
+  return {std::move(name), Knob::Kind::Choice, std::move(values),
+          std::move(labels), std::move(help)};
+}
+
+const char *kb::whyIllegalThreads(int64_t threads) {
+  if (threads < kbt::kWarpSize || threads > 1024 || threads % kbt::kWarpSize)
+    return "threads must be a multiple of 32 up to 1024";
+  return nullptr;
+}

@@ -1,0 +1,94 @@
+// Finds NVIDIA's tools, and runs ptxas.
+
+#include "kb/Target/Codegen.h"
+
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/FileUtilities.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/Program.h"
+
+using namespace kb;
+namespace fs = llvm::sys::fs;
+
+/// The variable decides alone if it is set, so an empty one means "none".
+static std::string findFile(const char *variable, StringRef besideKb,
+                            StringRef onPath, StringRef inToolkit) {
+  if (const char *chosen = std::getenv(variable))
+    return chosen;
+  std::string executable = fs::getMainExecutable(nullptr, nullptr);
+  StringRef prefix =
+      llvm::sys::path::parent_path(llvm::sys::path::parent_path(executable));
+  std::vector<std::string> places = {(prefix + "/" + besideKb).str()};
+  if (!onPath.empty())
+    if (llvm::ErrorOr<std::string> found = llvm::sys::findProgramByName(onPath))
+      places.push_back(*found);
+  for (const char *name : {"CUDA_HOME", "CUDA_PATH"})
+    if (const char *toolkit = std::getenv(name))
+      places.push_back((toolkit + ("/" + inToolkit)).str());
+  places.push_back(("/usr/local/cuda/" + inToolkit).str());
+  for (const std::string &place : places)
+    if (fs::exists(place))
+      return place;
+  return "";
+}
+
+std::string kb::findAssembler() {
+  static const std::string path =
+      findFile("KB_PTXAS", "libexec/kb/ptxas", "ptxas", "bin/ptxas");
+  return path;
+}
+
+std::string kb::findLibdevice() {
+  static const std::string path =
+      findFile("KB_LIBDEVICE", "share/kb/libdevice.10.bc", "",
+               "nvvm/libdevice/libdevice.10.bc");
+  return path;
+}
+
+/// The number that `log` has just before `words`, or 0.
+static int64_t numberBefore(StringRef log, StringRef words) {
+  int64_t number = 0;
+  if (log.contains(words))
+    log.split(words).first.rsplit(' ').second.getAsInteger(10, number);
+  return number;
+}
+
+static std::string contentsOf(StringRef path) {
+  auto buffer = llvm::MemoryBuffer::getFile(path);
+  return buffer ? (*buffer)->getBuffer().str() : "";
+}
+
+Expected<Assembled> kb::assemble(StringRef ptx, const Target &target) {
+  std::string assembler = findAssembler();
+  if (assembler.empty())
+    return unsupported("no ptxas was found; set KB_PTXAS to its path");
+  llvm::SmallString<128> input;
+  int descriptor = -1;
+  if (std::error_code problem =
+          fs::createTemporaryFile("kb", "ptx", descriptor, input))
+    return unsupported("ptxas needs a temporary file: {0}", problem.message());
+  std::string output = (input + ".cubin").str(),
+              logPath = (input + ".log").str();
+  llvm::FileRemover removeInput(input), removeOutput(output),
+      removeLog(logPath);
+  llvm::raw_fd_ostream stream(descriptor, /*shouldClose=*/true);
+  stream << ptx;
+  stream.close();
+  if (std::error_code problem = stream.error()) {
+    stream.clear_error();
+    return unsupported("ptxas needs a temporary file: {0}", problem.message());
+  }
+  std::string problem;
+  int status = llvm::sys::ExecuteAndWait(
+      assembler, {assembler, "-v", "-arch", target.arch, input, "-o", output},
+      std::nullopt, {StringRef(), StringRef(logPath), StringRef(logPath)}, 0, 0,
+      &problem);
+  std::string log = contentsOf(logPath);
+  if (status != 0)
+    return internalError("{0} failed: {1}{2}", assembler, problem,
+                         StringRef(log).trim());
+  return Assembled{contentsOf(output),
+                   static_cast<int>(numberBefore(log, " registers")),
+                   numberBefore(log, " bytes spill stores")};
+}

@@ -1,0 +1,81 @@
+// kb-find-contractions turns a sum of products into kb.contract where each
+// factor is used for several results, so that tiles of them are worth keeping
+// on chip. A dot product or a matrix times a vector stays a reduction.
+//
+// Before:  kb.reduce add [64, 32] over [16] { yield extf(a[i, k]) * extf(b[k,
+// j]) } After:   kb.contract [64, 32] over [16] { yield a[i, k] } times { yield
+// b[k, j] }
+
+#include "kb/Analysis/Access.h"
+#include "kb/Transforms/Passes.h"
+
+#include "mlir/IR/IRMapping.h"
+
+namespace kb {
+#define GEN_PASS_DEF_FINDCONTRACTIONS
+#include "kb/Transforms/Passes.h.inc"
+} // namespace kb
+
+using namespace mlir;
+using namespace kb;
+
+static std::optional<std::array<Value, 2>> factorsOf(ReduceOp reduce) {
+  if (combinersOf(reduce.getCombiners()) != SmallVector{Combiner::Add} ||
+      !reduce.getOps<CheckOp>().empty())
+    return std::nullopt;
+  Value term = yieldedBy(*reduce.getBody())[0];
+  Operation *multiply = term.getDefiningOp();
+  if (!isa<arith::MulFOp, arith::MulIOp>(multiply) ||
+      term.getType().getIntOrFloatBitWidth() < 32)
+    return std::nullopt;
+  auto lhs = multiply->getOperand(0).getDefiningOp<arith::ExtFOp>();
+  auto rhs = multiply->getOperand(1).getDefiningOp<arith::ExtFOp>();
+  if (lhs && rhs && term.getType().isF32() &&
+      lhs.getIn().getType() == rhs.getIn().getType())
+    return {{lhs.getIn(), rhs.getIn()}};
+  return {{multiply->getOperand(0), multiply->getOperand(1)}};
+}
+
+static bool hasReuse(ReduceOp reduce, ArrayRef<Value> factors) {
+  llvm::SmallBitVector lhs = axesUsedBy(factors[0]),
+                       rhs = axesUsedBy(factors[1]);
+  int64_t m = 1, n = 1, k = product(reduce.getInner());
+  for (auto [axis, size] : llvm::enumerate(reduce.getDomain()))
+    if (lhs[axis] != rhs[axis])
+      (lhs[axis] ? m : n) *= size;
+  // Below this, one thread sums each result faster than a warp sets up a tile.
+  return product(reduce.getDomain()) > 0 && m > 1 && n > 1 && k >= 4 &&
+         product({m, n, k}) >= 128;
+}
+
+static void copySlice(Value factor, Region &region) {
+  Block *body = addBody(region);
+  IRMapping mapping;
+  mapping.map(factor.getParentBlock()->getArguments(), body->getArguments());
+  OpBuilder builder = OpBuilder::atBlockEnd(body);
+  for (Operation *op : sliceOf(factor))
+    builder.clone(*op, mapping);
+  YieldOp::create(builder, factor.getLoc(), mapping.lookup(factor));
+}
+
+namespace {
+struct FindContractionsPass
+    : kb::impl::FindContractionsBase<FindContractionsPass> {
+  void runOnOperation() override {
+    bool allowsTf32 = getOperation()->hasAttr(kTf32Attr);
+    getOperation().walk([&](ReduceOp reduce) {
+      std::optional<std::array<Value, 2>> factors = factorsOf(reduce);
+      if (!factors || !hasReuse(reduce, *factors))
+        return;
+      OpBuilder builder(reduce);
+      auto contract = ContractOp::create(
+          builder, reduce.getLoc(), reduce.getType(0), reduce.getDomain(),
+          reduce.getInner(), allowsTf32 && (*factors)[0].getType().isF32());
+      copySlice((*factors)[0], contract.getLhs());
+      copySlice((*factors)[1], contract.getRhs());
+      reduce->replaceAllUsesWith(contract);
+      reduce.erase();
+    });
+  }
+};
+} // namespace

@@ -1,0 +1,61 @@
+// kb-schedule turns each kernel into one block's program, as its config says.
+// It decides nothing, so default and tuned configs take the same path. A kernel
+// with no config is an error.
+//
+// Before:  %y = kb.kernel(%x) config "threads=256,vector=4,items=1" ...
+// After:   %y = kbt.launch @pointwise(%x)
+//          func.func @pointwise(%x: memref<4096xf32>, %y: memref<4096xf32>)
+//              attributes {kbt.grid = #kbt.grid<blocks = 4, threads = 256>}
+
+#include "kb/Schedules/Schedule.h"
+#include "kb/Transforms/Passes.h"
+
+namespace kb {
+#define GEN_PASS_DEF_SCHEDULE
+#include "kb/Transforms/Passes.h.inc"
+} // namespace kb
+
+using namespace mlir;
+using namespace kb;
+
+static LogicalResult applySchedule(ModuleOp module, KernelOp kernel) {
+  if (!kernel.getConfig())
+    return kernel.emitOpError("has no config; run kb-choose-config first");
+  std::unique_ptr<Schedule> schedule = scheduleFor(kernel);
+  if (!schedule)
+    return failure();
+  Expected<Config> config = schedule->parse(*kernel.getConfig());
+  if (!config)
+    return kernel.emitError(llvm::toString(config.takeError()));
+
+  SmallVector<Type> buffers;
+  for (TypeRange types : {TypeRange(kernel.getInputs().getTypes()),
+                          TypeRange(kernel.getResultTypes())})
+    llvm::append_range(buffers, llvm::map_range(types, bufferTypeFor));
+  func::FuncOp function =
+      createKernel(module, kernel.getLoc(), schedule->schedule(), buffers,
+                   schedule->grid(*config));
+  OpBuilder builder(kernel);
+  function->setAttr(kbt::kScheduleAttr,
+                    builder.getStringAttr(schedule->schedule()));
+  function->setAttr(kbt::kConfigAttr,
+                    builder.getStringAttr(schedule->format(*config)));
+  schedule->emit(kernel, *config, function);
+  kernel->replaceAllUsesWith(
+      kbt::LaunchOp::create(builder, kernel.getLoc(), kernel.getResultTypes(),
+                            function.getName(), kernel.getInputs()));
+  kernel.erase();
+  return success();
+}
+
+namespace {
+struct SchedulePass : kb::impl::ScheduleBase<SchedulePass> {
+  void runOnOperation() override {
+    SmallVector<KernelOp> kernels;
+    getOperation().walk([&](KernelOp kernel) { kernels.push_back(kernel); });
+    for (KernelOp kernel : kernels)
+      if (failed(applySchedule(getOperation(), kernel)))
+        return signalPassFailure();
+  }
+};
+} // namespace
