@@ -1,5 +1,7 @@
 #include "Store.h"
 
+#include <csignal>
+
 using namespace kb;
 using namespace kb::tune;
 
@@ -14,6 +16,9 @@ void Store::warnOnce(Error error) {
 }
 
 void Store::open() {
+  // Past a limit on the size of files, a write then fails as on a full disk,
+  // instead of ending the process.
+  std::signal(SIGXFSZ, SIG_IGN);
   Expected<Database> writable = Database::openOrCreate(path, warn);
   if (writable) {
     database = std::move(*writable);
