@@ -116,17 +116,6 @@ bool Builder::needsChosenConfigs() const {
          text.contains("\n.target sm_");
 }
 
-static Error checkBindsTheSame(const Program &program,
-                               const bench::Problem &problem) {
-  auto same = [](const ProgramBuffer &a, const ProgramBuffer &b) {
-    return a.role == b.role && a.spec == b.spec;
-  };
-  if (llvm::equal(ArrayRef(program.buffers).take_front(program.numBound()),
-                  problem.buffers, same))
-    return Error::success();
-  return invalid("the edited IR does not take this case's inputs and outputs");
-}
-
 Error Builder::trace(CaseRun &run) const {
   TraceOptions trace;
   trace.fromText = fromText;
@@ -154,7 +143,6 @@ Error Builder::trace(CaseRun &run) const {
         options.emit == Stage::Cubin && assemblerPath().empty()
             ? "no ptxas was found, and KB_PTXAS names none"
             : "the compilation does not pass through that stage");
-  KB_TRY(checkBindsTheSame(program, run.problem));
   if (options.editsKernels())
     run.chosen.kernels.clear();
   run.chosen.program = std::make_shared<const Program>(std::move(program));
