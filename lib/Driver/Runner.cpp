@@ -67,7 +67,7 @@ Error Runner::addFloorAndDrift(CaseRun &run) {
     warn(run, llvm::formatv("the control kernel has slowed by {0:P0}, so this "
                             "time may be too long",
                             run.drift));
-  if (run.floor.contradicts(latencyUs))
+  if (run.trafficBytes() > 0 && run.floor.contradicts(latencyUs))
     warn(run,
          llvm::formatv("{0:F2} us is well under the floor of {1:F2} us, so "
                        "one of them is measured wrongly",
