@@ -26,11 +26,10 @@ static std::string printAlone(KernelOp kernel, const Target &target) {
   return job.print();
 }
 
-Expected<Plan> kb::planGraph(const Graph &graph, const Target &target) {
-  Job job(target);
+static Expected<Plan> planModule(Job &job) {
+  const Target &target = job.target;
   Plan plan;
   plan.target = target;
-  KB_TRY(importGraph(graph, *job.module));
   plan.source = job.print();
   KB_ASSIGN(func::FuncOp function, graphOf(*job.module));
   KB_TRY(job.advanceTo(Stage::Kb));
@@ -54,6 +53,20 @@ Expected<Plan> kb::planGraph(const Graph &graph, const Target &target) {
         {schedule->schedule().str(), entry->first().str(), schedule});
   }
   return plan;
+}
+
+Expected<Plan> kb::planGraph(const Graph &graph, const Target &target) {
+  Job job(target);
+  KB_TRY(importGraph(graph, *job.module));
+  return planModule(job);
+}
+
+Expected<Plan> kb::planText(StringRef text, StringRef fileName,
+                            const Target &target) {
+  Job job(target);
+  job.isTraced = true;
+  KB_TRY(job.parse(text, fileName));
+  return planModule(job);
 }
 
 Expected<Kernel> kb::compileKernel(const KernelPlan &plan, const Config &config,

@@ -54,6 +54,14 @@ void kb::describeDefinitions(func::FuncOp graph, Plan &plan) {
   });
 }
 
+static int outputNumber(const Program &program, size_t buffer) {
+  return static_cast<int>(
+      llvm::count_if(ArrayRef(program.buffers).take_front(buffer),
+                     [](const ProgramBuffer &other) {
+                       return other.role == ProgramBuffer::Role::Output;
+                     }));
+}
+
 /// The output whose count decides how much `read` must touch, or -1: it feeds a
 /// scatter of rows that are long enough to skip.
 static int outputThatLimits(ReadOp read, KernelOp kernel, const Launch &launch,
@@ -69,7 +77,7 @@ static int outputThatLimits(ReadOp read, KernelOp kernel, const Launch &launch,
     if (result == scatter && output.countBuffer >= 0 &&
         output.spec.strides[output.countAxis] * byteWidth(output.spec.dtype) >=
             kSkippedRowBytes)
-      return static_cast<int>(buffer);
+      return outputNumber(program, buffer);
   }
   return -1;
 }
@@ -89,7 +97,7 @@ void kb::describeKernels(func::FuncOp graph, Plan &plan) {
         {static_cast<unsigned>(i),
          buffer.role == ProgramBuffer::Role::Output ? buffer.spec.storageBytes()
                                                     : 0,
-         buffer.countBuffer >= 0 ? static_cast<int>(i) : -1});
+         buffer.countBuffer >= 0 ? outputNumber(program, i) : -1});
   for (auto [kernel, launch] :
        llvm::zip_equal(graph.getOps<KernelOp>(), program.launches)) {
     for (auto [input, buffer] :

@@ -21,6 +21,10 @@ void registerPasses();
 /// chosen at the start of `Stage::Kbt`.
 void addPassesFor(Stage stage, mlir::OpPassManager &passes);
 
+/// As `planGraph`, for a function of `kb.op` and primitives in MLIR text.
+Expected<Plan> planText(StringRef text, StringRef fileName,
+                        const Target &target);
+
 } // namespace kb
 
 #endif // KB_COMPILER_PIPELINE_H

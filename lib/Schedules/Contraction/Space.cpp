@@ -1,5 +1,324 @@
-#include "../Common.h"
-std::unique_ptr<kb::Schedule> kb::contractionSchedule(const KernelParts &,
-                                                      const Target &) {
-  return nullptr;
+// The contraction schedule's knobs, and the configs that are worth trying.
+
+#include "Tiling.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace kb;
+using namespace kb::contraction;
+
+namespace {
+class Contraction : public Schedule {
+public:
+  Contraction(const KernelParts &parts, const Target &target);
+
+  StringRef schedule() const override { return "contraction"; }
+  int version() const override { return 1; }
+
+  const char *whyIllegal(const Config &config) const override {
+    return Tiling(problem, config, target).illegal;
+  }
+  double estimateUs(const Config &config) const override {
+    return contraction::estimateUs(problem, Tiling(problem, config, target),
+                                   target);
+  }
+  std::vector<double> features() const override;
+  Grid grid(const Config &config) const override {
+    return Tiling(problem, config, target).grid;
+  }
+  void emit(KernelOp kernel, const Config &config,
+            func::FuncOp function) const override {
+    emitContraction(kernel, function, problem, Tiling(problem, config, target));
+  }
+
+private:
+  using TilingVisitor = function_ref<void(const Config &, const Tiling &)>;
+
+  std::vector<int> copiesFor(Side side) const;
+  void forEachCandidate(const Values &values, Visitor visit) const override;
+  std::vector<Config> shapes(const Values &values, bool wgmma) const;
+  void forEachPipeline(const Values &values, Config config, bool sketch,
+                       TilingVisitor visit) const;
+  void forEachLayout(const Values &values, Config config, bool sketch,
+                     TilingVisitor visit) const;
+
+  Problem problem;
+  Target target;
+};
+} // namespace
+
+/// Whether no smaller multiple of `unit` covers `extent` in as few tiles.
+static bool isTight(int64_t tile, int64_t extent, int64_t unit) {
+  return tile == roundUp(ceilDiv(extent, ceilDiv(extent, tile)), unit);
+}
+
+static constexpr std::array kWarpCounts = {1, 2, 3, 4, 5, 6, 7, 8};
+
+/// Sizes that cut `extent` into a few even parts, and the powers of two.
+static std::vector<int> tileSizes(int64_t extent, int64_t unit,
+                                  int64_t largest) {
+  std::vector<int> sizes = powersOfTwo(unit, extent, 256);
+  for (int64_t parts : {1, 2, 3, 4, 5, 7, 8})
+    for (int64_t warps : kWarpCounts)
+      if (int64_t size = roundUp(ceilDiv(extent, parts), unit * warps);
+          size <= largest && size - size / warps < extent)
+        sizes.push_back(static_cast<int>(size));
+  for (int size : {64, 96, 160, 192})
+    if (size == 64 || size < extent)
+      sizes.push_back(size);
+  return sizes;
+}
+
+std::vector<int> Contraction::copiesFor(Side side) const {
+  const Matrix &matrix = problem.factors[side];
+  if (!matrix.strided)
+    return {static_cast<int>(Copy::Gather)};
+  std::vector<int> copies;
+  auto allow = [&](Copy copy, bool applies) {
+    if (applies)
+      copies.push_back(static_cast<int>(copy));
+  };
+  bool dense =
+      matrix.pitch == (matrix.alongK ? problem.k : problem.extent(side));
+  allow(Copy::Padded, matrix.alignment * matrix.bytes >= 4);
+  allow(Copy::Flat, dense);
+  allow(Copy::Bulk, dense && target.hasWarpGroups());
+  allow(Copy::Skewed, !matrix.isAligned());
+  allow(Copy::Tensor, target.hasWarpGroups() && problem.fitsTensorCopies());
+  return copies;
+}
+
+Contraction::Contraction(const KernelParts &parts, const Target &target)
+    : problem(parts), target(target) {
+  int64_t slice = std::max<int64_t>(problem.slice(), 8);
+  std::vector<int> depths = powersOfTwo(slice, problem.k, 256);
+  depths.push_back(kPanel);
+  for (int64_t parts : {1, 2, 3, 4, 8, 16, 32})
+    if (int64_t depth = roundUp(ceilDiv(problem.k, parts), slice);
+        depth <= 2048 && (depth >= 4 * slice || parts <= 2))
+      depths.push_back(static_cast<int>(depth));
+  if (problem.k > 2 * kPanel)
+    depths.push_back(3 * kPanel);
+  std::vector<int> warps(kWarpCounts.begin(), kWarpCounts.end()),
+      warpsM = warps;
+  warpsM.insert(warpsM.end(), {12, 16});
+  std::vector<int> splits = powersOfTwo(1, problem.k / (4 * slice), 256);
+  if (splits.size() > 2)
+    splits.insert(splits.end(), {3, 6});
+  std::vector<std::string> copies = {"padded", "flat",   "bulk",
+                                     "skewed", "tensor", "gather"};
+  knobList = {
+      sizeKnob("tile_m", tileSizes(problem.m, 16, 1024),
+               "rows of a block's tile"),
+      sizeKnob("tile_n", tileSizes(problem.n, 8, 1024),
+               "columns of a block's tile"),
+      sizeKnob("tile_k", depths, "terms in a step of the pipeline"),
+      sizeKnob("warps_m", warpsM, "warps down the tile"),
+      sizeKnob("warps_n", warps, "warps across the tile"),
+      sizeKnob("warps_k", powersOfTwo(1, problem.k / (4 * slice), 8),
+               "warps that share a step"),
+      sizeKnob("stages", {1, 2, 3, 4, 5, 6, 8},
+               "steps that shared memory holds"),
+      sizeKnob("split_k", splits, "blocks that share a tile"),
+      sizeKnob("resident", {0, 1, 2, 3, 4, 6, 8},
+               "blocks a multiprocessor of a grid that loops over tiles; 0 for "
+               "a block a tile"),
+      choiceKnob("copy_a", copies, copiesFor(A), "how A reaches shared memory"),
+      choiceKnob("copy_b", copies, copiesFor(B), "how B reaches shared memory"),
+      choiceKnob("store", {"direct", "flat", "bulk", "rows", "warp"},
+                 {0, 1, 2, 3, 4}, "how the result leaves"),
+      choiceKnob("loader", {"all", "warp", "multicast"}, {0, 1, 2},
+                 "who issues the copies")};
+}
+
+std::vector<double> Contraction::features() const {
+  std::vector<double> features = {
+      std::log2(problem.batch) / 2, std::log2(problem.m), std::log2(problem.n),
+      std::log2(problem.k), problem.kind ? 0.0 : 4.0};
+  for (const Matrix &matrix :
+       {problem.factors[A], problem.factors[B], problem.result})
+    features.insert(features.end(),
+                    {matrix.alongK ? 0.5 : 0.0, std::log2(matrix.bytes),
+                     std::log2(matrix.alignment) / 2});
+  return features;
+}
+
+/// The tiles and the warps in them. A knob with one value was pinned, and is
+/// taken as it is.
+std::vector<Config> Contraction::shapes(const Values &values,
+                                        bool wgmma) const {
+  auto parts = [&](KnobId tiles, KnobId warps, int64_t extent, int64_t unit) {
+    std::vector<std::pair<int, int>> found;
+    for (int tile : values[tiles]) {
+      for (int count : values[warps]) {
+        if (tile < 1 || count < 1 || tile % (unit * count) != 0)
+          continue;
+        int64_t share = wgmma && tiles == TileM ? 64 : tile / count;
+        bool isUseful = tile - share < extent &&
+                        (isTight(tile, extent, unit * count) ||
+                         (llvm::isPowerOf2_32(tile) && tile < extent));
+        if (isUseful || values[tiles].size() == 1 || values[warps].size() == 1)
+          found.emplace_back(tile, count);
+      }
+    }
+    return found;
+  };
+  std::vector<Config> found;
+  for (auto [tileM, warpsM] : parts(TileM, WarpsM, problem.m, 16)) {
+    for (auto [tileN, warpsN] : parts(TileN, WarpsN, problem.n, 8)) {
+      if (int64_t(tileM) * tileN * problem.sumBytes >
+              128 * 128 * int64_t(warpsM) * warpsN ||
+          warpsM * warpsN > 16 ||
+          (wgmma && (warpsM % 4 || warpsN > 1 || tileN > 256)))
+        continue;
+      Config &config = found.emplace_back(NumKnobs, 0);
+      config[TileM] = tileM;
+      config[TileN] = tileN;
+      config[WarpsM] = warpsM;
+      config[WarpsN] = warpsN;
+      config[CopyA] = static_cast<int>(wgmma ? Copy::Tensor : Copy::Padded);
+    }
+  }
+  return found;
+}
+
+/// A `sketch` takes only the likeliest few, which is enough to rank shapes.
+void Contraction::forEachPipeline(const Values &values, Config config,
+                                  bool sketch, TilingVisitor visit) const {
+  bool wgmma = static_cast<Copy>(config[CopyA]) == Copy::Tensor;
+  int64_t tiles = problem.batch * ceilDiv(problem.m, config[TileM]) *
+                  ceilDiv(problem.n, config[TileN]);
+  int64_t warps = int64_t(config[WarpsM]) * config[WarpsN];
+  auto each = [&](KnobId knob, function_ref<bool(int64_t)> isUseful,
+                  function_ref<void()> next) {
+    for (int value : values[knob]) {
+      if (values[knob].size() > 1 && !isUseful(value))
+        continue;
+      config[knob] = value;
+      next();
+    }
+  };
+  int64_t unit = wgmma ? kPanel : std::max<int64_t>(problem.slice(), 8);
+  auto isUsefulDepth = [&](int64_t depth) {
+    return depth % unit == 0 && depth - unit < problem.k &&
+           depth * 512 >= std::min<int64_t>(problem.k, 512 * unit) &&
+           (depth > unit || wgmma || problem.k <= 16 * unit) &&
+           (isTight(depth, problem.k, unit) || llvm::isPowerOf2_64(depth));
+  };
+  auto isUsefulSplit = [&](int64_t split) {
+    return split == 1 || (tiles * split <= 3 * target.numSms &&
+                          (!sketch || llvm::isPowerOf2_64(split)));
+  };
+  auto isUsefulWarpsK = [&](int64_t count) {
+    return count == 1 ||
+           (!wgmma && count * warps <= 8 && config[TileK] >= 2 * count * unit &&
+            int64_t(config[TileM]) * config[TileN] <= 8 * problem.k);
+  };
+  auto isUsefulResident = [&](int64_t count) {
+    return count == 0 ||
+           (config[SplitK] * config[WarpsK] == 1 &&
+            count * target.numSms < tiles && count * warps <= 32 &&
+            (!sketch || llvm::isPowerOf2_64(count)));
+  };
+  auto isUsefulStages = [&](int64_t stages) {
+    int64_t steps =
+        ceilDiv(problem.k,
+                std::max<int64_t>(1, int64_t(config[TileK]) * config[SplitK]));
+    if (config[Resident] == 0 && stages >= steps)
+      return stages == steps;
+    return stages > 1 &&
+           (sketch ? stages == 3 : stages <= 4 || wgmma || stages == 6);
+  };
+  each(TileK, isUsefulDepth, [&] {
+    each(SplitK, isUsefulSplit, [&] {
+      each(WarpsK, isUsefulWarpsK, [&] {
+        each(Resident, isUsefulResident, [&] {
+          each(Stages, isUsefulStages,
+               [&] { forEachLayout(values, config, sketch, visit); });
+        });
+      });
+    });
+  });
+}
+
+void Contraction::forEachLayout(const Values &values, Config config,
+                                bool sketch, TilingVisitor visit) const {
+  bool wgmma = static_cast<Copy>(config[CopyA]) == Copy::Tensor;
+  auto choices = [&](KnobId knob, function_ref<bool(int)> applies) {
+    SmallVector<int, 6> kept;
+    for (int value : values[knob])
+      if (applies(value))
+        kept.push_back(value);
+    return kept;
+  };
+  auto copies = [&](Side side) {
+    const Matrix &matrix = problem.factors[side];
+    KnobId knob = side == A ? CopyA : CopyB;
+    bool wholeRows = config[matrix.alongK ? TileK
+                            : side == A   ? TileM
+                                          : TileN] >= matrix.pitch;
+    SmallVector<int, 6> kept = choices(knob, [&](int value) {
+      auto copy = static_cast<Copy>(value);
+      return (copy == Copy::Tensor) == wgmma &&
+             (wholeRows || (copy != Copy::Flat && copy != Copy::Bulk));
+    });
+    if (sketch && kept.size() > 1)
+      kept.resize(1);
+    return kept;
+  };
+  bool splits = config[SplitK] * config[WarpsK] > 1;
+  SmallVector<int, 6> stores = choices(StoreC, [&](int value) {
+    auto store = static_cast<Store>(value);
+    bool isFlat = store == Store::Flat || store == Store::Bulk;
+    return store == Store::Direct ||
+           (!splits && (!isFlat || config[TileN] >= problem.n) &&
+            (!sketch || !isFlat || values[StoreC].size() == 1));
+  });
+  SmallVector<int, 6> loaders = choices(Loads, [&](int value) {
+    bool isLong = config[Resident] > 0 || problem.k > 4 * config[TileK];
+    return value == 0 || (wgmma && (isLong || values[Loads].size() == 1));
+  });
+  SmallVector<int, 6> copiesB = copies(B);
+  for (int copyA : copies(A))
+    for (int copyB : copiesB)
+      for (int store : stores)
+        for (int loader : loaders) {
+          config[CopyA] = copyA;
+          config[CopyB] = copyB;
+          config[StoreC] = store;
+          config[Loads] = loader;
+          if (Tiling tiling(problem, config, target); !tiling.illegal)
+            visit(config, tiling);
+        }
+}
+
+/// The whole product has millions of configs. So shapes are ranked first, each
+/// by a sketch of its pipelines, and only the best are taken further.
+void Contraction::forEachCandidate(const Values &values, Visitor visit) const {
+  for (auto [wgmma, kept] : {std::pair<bool, size_t>(false, 32), {true, 12}}) {
+    if (wgmma &&
+        !llvm::is_contained(values[CopyA], static_cast<int>(Copy::Tensor)))
+      continue;
+    std::vector<std::pair<double, Config>> ranked;
+    for (const Config &shape : shapes(values, wgmma)) {
+      double best = INFINITY;
+      forEachPipeline(values, shape, /*sketch=*/true,
+                      [&](const Config &, const Tiling &tiling) {
+                        best = std::min(best, contraction::estimateUs(
+                                                  problem, tiling, target));
+                      });
+      ranked.emplace_back(best, shape);
+    }
+    llvm::sort(ranked);
+    for (const auto &[us, shape] : ArrayRef(ranked).take_front(kept))
+      forEachPipeline(
+          values, shape, /*sketch=*/false,
+          [&](const Config &config, const Tiling &) { visit(config); });
+  }
+}
+
+std::unique_ptr<Schedule> kb::contractionSchedule(const KernelParts &parts,
+                                                  const Target &target) {
+  return std::make_unique<Contraction>(parts, target);
 }

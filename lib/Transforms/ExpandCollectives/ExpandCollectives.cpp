@@ -97,10 +97,14 @@ Value Expander::get(Type type, Value buffer, const Place &place) {
   return fromWords(loadAll(buffer, places), type);
 }
 
+static bool hasWarpSum(ArrayRef<Combiner> combiners, ValueRange values) {
+  return combiners == ArrayRef{Combiner::Add} &&
+         values[0].getType().isInteger(32);
+}
+
 Values Expander::reduceInWarp(ArrayRef<Combiner> combiners, Values values,
                               int64_t lanes, int64_t stride) {
-  if (lanes == kWarpSize && combiners == ArrayRef{Combiner::Add} &&
-      values[0].getType().isInteger(32))
+  if (lanes == kWarpSize && hasWarpSum(combiners, values))
     return {emit<WarpSumOp>(values[0])};
   for (int64_t distance = stride; distance < lanes * stride; distance *= 2) {
     Values others;
@@ -131,6 +135,8 @@ Values Expander::reduce(ArrayRef<Combiner> combiners, Values values,
   int64_t sharing =
       parts <= 4 ? 1
                  : std::min<int64_t>(inWarp, llvm::bit_ceil<uint64_t>(parts));
+  if (sharing > 1 && inWarp == kWarpSize && hasWarpSum(combiners, values))
+    sharing = kWarpSize;
   Values none = identities(combiners, ValueRange(values).getTypes());
   for (int64_t first = 0; first < parts; first += sharing) {
     Index part = member % sharing + first;

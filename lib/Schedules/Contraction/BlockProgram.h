@@ -1,0 +1,110 @@
+// Emits one block's part of a contraction. Its jobs have a file each: Pipeline,
+// Load, Multiply, Store and Split.
+
+#ifndef KB_LIB_SCHEDULES_CONTRACTION_BLOCKPROGRAM_H
+#define KB_LIB_SCHEDULES_CONTRACTION_BLOCKPROGRAM_H
+
+#include "Tiling.h"
+
+namespace kb::contraction {
+
+/// A thread's sums are its warp's fragments, row by row. Of a fragment, lane
+/// `l` has columns `2 * (l % 4)` and the next, in rows `l / 4` and `l / 4 + 8`.
+class BlockProgram : public KernelEmitter {
+public:
+  BlockProgram(KernelOp kernel, mlir::func::FuncOp function,
+               const Problem &problem, const Tiling &tiling);
+  void run();
+
+private:
+  struct Tile {
+    Index number, batch;
+    /// The first row and column.
+    std::array<Index, 2> origin;
+  };
+  /// One sum, at a row and column of the tile.
+  struct Cell {
+    Index row, column;
+    Value sum;
+  };
+  using Cells = SmallVector<Cell, 4>;
+
+  // Pipeline.cpp
+  Index bounded(const Index &index, int64_t bound);
+  /// The block's `which`-th tile.
+  Tile tileAt(const Index &which);
+  void openBarriers();
+  void issue(const Index &step);
+  Values runStep(const Tile &tile, const Index &step, int64_t length,
+                 Values sums);
+  Values runSteps(const Tile &tile, const Index &firstStep);
+  void runTiles();
+  void runLoader();
+  void release(const Index &step);
+  void mbarrier(kbt::MbarrierKind kind, const Index &slot, const Index &amount);
+  void workerBarrier();
+  /// Deals rows x columns items to the workers.
+  void deal(int64_t rows, int64_t columns,
+            function_ref<void(const Index &, const Index &, Value guard)> item);
+
+  // Load.cpp
+  ReadOp readOf(Side side) const;
+  Index batchStart(Side side, const Tile &tile) const;
+  /// Where a factor's first element lies in the ring.
+  Index imageOf(Side side, const Tile &tile, const Index &slot) const;
+  void loadStep(const Tile &tile, const Index &term, const Index &slot);
+  void copyChunks(Side side, const Tile &tile, const Index &term,
+                  const Index &slot);
+  void copyPanels(Side side, const Tile &tile, const Index &term,
+                  const Index &slot);
+  void gather(Side side, const Tile &tile, const Index &term,
+              const Index &slot);
+
+  // Multiply.cpp
+  Index firstRowOf(int64_t fragment) const;
+  Index firstColumnOf(int64_t fragment) const;
+  Index elementOf(Side side, const Index &image, const Index &x,
+                  const Index &term) const;
+  Values loadFragment(Side side, const Index &image, const Index &x,
+                      int64_t height, const Index &term, int64_t valid);
+  Values multiplySlice(ArrayRef<Index> images, const Index &term, int64_t valid,
+                       Values sums);
+  Values multiplyByThread(ArrayRef<Index> images, const Index &term,
+                          int64_t valid, Values sums);
+  Values multiply(const Tile &tile, const Index &slot, int64_t length,
+                  Values sums);
+  Values startWgmma(const Index &slot, Values sums);
+
+  // Store.cpp
+  Cells cellsOf(const Index &row, const Index &column, ValueRange sums) const;
+  Cells cellsOf(int64_t i, int64_t j, ValueRange sums) const;
+  SmallVector<Point> pointsOf(const Tile &tile, ArrayRef<Cell> cells);
+  Evaluation startConsumer(const Consumer &consumer, const Tile &tile,
+                           ArrayRef<Cell> cells);
+  Values resultsOf(const Tile &tile, ArrayRef<Cell> cells);
+  Index resultStart(const Tile &tile) const;
+  Place raggedEnd(const Index &which, const Index &shift, const Index &length);
+  Value chunkAcrossRows(Value image, const Index &from, const Index &own);
+  void storeDirectly(const Tile &tile, ArrayRef<Cell> cells);
+  void storeByWarp(const Tile &tile, Value image, ValueRange sums);
+  void storeSpan(const Tile &tile, Value image);
+  void storeRows(const Tile &tile, Value image);
+  void storeTile(const Tile &tile, ValueRange sums);
+
+  // Split.cpp
+  void openInbox();
+  void mergeSplits(const Tile &tile, ValueRange sums);
+
+  const Problem &problem;
+  const Tiling &tiling;
+  ContractOp contract;
+  Value ring, barriers;
+  std::array<Value, 2> tensorMaps;
+  /// Which part of a split k the block has, and where its steps are.
+  Index part, firstStepOfK, numSteps, numTiles;
+  Index warpM, warpN, warpK;
+};
+
+} // namespace kb::contraction
+
+#endif // KB_LIB_SCHEDULES_CONTRACTION_BLOCKPROGRAM_H

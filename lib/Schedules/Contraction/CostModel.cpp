@@ -1,0 +1,212 @@
+// Estimates a contraction's time from its sizes. It counts what one tile asks
+// of each unit of a multiprocessor, and what one block waits for in turn. The
+// time is a soft maximum of those and of the memory's, plus what cannot
+// overlap.
+
+#include "CostModel.h"
+
+#include <cmath>
+#include <numeric>
+
+using namespace kb;
+using namespace kb::contraction;
+
+namespace {
+/// Of one block, for one tile or one step of it.
+struct Demand {
+  double instructions = 0, sharedPasses = 0, linkClocks = 0;
+
+  void add(const Demand &other, double times) {
+    instructions += other.instructions * times;
+    sharedPasses += other.sharedPasses * times;
+    linkClocks += other.linkClocks * times;
+  }
+};
+} // namespace
+
+static double real(int64_t value) { return static_cast<double>(value); }
+
+/// Copying one step of a factor, and reading its fragments.
+static Demand factorDemand(const Problem &problem, const Tiling &tiling,
+                           Side side, const Weights &w) {
+  const Matrix &matrix = problem.factors[side];
+  const Image &image = tiling.images[side];
+  // The last tile and the last step may be short.
+  double x = real(problem.extent(side)) /
+             real(side == A ? tiling.tilesM : tiling.tilesN);
+  double k = real(problem.k) / real(tiling.steps),
+         bytes = x * k * real(matrix.bytes);
+  double rows = matrix.alongK ? x : k;
+  bool isSpan =
+      matrix.strided && bytes / rows >= real(matrix.pitch * matrix.bytes);
+  Demand demand;
+  demand.linkClocks = w.loadByte * (bytes + (isSpan ? 0 : rows * w.shortRow));
+  if (side == B && tiling.loader == Loader::Multicast)
+    demand.linkClocks /= 2;
+
+  double copies = bytes / 512, lines = bytes / 128;
+  if (image.copy == Copy::Padded) {
+    double narrowness = real(matrix.chunk() / matrix.alignment);
+    demand.instructions = copies * narrowness * w.copyInstructions;
+    lines *= 1 + (narrowness - 1) * w.narrowCopyPasses / 2;
+  } else if (image.copy == Copy::Flat) {
+    demand.instructions = copies * w.copyInstructions;
+  } else if (image.copy == Copy::Skewed) {
+    demand.instructions = (copies + rows / 32) * w.skewedInstructions;
+    lines += rows / 2;
+  } else if (image.copy == Copy::Gather) {
+    demand.instructions = x * k / 32 * w.gatherInstructions;
+    lines += x * k / 8;
+  }
+  demand.sharedPasses = lines;
+
+  // A register of a fragment is 128 bytes for the warp.
+  double depth = real(roundUp(problem.k, problem.slice())) / real(tiling.steps);
+  double readers = real(side == A      ? tiling.warpsN
+                        : tiling.wgmma ? tiling.tileM / 64
+                                       : tiling.warpsM);
+  double registers =
+      real(tiling.tile(side)) * depth * real(matrix.bytes) / 128 * readers;
+  if (tiling.wgmma) {
+    demand.sharedPasses += registers * 0.7;
+  } else if (problem.kind && image.aligned &&
+             (matrix.bytes == 2 || matrix.alongK)) {
+    demand.instructions += registers / 4;
+    demand.sharedPasses +=
+        registers * real(std::gcd<int64_t>(image.pitch / matrix.chunk(), 8));
+  } else {
+    double loads =
+        matrix.bytes == 2 && !(matrix.alongK && matrix.alignment > 1) ? 2 : 1;
+    if (!problem.kind)
+      loads = matrix.alongK && image.aligned ? 1 : 4;
+    demand.instructions += registers * (2 * loads - 1) * w.scalarFragment;
+    demand.sharedPasses +=
+        registers * loads *
+        (matrix.bytes == 2 || !image.aligned
+             ? bankPasses(image.pitch * matrix.bytes / 2, matrix.alongK)
+             : 1);
+  }
+  return demand;
+}
+
+static Demand resultDemand(const Problem &problem, const Tiling &tiling,
+                           const Weights &w) {
+  const Matrix &result = problem.result;
+  double rows = real(problem.m) / real(tiling.tilesM);
+  double bytes =
+      rows * real(problem.n) / real(tiling.tilesN) * real(result.bytes);
+  double pairs = real(tiling.fragmentsInTile()) * 2;
+  double stores = pairs * (result.alignment > 1 ? 1 : 2);
+  bool isSpan = tiling.tilesN == 1;
+  Demand demand{stores * w.storeInstructions, 0,
+                w.storeByte * (bytes + (isSpan ? 0 : rows * w.shortRow)) /
+                    real(tiling.split)};
+  if (tiling.splits()) {
+    demand.instructions += pairs * 2 * real(tiling.warpsK);
+    demand.sharedPasses += pairs * 4 * real(tiling.warpsK);
+    stores /= real(tiling.split);
+  }
+  if (tiling.store == Store::Direct) {
+    // A store covers eight rows, which lie in fewer lines if they are short.
+    double lines =
+        std::clamp(real(8 * result.pitch * result.bytes) / 128, 1.0, 8.0);
+    demand.sharedPasses +=
+        stores * w.directPasses * (result.strided ? lines / 8 : 2);
+    demand.linkClocks *= 1 + w.partialSector * lines *
+                                 (result.isAligned() ? 1 : stores / pairs * 2);
+    return demand;
+  }
+  demand.sharedPasses +=
+      stores * bankPasses(tiling.resultPitch * result.bytes / 2, true) +
+      bytes / 128;
+  if (tiling.store != Store::Bulk)
+    demand.instructions += bytes / 512 * w.copyInstructions * 2;
+  if (!result.isAligned() && tiling.store == Store::Rows)
+    demand.instructions +=
+        (isSpan ? bytes / 256 : rows / 2) * w.raggedInstructions;
+  if (tiling.store == Store::Warp &&
+      tiling.warpColumns() * result.bytes < 128 &&
+      problem.n > tiling.warpColumns())
+    demand.linkClocks *=
+        1 + w.partialSector * 128 / real(tiling.warpColumns() * result.bytes);
+  return demand;
+}
+
+/// What a block pays once, whatever its tiles.
+static double setUpClocks(const Tiling &tiling, const Weights &w) {
+  bool hasMbarriers =
+      tiling.images[A].usesMbarrier() || tiling.images[B].usesMbarrier();
+  return (tiling.wgmma   ? w.tensorSetUp
+          : hasMbarriers ? w.bulkSetUp
+                         : 0) +
+         (tiling.loader != Loader::All ? w.loaderSetUp : 0) +
+         (tiling.store == Store::Bulk ? w.bulkStore : 0) +
+         (tiling.grid.cluster > 1 ? w.clusterSetUp : 0) +
+         (tiling.split > 1 && !tiling.clusterSplit
+              ? w.workspaceMerge + 40 * real(tiling.split * tiling.fragmentsM *
+                                             tiling.fragmentsN)
+              : 0);
+}
+
+double contraction::estimateUs(const Problem &problem, const Tiling &tiling,
+                               const Target &target, const Weights &w) {
+  double warps = real(tiling.workers) / 32, steps = real(tiling.stepsPerBlock);
+  double multiplies = real(tiling.fragmentsInTile()) * steps *
+                      real(ceilDiv(problem.k, problem.slice())) /
+                      real(tiling.steps);
+  Demand tile = resultDemand(problem, tiling, w);
+  for (Side side : {A, B})
+    tile.add(factorDemand(problem, tiling, side, w), steps);
+  tile.instructions += warps * (w.warpInstructions * (tiling.loops ? 0.5 : 1) +
+                                steps * w.stepInstructions);
+  double multiplyClocks = multiplies * (tiling.wgmma ? w.wgmma : w.mma);
+  if (!problem.kind) {
+    tile.instructions += multiplies * 4 * real(problem.slice());
+    multiplyClocks = multiplies * real(problem.slice() * problem.sumBytes / 4);
+  } else if (!tiling.wgmma) {
+    tile.instructions += multiplies;
+  }
+
+  // What one block takes for a tile when it has the multiprocessor to itself.
+  double syncs = tiling.loader == Loader::All ? steps : 0;
+  double working = std::max({tile.instructions * w.warpIssue / warps,
+                             tile.sharedPasses * w.sharedPass,
+                             multiplyClocks * std::max(1.0, 4 / warps)}) +
+                   syncs * (tiling.wgmma ? w.wgmmaStep : w.barrier);
+  if (tiling.wgmma)
+    working +=
+        resultDemand(problem, tiling, w).instructions * w.warpIssue / warps / 2;
+  double waiting = w.refillTrip *
+                   (tiling.loops ? steps : steps - real(tiling.ahead)) /
+                   real(tiling.ahead);
+  double start = w.roundTrip + setUpClocks(tiling, w);
+  double alone = std::hypot(working, waiting);
+
+  double perSm = real(ceilDiv(tiling.tiles * tiling.split, target.numSms));
+  double resident = real(tiling.grid.resident),
+         waves = std::ceil(perSm / resident);
+  double memory = w.memoryByte * problem.trafficBytes / target.bytesPerUs *
+                  target.clocksPerUs;
+  std::array limits = {memory,
+                       perSm * multiplyClocks,
+                       perSm * tile.instructions * w.issue,
+                       perSm * tile.sharedPasses * w.sharedPass,
+                       perSm * tile.linkClocks +
+                           (tiling.loops ? resident : perSm) * w.blockStart,
+                       waves * alone +
+                           (tiling.loops ? 0 : (waves - 1) * start)};
+  double largest = *llvm::max_element(limits), sum = 0;
+  for (double limit : limits)
+    sum += std::pow(limit / largest, w.sharpness);
+  double busy = largest * std::pow(sum, 1 / w.sharpness);
+  // Nothing overlaps the first loads, or the last tiles' work.
+  double exposed = start + w.exposedWork * working / steps +
+                   (tiling.loops ? w.loopTail : w.exposedWave) * busy / waves;
+  return (w.launch + busy + exposed) / target.clocksPerUs;
+}
+
+double contraction::estimateUs(const Problem &problem, const Tiling &tiling,
+                               const Target &target) {
+  static const Weights fitted;
+  return estimateUs(problem, tiling, target, fitted);
+}

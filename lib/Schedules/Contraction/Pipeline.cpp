@@ -1,0 +1,281 @@
+// The ring of stages. It runs over pairs of a tile and a step of k, so in a
+// grid that loops, one tile's stores overlap the next one's loads.
+//
+// Barrier `s` counts the bytes that land in stage `s`. With a loading warp,
+// barrier `stages + s` counts the warps that have finished reading it.
+
+#include "BlockProgram.h"
+
+#include "llvm/Support/SaveAndRestore.h"
+
+using namespace mlir;
+using namespace kb;
+using namespace kb::contraction;
+using kbt::MbarrierKind;
+using kbt::SyncKind;
+
+BlockProgram::BlockProgram(KernelOp kernel, func::FuncOp function,
+                           const Problem &problem, const Tiling &tiling)
+    : KernelEmitter(kernel, function), problem(problem), tiling(tiling),
+      contract(cast<ContractOp>(parts.anchors[0])) {
+  loc = contract.getLoc();
+  Type factor = yieldedBy(problem.bodyOf(contract, A))[0].getType();
+  ring = shared(factor, tiling.barriersAtByte / problem.factors[A].bytes, 0);
+  barriers = shared(builder.getI64Type(), 2 * tiling.stages + 1,
+                    tiling.barriersAtByte);
+  part = block % tiling.split;
+  firstStepOfK = part * tiling.stepsPerBlock;
+  numSteps = min(tiling.stepsPerBlock, tiling.steps - firstStepOfK);
+  numTiles =
+      tiling.loops ? (tiling.tiles - 1 - block) / tiling.grid.blocks + 1 : 1;
+}
+
+/// The same index, with a range that the code around it ensures.
+Index BlockProgram::bounded(const Index &index, int64_t bound) {
+  if (index.range().within(0, bound - 1))
+    return index;
+  return bound == 1 ? 0
+                    : asIndex(toInteger(index, builder.getI64Type()), bound);
+}
+
+BlockProgram::Tile BlockProgram::tileAt(const Index &which) {
+  Index number =
+      bounded(block / tiling.split + which * tiling.grid.blocks, tiling.tiles);
+  int64_t band = tiling.loader == Loader::Multicast
+                     ? std::max<int64_t>(tiling.bandRows, 2)
+                     : tiling.bandRows;
+  Indices at = delinearize(
+      number, {problem.batch, tiling.tilesM / band, tiling.tilesN, band});
+  return {number,
+          at[0],
+          {(at[1] * band + at[3]) * tiling.tileM, at[2] * tiling.tileN}};
+}
+
+void BlockProgram::mbarrier(MbarrierKind kind, const Index &slot,
+                            const Index &amount) {
+  Value place = value(slot);
+  emit<kbt::MbarrierOp>(kind, barriers, place, value(amount));
+}
+
+void BlockProgram::workerBarrier() {
+  emit<kbt::BarrierOp>(tiling.loader == Loader::All
+                           ? IntegerAttr()
+                           : builder.getI64IntegerAttr(tiling.workers));
+}
+
+void BlockProgram::deal(
+    int64_t rows, int64_t columns,
+    function_ref<void(const Index &, const Index &, Value)> item) {
+  int64_t rowsPerPass = columns > 0 ? tiling.workers / columns : 0;
+  // A thread keeps its column if few are left idle, so that its addresses
+  // differ by constants.
+  if (4 * rowsPerPass * columns >= 3 * tiling.workers) {
+    when(less(thread, rowsPerPass * columns), [&] {
+      Index own = bounded(thread, rowsPerPass * columns);
+      for (int64_t first = 0; first < rows; first += rowsPerPass) {
+        Index row = own / columns + first;
+        item(row, own % columns, less(row, rows));
+      }
+    });
+    return;
+  }
+  for (int64_t first = 0; first < rows * columns; first += tiling.workers) {
+    Indices at = delinearize(thread + first, {rows, columns});
+    item(at[0], at[1], less(thread + first, rows * columns));
+  }
+}
+
+static int64_t countMbarrierCopies(const Tiling &tiling) {
+  return llvm::count_if(tiling.images, std::mem_fn(&Image::usesMbarrier));
+}
+
+void BlockProgram::openBarriers() {
+  int64_t arrivals = tiling.wgmma ? 1 : countMbarrierCopies(tiling);
+  when(both(equal(thread, 0), boolean(arrivals > 0)), [&] {
+    for (int64_t slot = 0; slot < tiling.stages; ++slot) {
+      mbarrier(MbarrierKind::Init, slot, arrivals);
+      if (tiling.loader != Loader::All)
+        mbarrier(MbarrierKind::Init, tiling.stages + slot,
+                 tiling.warpsM * tiling.grid.cluster);
+    }
+    sync(SyncKind::ProxyFence);
+    if (tiling.loader == Loader::Multicast)
+      sync(SyncKind::MbarrierFence);
+  });
+}
+
+void BlockProgram::issue(const Index &step) {
+  Index which = tiling.loops ? step / tiling.stepsPerBlock : 0;
+  Value exists = tiling.loops
+                     ? less(block + which * tiling.grid.blocks, tiling.tiles)
+                     : less(step, numSteps);
+  when(exists, [&] {
+    Index inTile = tiling.loops ? step % tiling.stepsPerBlock : step;
+    loadStep(tileAt(which),
+             bounded(firstStepOfK + inTile, tiling.steps) * tiling.tileK,
+             step % tiling.stages);
+  });
+  // Even an empty group is committed, so that every wait counts alike.
+  if (countMbarrierCopies(tiling) < 2)
+    sync(SyncKind::CopyCommit);
+}
+
+void BlockProgram::release(const Index &step) {
+  when(less(lane, tiling.grid.cluster), [&] {
+    mbarrier(tiling.grid.cluster > 1 ? MbarrierKind::ArriveAt
+                                     : MbarrierKind::Arrive,
+             step % tiling.stages + tiling.stages,
+             tiling.grid.cluster > 1 ? lane : 0);
+  });
+}
+
+Values BlockProgram::runStep(const Tile &tile, const Index &step,
+                             int64_t length, Values sums) {
+  Index slot = step % tiling.stages;
+  bool refills = tiling.ahead < tiling.stages;
+  int64_t mbarrierCopies = countMbarrierCopies(tiling);
+  if (mbarrierCopies < 2)
+    sync(SyncKind::CopyWait, tiling.ahead - 1);
+  if (mbarrierCopies > 0)
+    mbarrier(MbarrierKind::Wait, slot, step / tiling.stages % 2);
+  if (!tiling.wgmma) {
+    if (mbarrierCopies < 2 || refills)
+      barrier();
+    if (refills)
+      issue(step + tiling.ahead);
+    else if (mbarrierCopies < 2 && tiling.stepsPerBlock > 1)
+      sync(SyncKind::CopyCommit);
+    return multiply(tile, slot, length, std::move(sums));
+  }
+  // While this step multiplies, the stage of the one before is refilled.
+  sums = startWgmma(slot, std::move(sums));
+  if (refills) {
+    sync(SyncKind::WgmmaWait, 1);
+    barrier();
+    issue(step + tiling.ahead);
+  } else if (tiling.loader != Loader::All && tiling.stepsPerBlock > 1) {
+    sync(SyncKind::WgmmaWait, 1);
+    when(less(0, step % tiling.stepsPerBlock),
+         [&] { release(step + (tiling.stages - 1)); });
+  }
+  return sums;
+}
+
+Values BlockProgram::runSteps(const Tile &tile, const Index &firstStep) {
+  Values sums(4 * tiling.fragmentsM * tiling.fragmentsN,
+              zero(scalarTypeOf(contract.getType())));
+  // Tensor copies fill a short last step with zeros. Otherwise it has code of
+  // its own, with masks.
+  int64_t rest = tiling.wgmma ? 0 : problem.k % tiling.tileK;
+  Index whole =
+      rest ? min(numSteps, tiling.steps - 1 - firstStepOfK) : numSteps;
+  auto step = [&](const Index &j, ValueRange carried) {
+    return runStep(tile, firstStep + j, tiling.tileK, carried);
+  };
+  if (whole.isConstant() && whole.constant() <= 4 && tiling.wgmma) {
+    for (int64_t j = 0; j < whole.constant(); ++j)
+      sums = step(j, sums);
+  } else {
+    sums = loop(0, whole, 1, sums, step);
+  }
+  if (rest)
+    sums = choose(
+        equal(part, tiling.split - 1),
+        [&] {
+          return runStep(tile,
+                         firstStep + (tiling.steps - 1) % tiling.stepsPerBlock,
+                         rest, sums);
+        },
+        [&] { return sums; });
+  if (!tiling.wgmma)
+    return sums;
+  sums = emit<kbt::WgmmaDoneOp>(ValueRange(sums).getTypes(), sums).getResults();
+  if (tiling.loader != Loader::All)
+    release(firstStep + (tiling.stepsPerBlock - 1));
+  return sums;
+}
+
+void BlockProgram::runTiles() {
+  Index own = warp;
+  // A value that came from one lane is known to be uniform, as a descriptor
+  // must be.
+  if (tiling.wgmma && tiling.warpsM > 4)
+    own =
+        asIndex(emit<kbt::ShuffleOp>(kbt::ShuffleKind::Lane,
+                                     toInteger(warp, builder.getI32Type()), 0),
+                tiling.warpsM);
+  Indices place =
+      delinearize(own, {tiling.warpsK, tiling.warpsM, tiling.warpsN});
+  std::tie(warpK, warpM, warpN) = std::tie(place[0], place[1], place[2]);
+  loop(0, numTiles, 1, [&](const Index &which) {
+    Tile tile = tileAt(which);
+    Values sums = runSteps(tile, which * tiling.stepsPerBlock);
+    if (tiling.splits())
+      mergeSplits(tile, sums);
+    else
+      storeTile(tile, sums);
+  });
+  // Shared memory must outlive the copy that reads it.
+  if (tiling.store == Store::Bulk)
+    when(equal(thread, 0), [&] { sync(SyncKind::BulkWait); });
+}
+
+void BlockProgram::runLoader() {
+  loop(0, numTiles, 1, [&](const Index &which) {
+    Tile tile = tileAt(which);
+    loop(0, numSteps, 1, [&](const Index &j) {
+      Index step = which * tiling.stepsPerBlock + j,
+            slot = step % tiling.stages;
+      // A fresh barrier counts as having finished a phase of parity 1.
+      mbarrier(MbarrierKind::Wait, slot + tiling.stages,
+               (step / tiling.stages + 1) % 2);
+      loadStep(tile, j * tiling.tileK, slot);
+    });
+  });
+}
+
+void BlockProgram::run() {
+  openBarriers();
+  if (tiling.loader == Loader::All) {
+    if (tiling.ahead <= 2 || tiling.wgmma)
+      for (int64_t step = 0; step < tiling.ahead; ++step)
+        issue(step);
+    else
+      loop(0, tiling.ahead, 1, [&](const Index &step) { issue(step); });
+    if (tiling.clusterSplit)
+      openInbox();
+    if (countMbarrierCopies(tiling) > 0)
+      barrier();
+    runTiles();
+    return finish();
+  }
+  // No block of a pair may start, or leave, while the other can reach into it.
+  auto meetCluster = [&] {
+    sync(SyncKind::ClusterArrive);
+    sync(SyncKind::ClusterWait);
+  };
+  barrier();
+  if (tiling.grid.cluster > 1)
+    meetCluster();
+  choose(
+      less(thread, tiling.workers),
+      [&] {
+        llvm::SaveAndRestore all(thread, bounded(thread, tiling.workers));
+        llvm::SaveAndRestore allWarps(warp, thread / kbt::kWarpSize);
+        runTiles();
+        return Values();
+      },
+      [&] {
+        when(equal(lane, 0), [&] { runLoader(); });
+        return Values();
+      });
+  if (tiling.grid.cluster > 1)
+    meetCluster();
+  finish();
+}
+
+void contraction::emitContraction(KernelOp kernel, func::FuncOp function,
+                                  const Problem &problem,
+                                  const Tiling &tiling) {
+  BlockProgram(kernel, function, problem, tiling).run();
+}
