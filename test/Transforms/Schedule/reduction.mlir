@@ -1,0 +1,161 @@
+// The reduction schedule.
+// RUN: kb-opt %s --kb-schedule --split-input-file | FileCheck %s
+
+// CHECK-LABEL: func.func @lanes_of_a_row_are_neighbours
+// CHECK:     blocks = 2, threads = 64
+// CHECK-NOT: scf.for
+// CHECK:     kbt.load {{.+}}, vector<4xf32>
+// CHECK:     kbt.block_reduce add(%{{.+}}) lanes 16 stride 1
+func.func @lanes_of_a_row_are_neighbours(%in_x: tensor<8x64xf32>) -> tensor<8xf32> {
+  %out_y = kb.kernel(%in_x) config "along=rows,threads=64,lanes=16,vector=4,items=1,split=1"
+      : (tensor<8x64xf32>) -> tensor<8xf32> {
+  ^bb0(%x: tensor<8x64xf32>):
+    %y = kb.reduce add [8] over [64] -> tensor<8xf32> {
+    ^bb0(%i: index, %k: index):
+      %v = kb.read %x[%i, %k] : tensor<8x64xf32>
+      kb.yield %v : f32
+    }
+    kb.yield %y : tensor<8xf32>
+  }
+  return %out_y : tensor<8xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @a_lone_lane_needs_no_collective
+// CHECK:     scf.for
+// CHECK-NOT: kbt.block_reduce
+func.func @a_lone_lane_needs_no_collective(%in_x: tensor<8x64xf32>) -> tensor<8xf32> {
+  %out_y = kb.kernel(%in_x) config "along=rows,threads=64,lanes=1,vector=4,items=1,split=1"
+      : (tensor<8x64xf32>) -> tensor<8xf32> {
+  ^bb0(%x: tensor<8x64xf32>):
+    %y = kb.reduce add [8] over [64] -> tensor<8xf32> {
+    ^bb0(%i: index, %k: index):
+      %v = kb.read %x[%i, %k] : tensor<8x64xf32>
+      kb.yield %v : f32
+    }
+    kb.yield %y : tensor<8xf32>
+  }
+  return %out_y : tensor<8xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @only_the_last_step_has_guards
+// CHECK: scf.for
+// CHECK:   kbt.load %arg0[%{{[0-9]+}}] :
+// CHECK:   scf.yield
+// CHECK: kbt.load %arg0[%{{.+}} + 192] if
+func.func @only_the_last_step_has_guards(%in_x: tensor<8x200xf32>) -> tensor<8xf32> {
+  %out_y = kb.kernel(%in_x) config "along=rows,threads=64,lanes=16,vector=4,items=1,split=1"
+      : (tensor<8x200xf32>) -> tensor<8xf32> {
+  ^bb0(%x: tensor<8x200xf32>):
+    %y = kb.reduce add [8] over [200] -> tensor<8xf32> {
+    ^bb0(%i: index, %k: index):
+      %v = kb.read %x[%i, %k] : tensor<8x200xf32>
+      kb.yield %v : f32
+    }
+    kb.yield %y : tensor<8xf32>
+  }
+  return %out_y : tensor<8xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @a_thread_takes_four_columns
+// CHECK: kbt.load {{.+}}, vector<4xf32>
+// CHECK: kbt.block_reduce add, add, add, add({{.+}}) lanes 8 stride 8
+// CHECK: kbt.store {{.+}}, vector<4xf32>
+func.func @a_thread_takes_four_columns(%in_x: tensor<64x32xf32>) -> tensor<32xf32> {
+  %out_y = kb.kernel(%in_x) config "along=columns,threads=64,lanes=8,vector=4,items=1,split=1"
+      : (tensor<64x32xf32>) -> tensor<32xf32> {
+  ^bb0(%x: tensor<64x32xf32>):
+    %y = kb.reduce add [32] over [64] -> tensor<32xf32> {
+    ^bb0(%i: index, %k: index):
+      %v = kb.read %x[%k, %i] : tensor<64x32xf32>
+      kb.yield %v : f32
+    }
+    kb.yield %y : tensor<32xf32>
+  }
+  return %out_y : tensor<32xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @last_block_to_arrive_merges_the_parts
+// CHECK: blocks = 8
+// CHECK: %[[PARTS:.+]] = kbt.scratch : memref<32xf32>
+// CHECK: kbt.store %{{.+}}, %[[PARTS]]
+// CHECK: kbt.arrive releases %{{.+}} of 2
+// CHECK: scf.if
+// CHECK:   kbt.load coherent %[[PARTS]]
+// CHECK:   kbt.store %{{.+}}, %arg1
+func.func @last_block_to_arrive_merges_the_parts(%in_x: tensor<8x1024xf32>) -> tensor<8xf32> {
+  %out_y = kb.kernel(%in_x) config "along=rows,threads=64,lanes=16,vector=4,items=1,split=4"
+      : (tensor<8x1024xf32>) -> tensor<8xf32> {
+  ^bb0(%x: tensor<8x1024xf32>):
+    %y = kb.reduce add [8] over [1024] -> tensor<8xf32> {
+    ^bb0(%i: index, %k: index):
+      %v = kb.read %x[%i, %k] : tensor<8x1024xf32>
+      kb.yield %v : f32
+    }
+    kb.yield %y : tensor<8xf32>
+  }
+  return %out_y : tensor<8xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @short_row_stays_in_registers
+// CHECK:     kbt.load
+// CHECK-NOT: kbt.load
+// CHECK:     kbt.store {{.+}}, vector<4xf32>
+func.func @short_row_stays_in_registers(%in_x: tensor<8x64xf32>) -> tensor<8x64xf32> {
+  %out_y = kb.kernel(%in_x) config "along=rows,threads=64,lanes=16,vector=4,items=1,split=1"
+      : (tensor<8x64xf32>) -> tensor<8x64xf32> {
+  ^bb0(%x: tensor<8x64xf32>):
+    %sums = kb.reduce add [8] over [64] -> tensor<8xf32> {
+    ^bb0(%i: index, %k: index):
+      %v = kb.read %x[%i, %k] : tensor<8x64xf32>
+      kb.yield %v : f32
+    }
+    %y = kb.map [8, 64] -> tensor<8x64xf32> {
+    ^bb0(%i: index, %j: index):
+      %a = kb.read %x[%i, %j] : tensor<8x64xf32>
+      %b = kb.read %sums[%i] : tensor<8xf32>
+      %v = arith.subf %a, %b : f32
+      kb.yield %v : f32
+    }
+    kb.yield %y : tensor<8x64xf32>
+  }
+  return %out_y : tensor<8x64xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @long_row_is_read_again
+// CHECK: kbt.load
+// CHECK: kbt.block_reduce
+// CHECK: scf.for
+// CHECK:   kbt.load
+// CHECK:   kbt.store
+func.func @long_row_is_read_again(%in_x: tensor<8x256xf32>) -> tensor<8x256xf32> {
+  %out_y = kb.kernel(%in_x) config "along=rows,threads=64,lanes=16,vector=4,items=1,split=1"
+      : (tensor<8x256xf32>) -> tensor<8x256xf32> {
+  ^bb0(%x: tensor<8x256xf32>):
+    %sums = kb.reduce add [8] over [256] -> tensor<8xf32> {
+    ^bb0(%i: index, %k: index):
+      %v = kb.read %x[%i, %k] : tensor<8x256xf32>
+      kb.yield %v : f32
+    }
+    %y = kb.map [8, 256] -> tensor<8x256xf32> {
+    ^bb0(%i: index, %j: index):
+      %a = kb.read %x[%i, %j] : tensor<8x256xf32>
+      %b = kb.read %sums[%i] : tensor<8xf32>
+      %v = arith.subf %a, %b : f32
+      kb.yield %v : f32
+    }
+    kb.yield %y : tensor<8x256xf32>
+  }
+  return %out_y : tensor<8x256xf32>
+}
