@@ -1,0 +1,1 @@
+kb_add_unittest(Compiler KBCompiler KBSim)
