@@ -19,6 +19,13 @@ TEST(Graph, ViewsFuseIntoOneCopy) {
          {.launches = 1});
 }
 
+TEST(Graph, FunctionsOfHalvesAreRoundedOnce) {
+  for (DType dtype : {DType::F16, DType::BF16}) {
+    Model m;
+    verify(m, &m.exp(m.input(m.anyLayout(dtype, {70}), -4, 4)));
+  }
+}
+
 TEST(Graph, AnEpilogueMayTranspose) {
   Model m;
   const Array &x = m.input(m.anyLayout(DType::F32, {6, 10, 60}), -9, 9);

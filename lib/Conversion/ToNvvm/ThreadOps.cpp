@@ -131,12 +131,18 @@ Values KernelLowering::lower(WarpSumOp op) {
                               i32(-1))};
 }
 
-/// Calls libdevice, whose names are libm's after a prefix.
+/// Calls libdevice, whose names are libm's after a prefix. It has no functions
+/// of 16 bits, so those go through f32.
 Values KernelLowering::lowerMath(Operation *op) {
   StringRef base = isa<arith::RemFOp>(op)  ? "fmod"
                    : isa<math::PowFOp>(op) ? "pow"
                                            : op->getName().stripDialect();
-  Type type = op->getResult(0).getType();
+  Type result = op->getResult(0).getType();
+  Type type = result.isF64() ? result : builder.getF32Type();
+  Values operands = op->getOperands();
+  if (type != result)
+    for (Value &operand : operands)
+      operand = emit<LLVM::FPExtOp>(type, operand);
   std::string name = ("__nv_" + base + (type.isF32() ? "f" : "")).str();
   auto module = kernel->getParentOfType<ModuleOp>();
   auto callee = module.lookupSymbol<LLVM::LLVMFuncOp>(name);
@@ -144,10 +150,11 @@ Values KernelLowering::lowerMath(Operation *op) {
     OpBuilder start = OpBuilder::atBlockBegin(module.getBody());
     callee = LLVM::LLVMFuncOp::create(
         start, loc, name,
-        LLVM::LLVMFunctionType::get(type,
-                                    llvm::to_vector(op->getOperandTypes())));
+        LLVM::LLVMFunctionType::get(
+            type, llvm::to_vector(ValueRange(operands).getTypes())));
   }
-  return {emit<LLVM::CallOp>(callee, op->getOperands()).getResult()};
+  Value value = emit<LLVM::CallOp>(callee, operands).getResult();
+  return {type == result ? value : emit<LLVM::FPTruncOp>(result, value)};
 }
 
 std::optional<Values> KernelLowering::lower(Operation *op) {
@@ -178,7 +185,8 @@ std::optional<Values> KernelLowering::lower(Operation *op) {
             math::AcoshOp, math::AtanhOp, math::ErfOp, math::ErfcOp,
             math::PowFOp, arith::RemFOp>(
           [&](Operation *) -> std::optional<Values> {
-            if (!isa<Float32Type, Float64Type>(op->getResult(0).getType()))
+            if (!isa<Float16Type, BFloat16Type, Float32Type, Float64Type>(
+                    op->getResult(0).getType()))
               return std::nullopt;
             return lowerMath(op);
           })

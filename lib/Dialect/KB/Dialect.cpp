@@ -3,6 +3,7 @@
 #include "kb/Dialect/KB/KB.h"
 
 #include "mlir/IR/DialectImplementation.h"
+#include "mlir/Interfaces/FoldInterfaces.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -77,7 +78,16 @@ void IndexOp::print(OpAsmPrinter &printer) {
 #define GET_OP_CLASSES
 #include "kb/Dialect/KB/KBOps.cpp.inc"
 
+namespace {
+/// Keeps `--canonicalize` from hoisting constants out of a body.
+struct KeepConstants : DialectFoldInterface {
+  using DialectFoldInterface::DialectFoldInterface;
+  bool shouldMaterializeInto(Region *) const final { return true; }
+};
+} // namespace
+
 void KBDialect::initialize() {
+  addInterfaces<KeepConstants>();
   addAttributes<LayoutAttr>();
   addOperations<
 #define GET_OP_LIST

@@ -18,6 +18,20 @@ static LogicalResult verifyTensor(Operation *op, Type type) {
   return success();
 }
 
+/// The passes copy a body one value at a time, into code that has only tensors.
+static LogicalResult verifyInBody(Operation *op, Operation &inner) {
+  if (inner.getNumRegions() != 0 || inner.getNumResults() > 1)
+    return op->emitOpError() << "body holds " << inner.getName()
+                             << ", must hold no operation with a region or "
+                                "several results";
+  for (Value operand : inner.getOperands().drop_front(isa<ReadOp>(inner)))
+    if (operand.getParentBlock() != inner.getBlock())
+      return op->emitOpError()
+             << "body takes a value from outside in " << inner.getName()
+             << ", must take only the tensors that it reads";
+  return success();
+}
+
 /// Checks a body's arguments, and that it ends in a yield of `expected`.
 static LogicalResult verifyBody(Operation *op, Block &body,
                                 std::optional<TypeRange> expected) {
@@ -33,9 +47,8 @@ static LogicalResult verifyBody(Operation *op, Block &body,
   if (body.empty() || !isa<YieldOp>(body.back()))
     return op->emitOpError("body must end in kb.yield");
   for (Operation &inner : body)
-    if (inner.getNumRegions() != 0)
-      return op->emitOpError() << "body holds " << inner.getName()
-                               << ", must hold no operation with a region";
+    if (failed(verifyInBody(op, inner)))
+      return failure();
   TypeRange yielded = yieldedBy(body).getTypes();
   if (expected && !llvm::equal(yielded, *expected))
     return op->emitOpError() << "body yields (" << yielded << "), must yield ("

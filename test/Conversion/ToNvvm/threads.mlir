@@ -67,6 +67,19 @@ func.func @warps_and_barriers()
   return
 }
 
+// CHECK-LABEL: @math_on_halves_goes_through_f32(
+// CHECK:      llvm.fpext {{.+}} : f16 to f32
+// CHECK-NEXT: llvm.call @__nv_expf(
+// CHECK-NEXT: llvm.fptrunc {{.+}} : f32 to f16
+func.func @math_on_halves_goes_through_f32(%x: memref<64xf16>)
+    attributes {kbt.grid = #kbt.grid<blocks = 4, threads = 64>} {
+  %t = kbt.thread_id
+  %v = kbt.load %x[%t] : memref<64xf16>, f16
+  %e = math.exp %v : f16
+  kbt.store %e, %x[%t] : memref<64xf16>, f16
+  return
+}
+
 // CHECK-LABEL: @math_calls_libdevice(
 // CHECK: llvm.call @__nv_erff(
 func.func @math_calls_libdevice(%x: memref<1024xf32>, %y: memref<1024xf32>)

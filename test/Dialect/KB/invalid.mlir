@@ -75,6 +75,31 @@ func.func @body_holds_a_region(%x: tensor<4xf32>, %c: i1) {
 
 // -----
 
+func.func @body_holds_several_results(%x: tensor<4xf32>) {
+  // expected-error @below {{body holds arith.mulsi_extended, must hold no operation with a region or several results}}
+  %y = kb.map [4] -> tensor<4xf32> {
+  ^bb0(%i: index):
+    %v = kb.read %x[%i] : tensor<4xf32>
+    %low, %high = arith.mulsi_extended %i, %i : index
+    kb.yield %v : f32
+  }
+  return
+}
+
+// -----
+
+func.func @body_takes_a_scalar_from_outside(%s: f32) {
+  // expected-error @below {{body takes a value from outside in arith.negf, must take only the tensors that it reads}}
+  %y = kb.map [4] -> tensor<4xf32> {
+  ^bb0(%i: index):
+    %v = arith.negf %s : f32
+    kb.yield %v : f32
+  }
+  return
+}
+
+// -----
+
 func.func @yield_of_another_type(%x: tensor<4xf32>) {
   // expected-error @below {{body yields ('f32'), must yield ('f16')}}
   %y = kb.map [4] -> tensor<4xf16> {

@@ -14,13 +14,15 @@ func.func @op(%a: tensor<2x2xf32>) {
 // CHECK-NEXT: ^bb0(%[[I:.+]]: index, %[[J:.+]]: index):
 // CHECK-NEXT:   %[[P:.+]] = kb.index [%[[I]] * 4 + %[[J]] floordiv 3 - 1]
 // CHECK-NEXT:   %[[V:.+]] = kb.read %arg0[%[[J]], %[[I]]] : tensor<2x3xui8, #kb.layout<[1, 2], offset 5>>
-// CHECK-NEXT:   %[[W:.+]] = kb.read %arg0[%[[P]]] if %arg1 else %[[V]] :
+// CHECK-NEXT:   %[[GUARD:.+]] = arith.cmpi
+// CHECK-NEXT:   %[[W:.+]] = kb.read %arg0[%[[P]]] if %[[GUARD]] else %[[V]] :
 // CHECK-NEXT:   kb.yield %[[W]] : i8
-func.func @map_read_and_index(%x: tensor<2x3xui8, #kb.layout<[1, 2], offset 5>>, %guard: i1) {
+func.func @map_read_and_index(%x: tensor<2x3xui8, #kb.layout<[1, 2], offset 5>>) {
   %y = kb.map [3, 2] -> tensor<6xui8> {
   ^bb0(%i: index, %j: index):
     %p = kb.index [%i * 4 + %j floordiv 3 - 1]
     %v = kb.read %x[%j, %i] : tensor<2x3xui8, #kb.layout<[1, 2], offset 5>>
+    %guard = arith.cmpi ult, %p, %j : index
     %w = kb.read %x[%p] if %guard else %v : tensor<2x3xui8, #kb.layout<[1, 2], offset 5>>
     kb.yield %w : i8
   }
@@ -57,13 +59,14 @@ func.func @contract(%x: tensor<2x3xf32>) {
 
 // CHECK-LABEL: @scatter_check_and_trim
 // CHECK: kb.scatter [4] -> tensor<8xi32> {
-// CHECK:   kb.check %arg2, "out of range"
+// CHECK:   kb.check %true, "out of range"
 // CHECK:   kb.as_index %{{.+}} below 8 : i32
 // CHECK: kb.trim %{{.+}} axis 0 to %arg1 : tensor<8xi32>, tensor<i64> -> tensor<?xi32>
-func.func @scatter_check_and_trim(%x: tensor<4xi32>, %count: tensor<i64>, %ok: i1) -> tensor<?xi32> {
+func.func @scatter_check_and_trim(%x: tensor<4xi32>, %count: tensor<i64>) -> tensor<?xi32> {
   %y = kb.scatter [4] -> tensor<8xi32> {
   ^bb0(%i: index):
     %v = kb.read %x[%i] : tensor<4xi32>
+    %ok = arith.constant true
     kb.check %ok, "out of range"
     %to = kb.as_index %v below 8 : i32
     kb.yield %ok, %v, %to : i1, i32, index
