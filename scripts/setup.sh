@@ -19,7 +19,8 @@ debian_lint_packages=(clang-format-22 clang-tidy-22 git)
 
 llvm_version=22.1.0
 mlir_file=mlir-$llvm_version-hea31c11_0.conda
-conda_packages=(ccache "clangxx=$llvm_version" cmake gtest libsqlite "lld=$llvm_version"
+# Later builds of SQLite depend on ICU, which would add 10 MiB to the bundle.
+conda_packages=(ccache "clangxx=$llvm_version" cmake gtest "libsqlite<3.50" "lld=$llvm_version"
   "llvmdev=$llvm_version" ninja nlohmann_json pip python=3.12 xz zlib zstd)
 
 cuda_wheels=(nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88)
