@@ -107,10 +107,11 @@ double kb::trafficOf(KernelOp kernel) {
 
 double StreamCost::estimateUs(const Target &target) const {
   constexpr double kLaunchUs = 0.9, kRoundTripUs = 0.6;
-  constexpr double kBlockUs = 0.012, kWarpUs = 0.002, kSmBytesPerUs = 6e4;
+  constexpr double kBlockUs = 0.004, kWarpUs = 0.0005, kSmBytesPerUs = 6e4;
   int resident =
       std::max(1, target.blocksPerSm(threads, sharedBytes, registers));
-  auto perSm = static_cast<double>(ceilDiv(blocks, target.numSms));
+  auto perSm =
+      static_cast<double>(ceilDiv(std::max<int64_t>(blocks, 1), target.numSms));
   double warps = perSm * static_cast<double>(threads) / 32;
   double memory = bytes / target.bytesPerUs;
   double latency = std::max(1.0, perSm / resident) * rounds * kRoundTripUs;
@@ -126,5 +127,7 @@ double StreamCost::estimateUs(const Target &target) const {
   double sum = 0;
   for (double term : terms)
     sum += term;
-  return kLaunchUs + 0.85 * *llvm::max_element(terms) + 0.15 * sum;
+  // The last block's instructions and bytes have nothing to hide behind.
+  double tail = 2 * instructions / target.clocksPerUs + busiest / perSm * 0.3;
+  return kLaunchUs + tail + 0.85 * *llvm::max_element(terms) + 0.15 * sum;
 }

@@ -50,6 +50,15 @@ public:
   virtual const char *whyIllegal(const Config &config) const = 0;
   /// The cost model's time for a legal config. It ranks, and is never reported.
   virtual double estimateUs(const Config &config) const = 0;
+  /// The model's fitted constants by name, if it has any, and its time with
+  /// other values for them.
+  virtual std::vector<std::pair<StringRef, double>> weights() const {
+    return {};
+  }
+  virtual double estimateUsWith(const Config &config,
+                                ArrayRef<double> weights) const {
+    return estimateUs(config);
+  }
   /// The problem as numbers, for finding tuned neighbours: kernels of one
   /// schedule with near features (Euclidean) like near configs.
   virtual std::vector<double> features() const = 0;

@@ -220,6 +220,15 @@ LogicalResult HostLowering::lowerNvvm(Operation *op) {
       })
       .Case(
           [&](NVVM::BlockIdXOp) { return field(offsetof(SimThread, blockId)); })
+      .Case([&](NVVM::ElectSyncOp) {
+        Value id = emit<LLVM::LoadOp>(
+            builder.getI32Type(), at(thread, offsetof(SimThread, threadId)));
+        Value lane = emit<LLVM::AndOp>(id, number(kbt::kWarpSize - 1, 32));
+        op->replaceAllUsesWith(
+            emit<LLVM::ICmpOp>(LLVM::ICmpPredicate::eq, lane, number(0, 32)));
+        op->erase();
+        return success();
+      })
       .Case([&](NVVM::Barrier0Op) {
         return model(op, Sim::Barrier, {number(0), number(0)});
       })

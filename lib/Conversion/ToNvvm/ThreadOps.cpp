@@ -174,6 +174,9 @@ std::optional<Values> KernelLowering::lower(Operation *op) {
       .Case([&](BlockIdOp) {
         return place(emit<NVVM::BlockIdXOp>(builder.getI32Type()));
       })
+      .Case([&](ElectOp) {
+        return Values{emit<NVVM::ElectSyncOp>(builder.getI1Type(), Value())};
+      })
       .Case([&](func::ReturnOp) {
         emit<LLVM::ReturnOp>(ValueRange());
         return Values();

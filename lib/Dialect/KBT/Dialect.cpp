@@ -40,3 +40,11 @@ GridAttr kbt::gridOf(Operation *op) {
       return grid;
   return {};
 }
+
+void LoadOp::getEffects(
+    SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  effects.emplace_back(MemoryEffects::Read::get());
+  // Another block may write meanwhile, so no such load is merged or dropped.
+  if (getCoherent())
+    effects.emplace_back(MemoryEffects::Write::get());
+}

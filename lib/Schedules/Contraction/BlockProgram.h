@@ -43,6 +43,8 @@ private:
   void release(const Index &step);
   void mbarrier(kbt::MbarrierKind kind, const Index &slot, const Index &amount);
   void workerBarrier();
+  /// Runs `work` in one thread of a warp.
+  void elect(int64_t inWarp, function_ref<void()> work);
   /// Deals rows x columns items to the workers.
   void deal(int64_t rows, int64_t columns,
             function_ref<void(const Index &, const Index &, Value guard)> item);
@@ -102,7 +104,7 @@ private:
   std::array<Value, 2> tensorMaps;
   /// Which part of a split k the block has, and where its steps are.
   Index part, firstStepOfK, numSteps, numTiles;
-  Index warpM, warpN, warpK;
+  Index ownWarp, warpM, warpN, warpK;
 };
 
 } // namespace kb::contraction

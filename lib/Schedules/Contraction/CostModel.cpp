@@ -40,14 +40,18 @@ static Demand factorDemand(const Problem &problem, const Tiling &tiling,
   bool isSpan =
       matrix.strided && bytes / rows >= real(matrix.pitch * matrix.bytes);
   Demand demand;
-  demand.linkClocks = w.loadByte * (bytes + (isSpan ? 0 : rows * w.shortRow));
+  demand.linkClocks = (tiling.wgmma ? w.tensorByte : w.loadByte) *
+                      (bytes + (isSpan ? 0 : rows * w.shortRow));
+  // The copy engine also writes the zeros around a small matrix.
+  if (tiling.wgmma)
+    demand.linkClocks += w.tensorRow * real(image.size / kPanel);
   if (side == B && tiling.loader == Loader::Multicast)
-    demand.linkClocks /= 2;
+    demand.linkClocks *= w.multicastShare;
 
   double copies = bytes / 512, lines = bytes / 128;
   if (image.copy == Copy::Padded) {
     double narrowness = real(matrix.chunk() / matrix.alignment);
-    demand.instructions = copies * narrowness * w.copyInstructions;
+    demand.instructions = copies * narrowness * w.paddedInstructions;
     lines *= 1 + (narrowness - 1) * w.narrowCopyPasses / 2;
   } else if (image.copy == Copy::Flat) {
     demand.instructions = copies * w.copyInstructions;
@@ -68,7 +72,7 @@ static Demand factorDemand(const Problem &problem, const Tiling &tiling,
   double registers =
       real(tiling.tile(side)) * depth * real(matrix.bytes) / 128 * readers;
   if (tiling.wgmma) {
-    demand.sharedPasses += registers * 0.7;
+    demand.sharedPasses += registers * w.wgmmaPasses;
   } else if (problem.kind && image.aligned &&
              (matrix.bytes == 2 || matrix.alongK)) {
     demand.instructions += registers / 4;
@@ -104,6 +108,9 @@ static Demand resultDemand(const Problem &problem, const Tiling &tiling,
   if (tiling.splits()) {
     demand.instructions += pairs * 2 * real(tiling.warpsK);
     demand.sharedPasses += pairs * 4 * real(tiling.warpsK);
+    demand.linkClocks += tiling.split > 1
+                             ? pairs * 256 * real(tiling.warpsK) * w.partialByte
+                             : 0;
     stores /= real(tiling.split);
   }
   if (tiling.store == Store::Direct) {
@@ -120,7 +127,7 @@ static Demand resultDemand(const Problem &problem, const Tiling &tiling,
       stores * bankPasses(tiling.resultPitch * result.bytes / 2, true) +
       bytes / 128;
   if (tiling.store != Store::Bulk)
-    demand.instructions += bytes / 512 * w.copyInstructions * 2;
+    demand.instructions += bytes / 512 * w.chunkInstructions;
   if (!result.isAligned() && tiling.store == Store::Rows)
     demand.instructions +=
         (isSpan ? bytes / 256 : rows / 2) * w.raggedInstructions;
@@ -142,6 +149,7 @@ static double setUpClocks(const Tiling &tiling, const Weights &w) {
          (tiling.loader != Loader::All ? w.loaderSetUp : 0) +
          (tiling.store == Store::Bulk ? w.bulkStore : 0) +
          (tiling.grid.cluster > 1 ? w.clusterSetUp : 0) +
+         w.warpSetUp * real(tiling.workers) / 32 +
          (tiling.split > 1 && !tiling.clusterSplit
               ? w.workspaceMerge + 40 * real(tiling.split * tiling.fragmentsM *
                                              tiling.fragmentsN)
@@ -168,25 +176,39 @@ double contraction::estimateUs(const Problem &problem, const Tiling &tiling,
   }
 
   // What one block takes for a tile when it has the multiprocessor to itself.
-  double syncs = tiling.loader == Loader::All ? steps : 0;
+
   double working = std::max({tile.instructions * w.warpIssue / warps,
                              tile.sharedPasses * w.sharedPass,
                              multiplyClocks * std::max(1.0, 4 / warps)}) +
-                   syncs * (tiling.wgmma ? w.wgmmaStep : w.barrier);
+                   steps * (tiling.loader != Loader::All ? w.loaderStep
+                            : tiling.wgmma               ? w.wgmmaStep
+                                                         : w.barrier);
   if (tiling.wgmma)
     working +=
-        resultDemand(problem, tiling, w).instructions * w.warpIssue / warps / 2;
+        resultDemand(problem, tiling, w).instructions * w.wgmmaEpilogue / warps;
+  working += tiling.store == Store::Direct || tiling.store == Store::Warp
+                 ? w.tileEnd
+                 : w.stagedTileEnd;
+  // A loading warp refills a stage only after the next one has been multiplied.
+  double inFlight = tiling.loader == Loader::All ? real(tiling.ahead)
+                                                 : real(tiling.stages) - 0.9;
   double waiting = w.refillTrip *
                    (tiling.loops ? steps : steps - real(tiling.ahead)) /
-                   real(tiling.ahead);
+                   inFlight;
   double start = w.roundTrip + setUpClocks(tiling, w);
   double alone = std::hypot(working, waiting);
 
-  double perSm = real(ceilDiv(tiling.tiles * tiling.split, target.numSms));
-  double resident = real(tiling.grid.resident),
+  // Large clusters leave multiprocessors over in each of the GPU's sections.
+  int64_t sms =
+      tiling.grid.cluster > 2 ? target.numSms * 10 / 11 : target.numSms;
+  double perSm = real(ceilDiv(tiling.tiles * tiling.split, sms));
+  double resident = tiling.loops ? real(tiling.grid.resident)
+                                 : std::min(real(tiling.fit), perSm),
          waves = std::ceil(perSm / resident);
-  double memory = w.memoryByte * problem.trafficBytes / target.bytesPerUs *
-                  target.clocksPerUs;
+  // Blocks that loop drift apart, and memory likes its requests in order.
+  double memory = w.memoryByte *
+                  (tiling.loops ? 1 + w.loopDrift * waves / (waves + 16) : 1) *
+                  problem.trafficBytes / target.bytesPerUs * target.clocksPerUs;
   std::array limits = {memory,
                        perSm * multiplyClocks,
                        perSm * tile.instructions * w.issue,
@@ -201,12 +223,7 @@ double contraction::estimateUs(const Problem &problem, const Tiling &tiling,
   double busy = largest * std::pow(sum, 1 / w.sharpness);
   // Nothing overlaps the first loads, or the last tiles' work.
   double exposed = start + w.exposedWork * working / steps +
+                   w.exposedTile * working +
                    (tiling.loops ? w.loopTail : w.exposedWave) * busy / waves;
   return (w.launch + busy + exposed) / target.clocksPerUs;
-}
-
-double contraction::estimateUs(const Problem &problem, const Tiling &tiling,
-                               const Target &target) {
-  static const Weights fitted;
-  return estimateUs(problem, tiling, target, fitted);
 }

@@ -1,4 +1,4 @@
-// The weights of the contraction's cost model.
+// The contraction's cost model.
 
 #ifndef KB_LIB_SCHEDULES_CONTRACTION_COSTMODEL_H
 #define KB_LIB_SCHEDULES_CONTRACTION_COSTMODEL_H
@@ -15,7 +15,7 @@ struct Weights {
 };
 
 double estimateUs(const Problem &problem, const Tiling &tiling,
-                  const Target &target, const Weights &weights);
+                  const Target &target, const Weights &weights = {});
 
 } // namespace kb::contraction
 

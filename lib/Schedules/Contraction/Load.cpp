@@ -57,7 +57,7 @@ void BlockProgram::copyChunks(Side side, const Tile &tile, const Index &term,
   };
   switch (image.copy) {
   case Copy::Bulk:
-    return when(equal(thread, 0), [&] {
+    return elect(0, [&] {
       Index elements =
           shift + min(image.rows, numRows - firstRow) * matrix.pitch;
       Index bytes = (elements + (chunk - 1)) / chunk * 16;
@@ -182,14 +182,15 @@ void BlockProgram::gather(Side side, const Tile &tile, const Index &term,
 
 void BlockProgram::loadStep(const Tile &tile, const Index &term,
                             const Index &slot) {
+  auto copyBoth = [&] {
+    mbarrier(kbt::MbarrierKind::Expect, slot,
+             (tiling.images[A].size + tiling.images[B].size) *
+                 problem.factors[A].bytes);
+    copyPanels(A, tile, term, slot);
+    copyPanels(B, tile, term, slot);
+  };
   if (tiling.wgmma)
-    return when(tiling.loader == Loader::All ? equal(thread, 0) : Value(), [&] {
-      mbarrier(kbt::MbarrierKind::Expect, slot,
-               (tiling.images[A].size + tiling.images[B].size) *
-                   problem.factors[A].bytes);
-      copyPanels(A, tile, term, slot);
-      copyPanels(B, tile, term, slot);
-    });
+    return tiling.loader == Loader::All ? elect(0, copyBoth) : copyBoth();
   // A gather waits for its loads, so the copies that do not wait go first.
   for (Side side : {A, B})
     if (tiling.images[side].copy != Copy::Gather)

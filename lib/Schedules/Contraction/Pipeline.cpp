@@ -28,6 +28,20 @@ BlockProgram::BlockProgram(KernelOp kernel, func::FuncOp function,
   numSteps = min(tiling.stepsPerBlock, tiling.steps - firstStepOfK);
   numTiles =
       tiling.loops ? (tiling.tiles - 1 - block) / tiling.grid.blocks + 1 : 1;
+  // The assembler knows that a value from one lane is uniform, as the operands
+  // of wgmma and tensor copies must be.
+  ownWarp = tiling.wgmma
+                ? asIndex(emit<kbt::ShuffleOp>(
+                              kbt::ShuffleKind::Lane,
+                              toInteger(warp, builder.getI32Type()), 0),
+                          numThreads / kbt::kWarpSize)
+                : warp;
+}
+
+void BlockProgram::elect(int64_t inWarp, function_ref<void()> work) {
+  if (!tiling.wgmma)
+    return when(equal(thread, inWarp * kbt::kWarpSize), work);
+  when(equal(ownWarp, inWarp), [&] { when(emit<kbt::ElectOp>(), work); });
 }
 
 /// The same index, with a range that the code around it ensures.
@@ -91,16 +105,16 @@ static int64_t countMbarrierCopies(const Tiling &tiling) {
 
 void BlockProgram::openBarriers() {
   int64_t arrivals = tiling.wgmma ? 1 : countMbarrierCopies(tiling);
-  when(both(equal(thread, 0), boolean(arrivals > 0)), [&] {
+  if (arrivals == 0)
+    return;
+  elect(0, [&] {
     for (int64_t slot = 0; slot < tiling.stages; ++slot) {
       mbarrier(MbarrierKind::Init, slot, arrivals);
       if (tiling.loader != Loader::All)
         mbarrier(MbarrierKind::Init, tiling.stages + slot,
                  tiling.warpsM * tiling.grid.cluster);
     }
-    sync(SyncKind::ProxyFence);
-    if (tiling.loader == Loader::Multicast)
-      sync(SyncKind::MbarrierFence);
+    sync(SyncKind::MbarrierFence);
   });
 }
 
@@ -196,14 +210,7 @@ Values BlockProgram::runSteps(const Tile &tile, const Index &firstStep) {
 }
 
 void BlockProgram::runTiles() {
-  Index own = warp;
-  // A value that came from one lane is known to be uniform, as a descriptor
-  // must be.
-  if (tiling.wgmma && tiling.warpsM > 4)
-    own =
-        asIndex(emit<kbt::ShuffleOp>(kbt::ShuffleKind::Lane,
-                                     toInteger(warp, builder.getI32Type()), 0),
-                tiling.warpsM);
+  Index own = bounded(ownWarp, tiling.workers / kbt::kWarpSize);
   Indices place =
       delinearize(own, {tiling.warpsK, tiling.warpsM, tiling.warpsN});
   std::tie(warpK, warpM, warpN) = std::tie(place[0], place[1], place[2]);
@@ -221,17 +228,24 @@ void BlockProgram::runTiles() {
 }
 
 void BlockProgram::runLoader() {
+  // A fresh barrier counts as having finished a phase of parity 1.
+  auto awaitFree = [&](const Index &step) {
+    mbarrier(MbarrierKind::Wait, step % tiling.stages + tiling.stages,
+             (step / tiling.stages + 1) % 2);
+  };
   loop(0, numTiles, 1, [&](const Index &which) {
     Tile tile = tileAt(which);
     loop(0, numSteps, 1, [&](const Index &j) {
-      Index step = which * tiling.stepsPerBlock + j,
-            slot = step % tiling.stages;
-      // A fresh barrier counts as having finished a phase of parity 1.
-      mbarrier(MbarrierKind::Wait, slot + tiling.stages,
-               (step / tiling.stages + 1) % 2);
-      loadStep(tile, j * tiling.tileK, slot);
+      Index step = which * tiling.stepsPerBlock + j;
+      awaitFree(step);
+      loadStep(tile, j * tiling.tileK, step % tiling.stages);
     });
   });
+  // The block must stay until the other's last arrivals have reached it.
+  if (tiling.grid.cluster > 1)
+    loop(0, tiling.stages, 1, [&](const Index &i) {
+      awaitFree(numTiles * tiling.stepsPerBlock + i);
+    });
 }
 
 void BlockProgram::run() {
@@ -249,28 +263,24 @@ void BlockProgram::run() {
     runTiles();
     return finish();
   }
-  // No block of a pair may start, or leave, while the other can reach into it.
-  auto meetCluster = [&] {
+  barrier();
+  if (tiling.grid.cluster > 1) {
     sync(SyncKind::ClusterArrive);
     sync(SyncKind::ClusterWait);
-  };
-  barrier();
-  if (tiling.grid.cluster > 1)
-    meetCluster();
+  }
+  int64_t loaderWarp = tiling.workers / kbt::kWarpSize;
   choose(
-      less(thread, tiling.workers),
+      less(ownWarp, loaderWarp),
       [&] {
-        llvm::SaveAndRestore all(thread, bounded(thread, tiling.workers));
-        llvm::SaveAndRestore allWarps(warp, thread / kbt::kWarpSize);
+        llvm::SaveAndRestore workersOnly(thread,
+                                         bounded(thread, tiling.workers));
         runTiles();
         return Values();
       },
       [&] {
-        when(equal(lane, 0), [&] { runLoader(); });
+        elect(loaderWarp, [&] { runLoader(); });
         return Values();
       });
-  if (tiling.grid.cluster > 1)
-    meetCluster();
   finish();
 }
 

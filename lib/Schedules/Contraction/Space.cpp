@@ -1,6 +1,6 @@
 // The contraction schedule's knobs, and the configs that are worth trying.
 
-#include "Tiling.h"
+#include "CostModel.h"
 
 #include <cmath>
 
@@ -22,6 +22,23 @@ public:
   double estimateUs(const Config &config) const override {
     return contraction::estimateUs(problem, Tiling(problem, config, target),
                                    target);
+  }
+  std::vector<std::pair<StringRef, double>> weights() const override {
+    return {
+#define KB_WEIGHT(name, value) {#name, value},
+#include "Weights.def"
+#undef KB_WEIGHT
+    };
+  }
+  double estimateUsWith(const Config &config,
+                        ArrayRef<double> values) const override {
+    Weights other;
+    const double *next = values.begin();
+#define KB_WEIGHT(name, value) other.name = *next++;
+#include "Weights.def"
+#undef KB_WEIGHT
+    return contraction::estimateUs(problem, Tiling(problem, config, target),
+                                   target, other);
   }
   std::vector<double> features() const override;
   Grid grid(const Config &config) const override {

@@ -128,10 +128,6 @@ private:
   const char *fitOnChip(const Problem &problem, const Target &target);
 };
 
-/// The cost model.
-double estimateUs(const Problem &problem, const Tiling &tiling,
-                  const Target &target);
-
 /// Fills `function` with the block's program.
 void emitContraction(KernelOp kernel, mlir::func::FuncOp function,
                      const Problem &problem, const Tiling &tiling);

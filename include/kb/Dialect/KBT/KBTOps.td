@@ -109,7 +109,7 @@ def KBT_ScratchOp : KBT_Op<"scratch"> {
 // One thread
 //===----------------------------------------------------------------------===//
 
-def KBT_LoadOp : KBT_Op<"load", [MemoryEffects<[MemRead]>]> {
+def KBT_LoadOp : KBT_Op<"load", [DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
   let summary = "Loads an element or a vector of up to 16 bytes";
   let description = [{
     The address is aligned to the size loaded, whose elements may have another
@@ -183,6 +183,12 @@ def KBT_BallotOp : KBT_Op<"ballot"> {
   let arguments = (ins I1:$condition);
   let results = (outs I32:$result);
   let assemblyFormat = "$condition attr-dict";
+}
+
+def KBT_ElectOp : KBT_Op<"elect"> {
+  let summary = "True in one lane of the warp, always the same one";
+  let results = (outs I1:$result);
+  let assemblyFormat = "attr-dict";
 }
 
 def KBT_WarpSumOp : KBT_Op<"warp_sum"> {

@@ -1,0 +1,108 @@
+// kb-fit prints new weights for the contraction's cost model, fitted to the
+// trials of `kb-run db export --trials`.
+
+#include "Fit.h"
+
+#include "kb/Compiler/Compiler.h"
+#include "kb/Workload/Reader.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringMap.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/MemoryBuffer.h"
+
+#include <nlohmann/json.hpp>
+
+using namespace kb;
+namespace cl = llvm::cl;
+
+static cl::OptionCategory category("kb-fit");
+static cl::opt<std::string> trialsPath(cl::Positional, cl::Required,
+                                       cl::desc("TRIALS"), cl::cat(category));
+static cl::list<std::string> casePaths(cl::Positional, cl::OneOrMore,
+                                       cl::desc("FILE..."), cl::cat(category));
+static cl::opt<std::string> arch("arch", cl::init("sm_90a"),
+                                 cl::desc("The GPU of the trials"),
+                                 cl::cat(category));
+static cl::opt<int> rounds("rounds", cl::init(20), cl::desc("Steps of the fit"),
+                           cl::cat(category));
+
+/// By case name, then by config.
+using Trials = llvm::StringMap<std::map<std::string, double>>;
+
+static Expected<Trials> readTrials() {
+  auto buffer = llvm::MemoryBuffer::getFileOrSTDIN(trialsPath);
+  if (!buffer)
+    return invalid("{0}: {1}", trialsPath, buffer.getError().message());
+  Trials trials;
+  size_t number = 0;
+  for (StringRef line : llvm::split((*buffer)->getBuffer().rtrim(), '\n')) {
+    ++number;
+    auto trial =
+        nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
+    if (!trial.is_object() || !trial["label"].is_string() ||
+        !trial["config"].is_string())
+      return invalid(
+          "{0}: line {1}: must be an object with 'label' and 'config'",
+          trialsPath, number);
+    auto label = trial["label"].get<std::string>();
+    if (trial["us"].is_number() && trial["us"] > 0)
+      trials[StringRef(label).split(": ").second][trial["config"]] =
+          trial["us"];
+  }
+  return trials;
+}
+
+static Expected<std::vector<fit::Sample>> readSamples() {
+  KB_ASSIGN(Trials trials, readTrials());
+  KB_ASSIGN(Target target, Target::forArch(arch));
+  std::vector<fit::Sample> samples;
+  for (const std::string &path : casePaths) {
+    KB_ASSIGN(WorkloadFile file, readWorkloads(path, allSignatures()));
+    for (const Workload &workload : file.workloads) {
+      if (workload.failure || !trials.contains(workload.name))
+        continue;
+      KB_ASSIGN(Plan plan, planGraph(workload.graph, target));
+      if (plan.kernels.size() != 1 || plan.kernels[0].space->weights().empty())
+        continue;
+      fit::Sample sample{plan.kernels[0].space};
+      for (const auto &[text, us] : trials[workload.name]) {
+        if (std::optional<Config> config =
+                llvm::expectedToOptional(sample.space->parse(text))) {
+          sample.configs.push_back(*config);
+          sample.timesUs.push_back(us);
+        }
+      }
+      trials.erase(workload.name);
+      if (sample.configs.size() > 1)
+        samples.push_back(std::move(sample));
+    }
+  }
+  if (samples.empty())
+    return invalid("{0}: no contraction of these files has two timed trials",
+                   trialsPath);
+  return samples;
+}
+
+int main(int argc, char **argv) {
+  llvm::InitLLVM init(argc, argv);
+  cl::HideUnrelatedOptions(category);
+  cl::ParseCommandLineOptions(
+      argc, argv, "Fits the cost model to trials of the cases in the files.\n");
+  std::vector<fit::Sample> samples =
+      llvm::ExitOnError("kb-fit: error: ", 2)(readSamples());
+  auto named = samples[0].space->weights();
+  SmallVector<double> start(llvm::make_second_range(named));
+  std::vector<double> fitted = fit::fitWeights(samples, start, rounds);
+  llvm::outs() << "// The weights of the contraction's cost model, as kb-fit "
+                  "prints them.\n\n";
+  for (auto [weight, value] : llvm::zip_equal(named, fitted))
+    llvm::outs() << "KB_WEIGHT(" << weight.first << ", "
+                 << llvm::format("%.4g", value) << ")\n";
+  llvm::errs() << llvm::formatv("{0} kernels; the model's pick took {1:F3}x "
+                                "the best, and now takes {2:F3}x\n",
+                                samples.size(), fit::regret(samples, start),
+                                fit::regret(samples, fitted));
+  return 0;
+}
