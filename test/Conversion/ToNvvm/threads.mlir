@@ -51,6 +51,7 @@ func.func @guarded_coherent_load(%x: memref<1024xf32>, %y: memref<1024xf32>)
 // CHECK: nvvm.shfl.sync up
 // CHECK: nvvm.vote.sync ballot
 // CHECK: nvvm.redux.sync add
+// CHECK: elect.sync
 // CHECK: nvvm.barrier0
 // CHECK: nvvm.barrier id =
 // CHECK: llvm.fence syncscope("device") acq_rel
@@ -61,6 +62,7 @@ func.func @warps_and_barriers()
   %a = kbt.shuffle up %v, 1
   %b = kbt.ballot %yes
   %c = kbt.warp_sum %v
+  %d = kbt.elect
   kbt.barrier
   kbt.barrier of 32
   kbt.sync device_fence

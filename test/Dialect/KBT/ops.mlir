@@ -59,6 +59,8 @@ func.func @warps(%v: i32, %holds: i1)
   %b = kbt.ballot %holds
   // CHECK-NEXT: kbt.warp_sum %arg0
   %c = kbt.warp_sum %v
+  // CHECK-NEXT: kbt.elect
+  %d = kbt.elect
   return
 }
 

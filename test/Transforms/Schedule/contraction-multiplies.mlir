@@ -222,7 +222,8 @@ func.func @a_warp_of_its_own_loads(%in_a: tensor<128x512xf16>, %in_b: tensor<512
 // CHECK: kbt.sync cluster_wait
 // CHECK: kbt.mbarrier arrive_at
 // CHECK: kbt.tensor_load {{.+}} multicast 3
-// CHECK: kbt.sync cluster_wait
+// CHECK: scf.for
+// CHECK:   kbt.mbarrier wait
 func.func @a_pair_of_blocks_shares_b(%in_a: tensor<128x512xf16>, %in_b: tensor<512x128xf16>)
     -> tensor<128x128xf32> {
   %out_y = kb.kernel(%in_a, %in_b) config "tile_m=64,tile_n=128,tile_k=64,warps_m=4,warps_n=1,warps_k=1,stages=3,split_k=1,resident=0,copy_a=tensor,copy_b=tensor,store=direct,loader=multicast"
