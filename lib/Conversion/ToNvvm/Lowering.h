@@ -71,6 +71,8 @@ private:
   Value errorWord;
   llvm::DenseMap<Value, Value> pointers;
   llvm::DenseSet<Value> writtenBuffers;
+  /// How many barriers come after the operation being lowered.
+  int64_t barriersAhead = 0;
 };
 
 } // namespace kb

@@ -57,7 +57,10 @@ static unsigned sizeOf(Type type) {
 
 Values KernelLowering::lower(LoadOp op) {
   Value pointer = pointerTo(op.getBuffer(), op.getIndex(), op.getOffset());
-  bool isConstant = isa<BlockArgument>(op.getBuffer()) && !op.getCoherent() &&
+  // An invariant load may sink to its use, past a barrier that it should
+  // overlap.
+  bool isConstant = barriersAhead == 0 && isa<BlockArgument>(op.getBuffer()) &&
+                    !op.getCoherent() &&
                     !writtenBuffers.contains(op.getBuffer());
   return guarded(op.getGuard(), op.getType(), [&] {
     return Values{emit<LLVM::LoadOp>(op.getType(), pointer,
@@ -102,6 +105,7 @@ Values KernelLowering::lower(CheckOp op) {
 }
 
 Values KernelLowering::lower(BarrierOp op) {
+  --barriersAhead;
   if (op.getThreads())
     emit<NVVM::BarrierOp>(Type(), i32(1), i32(*op.getThreads()),
                           NVVM::BarrierReductionAttr(), Value());

@@ -80,6 +80,7 @@ void KernelLowering::placeResources() {
       errorWord = addParam({KernelParam::Kind::ErrorWord});
     if (isa<kbt::StoreOp, kbt::AtomicOp, kbt::BulkStoreOp>(op))
       writtenBuffers.insert_range(op->getOperands());
+    barriersAhead += isa<kbt::BarrierOp>(op);
     auto shared = dyn_cast<kbt::SharedOp>(op);
     if (!shared)
       return;

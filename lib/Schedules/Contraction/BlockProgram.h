@@ -35,9 +35,9 @@ private:
   Tile tileAt(const Index &which);
   void openBarriers();
   void issue(const Index &step);
-  Values runStep(const Tile &tile, const Index &step, int64_t length,
-                 Values sums);
-  Values runSteps(const Tile &tile, const Index &firstStep);
+  void awaitStage(const Index &step);
+  Values runMmaSteps(const Tile &tile, const Index &firstStep, Values sums);
+  Values runWgmmaSteps(const Index &firstStep, Values sums);
   void runTiles();
   void runLoader();
   void release(const Index &step);

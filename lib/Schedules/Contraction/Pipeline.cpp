@@ -143,70 +143,81 @@ void BlockProgram::release(const Index &step) {
   });
 }
 
-Values BlockProgram::runStep(const Tile &tile, const Index &step,
-                             int64_t length, Values sums) {
-  Index slot = step % tiling.stages;
-  bool refills = tiling.ahead < tiling.stages;
-  int64_t mbarrierCopies = countMbarrierCopies(tiling);
-  if (mbarrierCopies < 2)
+void BlockProgram::awaitStage(const Index &step) {
+  if (countMbarrierCopies(tiling) < 2)
     sync(SyncKind::CopyWait, tiling.ahead - 1);
-  if (mbarrierCopies > 0)
-    mbarrier(MbarrierKind::Wait, slot, step / tiling.stages % 2);
-  if (!tiling.wgmma) {
-    if (mbarrierCopies < 2 || refills)
+  if (countMbarrierCopies(tiling) > 0)
+    mbarrier(MbarrierKind::Wait, step % tiling.stages,
+             step / tiling.stages % 2);
+}
+
+/// A short last step has code of its own, with masks.
+Values BlockProgram::runMmaSteps(const Tile &tile, const Index &firstStep,
+                                 Values sums) {
+  bool refills = tiling.ahead < tiling.stages,
+       commits = countMbarrierCopies(tiling) < 2;
+  auto runStep = [&](const Index &j, int64_t length, ValueRange carried) {
+    Index step = firstStep + j;
+    awaitStage(step);
+    if (commits || refills)
       barrier();
     if (refills)
       issue(step + tiling.ahead);
-    else if (mbarrierCopies < 2 && tiling.stepsPerBlock > 1)
+    else if (commits && tiling.stepsPerBlock > 1)
       sync(SyncKind::CopyCommit);
-    return multiply(tile, slot, length, std::move(sums));
-  }
-  // While this step multiplies, the stage of the one before is refilled.
-  sums = startWgmma(slot, std::move(sums));
-  if (refills) {
-    sync(SyncKind::WgmmaWait, 1);
-    barrier();
-    issue(step + tiling.ahead);
-  } else if (tiling.loader != Loader::All && tiling.stepsPerBlock > 1) {
-    sync(SyncKind::WgmmaWait, 1);
-    when(less(0, step % tiling.stepsPerBlock),
-         [&] { release(step + (tiling.stages - 1)); });
-  }
-  return sums;
-}
-
-Values BlockProgram::runSteps(const Tile &tile, const Index &firstStep) {
-  Values sums(4 * tiling.fragmentsM * tiling.fragmentsN,
-              zero(scalarTypeOf(contract.getType())));
-  // Tensor copies fill a short last step with zeros. Otherwise it has code of
-  // its own, with masks.
-  int64_t rest = tiling.wgmma ? 0 : problem.k % tiling.tileK;
+    return multiply(tile, step % tiling.stages, length, carried);
+  };
+  int64_t rest = problem.k % tiling.tileK;
   Index whole =
       rest ? min(numSteps, tiling.steps - 1 - firstStepOfK) : numSteps;
-  auto step = [&](const Index &j, ValueRange carried) {
-    return runStep(tile, firstStep + j, tiling.tileK, carried);
+  sums = loop(0, whole, 1, sums, [&](const Index &j, ValueRange carried) {
+    return runStep(j, tiling.tileK, carried);
+  });
+  return choose(
+      both(boolean(rest != 0), equal(part, tiling.split - 1)),
+      [&] {
+        return runStep((tiling.steps - 1) % tiling.stepsPerBlock, rest, sums);
+      },
+      [&] { return sums; });
+}
+
+/// While a step multiplies, the stage of the one before is refilled. Tensor
+/// copies fill a short last step with zeros.
+///
+/// The last step waits for all of its sums at once. After a wait that leaves it
+/// pending, ptxas 13.0 may move uses of the sums above the full wait that
+/// follows.
+Values BlockProgram::runWgmmaSteps(const Index &firstStep, Values sums) {
+  bool hasLoader = tiling.loader != Loader::All,
+       refills = tiling.ahead < tiling.stages;
+  auto runStep = [&](const Index &j, bool isLast, Values carried) {
+    Index step = firstStep + j;
+    awaitStage(step);
+    carried = startWgmma(step % tiling.stages, std::move(carried));
+    if (isLast)
+      carried = emit<kbt::WgmmaDoneOp>(ValueRange(carried).getTypes(), carried)
+                    .getResults();
+    else if (hasLoader || refills)
+      sync(SyncKind::WgmmaWait, 1);
+    if (hasLoader) {
+      when(less(0, j), [&] { release(step + (tiling.stages - 1)); });
+      when(boolean(isLast), [&] { release(step); });
+    } else if (refills) {
+      barrier();
+      issue(step + tiling.ahead);
+    }
+    return carried;
   };
-  if (whole.isConstant() && whole.constant() <= 4 && tiling.wgmma) {
-    for (int64_t j = 0; j < whole.constant(); ++j)
-      sums = step(j, sums);
+  if (numSteps.isConstant() && numSteps.constant() <= 4) {
+    for (int64_t j = 0; j + 1 < numSteps.constant(); ++j)
+      sums = runStep(j, false, sums);
   } else {
-    sums = loop(0, whole, 1, sums, step);
+    sums =
+        loop(0, numSteps - 1, 1, sums, [&](const Index &j, ValueRange carried) {
+          return runStep(j, false, carried);
+        });
   }
-  if (rest)
-    sums = choose(
-        equal(part, tiling.split - 1),
-        [&] {
-          return runStep(tile,
-                         firstStep + (tiling.steps - 1) % tiling.stepsPerBlock,
-                         rest, sums);
-        },
-        [&] { return sums; });
-  if (!tiling.wgmma)
-    return sums;
-  sums = emit<kbt::WgmmaDoneOp>(ValueRange(sums).getTypes(), sums).getResults();
-  if (tiling.loader != Loader::All)
-    release(firstStep + (tiling.stepsPerBlock - 1));
-  return sums;
+  return runStep(numSteps - 1, true, sums);
 }
 
 void BlockProgram::runTiles() {
@@ -216,7 +227,11 @@ void BlockProgram::runTiles() {
   std::tie(warpK, warpM, warpN) = std::tie(place[0], place[1], place[2]);
   loop(0, numTiles, 1, [&](const Index &which) {
     Tile tile = tileAt(which);
-    Values sums = runSteps(tile, which * tiling.stepsPerBlock);
+    Values sums(4 * tiling.fragmentsM * tiling.fragmentsN,
+                zero(scalarTypeOf(contract.getType())));
+    Index firstStep = which * tiling.stepsPerBlock;
+    sums = tiling.wgmma ? runWgmmaSteps(firstStep, sums)
+                        : runMmaSteps(tile, firstStep, sums);
     if (tiling.splits())
       mergeSplits(tile, sums);
     else

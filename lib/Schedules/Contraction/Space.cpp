@@ -281,7 +281,10 @@ void Contraction::forEachLayout(const Values &values, Config config,
              (wholeRows || (copy != Copy::Flat && copy != Copy::Bulk));
     });
     if (sketch && kept.size() > 1)
-      kept.resize(1);
+      kept = {llvm::is_contained(kept, static_cast<int>(Copy::Flat)) &&
+                      !matrix.isAligned()
+                  ? static_cast<int>(Copy::Flat)
+                  : kept[0]};
     return kept;
   };
   bool splits = config[SplitK] * config[WarpsK] > 1;
@@ -290,7 +293,7 @@ void Contraction::forEachLayout(const Values &values, Config config,
     bool isFlat = store == Store::Flat || store == Store::Bulk;
     return store == Store::Direct ||
            (!splits && (!isFlat || config[TileN] >= problem.n) &&
-            (!sketch || !isFlat || values[StoreC].size() == 1));
+            (!sketch || store != Store::Bulk || values[StoreC].size() == 1));
   });
   SmallVector<int, 6> loaders = choices(Loads, [&](int value) {
     bool isLong = config[Resident] > 0 || problem.k > 4 * config[TileK];
@@ -328,10 +331,16 @@ void Contraction::forEachCandidate(const Values &values, Visitor visit) const {
       ranked.emplace_back(best, shape);
     }
     llvm::sort(ranked);
-    for (const auto &[us, shape] : ArrayRef(ranked).take_front(kept))
-      forEachPipeline(
-          values, shape, /*sketch=*/false,
-          [&](const Config &config, const Tiling &) { visit(config); });
+    // Some places are kept for tiles of whole rows, which alone store flat.
+    size_t numWhole = 0;
+    for (const auto &[place, entry] : llvm::enumerate(ranked)) {
+      numWhole += entry.second[TileN] >= problem.n;
+      if (place < kept ||
+          (entry.second[TileN] >= problem.n && numWhole <= kept / 3))
+        forEachPipeline(
+            values, entry.second, /*sketch=*/false,
+            [&](const Config &config, const Tiling &) { visit(config); });
+    }
   }
 }
 
