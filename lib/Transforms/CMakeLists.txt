@@ -1,1 +1,1 @@
-kb_add_library(KBTransforms MLIR DEPENDS KBSchedules)
+kb_add_library(KBTransforms MLIR DEPENDS KBOps KBSchedules)

@@ -1,1 +1,1 @@
-kb_add_unittest(program KBProgram)
+kb_add_unittest(program KBRuntime)

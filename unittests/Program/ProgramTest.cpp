@@ -1,6 +1,6 @@
 // The stored form of Programs, their validation, and an Instance's layout.
 
-#include "kb/Program/InstanceLayout.h"
+#include "kb/Runtime/InstanceLayout.h"
 
 #include "llvm/Support/Endian.h"
 #include "llvm/Support/xxhash.h"

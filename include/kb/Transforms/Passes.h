@@ -1,5 +1,4 @@
-// Declares every pass. `kb-expand-ops` is defined in lib/Ops, and the lowerings
-// in lib/Conversion.
+// Declares every pass. The lowerings are defined in lib/Conversion.
 
 #ifndef KB_TRANSFORMS_PASSES_H
 #define KB_TRANSFORMS_PASSES_H

@@ -6,7 +6,7 @@
 #include "Grid.h"
 #include "State.h"
 
-#include "kb/Program/InstanceLayout.h"
+#include "kb/Runtime/InstanceLayout.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/Threading.h"

@@ -4,8 +4,8 @@
 #ifndef KB_RUNTIME_CUDA_LOADEDPROGRAM_H
 #define KB_RUNTIME_CUDA_LOADEDPROGRAM_H
 
-#include "kb/Program/InstanceLayout.h"
 #include "kb/Runtime/Cuda/Driver.h"
+#include "kb/Runtime/InstanceLayout.h"
 
 namespace kb::cuda {
 

@@ -1,6 +1,6 @@
 // Lays out an Instance's allocation and binds kernel parameters to memory.
 
-#include "kb/Program/InstanceLayout.h"
+#include "kb/Runtime/InstanceLayout.h"
 
 #include "llvm/Support/MathExtras.h"
 

@@ -1,8 +1,8 @@
 // What every device needs to run a Program: where the parts of an Instance's
 // one allocation lie, and the span that each kernel parameter stands for.
 
-#ifndef KB_PROGRAM_INSTANCELAYOUT_H
-#define KB_PROGRAM_INSTANCELAYOUT_H
+#ifndef KB_RUNTIME_INSTANCELAYOUT_H
+#define KB_RUNTIME_INSTANCELAYOUT_H
 
 #include "kb/Runtime/Device.h"
 
@@ -43,4 +43,4 @@ private:
 
 } // namespace kb
 
-#endif // KB_PROGRAM_INSTANCELAYOUT_H
+#endif // KB_RUNTIME_INSTANCELAYOUT_H
