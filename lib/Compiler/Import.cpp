@@ -94,6 +94,6 @@ Error kb::importGraph(const Graph &graph, ModuleOp module) {
           i, kNameAttr,
           builder.getStringAttr(
               findSignature(call.getCallee())
-                  ->results[cast<OpResult>(result).getResultNumber()]));
+                  ->resultName(cast<OpResult>(result).getResultNumber())));
   return Error::success();
 }

@@ -71,6 +71,8 @@ struct Operand {
   Operand(const Val &val) : val(val) {}
   template <std::convertible_to<Scalar> T> Operand(T number) : number(number) {}
 
+  Val to(DType dtype) const;
+
   std::optional<Val> val;
   Scalar number = 0;
 };
@@ -89,6 +91,8 @@ DType promote(DType a, DType b);
 DType computedIn(DType dtype);
 /// The type in which sums of `dtype` are taken.
 DType accumulatorFor(DType dtype);
+/// Both in the type that arithmetic on them is done in.
+std::pair<Val, Val> unify(const Operand &a, const Operand &b);
 
 // Two operands are promoted first. Integers wrap. On bools, + is or.
 Val operator+(const Operand &a, const Operand &b);
@@ -185,6 +189,7 @@ struct Idx {
 };
 using Idxs = ArrayRef<Idx>;
 using IdxList = SmallVector<Idx, 6>;
+Values valuesOf(Idxs indices);
 
 Idx operator+(const Idx &a, const Idx &b);
 Idx operator-(const Idx &a, const Idx &b);

@@ -1,5 +1,8 @@
+// Reads and checks a call's arguments, and declares operators.
+
 #include "Definition.h"
 
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
 
 using namespace kb;
@@ -10,10 +13,21 @@ using mlir::IntegerAttr;
 
 Tensor Call::tensor(StringRef name) const {
   auto found = tensorArgs.find(name);
-  return found == tensorArgs.end() ? Tensor() : found->second.front();
+  return found == tensorArgs.end() || found->second.empty()
+             ? Tensor()
+             : found->second.front();
+}
+
+Tensors Call::tensors(StringRef name) const { return tensorArgs.lookup(name); }
+
+/// A constant input often holds its one value in a list.
+static mlir::Attribute single(mlir::Attribute attr) {
+  auto list = dyn_cast<ArrayAttr>(attr);
+  return list && list.size() == 1 ? list[0] : attr;
 }
 
 static int64_t integerOf(mlir::Attribute attr) {
+  attr = single(attr);
   if (auto real = dyn_cast<FloatAttr>(attr))
     return static_cast<int64_t>(real.getValueAsDouble());
   auto integer = cast<IntegerAttr>(attr);
@@ -21,14 +35,22 @@ static int64_t integerOf(mlir::Attribute attr) {
                                         : integer.getValue().getSExtValue();
 }
 
+static Scalar scalarOf(mlir::Attribute attr) {
+  if (auto real = dyn_cast<FloatAttr>(single(attr)))
+    return real.getValueAsDouble();
+  return integerOf(attr);
+}
+
 int64_t Call::integer(StringRef name, int64_t otherwise) const {
   return has(name) ? integerOf(attrs.lookup(name)) : otherwise;
 }
 
+Scalar Call::scalar(StringRef name, Scalar otherwise) const {
+  return isNumber(name) ? scalarOf(attrs.lookup(name)) : otherwise;
+}
+
 double Call::real(StringRef name, double otherwise) const {
-  if (auto real = llvm::dyn_cast_or_null<FloatAttr>(attrs.lookup(name)))
-    return real.getValueAsDouble();
-  return has(name) ? static_cast<double>(integer(name)) : otherwise;
+  return scalar(name, otherwise).real;
 }
 
 Shape Call::integers(StringRef name, ArrayRef<int64_t> otherwise) const {
@@ -36,6 +58,75 @@ Shape Call::integers(StringRef name, ArrayRef<int64_t> otherwise) const {
     return Shape(otherwise);
   auto list = dyn_cast<ArrayAttr>(attrs.lookup(name));
   return list ? Shape(llvm::map_range(list, integerOf)) : Shape{integer(name)};
+}
+
+SmallVector<double> Call::reals(StringRef name,
+                                ArrayRef<double> otherwise) const {
+  if (!has(name))
+    return SmallVector<double>(otherwise);
+  auto list = dyn_cast<ArrayAttr>(attrs.lookup(name));
+  if (!list)
+    return {real(name)};
+  return SmallVector<double>(llvm::map_range(
+      list, [](mlir::Attribute item) { return scalarOf(item).real; }));
+}
+
+StringRef Call::string(StringRef name, StringRef otherwise) const {
+  auto text = llvm::dyn_cast_or_null<mlir::StringAttr>(attrs.lookup(name));
+  return text ? text.getValue() : otherwise;
+}
+
+Val Call::element(StringRef name, DType dtype, Scalar otherwise) const {
+  if (isNumber(name) || !has(name))
+    return constant(scalar(name, otherwise), dtype);
+  Tensor found = tensor(name);
+  return found(IdxList(found.rank(), Idx(0))).to(dtype);
+}
+
+Expected<DType> Call::dtype(StringRef name, DType otherwise) const {
+  if (!has(name))
+    return otherwise;
+  if (isa<mlir::StringAttr>(attrs.lookup(name))) {
+    if (std::optional<DType> named = parseDType(string(name)))
+      return *named;
+    return unsupported("'{0}' names no element type that kb has", name);
+  }
+  static const std::map<int64_t, DType> numbered = {
+      {1, DType::F32},  {2, DType::U8},   {3, DType::I8},   {4, DType::U16},
+      {5, DType::I16},  {6, DType::I32},  {7, DType::I64},  {9, DType::Bool},
+      {10, DType::F16}, {11, DType::F64}, {12, DType::U32}, {13, DType::U64},
+      {16, DType::BF16}};
+  auto found = numbered.find(integer(name));
+  if (found != numbered.end())
+    return found->second;
+  return unsupported("'{0}' is {1}, which is no element type that kb has", name,
+                     integer(name));
+}
+
+Expected<StringRef> Call::choice(StringRef name,
+                                 ArrayRef<StringRef> choices) const {
+  StringRef value = string(name, choices.front());
+  if (llvm::is_contained(choices, value))
+    return value;
+  std::string shown;
+  llvm::raw_string_ostream stream(shown);
+  llvm::printEscapedString(value.take_front(80), stream);
+  return invalid("'{0}' is '{1}', must be one of {2}", name, shown,
+                 llvm::join(choices, ", "));
+}
+
+Expected<Shape> Call::axes(StringRef name, int64_t rank) const {
+  Shape found;
+  for (int64_t value : integers(name)) {
+    if (value < -rank || value >= rank)
+      return invalid("'{0}' holds {1}, must have entries in [{2}, {3})", name,
+                     value, -rank, rank);
+    int64_t axis = value < 0 ? value + rank : value;
+    if (llvm::is_contained(found, axis))
+      return invalid("'{0}' names the axis {1} twice", name, axis);
+    found.push_back(axis);
+  }
+  return found;
 }
 
 Expected<int64_t> Call::axis(StringRef name, int64_t rank,
@@ -70,30 +161,122 @@ Expected<Tensor> Call::tensorOfRank(StringRef name, int64_t rank) const {
   return found;
 }
 
+Error Call::requireFloat(StringRef name) const {
+  Tensor found = tensor(name);
+  if (!found || isNumber(name) || isFloat(found.dtype()))
+    return Error::success();
+  return invalid("'{0}' is {1}, must be a float", name,
+                 toString(found.dtype()));
+}
+
+Error Call::requireInteger(StringRef name) const {
+  Tensor found = tensor(name);
+  if (!found || isNumber(name) ||
+      (!isFloat(found.dtype()) && found.dtype() != DType::Bool))
+    return Error::success();
+  return invalid("'{0}' is {1}, must be an integer", name,
+                 toString(found.dtype()));
+}
+
+Error Call::requireSingle(StringRef name) const {
+  Tensor found = tensor(name);
+  if (!found || found.numElements() == 1)
+    return Error::success();
+  return invalid("'{0}' has the shape {1}, must have one element", name,
+                 toString(found.shape()));
+}
+
+Error Call::requireShape(StringRef name, ArrayRef<int64_t> shape) const {
+  Tensor found = tensor(name);
+  if (!found || isNumber(name) || found.shape() == shape)
+    return Error::success();
+  return invalid("'{0}' has the shape {1}, must have {2}", name,
+                 toString(found.shape()), toString(shape));
+}
+
+Error Call::requireType(StringRef name, DType dtype) const {
+  Tensor found = tensor(name);
+  if (!found || isNumber(name) || found.dtype() == dtype)
+    return Error::success();
+  return invalid("'{0}' is {1}, must be {2}", name, toString(found.dtype()),
+                 toString(dtype));
+}
+
+DType Call::indexType(size_t result) const {
+  DType dtype =
+      result < wanted.size() ? wanted[result].value_or(DType::I64) : DType::I64;
+  return dtype == DType::I32 || dtype == DType::U32 ? dtype : DType::I64;
+}
+
 void Registry::add(StringRef name, StringRef declaration, Body body) {
   using Type = Definition::Type;
   Definition &definition = definitions[name.str()];
   definition.signature.name = name;
   definition.body = std::move(body);
+  definition.signature.variadic = declaration.consume_back("...");
   auto [parameters, results] = declaration.split("->");
   for (StringRef result : llvm::split(results, ','))
     definition.signature.results.push_back(result.trim().str());
   for (StringRef text : llvm::split(parameters, ',')) {
     text = text.trim();
-    Parameter parameter;
-    parameter.optional = text.consume_back("?");
-    auto [label, type] = text.split(": ");
-    parameter.name = label;
-    parameter.kind = type.consume_front("const ") ? Parameter::Kind::Constant
-                     : type.empty()               ? Parameter::Kind::Tensor
-                                                  : Parameter::Kind::Attribute;
-    definition.signature.parameters.push_back(parameter);
-    definition.types.push_back(llvm::StringSwitch<Type>(type)
-                                   .Case("", Type::Tensor)
-                                   .Case("int", Type::Integer)
-                                   .Case("float", Type::Real)
-                                   .Case("ints", Type::Integers));
+    bool isOptional = text.consume_back("?");
+    auto [label, word] = text.split(": ");
+    bool isConstant = word.consume_front("const ");
+    Type type = llvm::StringSwitch<Type>(word)
+                    .Case("", Type::Tensor)
+                    .Case("tensors", Type::TensorList)
+                    .Case("any", Type::Any)
+                    .Case("int", Type::Integer)
+                    .Case("float", Type::Real)
+                    .Case("ints", Type::Integers)
+                    .Case("floats", Type::Reals)
+                    .Case("string", Type::String)
+                    .Case("dtype", Type::DType)
+                    .Case("ignored", Type::Ignored);
+    using Kind = Parameter::Kind;
+    Kind kind = isConstant                                  ? Kind::Constant
+                : type == Type::TensorList                  ? Kind::TensorList
+                : type == Type::Tensor || type == Type::Any ? Kind::Tensor
+                                                            : Kind::Attribute;
+    definition.signature.parameters.push_back(
+        {label.str(), kind, isOptional || type == Type::Ignored});
+    definition.types.push_back(type);
   }
+}
+
+void Registry::alias(StringRef name, StringRef original) {
+  Definition copy = definitions.at(original.str());
+  copy.signature.name = name;
+  definitions[name.str()] = std::move(copy);
+}
+
+void Registry::addInPlace(StringRef original) {
+  // "aten.div.Tensor_mode" has the twin "aten.div_.Tensor_mode".
+  std::string name = original.str();
+  name.insert(std::min(name.find('.', name.find('.') + 1), name.size()), "_");
+  alias(name, original);
+  Definition &twin = definitions[name];
+  twin.body = [body = twin.body, first = twin.signature.parameters[0].name](
+                  const Call &call) -> Expected<Tensors> {
+    KB_ASSIGN(Tensors results, body(call));
+    Tensor self = call.tensor(first);
+    DType dtype = results[0].dtype();
+    if (results[0].shape() != self.shape())
+      return invalid("'{0}' has the shape {1}, must have the result's {2}",
+                     first, toString(self.shape()),
+                     toString(results[0].shape()));
+    if ((isFloat(dtype) && !isFloat(self.dtype())) ||
+        (dtype != DType::Bool && self.dtype() == DType::Bool))
+      return invalid("'{0}' is {1}, which cannot hold a result of {2}", first,
+                     toString(self.dtype()), toString(dtype));
+    results[0] = convert(results[0], self.dtype());
+    return results;
+  };
+}
+
+Error ops::checkShape(StringRef name, ArrayRef<int64_t> shape) {
+  return withContext("'" + name + "'",
+                     TensorSpec::rowMajor(DType::U8, shape).validate());
 }
 
 std::optional<Shape> ops::broadcastShapes(ArrayRef<int64_t> a,

@@ -3,6 +3,7 @@
 #include "kb/Ops/Registry.h"
 #include "Definition.h"
 
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "llvm/ADT/StringExtras.h"
 
 #include <cmath>
@@ -51,20 +52,39 @@ static bool isWhole(Attribute attr) {
   return integer && integer.getValue().getBitWidth() <= 64;
 }
 
-/// What `attr` should be instead, or null.
+static bool isNumber(Attribute attr) {
+  return isWhole(attr) || isa<mlir::FloatAttr>(attr);
+}
+
+/// What `attr` should be instead, or null. One value and a list of one stand
+/// for each other.
 static const char *whyMistyped(Attribute attr, Definition::Type type) {
+  using Type = Definition::Type;
   auto list = dyn_cast<mlir::ArrayAttr>(attr);
+  ArrayRef<Attribute> items = list ? list.getValue() : ArrayRef(attr);
+  Attribute one = items.size() == 1 ? items[0] : attr;
   switch (type) {
-  case Definition::Type::Tensor:
+  case Type::Tensor:
     return "a tensor";
-  case Definition::Type::Integer:
-    return isWhole(attr) ? nullptr : "an integer";
-  case Definition::Type::Real:
-    return isWhole(attr) || isa<mlir::FloatAttr>(attr) ? nullptr : "a number";
-  case Definition::Type::Integers:
-    return (list ? llvm::all_of(list, isWhole) : isWhole(attr))
-               ? nullptr
-               : "a list of integers";
+  case Type::TensorList:
+    return list && llvm::all_of(list, isWhole) ? nullptr : "a list of tensors";
+  case Type::Any:
+    return isNumber(one) ? nullptr : "a tensor or a number";
+  case Type::Integer:
+    return isWhole(one) ? nullptr : "an integer";
+  case Type::Real:
+    return isNumber(one) ? nullptr : "a number";
+  case Type::Integers:
+    return llvm::all_of(items, isWhole) ? nullptr : "a list of integers";
+  case Type::Reals:
+    return llvm::all_of(items, isNumber) ? nullptr : "a list of numbers";
+  case Type::String:
+    return isa<mlir::StringAttr>(attr) ? nullptr : "a string";
+  case Type::DType:
+    return isa<mlir::StringAttr>(attr) || isWhole(attr) ? nullptr
+                                                        : "an element type";
+  case Type::Ignored:
+    return nullptr;
   }
   llvm_unreachable("unknown type");
 }
@@ -82,29 +102,60 @@ static Error checkNames(const Signature &signature,
   return Error::success();
 }
 
+static Expected<Tensor> takeOperand(StringRef name, ValueRange &operands) {
+  if (operands.empty())
+    return invalid("'{0}' is missing", name);
+  Value operand = operands.front();
+  auto tensor = cast<mlir::ShapedType>(operand.getType());
+  if (!tensor.hasStaticShape() || !dtypeOf(tensor.getElementType()))
+    return unsupported(
+        "'{0}' must have a static shape and one of kb's element types", name);
+  KB_TRY(withContext("'" + name + "'", specOf(tensor).validate()));
+  operands = operands.drop_front();
+  return Tensor(operand);
+}
+
+/// Takes an operand for each entry of `present` that is not 0.
+static Error takeOperands(Call &call, StringRef name, ArrayRef<int64_t> present,
+                          ValueRange &operands) {
+  Tensors &tensors = call.tensorArgs[name];
+  tensors.resize(present.size());
+  for (auto [tensor, isPresent] : llvm::zip_equal(tensors, present))
+    if (isPresent) {
+      KB_ASSIGN(tensor, takeOperand(name, operands));
+    }
+  return Error::success();
+}
+
 static Expected<Call> bind(const Definition &definition, ValueRange operands,
                            mlir::DictionaryAttr params) {
+  using Type = Definition::Type;
   KB_TRY(checkNames(definition.signature, params));
   Call call;
   for (auto [parameter, type] :
        llvm::zip_equal(definition.signature.parameters, definition.types)) {
-    Attribute attr = params.get(parameter.name);
-    if (attr && !isa<mlir::UnitAttr>(attr)) {
+    StringRef name = parameter.name;
+    Attribute attr = params.get(name);
+    bool isGiven = attr && !isa<mlir::UnitAttr>(attr);
+    if (isGiven) {
       if (const char *wanted = whyMistyped(attr, type))
-        return invalid("'{0}' must be {1}", parameter.name, wanted);
-      call.attrs[parameter.name] = attr;
-    } else if (!attr && type == Definition::Type::Tensor && !operands.empty()) {
-      auto tensor = cast<mlir::ShapedType>(operands.front().getType());
-      if (!tensor.hasStaticShape() || !dtypeOf(tensor.getElementType()))
-        return unsupported(
-            "'{0}' must have a static shape and one of kb's element types",
-            parameter.name);
-      KB_TRY(
-          withContext("'" + parameter.name + "'", specOf(tensor).validate()));
-      call.tensorArgs[parameter.name] = {operands.front()};
-      operands = operands.drop_front();
-    } else if (!parameter.optional) {
-      return invalid("'{0}' is missing", parameter.name);
+        return invalid("'{0}' must be {1}", name, wanted);
+      call.attrs[name] = attr;
+    }
+    bool takesOperands =
+        !attr && !operands.empty() &&
+        (type == Type::Tensor || type == Type::Any || type == Type::TensorList);
+    if (isGiven && type == Type::TensorList) {
+      KB_TRY(takeOperands(call, name, call.integers(name), operands));
+    } else if (isGiven && type == Type::Any) {
+      Scalar number = call.scalar(name);
+      call.tensorArgs[name] = {
+          full({}, number.integer ? DType::I64 : DType::F64, number)};
+    } else if (takesOperands) {
+      size_t count = type == Type::TensorList ? operands.size() : 1;
+      KB_TRY(takeOperands(call, name, Shape(count, 1), operands));
+    } else if (!isGiven && !parameter.optional) {
+      return invalid("'{0}' is missing", name);
     }
   }
   if (!operands.empty())
@@ -120,21 +171,27 @@ Expected<Values> kb::expandCall(OpBuilder &builder, Location loc,
   const Definition *definition = findDefinition(name);
   if (!definition)
     return unsupported("unknown operator '{0}'", name);
+  builder.getContext()->getOrLoadDialect<mlir::math::MathDialect>();
+  BuildScope scope(builder, loc);
   KB_ASSIGN(Call call, bind(*definition, operands,
                             params ? params : builder.getDictionaryAttr({})));
-  BuildScope scope(builder, loc);
+  call.wanted = wanted;
   KB_ASSIGN(Tensors tensors, definition->body(call));
   if (wanted.size() > tensors.size())
     return invalid("{0} gives {1} outputs, not {2}", name, tensors.size(),
                    wanted.size());
   if (!wanted.empty())
     tensors.resize(wanted.size());
+  // Each result is a tensor of its own, in row-major order.
+  llvm::DenseSet<Value> taken(operands.begin(), operands.end());
   Values results;
-  for (auto [tensor, label] :
-       llvm::zip(tensors, definition->signature.results)) {
+  for (auto [place, tensor] : llvm::enumerate(tensors)) {
+    if (!taken.insert(tensor.value).second)
+      tensor = map(tensor.shape(), tensor.dtype(), tensor);
     auto trimmed = tensor.value.getDefiningOp<TrimOp>();
     Value stored = trimmed ? trimmed.getSource() : tensor.value;
-    KB_TRY(withContext("'" + label + "'", specOf(stored.getType()).validate()));
+    KB_TRY(withContext("'" + definition->signature.resultName(place) + "'",
+                       specOf(stored.getType()).validate()));
     stored.getDefiningOp()->setAttr(kRoundsAttr, builder.getUnitAttr());
     results.push_back(tensor.value);
   }

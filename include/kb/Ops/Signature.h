@@ -27,6 +27,15 @@ struct Signature {
   /// In the order of the ONNX inputs (then attributes), or of the aten schema.
   std::vector<Parameter> parameters;
   std::vector<std::string> results;
+  /// Whether the last of `results` stands for any number of them.
+  bool variadic = false;
+
+  /// Gives "outputs_0", "outputs_1" and so on for those.
+  std::string resultName(size_t place) const {
+    if (!variadic || place + 1 < results.size())
+      return results[place];
+    return results.back() + "_" + std::to_string(place + 1 - results.size());
+  }
 };
 
 /// Every built-in operator, sorted by name.
