@@ -71,7 +71,7 @@ static Trip warpTrip(BlockEmitter &out, kbt::FactorKind kind, Value bits) {
   constexpr int64_t kSums = 64;
   return {
       kSums, kSums * (kind == kbt::FactorKind::TF32 ? 8 : 16),
-      [&out, kind, bits](Values sums) {
+      [&out, kind, bits](const Values &sums) {
         Values next;
         for (ValueRange rest = sums; !rest.empty(); rest = rest.drop_front(4))
           llvm::append_range(

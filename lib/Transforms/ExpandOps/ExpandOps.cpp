@@ -1,7 +1,7 @@
 // kb-expand-ops replaces each kb.op by the primitives of its definition. After
 // it, nothing knows an operator's name.
 //
-// Before:  %y = kb.op "aten.mm"(%a, %b)
+// Before:  %y = kb.op "a matrix product"(%a, %b)
 // After:   %y = kb.reduce add [m, n] over [k] { yield a[i, k] * b[k, j] }
 
 #include "kb/Ops/Registry.h"
