@@ -24,7 +24,7 @@ template <typename T> static void put(llvm::raw_ostream &os, const T &value) {
 template <typename T> static bool take(StringRef &bytes, T &value) {
   if (bytes.size() < sizeof value)
     return false;
-  std::memcpy(&value, bytes.data(), sizeof value);
+  std::copy_n(bytes.begin(), sizeof value, reinterpret_cast<char *>(&value));
   bytes = bytes.drop_front(sizeof value);
   return true;
 }

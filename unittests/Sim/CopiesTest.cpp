@@ -205,6 +205,20 @@ TEST_F(Copies, BlocksOfAClusterStoreToEachOther) {
   EXPECT_EQ(in.take_front(8).vec(), (Ints{3, 0, 1, 2, 7, 4, 5, 6}));
 }
 
+TEST_F(Copies, ExitBeforeAnotherBlocksArrivalIsSeenFaults) {
+  kernel.blocks = kernel.clusterBlocks = 2;
+  EXPECT_TRUE(mentions(run([](const Lane &t) {
+                         if (t.id == 0)
+                           t.run(I::MbarrierInit, {shared(0), 1});
+                         t.clusterBarrier();
+                         if (t.id == 0 && t.block == 0)
+                           t.run(I::MbarrierArrive,
+                                 {t.run(I::MapShared, {shared(0), 1})[0]});
+                         t.clusterBarrier();
+                       }),
+                       "exits while an arrival to it is in flight"));
+}
+
 TEST_F(Copies, AccessToABlockThatHasExitedFaults) {
   kernel.blocks = kernel.clusterBlocks = 2;
   EXPECT_TRUE(mentions(run([](const Lane &t) {

@@ -83,7 +83,7 @@ LoadedProgram::~LoadedProgram() {
 }
 
 Expected<std::unique_ptr<LoadedProgram>>
-LoadedProgram::load(std::shared_ptr<const Context> context,
+LoadedProgram::load(const std::shared_ptr<const Context> &context,
                     std::shared_ptr<const Program> program, Stream stream) {
   if (program->simulated)
     return invalid("the program was compiled for the simulator, not a GPU");

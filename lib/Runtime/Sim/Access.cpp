@@ -129,6 +129,7 @@ static Window windowOver(Span span, const SimSite &site) {
 
 std::vector<Window> sim::openWindows(const Grid &grid) {
   std::vector<Window> windows;
+  windows.reserve(grid.kernel.sites.size());
   // A global site's window opens when its first access has passed the checks.
   for (const SimSite &site : grid.kernel.sites)
     windows.push_back(

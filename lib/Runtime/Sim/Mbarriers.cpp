@@ -68,8 +68,9 @@ void sim::mbarrierInit(Thread &thread) {
 }
 
 void sim::mbarrierArrive(Thread &thread, uint64_t bytes) {
-  Mbarrier &mbarrier =
-      find(thread, checkShared(thread, mbarrierAt(thread.words[0])));
+  SharedPlace place = checkShared(thread, mbarrierAt(thread.words[0]));
+  Mbarrier &mbarrier = find(thread, place);
+  mbarrier.hasUnseenArrival |= place.block != thread.block;
   if (mbarrier.pendingArrivals == 0)
     fault(thread, "an mbarrier gets more than its {0} arrivals in one phase",
           mbarrier.count);
@@ -88,10 +89,11 @@ void sim::mbarrierWait(Thread &thread) {
   while (mbarrier.parity == parity) {
     land(mbarrier);
     if (mbarrier.parity != parity)
-      return;
+      break;
     mbarrier.waiters.push_back(&thread);
     park(thread);
   }
+  mbarrier.hasUnseenArrival = false;
 }
 
 uint8_t *sim::startTransfer(Thread &thread, SharedPlace to, size_t bytes,

@@ -128,6 +128,8 @@ struct Mbarrier {
   uint32_t pendingArrivals = 0;
   int64_t pendingBytes = 0;
   uint32_t parity = 0;
+  /// Whether another block has arrived since this one last finished a wait.
+  bool hasUnseenArrival = false;
   std::vector<Transfer> inFlight;
   std::vector<Thread *> waiters;
 };

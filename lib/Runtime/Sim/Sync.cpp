@@ -168,12 +168,13 @@ static void exitWarp(Thread &last) {
         releaseIfComplete(block, barrier);
     return;
   }
+  // A relaxed cluster barrier does not wait for arrivals that are under way.
   for (const auto &[offset, mbarrier] : block.mbarriers)
-    if (!mbarrier.inFlight.empty())
+    if (!mbarrier.inFlight.empty() || mbarrier.hasUnseenArrival)
       fault(last,
-            "the block exits while a copy to it is in flight, on the mbarrier "
-            "at offset {0}",
-            offset);
+            "the block exits while {0} to it is in flight, on the mbarrier at "
+            "offset {1}",
+            mbarrier.inFlight.empty() ? "an arrival" : "a copy", offset);
 }
 
 void sim::exitThread(Thread &thread) {

@@ -13,7 +13,7 @@ class LoadedProgram {
 public:
   /// Enqueues the zeroing of its memory on `stream`, and does not wait.
   static Expected<std::unique_ptr<LoadedProgram>>
-  load(std::shared_ptr<const Context> context,
+  load(const std::shared_ptr<const Context> &context,
        std::shared_ptr<const Program> program, Stream stream);
 
   LoadedProgram(const LoadedProgram &) = delete;
