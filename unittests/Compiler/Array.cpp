@@ -19,9 +19,11 @@ void test::forEachIndex(ArrayRef<int64_t> shape,
   Shape index(shape.size(), 0);
   for (int64_t left = product(shape); left > 0; --left) {
     visit(index);
-    for (size_t axis = shape.size();
-         axis-- > 0 && ++index[axis] == shape[axis];)
+    for (size_t axis = shape.size(); axis-- > 0;) {
+      if (++index[axis] < shape[axis])
+        break;
       index[axis] = 0;
+    }
   }
 }
 

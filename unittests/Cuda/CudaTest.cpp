@@ -7,6 +7,7 @@
 
 #include <cstdlib>
 #include <cuda.h>
+
 #include <gtest/gtest.h>
 
 using namespace kb;

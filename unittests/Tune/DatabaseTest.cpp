@@ -227,7 +227,7 @@ TEST_F(DatabaseTest, MergeKeepsTheFasterAndImportReplaces) {
 
 TEST_F(DatabaseTest, ABadImportNamesLineAndFieldAndChangesNothing) {
   std::string file = folder / "bad";
-  for (auto [line, reason] :
+  for (const auto &[line, reason] :
        {std::pair<std::string, std::string>(
             R"({"format":2})", "field 'format' is 2, and this kb reads only 1"),
         {R"({"format":1,"label":3})", "field 'label' must be a string"},

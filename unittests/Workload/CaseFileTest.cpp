@@ -38,6 +38,7 @@ static std::string elements(const std::string &tensor) {
 
 static std::vector<std::string> inputNames(const Workload &workload) {
   std::vector<std::string> names;
+  names.reserve(workload.graph.inputs.size());
   for (const GraphInput &input : workload.graph.inputs)
     names.push_back(input.name);
   return names;
