@@ -95,9 +95,12 @@ static Expected<Tensors> matMul(const Call &call) {
 }
 
 static Expected<Tensors> gemm(const Call &call) {
-  KB_ASSIGN(Tensor a, call.tensorOfRank("A", 2));
+  Tensor a = call.tensor("A");
+  if (a.rank() == 0)
+    return invalid("'A' is a scalar, must have rank 1 or more");
   KB_ASSIGN(Tensor b, call.tensorOfRank("B", 2));
-  return multiplyAdd(call, {"A", a, call.integer("transA") != 0},
+  return multiplyAdd(call,
+                     {"A", a, a.rank() > 1 && call.integer("transA") != 0},
                      {"B", b, call.integer("transB") != 0}, "C");
 }
 

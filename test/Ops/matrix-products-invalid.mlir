@@ -46,10 +46,10 @@ func.func @batches_do_not_broadcast(%a: tensor<5x2x3xf32>, %b: tensor<6x3x4xf32>
 
 // -----
 
-func.func @gemm_of_a_batch(%a: tensor<5x2x3xf32>, %b: tensor<3x4xf32>) {
-  // expected-error @below {{'A' has the shape [5, 2, 3], must have rank 2}}
+func.func @gemm_by_a_batch(%a: tensor<2x3xf32>, %b: tensor<5x3x4xf32>) {
+  // expected-error @below {{'B' has the shape [5, 3, 4], must have rank 2}}
   kb.op "onnx.Gemm"(%a, %b)
-      : (tensor<5x2x3xf32>, tensor<3x4xf32>) -> tensor<1xf32>
+      : (tensor<2x3xf32>, tensor<5x3x4xf32>) -> tensor<1xf32>
   return
 }
 
