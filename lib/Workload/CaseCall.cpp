@@ -28,8 +28,8 @@ static std::optional<int64_t> asIntegerAttr(const Json &value) {
   return asInt64(value);
 }
 
-static Expected<AttrValue> readAttr(const Json &value,
-                                    const std::string &path) {
+Expected<AttrValue> reader::readAttr(const Json &value,
+                                     const std::string &path) {
   if (value.is_null())
     return AttrValue();
   if (std::optional<int64_t> integer = asIntegerAttr(value))
@@ -69,9 +69,9 @@ static AttrValue decodeAll(const TensorSpec &spec, StringRef bytes,
   return values;
 }
 
-static Expected<AttrValue> toConstant(const FilledTensor &tensor,
-                                      const std::string &path,
-                                      FileState &file) {
+Expected<AttrValue> reader::toConstant(const FilledTensor &tensor,
+                                       const std::string &path,
+                                       FileState &file) {
   const auto &[spec, fill] = tensor;
   int64_t count = spec.numElements();
   if (fill.isRandom() && count > 0)

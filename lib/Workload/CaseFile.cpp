@@ -169,9 +169,12 @@ private:
     KB_ASSIGN(std::string op, top.text("op", ""));
     std::vector<CaseNames> names;
     for (const Json &json : cases)
-      names.push_back(namesOf(json));
-    KB_ASSIGN(choice, chooseOperator(source.op.empty() ? op : source.op,
-                                     source.path, names, source.operators));
+      if (!json.contains("graph"))
+        names.push_back(namesOf(json));
+    if (!names.empty()) {
+      KB_ASSIGN(choice, chooseOperator(source.op.empty() ? op : source.op,
+                                       source.path, names, source.operators));
+    }
     if (choice.guessed)
       file.warnOnce("op", [&] {
         return "read as " + choice.name + ", by the names of its inputs";
@@ -211,11 +214,16 @@ private:
         twice != document.ambiguousCases.end())
       return makeError({ErrorKind::Invalid, twice->second});
     KB_ASSIGN(workload.expectError, fields.text("expectError", ""));
-    if (!choice.signature)
-      return makeError(choice.failure);
 
     llvm::StringMap<Term> names;
-    KB_TRY(readCall(fields, *choice.signature, file, workload, names));
+    if (fields.find("graph")) {
+      workload.op = "graph";
+      KB_TRY(readGraph(fields, source.operators, file, workload, names));
+    } else if (choice.signature) {
+      KB_TRY(readCall(fields, *choice.signature, file, workload, names));
+    } else {
+      return makeError(choice.failure);
+    }
     KB_TRY(addNamedValues(fields, names));
     KB_TRY(readBench(fields, names, file, workload));
     KB_TRY(readKnobs(fields, file, workload.knobLimits));
