@@ -19,7 +19,7 @@ NINJA := $(ENV) ninja -C $(BUILD) -j $(JOBS)
 PYTHON := $(ENV) .venv/bin/python
 
 .PHONY: all kb-opt kb-run kb_runtime demo test bundle format lint clean configure \
-        setup-toolchain setup-python setup-lint
+        setup-toolchain setup-python setup-lint setup-torch
 # Ninja does the work in parallel, and two of it must not share a build folder.
 .NOTPARALLEL:
 .SILENT:
@@ -33,7 +33,7 @@ kb-opt kb-run kb_runtime: configure
 demo: all
 	$(BUILD)/bin/kb-run cases/demo/* --tune --budget $(DEMO_BUDGET)
 
-test: setup-python configure
+test: setup-python setup-torch configure
 	$(NINJA) kb-opt kb-run kb_runtime kb-unittests
 	$(PYTHON) scripts/run_tests.py --build $(BUILD) --jobs $(JOBS)
 
@@ -53,5 +53,5 @@ clean:
 configure: setup-toolchain
 	test -e $(BUILD)/build.ninja || { $(ENV) cmake -S . -B $(BUILD) -G Ninja; }
 
-setup-toolchain setup-python setup-lint:
+setup-toolchain setup-python setup-lint setup-torch:
 	scripts/setup.sh $(@:setup-%=%)

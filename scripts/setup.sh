@@ -4,6 +4,7 @@
 #   scripts/setup.sh toolchain   compilers and libraries; writes .toolchain/env.sh
 #   scripts/setup.sh python      the same, and the Python tools in .venv/
 #   scripts/setup.sh lint        the same, and clang-format and clang-tidy
+#   scripts/setup.sh torch       PyTorch for the CPU in .toolchain/torch/, if it can be had
 #
 # KB_TOOLCHAIN=debian or conda overrides the choice between the two sources.
 set -euo pipefail
@@ -22,6 +23,9 @@ mlir_file=mlir-$llvm_version-hea31c11_0.conda
 # Later builds of SQLite depend on ICU, which would add 10 MiB to the bundle.
 conda_packages=(ccache "clangxx=$llvm_version" cmake gtest "libsqlite<3.50" "lld=$llvm_version"
   "llvmdev=$llvm_version" ninja nlohmann_json pip python=3.12 xz zlib zstd)
+
+# PyPI's wheel needs 4 GiB of CUDA libraries, and this build about 200 MiB.
+torch_packages=(numpy python=3.12 "pytorch=2.13.*=cpu_generic*")
 
 cuda_wheels=(nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88)
 
@@ -175,9 +179,25 @@ setup_lint() {
   fi
 }
 
+# Only one test needs it, and that skips without it.
+setup_torch() {
+  local prefix=$home/torch
+  [ -n "${KB_TORCH_PYTHON+set}" ] && return
+  [ "$(cat "$prefix/installed" 2>/dev/null)" = "${torch_packages[*]}" ] && return
+  say "installing PyTorch from conda-forge into $prefix"
+  rm -rf "$prefix"
+  if (conda_run create "${torch_packages[@]}"); then
+    echo "${torch_packages[*]}" >"$prefix/installed"
+  else
+    rm -rf "$prefix"
+    say "PyTorch could not be installed, so the comparison with it will be skipped"
+  fi
+}
+
 case ${1:-} in
+  torch) setup_torch ;;
   toolchain) setup_toolchain ;;
   python) setup_toolchain; setup_python ;;
   lint) setup_toolchain; setup_python; setup_lint ;;
-  *) die "usage: $0 toolchain|python|lint" ;;
+  *) die "usage: $0 toolchain|python|lint|torch" ;;
 esac

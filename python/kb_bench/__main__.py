@@ -7,13 +7,15 @@ python -m kb_bench summary results.jsonl
 
 import argparse
 import json
+import math
 import os
+import random
 import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from kb_bench import cub, report, runtime
+from kb_bench import cub, report, runtime, trace
 from kb_bench.cases import Case, InputError, load_cases, parse_labelled, sample
 
 PEERS = ("eager", "static", "compile", "cub", "cublas", "triton")
@@ -44,6 +46,9 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--out", type=Path, required=True, help="a JSON Lines file to append to")
     run.add_argument("--resume", action="store_true", help="skip the cases that --out has")
     run.add_argument("--peers", type=_peer_list, default=PEERS, help=",".join(PEERS))
+    run.add_argument(
+        "--compile-first", type=_positive, metavar="N", help="limit that peer to N trace rows"
+    )
     run.add_argument("--sample", type=_positive, metavar="N", help="draw N of the cases")
     run.add_argument("--seed", type=int, default=0, help="for --sample")
     run.add_argument("--runtime", type=Path, default=runtime.default_library())
@@ -56,6 +61,17 @@ def _parser() -> argparse.ArgumentParser:
     summary.add_argument("--text", action="store_true", help="print plain text instead")
     for command in (run, summary):
         command.add_argument("--brief", action="store_true", help="leave out the table of cases")
+        command.add_argument("--together", action="store_true", help="sum up across operators")
+
+    draw = commands.add_parser("sample", help="print distinct rows of traces in a random order")
+    draw.set_defaults(command=_sample)
+    draw.add_argument("traces", type=Path, nargs="+", help="files, or folders of them")
+    draw.add_argument("--rows", type=_positive, metavar="N", help="how many; by default all")
+    draw.add_argument("--seed", type=int, default=0)
+    draw.add_argument("--op", type=trace.names, default=[], help="only these operators")
+    draw.add_argument("--without", nargs="+", choices=trace.KINDS, default=[], help="kinds of rows")
+    draw.add_argument("--not-in", type=Path, nargs="+", default=[], metavar="TRACE")
+    draw.add_argument("--max-bytes", type=float, default=math.inf, help="of a row's inputs")
 
     build = commands.add_parser("build-cub", help="compile the CUB peer; needs no GPU")
     build.set_defaults(command=_build_cub)
@@ -66,7 +82,26 @@ def _parser() -> argparse.ArgumentParser:
 
 def _summary(args: argparse.Namespace) -> int:
     rows = report.read_rows(args.results)
-    print(report.render(rows, markdown=not args.text, with_cases=not args.brief))
+    print(
+        report.render(
+            rows, markdown=not args.text, with_cases=not args.brief, together=args.together
+        )
+    )
+    return 0
+
+
+def _sample(args: argparse.Namespace) -> int:
+    known = {row.key for row in trace.distinct(args.not_in)}
+    rows = [row for row in trace.distinct(args.traces) if row.key not in known]
+    rows = [r for r in rows if trace.select(r.op, args.op) and r.kind not in args.without]
+    small = [row for row in rows if row.input_bytes() <= args.max_bytes]
+    if not small:
+        raise InputError("no row is selected")
+    random.Random(args.seed).shuffle(small)
+    drawn = small[: args.rows]
+    print(trace.as_text(drawn), end="")
+    too_large = len(rows) - len(small)
+    print(f"{len(drawn)} of {len(small)} rows; {too_large} more are too large", file=sys.stderr)
     return 0
 
 
@@ -79,6 +114,9 @@ def _run(args: argparse.Namespace) -> int:
     cases = sample(load_cases(parse_labelled(args.runs)), args.sample, args.seed)
     if not cases:
         raise InputError("the runs hold no case")
+    if args.compile_first:
+        for case in [case for case in cases if case.op != "graph"][args.compile_first :]:
+            case.may_compile = False
     args.out.parent.mkdir(parents=True, exist_ok=True)
     args.out.touch()
     done = {(row["file"], row["name"]) for row in report.read_rows([args.out])}
@@ -86,7 +124,7 @@ def _run(args: argparse.Namespace) -> int:
 
     wanted = {(case.file, case.name) for case in cases}
     rows = [row for row in report.read_rows([args.out]) if (row["file"], row["name"]) in wanted]
-    print(report.render(rows, markdown=False, with_cases=not args.brief))
+    print(report.render(rows, markdown=False, with_cases=not args.brief, together=args.together))
     return 1 if any(map(report.problems, rows)) else 0
 
 

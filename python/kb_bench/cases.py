@@ -6,9 +6,10 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 
 class InputError(Exception):
@@ -60,6 +61,10 @@ class Case:
     name: str
     op: str
     calls: int = 1
+    # Of a trace row: its file, and its line there.
+    trace: Path | None = None
+    line: int = 0
+    may_compile: bool = True
     inputs: list[Layout] = field(default_factory=list)
     fills: list[Json] = field(default_factory=list)
     attrs: Json = field(default_factory=dict)
@@ -122,7 +127,7 @@ def load_cases(labelled: Mapping[str, Sequence[Path]]) -> list[Case]:
     return list(cases.values())
 
 
-def sample(cases: Sequence[Case], count: int | None, seed: int = 0) -> list[Case]:
+def sample(cases: Sequence[T], count: int | None, seed: int = 0) -> list[T]:
     """Draw at most `count` cases, and keep their order."""
     if count is None or count >= len(cases):
         return list(cases)
@@ -138,6 +143,8 @@ def _add_run(case: Case, label: str, line: Json, folder: Path) -> None:
         message = f"kb-run: {line['status']}: {line.get('message', '')}"
     if program and not case.is_runnable:
         _describe(case, line)
+        case.line = line.get("line") or 0
+        case.trace = _locate(line["file"], folder) if case.line else None
     case.floor_program = case.floor_program or _locate(line.get("floor_program"), folder)
     case.arithmetic_us = case.arithmetic_us or line.get("arithmetic_us") or 0
     case.runs[label] = Run(

@@ -22,7 +22,7 @@ class Contender:
     # One for each copy.
     calls: Sequence[Callable[[], Any]]
     # From what a call returned to its result, once the device has finished.
-    read: Callable[[Any], torch.Tensor] = lambda result: result
+    read: Callable[[Any], Any] = lambda result: result
     waits_for_host: bool = False
     details: Json = field(default_factory=dict)
 

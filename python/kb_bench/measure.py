@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -94,14 +95,14 @@ def _race(case: Case, bench: Bench, row: Json) -> None:
     for entrant, time_us in zip(entrants, times_us, strict=True):
         entrant.entry["us"] = round(time_us, 3)
 
-    want = _reference(case, family, copies)
-    row["checked"] = want is not None
+    judge = _judge(case, family, copies)
+    row["checked"] = judge is not None
     for entrant in entrants:
-        if entrant.is_checked and want is not None:
+        if entrant.is_checked and judge:
             with _noting_failure(entrant.entry):
                 # Only the timed work has written the last copy's result.
                 got = entrant.contender.read(entrant.trial.results[-1])
-                if message := tensors.difference(got, want, exact=family.exact):
+                if message := judge(got):
                     entrant.entry.update(status="wrong", message=message)
 
 
@@ -121,7 +122,8 @@ def _contenders(
     """Yield each one's entry in the row, its maker, and whether its result is checked."""
 
     def load(path: Path) -> Contender:
-        return programs.program_contender(Program(bench.runtime, path), copies, bench.device)
+        program, all_results = Program(bench.runtime, path), family.judge is not None
+        return programs.program_contender(program, copies, bench.device, all_results=all_results)
 
     def load_floor(path: Path) -> Contender:
         return programs.kb_stream(Program(bench.runtime, path), len(copies), bench.device)
@@ -134,16 +136,24 @@ def _contenders(
     neg = partial(programs.torch_stream, case.traffic_bytes, len(copies), bench.device)
     yield row["streams"].setdefault("torch", {}), neg, False
     for name, peer in family.peers.items():
-        if name in bench.chosen_peers:
-            yield row["peers"].setdefault(name, {}), partial(peer, case, copies), True
+        if name in bench.chosen_peers and (name != "compile" or case.may_compile):
+            # A judge is eager itself at a higher precision, which eager's own sums may miss.
+            is_checked = not (family.judge and name == "eager")
+            yield row["peers"].setdefault(name, {}), partial(peer, case, copies), is_checked
 
 
-def _reference(case: Case, family: peers.Family, copies: Copies) -> torch.Tensor | None:
+def _judge(case: Case, family: peers.Family, copies: Copies) -> Callable[[Any], str] | None:
+    """It says how a result differs from the reference."""
     peer = next(iter(family.peers.values()), None)
+    if not peer:
+        return None
     try:
-        return peer(case, copies[:1]).calls[0]() if peer else None
+        if family.judge:
+            return family.judge(case, copies)
+        want = peer(case, copies[:1]).calls[0]()
     except NotApplicable:
         return None
+    return lambda got: tensors.difference(got, want, exact=family.exact)
 
 
 def release_memory() -> None:

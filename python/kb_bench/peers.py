@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from kb_bench import cub
+from kb_bench import cub, generic
 from kb_bench.cases import Case
 from kb_bench.contender import Contender, Copies, NotApplicable, bind, current_stream
 from kb_bench.tensors import torch_dtype
@@ -20,6 +20,8 @@ class Family:
     peers: dict[str, Peer]
     # Whether results only move, and so must match bit for bit.
     exact: bool = False
+    # If set, contenders give lists of results, and this makes their judge.
+    judge: Callable[[Case, Copies], generic.Judge] | None = None
 
 
 def family_of(op: str, cub_library: Path | None = None) -> Family:
@@ -35,6 +37,9 @@ def family_of(op: str, cub_library: Path | None = None) -> Family:
         return Family(peers, exact=True)
     if op in ("aten.bmm", "aten.mm"):
         return Family({"cublas": cublas, "triton": triton})
+    if op.startswith("aten.") or op == "graph":
+        peers = {"eager": generic.eager, "compile": partial(generic.compiled, compiler=_compile)}
+        return Family(peers, judge=generic.judge)
     return Family({})
 
 

@@ -40,7 +40,9 @@ def plan(
         return [c for c in wanted if c.is_runnable and peer in peers.family_of(c.op).peers]
 
     tasks: list[Callable[[], object]] = [cub.build] if cases_of("cub") and not cub_library else []
-    tasks += [partial(_compile_inductor, case, device) for case in cases_of("compile")]
+    tasks += [
+        partial(_compile_inductor, case, device) for case in cases_of("compile") if case.may_compile
+    ]
     variants = {variant for case in cases_of("triton") for variant in variants_of(case)}
     by_size = sorted(variants, key=lambda variant: -variant.tile.m * variant.tile.n)
     return tasks + [partial(_compile_triton, variant) for variant in by_size]

@@ -10,7 +10,9 @@ from kb_bench.runtime import Program
 from kb_bench.tensors import Buffer, allocate, torch_dtype
 
 
-def program_contender(program: Program, copies: Copies, device: str) -> Contender:
+def program_contender(
+    program: Program, copies: Copies, device: str, *, all_results: bool = False
+) -> Contender:
     inputs = [bound.layout for bound in program.buffers if bound.is_input]
     given = [buffer.layout for buffer in copies[0]]
     if inputs != given:
@@ -20,11 +22,15 @@ def program_contender(program: Program, copies: Copies, device: str) -> Contende
         program.run([buffer.storage.data_ptr() for buffer in buffers], current_stream())
         return buffers
 
-    def read(buffers: Sequence[Buffer]) -> torch.Tensor:
-        bound, result = program.buffers[len(inputs)], buffers[len(inputs)].view
+    def read(buffers: Sequence[Buffer], place: int = len(inputs)) -> torch.Tensor:
+        bound, result = program.buffers[place], buffers[place].view
         if bound.count_buffer < 0:
             return result
         return result.narrow(bound.count_axis, 0, int(buffers[bound.count_buffer].storage[0]))
+
+    def read_all(buffers: Sequence[Buffer]) -> list[torch.Tensor]:
+        counts = {bound.count_buffer for bound in program.buffers}
+        return [read(buffers, i) for i in range(len(inputs), len(buffers)) if i not in counts]
 
     outputs = [bound.layout for bound in program.buffers[len(inputs) :]]
     bindings = [[*copy, *(allocate(layout, device) for layout in outputs)] for copy in copies]
@@ -32,7 +38,9 @@ def program_contender(program: Program, copies: Copies, device: str) -> Contende
     for buffer in bindings[-1][len(inputs) :]:
         buffer.storage.view(torch.uint8).fill_(0xFF)
     calls = [partial(run, buffers) for buffers in bindings]
-    return Contender(calls, read, details={"launches": program.launches})
+    return Contender(
+        calls, read_all if all_results else read, details={"launches": program.launches}
+    )
 
 
 def kb_stream(program: Program, count: int, device: str) -> Contender:

@@ -158,11 +158,13 @@ def _render(table: Table, markdown: bool) -> str:
     )
 
 
-def render(rows: Sequence[Json], *, markdown: bool, with_cases: bool = True) -> str:
-    """A section for each operator."""
+def render(
+    rows: Sequence[Json], *, markdown: bool, with_cases: bool = True, together: bool = False
+) -> str:
+    """A section for each operator, or one for all `together`."""
     sections: dict[str, list[Json]] = {}
     for row in rows:
-        sections.setdefault(row["op"], []).append(row)
+        sections.setdefault("All operators" if together else row["op"], []).append(row)
     escape: Callable[[str], str] = _escape if markdown else str
     blocks = []
     for op, section in sections.items():

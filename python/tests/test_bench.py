@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from helpers import BUILD
-from kb_bench import cub, report, runtime
+from kb_bench import cub, report, runtime, trace
 from kb_bench.__main__ import main
 from kb_bench.cases import Case, InputError, Layout, load_cases, parse_labelled, sample
 from kb_bench.triton_plan import NO_UNIT_AXIS, Access, access_of, variants_of
@@ -139,3 +139,25 @@ def test_the_runtime_reports_a_damaged_program(tmp_path):
     (tmp_path / "damaged").write_bytes(b"no program\0at all")
     with pytest.raises(RuntimeError, match=r"(?i)program"):
         runtime.Program(library, tmp_path / "damaged")
+
+
+def test_a_sample_of_trace_rows(tmp_path, capsys):
+    def row(op, size):
+        return f"Operator: aten.{op}\ncnt: 2, ((T([{size}], f16),), {{'a': -inf}})\n"
+
+    kept = [row("relu.default", 50), row("add.Tensor", 5)]
+    others = [row("relu.default", 51), row("relu.default", 0), row("mm.default", 5)]
+    (tmp_path / "all.txt").write_text("".join([*kept, *others, row("neg.default", 5), kept[0]]))
+    known = tmp_path / "known.table"
+    known.write_text("operator name,args\naten.neg.default,\"((T([5],f16),), {'a': -inf})\"\n")
+    command = ["sample", str(tmp_path), "--not-in", str(known), "--max-bytes", "100"]
+    assert main([*command, "--without", "contraction", "empty"]) == 0
+    printed = capsys.readouterr().out.replace("cnt: 4", "cnt: 2", 1)
+    assert printed in (kept[0] + kept[1], kept[1] + kept[0])
+    assert main([*command, "--op", "relu", "--without", "empty"]) == 0
+    assert capsys.readouterr().out == kept[0].replace("cnt: 2", "cnt: 4")
+
+
+def test_a_trace_is_not_evaluated():
+    with pytest.raises(InputError, match="besides tensors and constants"):
+        trace.Row("aten.neg.default", "((print(1),), {})").call()

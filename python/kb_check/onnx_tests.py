@@ -1,0 +1,84 @@
+"""Runs ONNX's node tests. They are converted once, into the build folder."""
+
+import hashlib
+import json
+import os
+import tempfile
+import warnings
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+
+from kb_bench.cases import Json
+from kb_bench.trace import select
+from kb_check.results import BUILD, kb_run
+
+
+def _write_cases(folder: Path) -> None:
+    """A file for each operator and one for its expansions, and an index of all tests."""
+    from onnx.backend.test.case.node import collect_testcases
+
+    from kb_check.onnx_cases import Unsupported, convert
+
+    tests = {test.name: test for test in collect_testcases(None)}
+    files: dict[str, list[Json]] = {}
+    index = []
+    for name, test in tests.items():
+        model = tests.get(name.partition("_expanded")[0], test).model
+        assert model is not None
+        op = "onnx." + model.graph.node[-1].op_type + (".expanded" if "_expanded" in name else "")
+        index.append({"name": name, "op": op})
+        try:
+            case = convert(test)
+        except Unsupported as reason:
+            index[-1].update(status="unsupported", message=str(reason))
+        else:
+            files.setdefault(op, []).append(case)
+    for op, cases in files.items():
+        content = {"op": op.removesuffix(".expanded"), "cases": cases}
+        (folder / f"{op}.json").write_text(json.dumps(content))
+    (folder / "index").write_text(json.dumps(index))
+
+
+def case_folder() -> Path:
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("onnx_*")))
+    digest = hashlib.sha256(sources).hexdigest()[:8]
+    folder = BUILD / "onnx-node" / f"{metadata.version('onnx')}-{digest}"
+    if not folder.is_dir():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        partial = tempfile.mkdtemp(dir=folder.parent)
+        with warnings.catch_warnings(action="ignore"):
+            _write_cases(Path(partial))
+        try:
+            os.rename(partial, folder)
+        except OSError:
+            # Another process may have been quicker.
+            if not folder.is_dir():
+                raise
+    return folder
+
+
+def _run(tests: Sequence[Json], folder: Path) -> list[Json]:
+    """After a crash, halves what is left until the case behind it is alone."""
+    if not tests:
+        return []
+    files = sorted({folder / f"{test['op']}.json" for test in tests})
+    rows, crash = kb_run([*files, *(f"--case={test['name']}" for test in tests)])
+    done = {row["name"] for row in rows}
+    left = [test for test in tests if test["name"] not in done]
+    if len(tests) == 1 or not crash:
+        return rows + [{**t, "status": "error", "message": crash or "no result"} for t in left]
+    return rows + _run(left[: len(left) // 2], folder) + _run(left[len(left) // 2 :], folder)
+
+
+def run(ops: Sequence[str] = (), shard: tuple[int, int] = (0, 1)) -> list[Json]:
+    """A row for each test. `ops` may hold "Softmax", "Softmax.expanded" or "expanded"."""
+    folder = case_folder()
+    index = json.loads((folder / "index").read_text())[shard[0] :: shard[1]]
+    tests = [
+        test
+        for test in index
+        if select(test["op"], ops) or ("expanded" in ops and test["op"].endswith(".expanded"))
+    ]
+    rows = {row["name"]: row for row in _run([t for t in tests if "status" not in t], folder)}
+    return [{**rows.get(test["name"], {}), **test} for test in tests]
