@@ -12,6 +12,13 @@ SmallVector<ReadOp> kb::readsOf(Operation *primitive) {
   return reads;
 }
 
+Values kb::inputsOf(Operation *primitive) {
+  Values inputs = primitive->getOperands();
+  for (ReadOp read : readsOf(primitive))
+    inputs.push_back(read.getSource());
+  return inputs;
+}
+
 SmallVector<Operation *> kb::sliceOf(Value value) {
   llvm::DenseSet<Value> needed = {value};
   SmallVector<Operation *> slice;
@@ -107,12 +114,13 @@ std::optional<Attachment> Attachment::match(ReadOp read, Operation *anchor,
   SmallVector<std::pair<int64_t, int64_t>> digits;
   for (auto [axis, size] : llvm::zip_equal(axes, result.domain)) {
     int64_t step = rest.factorOf(axis);
-    rest = rest - axis * step;
+    // A mirrored axis counts from its end.
+    rest = rest - axis * step + std::min<int64_t>(step, 0) * (size - 1);
     result.steps.push_back(step);
     if (step == 0)
       result.fanShape.push_back(size);
     else
-      digits.emplace_back(step, size);
+      digits.emplace_back(std::abs(step), size);
   }
   llvm::sort(digits);
   int64_t place = 1;
@@ -147,7 +155,8 @@ Indices Attachment::point(ArrayRef<Index> anchorPoint, const Index &fan) const {
   Indices fanPoint = delinearize(fan, fanShape);
   const Index *nextFan = fanPoint.begin();
   Indices result;
-  for (auto [step, size] : llvm::zip_equal(steps, domain)) {
+  for (auto [signedStep, size] : llvm::zip_equal(steps, domain)) {
+    int64_t step = std::abs(signedStep);
     if (step == 0) {
       result.push_back(*nextFan++);
       continue;
@@ -165,6 +174,8 @@ Indices Attachment::point(ArrayRef<Index> anchorPoint, const Index &fan) const {
     result.push_back(covered == size
                          ? whole.recombined()
                          : linearize(anchorPoint, anchorShape) / step % size);
+    if (signedStep < 0)
+      result.back() = Index(size - 1) - result.back();
   }
   return result;
 }

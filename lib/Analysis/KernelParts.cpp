@@ -59,6 +59,9 @@ std::optional<KernelParts> KernelParts::match(ArrayRef<Operation *> ops) {
     return std::nullopt;
   parts.anchors.push_back(ops.front());
   for (Operation *op : ops.drop_front()) {
+    // A sort has its own schedule, and an initial tensor is written in place.
+    if (isa<SortOp>(op) || op->getNumOperands() > 0)
+      return std::nullopt;
     std::optional<Attachment> attachment = attachmentOf(op, ops);
     if (!attachment || product(iterationShapeOf(op)) == 0)
       return std::nullopt;

@@ -40,8 +40,9 @@ bool Problem::usesMagnitudes(size_t index) const {
   if (wanted && (wanted->absoluteTolerance || wanted->relativeTolerance))
     return false;
   const TensorSpec &spec = output(index).spec;
-  return longestSum > 1 && !movesOnly && isFloat(spec.dtype) &&
-         spec.numElements() > 0 && spec.numElements() <= kFewElements;
+  return longestSum > 1 && numerics.linearInSums && !movesOnly &&
+         isFloat(spec.dtype) && spec.numElements() > 0 &&
+         spec.numElements() <= kFewElements;
 }
 
 int64_t Problem::trafficBytes(ArrayRef<Shape> shapes) const {
@@ -75,6 +76,7 @@ Problem bench::describeProblem(const Plan &plan, std::vector<Fill> fills,
   problem.longestSum = plan.longestSum;
   problem.exactOnIntegers = plan.exactOnIntegers;
   problem.movesOnly = plan.movesOnly;
+  problem.numerics = plan.numerics;
   return problem;
 }
 

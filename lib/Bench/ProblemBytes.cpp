@@ -112,6 +112,9 @@ static void transfer(Archive &archive, Problem &problem) {
           problem.magnitudes, problem.traffic, problem.arithmetic.flops,
           problem.arithmetic.dtype, problem.arithmetic.tf32, problem.work,
           problem.longestSum, problem.exactOnIntegers, problem.movesOnly);
+  Numerics &numerics = problem.numerics;
+  archive(numerics.functions, numerics.narrowError, numerics.linearInSums,
+          numerics.exactBound);
 }
 
 std::string bench::serialize(const Problem &problem) {

@@ -53,6 +53,9 @@ static double arithmeticError(const Problem &problem, DType result) {
   // A few operations and library functions, then a sum whose roundings go both
   // ways and so grow as a random walk does.
   double units = 16 + 4 * std::sqrt(terms);
+  // Each further function may be 4 units off.
+  units += 4 * static_cast<double>(
+                   std::max<int64_t>(problem.numerics.functions - 1, 0));
   // Tensor cores truncate, so their errors all point one way and add up.
   bool tf32 = arithmetic.flops > 0 && arithmetic.tf32;
   if (tf32 || (arithmetic.flops > 0 && byteWidth(arithmetic.dtype) == 2))
@@ -65,6 +68,8 @@ static double arithmeticError(const Problem &problem, DType result) {
   double error = units * epsilonOf(allF64 ? DType::F64 : DType::F32);
   if (tf32)
     error += 4 * 0x1p-10;
+  // An intermediate that rounds the other way may be several times the RMS.
+  error += 4 * problem.numerics.narrowError;
   // However long the sum, a result of zeros must fail.
   return std::min(error, 0x1p-4);
 }
@@ -112,7 +117,8 @@ int64_t bench::smallIntegerBound(const Problem &problem) {
       resolved = std::min(resolved, 2 / epsilonOf(dtype));
 
   auto terms = static_cast<double>(problem.longestSum);
-  for (int bound = 4; bound > 1; --bound) {
+  for (auto bound = static_cast<int>(problem.numerics.exactBound); bound > 1;
+       --bound) {
     // A product of two draws has an RMS of bound * (bound + 1) / 3.
     double typicalSum = std::sqrt(terms) * bound * (bound + 1) / 3;
     if (terms * bound * bound <= 0x1p22 && typicalSum <= resolved)

@@ -3,6 +3,8 @@
 
 #include "Job.h"
 
+#include "kb/Dialect/KBT/KBT.h"
+
 using namespace mlir;
 using namespace kb;
 using Role = ProgramBuffer::Role;
@@ -11,6 +13,7 @@ namespace {
 class BufferPlanner {
 public:
   Error addBound(func::FuncOp graph);
+  Error addTie(Operation *op);
   Error addLaunch(Operation *op);
 
   Program program;
@@ -20,6 +23,9 @@ private:
   int64_t findRoom(int64_t bytes) const;
 
   llvm::DenseMap<Value, unsigned> bufferOf;
+  /// For a tensor that a launch overwrites, the last one to take its buffer.
+  llvm::DenseMap<Value, Value> heirs;
+  Value ownerOf(Value tensor) const { return heirs.lookup_or(tensor, tensor); }
   /// The workspace in use: the end of each piece, by its start.
   std::map<int64_t, int64_t> taken;
 };
@@ -84,11 +90,32 @@ int64_t BufferPlanner::findRoom(int64_t bytes) const {
   return start;
 }
 
+/// Takes the launches last first.
+Error BufferPlanner::addTie(Operation *op) {
+  std::optional<size_t> into;
+  if (auto kernel = dyn_cast<KernelOp>(op))
+    into = overwrittenInputOf(kernel);
+  else if (auto attr = op->getAttrOfType<IntegerAttr>(kbt::kIntoAttr))
+    into = attr.getValue().getLimitedValue();
+  if (!into)
+    return Error::success();
+  Value input = *into < op->getNumOperands() ? op->getOperand(*into) : Value();
+  if (!input || !input.getDefiningOp() || !input.hasOneUse() ||
+      bufferOf.contains(input) || op->getNumResults() != 1 ||
+      op->getResult(0).getType() != input.getType())
+    return invalid(
+        "a launch must overwrite only a tensor of its result's type, "
+        "which an earlier launch made for it alone");
+  heirs.insert({input, ownerOf(op->getResult(0))});
+  return Error::success();
+}
+
 Error BufferPlanner::addLaunch(Operation *op) {
   if (!isa<KernelOp, kbt::LaunchOp>(op))
     return invalid("the graph holds {0}, which no kernel runs",
                    op->getName().getStringRef());
-  for (Value result : op->getResults()) {
+  for (Value own : op->getResults()) {
+    Value result = ownerOf(own);
     if (bufferOf.contains(result))
       continue;
     ProgramBuffer &buffer =
@@ -103,10 +130,11 @@ Error BufferPlanner::addLaunch(Operation *op) {
   Launch launch{static_cast<unsigned>(program.launches.size())};
   Values tensors = op->getOperands();
   llvm::append_range(tensors, op->getResults());
-  for (Value tensor : tensors) {
+  for (Value own : tensors) {
+    Value tensor = ownerOf(own);
     const ProgramBuffer &buffer =
         program.buffers[launch.operands.emplace_back(bufferOf[tensor])];
-    if (buffer.role == Role::Temporary &&
+    if (buffer.role == Role::Temporary && own == tensor &&
         llvm::none_of(tensor.getUsers(), [&](Operation *user) {
           return op->isBeforeInBlock(user);
         }))
@@ -121,6 +149,8 @@ Expected<Program> kb::planBuffers(func::FuncOp graph, const Target &target) {
   planner.program.arch = target.arch;
   planner.program.simulated = target.simulated;
   KB_TRY(planner.addBound(graph));
+  for (Operation &op : llvm::reverse(graph.front()))
+    KB_TRY(planner.addTie(&op));
   for (Operation &op : graph.front().without_terminator())
     if (!isa<TrimOp>(op))
       KB_TRY(planner.addLaunch(&op));

@@ -1,58 +1,11 @@
-// What checking and timing need to know of a graph: its numerics, its bytes and
-// its flops.
+// What timing needs to know of a graph: its bytes and its flops.
 
 #include "Job.h"
 
 #include "kb/Analysis/KernelParts.h"
 
-#include <cmath>
-
 using namespace mlir;
 using namespace kb;
-
-static bool touchesFloats(Operation *op) {
-  return llvm::any_of(op->getResultTypes(), llvm::IsaPred<FloatType>);
-}
-
-/// Whether small integers stay exact in f32 through `op`.
-static bool keepsIntegersExact(Operation *op) {
-  if (auto constant = dyn_cast<arith::ConstantOp>(op)) {
-    double value = cast<FloatAttr>(constant.getValue()).getValueAsDouble();
-    return std::abs(value) <= 4 && 4 * value == std::trunc(4 * value);
-  }
-  return isa<ReadOp, arith::SelectOp, arith::AddFOp, arith::SubFOp,
-             arith::MulFOp, arith::NegFOp, arith::ExtFOp, arith::TruncFOp,
-             arith::MaximumFOp, arith::MinimumFOp>(op);
-}
-
-void kb::describeDefinitions(func::FuncOp graph, Plan &plan) {
-  plan.exactOnIntegers = plan.movesOnly = true;
-  auto combines = [&](Combiner combiner, Type result, int64_t terms) {
-    if (!isa<FloatType>(scalarTypeOf(result)))
-      return;
-    plan.movesOnly = false;
-    plan.exactOnIntegers &= combiner != Combiner::Mul;
-    if (combiner == Combiner::Add)
-      plan.longestSum = std::max(plan.longestSum, terms);
-  };
-  graph.walk([&](Operation *op) {
-    if (isPrimitive(op))
-      plan.work += static_cast<double>(product(iterationShapeOf(op)));
-    if (auto reduce = dyn_cast<ReduceOp>(op))
-      for (auto [combiner, type] : llvm::zip_equal(
-               combinersOf(reduce.getCombiners()), reduce.getResultTypes()))
-        combines(combiner, type, product(reduce.getInner()));
-    if (auto contract = dyn_cast<ContractOp>(op))
-      combines(Combiner::Add, contract.getType(), product(contract.getInner()));
-    if (auto scan = dyn_cast<ScanOp>(op))
-      combines(scan.getCombiner(), scan.getType(),
-               scan.getDomain()[scan.getAxis()]);
-    if (touchesFloats(op)) {
-      plan.movesOnly &= isa<ReadOp, arith::SelectOp, arith::ConstantOp>(op);
-      plan.exactOnIntegers &= keepsIntegersExact(op);
-    }
-  });
-}
 
 static int outputNumber(const Program &program, size_t buffer) {
   return static_cast<int>(

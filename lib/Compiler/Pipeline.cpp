@@ -43,6 +43,7 @@ void kb::addPassesFor(Stage stage, OpPassManager &passes) {
     break;
   case Stage::Kernel:
     passes.addPass(createFindContractions());
+    passes.addPass(createSplitSorts());
     passes.addPass(createSimplifyIndex());
     passes.addPass(createFuse());
     passes.addPass(createAssignLayout());

@@ -69,9 +69,22 @@ void Evaluation::prefetch() {
       values(read);
 }
 
+/// Emits what `value` needs in the body's order, which takes no recursion.
+void Evaluation::emitSlice(Value value) {
+  llvm::SaveAndRestore fresh(nesting, 0U);
+  for (Operation *op : sliceOf(value))
+    if (!valuesOf.contains(op->getResult(0)) &&
+        !indicesOf.contains(op->getResult(0)))
+      emit(op);
+}
+
 void Evaluation::emit(Operation *op) {
-  llvm::SaveAndRestore location(emitter.loc, op->getLoc());
+  constexpr unsigned kDeepest = 128;
   Value result = op->getResult(0);
+  if (nesting == kDeepest)
+    return emitSlice(result);
+  llvm::SaveAndRestore deeper(nesting, nesting + 1);
+  llvm::SaveAndRestore location(emitter.loc, op->getLoc());
   if (auto index = dyn_cast<IndexOp>(op)) {
     SmallVector<Indices> inputs(pointList.size());
     for (Value input : index.getInputs())

@@ -15,6 +15,7 @@ std::unique_ptr<Schedule> pointwiseSchedule(const KernelParts &,
 std::unique_ptr<Schedule> reductionSchedule(const KernelParts &,
                                             const Target &);
 std::unique_ptr<Schedule> scanSchedule(const KernelParts &, const Target &);
+std::unique_ptr<Schedule> sortSchedule(const KernelParts &, const Target &);
 std::unique_ptr<Schedule> contractionSchedule(const KernelParts &,
                                               const Target &);
 

@@ -85,6 +85,15 @@ void KernelEmitter::write(Operation *op, Evaluation &evaluation) {
     places.push_back({addressOf(spec, target), point.guard});
     stored.push_back(toStorage(each));
   }
-  if (bufferOf(result))
-    storeAll(stored, bufferOf(result), places);
+  Value buffer = bufferOf(result);
+  if (!buffer)
+    return;
+  std::optional<Combiner> combiner = cast<ScatterOp>(op).getCombiner();
+  if (!combiner)
+    return storeAll(stored, buffer, places);
+  for (size_t i = 0; i < places.size(); ++i)
+    when(places[i].guard, [&] {
+      emit<kbt::AtomicOp>(*combiner, stored[i], buffer,
+                          value(places[i].address));
+    });
 }

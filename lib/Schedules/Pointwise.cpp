@@ -3,35 +3,70 @@
 // A thread takes `items` vectors of neighbouring points, a block's width apart.
 // With threads = 4, vector = 2 and items = 2, thread 1 of block 0 has the
 // points 2, 3, 10 and 11. What is left after the last whole vector goes one a
-// thread.
+// thread. Points go in the order in which the result lies in memory.
+//
+// A map with a transposed read has the knob `tile`. Above 1, a block takes a
+// rectangle of the domain and turns that read in shared memory.
 
-#include "Common.h"
+#include "Transposition.h"
 
 #include <cmath>
+#include <numeric>
 
 using namespace mlir;
 using namespace kb;
 
+/// The axes of the domain, with the one that threads walk last.
+static SmallVector<unsigned> orderOf(Operation *op) {
+  SmallVector<unsigned> order(domainOf(op).size());
+  std::iota(order.begin(), order.end(), 0);
+  TensorSpec spec = specOf(op->getResult(0).getType());
+  if (isa<MapOp>(op) && ArrayRef(spec.shape) == domainOf(op))
+    llvm::sort(order, [&](unsigned a, unsigned b) {
+      return std::pair(spec.strides[b], a) < std::pair(spec.strides[a], b);
+    });
+  llvm::erase_if(order, [&](unsigned axis) { return domainOf(op)[axis] == 1; });
+  return order;
+}
+
+static Indices pointOf(Operation *op, const Index &position) {
+  SmallVector<unsigned> order = orderOf(op);
+  Shape sizes;
+  for (unsigned axis : order)
+    sizes.push_back(domainOf(op)[axis]);
+  Indices point(domainOf(op).size());
+  for (auto [axis, index] :
+       llvm::zip_equal(order, delinearize(position, sizes)))
+    point[axis] = index;
+  return point;
+}
+
 namespace {
 class Pointwise : public Schedule {
 public:
-  enum : uint8_t { Threads, Vector, Items };
+  enum : uint8_t { Threads, Vector, Items, Tile };
 
   Pointwise(Operation *op, const Target &target)
       : target(target), points(product(domainOf(op))),
         bytes(trafficOf(op->getParentOfType<KernelOp>())) {
-    auto pointAt = [&](const Index &at) {
-      return delinearize(at, domainOf(op));
-    };
+    auto pointAt = [&](const Index &at) { return pointOf(op, at); };
     body.addReads(op, pointAt);
     body.addWrite(op->getResult(0), pointAt);
+    if (points > 1)
+      turn = Transposition::find(op, orderOf(op).back());
+    int64_t widest =
+        std::max(body.widestVector(), turn ? turn->loads.widestVector() : 1);
     knobList = {sizeKnob("threads",
                          powersOfTwo(points > 64 ? 64 : 32, points, 512),
                          "threads in a block"),
-                sizeKnob("vector", powersOfTwo(1, points, body.widestVector()),
+                sizeKnob("vector", powersOfTwo(1, points, widest),
                          "neighbouring elements that a thread takes together"),
                 sizeKnob("items", powersOfTwo(1, points / 64, 8),
                          "vectors for a thread")};
+    if (turn)
+      knobList.push_back(sizeKnob(
+          "tile", powersOfTwo(1, turn->domain[turn->readAxis], 512),
+          "a shared tile's size along the transposed read, or 1 for none"));
   }
 
   StringRef schedule() const override { return "pointwise"; }
@@ -47,12 +82,22 @@ public:
         (unrolled > 1 && unrolled * body.accesses.size() > 256))
       return "a thread must have from 1 to 128 elements, and at most 256 "
              "accesses";
+    if (turn && config[Tile] != 1) {
+      if (!llvm::all_of(config, llvm::isPowerOf2_32) ||
+          config[Tile] > tileOf(config).size())
+        return "with a tile, all sizes must be powers of two, and the tile at "
+               "most a block's elements";
+      if (turn->sharedBytes(tileOf(config)) > target.sharedBytesPerBlock)
+        return "the tile does not fit in shared memory";
+    }
     if (grid(config).blocks > INT32_MAX)
       return "the grid has too many blocks";
     return nullptr;
   }
 
   double estimateUs(const Config &config) const override {
+    if (isTiled(config))
+      return turn->cost(tileOf(config), bytes).estimateUs(target);
     double items = config[Items];
     StreamCost cost{bytes, grid(config).blocks, config[Threads]};
     cost.registers =
@@ -69,6 +114,8 @@ public:
   }
 
   Grid grid(const Config &config) const override {
+    if (isTiled(config))
+      return {turn->blocks(tileOf(config)), config[Threads]};
     int64_t perBlock =
         int64_t(config[Threads]) * config[Vector] * config[Items];
     return {ceilDiv(points, perBlock), config[Threads]};
@@ -77,6 +124,10 @@ public:
   void emit(KernelOp kernel, const Config &config,
             func::FuncOp function) const override {
     KernelEmitter out(kernel, function);
+    if (isTiled(config)) {
+      turn->emit(out, tileOf(config));
+      return out.finish();
+    }
     Operation *op = out.parts.lone;
     auto run = [&](ArrayRef<Point> at) {
       Evaluation evaluation = out.evaluate(op->getRegion(0).front(), at);
@@ -91,25 +142,27 @@ public:
       for (int64_t item = 0; item < config[Items]; ++item) {
         Value guard = item == 0 ? Value() : out.less(vectorAt(item), vectors);
         for (int64_t i = 0; i < width; ++i)
-          at.push_back(
-              {delinearize(vectorAt(item) * width + i, domainOf(op)), guard});
+          at.push_back({pointOf(op, vectorAt(item) * width + i), guard});
       }
       run(at);
     });
     out.when(
         out.both(out.less(out.thread, points % width), out.equal(out.block, 0)),
-        [&] {
-          run(Point{delinearize(out.thread + vectors * width, domainOf(op)),
-                    {}});
-        });
+        [&] { run(Point{pointOf(op, out.thread + vectors * width), {}}); });
     out.finish();
   }
 
 private:
+  bool isTiled(const Config &config) const { return turn && config[Tile] > 1; }
+  static Transposition::Tile tileOf(const Config &config) {
+    return {config[Threads], config[Vector], config[Items], config[Tile]};
+  }
+
   Target target;
   int64_t points;
   double bytes;
   BodyCost body;
+  std::optional<Transposition> turn;
 };
 } // namespace
 

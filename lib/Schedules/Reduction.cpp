@@ -6,6 +6,10 @@
 // vectors a step. Where one step covers the row, later reductions and maps over
 // it find its elements still in registers.
 //
+// Where the vector does not divide a row, rows start anywhere in memory. The
+// vectors then start at each row's first aligned term, and the few terms before
+// and after them go singly, in the last step.
+//
 // With `split`, that many blocks share a row. Each stores its partial results,
 // and the last to arrive combines them in a fixed order.
 
@@ -15,6 +19,11 @@
 
 using namespace mlir;
 using namespace kb;
+
+static bool realignsRows(ReduceOp reduce) {
+  int64_t terms = product(reduce.getInner());
+  return terms >= 64 && reduce.getInner().back() == terms;
+}
 
 namespace {
 /// A config, and the sizes that follow from it.
@@ -50,6 +59,7 @@ private:
   };
   using StepBody = function_ref<Values(ArrayRef<Term>, ValueRange)>;
 
+  std::optional<Index> findRaggedStart(ReduceOp reduce) const;
   Values sweep(ValueRange inits, StepBody body);
   void bindResults(Evaluation &evaluation, ArrayRef<Term> terms);
   Values reduceLocally(ReduceOp reduce);
@@ -63,6 +73,8 @@ private:
   int64_t numTerms;
   Index myLane, rowBlock, part, firstRow;
   SmallVector<Point> rows;
+  /// The address of the row's first term, if vectors must be aligned anew.
+  std::optional<Index> raggedStart;
   /// For each finished result, its value in each of the thread's rows.
   llvm::MapVector<Value, Values> results;
 };
@@ -81,24 +93,47 @@ ReductionEmitter::ReductionEmitter(KernelOp kernel, func::FuncOp function,
   for (int64_t i = 0; i < tiling.rowsPerThread; ++i)
     rows.push_back({delinearize(firstRow + i, first.getDomain()),
                     less(firstRow + i, product(first.getDomain()))});
+  raggedStart = findRaggedStart(first);
+}
+
+std::optional<Index> ReductionEmitter::findRaggedStart(ReduceOp reduce) const {
+  if (tiling.columns || numTerms % tiling.vector == 0 || !realignsRows(reduce))
+    return std::nullopt;
+  Indices point = rows[0].indices;
+  point.append(reduce.getInner().size(), 0);
+  for (ReadOp read : readsOf(reduce))
+    if (Index start = addressAt(read, point);
+        strideAlong(read, point.size() - 1) == 1 &&
+        !start.isMultipleOf(tiling.vector))
+      return start;
+  return std::nullopt;
 }
 
 /// Calls `body` for each step of the block's part of its rows. Only the last
 /// step of a row has guards.
 Values ReductionEmitter::sweep(ValueRange inits, StepBody body) {
   int64_t width = tiling.columns ? 1 : tiling.vector;
+  // Written so that an address cancels to a multiple of the width.
+  Index skipped =
+      raggedStart ? (*raggedStart + (width - 1)) / width * width - *raggedStart
+                  : 0;
+  int64_t covered =
+      raggedStart ? (numTerms - (width - 1)) / width * width : numTerms;
   auto step = [&](const Index &which, bool ragged, ValueRange carried) {
     SmallVector<Term> terms;
     for (int64_t i = 0; i < tiling.items * width; ++i) {
       Index position = which * tiling.termsPerStep +
                        (myLane + i / width * tiling.lanes) * width + i % width;
-      Value guard = ragged ? less(position, numTerms) : Value();
+      Value guard = ragged ? less(position, covered) : Value();
       for (size_t row = 0; row < rows.size() && !isFalse(guard); ++row)
-        terms.push_back({row, position, guard});
+        terms.push_back({row, position + skipped, guard});
     }
+    for (int64_t i = covered; ragged && i < numTerms; i += tiling.lanes)
+      terms.push_back({0, (*raggedStart * -1 % width + myLane + i) % numTerms,
+                       less(myLane + i, numTerms)});
     return body(terms, carried);
   };
-  int64_t whole = numTerms / tiling.termsPerStep;
+  int64_t whole = covered / tiling.termsPerStep;
   Index begin = part * tiling.stepsPerSplit;
   Values values = loop(begin, min(begin + tiling.stepsPerSplit, whole), 1,
                        inits, [&](const Index &which, ValueRange carried) {
@@ -296,8 +331,10 @@ Reduction::Reduction(const KernelParts &parts, const Target &target)
   terms = product(first.getInner());
   bytes = trafficOf(first->getParentOfType<KernelOp>());
   for (bool columns : {false, true}) {
+    // The first row or term is aligned even where the others are not.
+    int64_t anyRow = rows > 1 && !realignsRows(first), anyTerm = terms > 1;
     auto rowAt = [&](const Index &at) {
-      return delinearize(columns ? at : 0, first.getDomain());
+      return delinearize(columns ? at : anyRow, first.getDomain());
     };
     passes = 0;
     for (Operation *anchor : parts.anchors) {
@@ -305,7 +342,7 @@ Reduction::Reduction(const KernelParts &parts, const Target &target)
       numResults = std::max<int64_t>(numResults, anchor->getNumResults());
       body[columns].addReads(anchor, [&](const Index &at) {
         Indices point = rowAt(at);
-        point.append(delinearize(columns ? 0 : at, first.getInner()));
+        point.append(delinearize(columns ? anyTerm : at, first.getInner()));
         return point;
       });
     }
@@ -314,7 +351,7 @@ Reduction::Reduction(const KernelParts &parts, const Target &target)
         continue;
       ++passes;
       auto pointAt = [&](const Index &at) {
-        return consumer.attachment.point(rowAt(at), columns ? 0 : at);
+        return consumer.attachment.point(rowAt(at), columns ? anyTerm : at);
       };
       body[columns].addReads(consumer.op, pointAt);
       body[columns].addWrite(consumer.op->getResult(0), pointAt);
@@ -386,9 +423,9 @@ double Reduction::estimateUs(const Config &config) const {
   cost.rounds =
       steps * (inRegisters ? 1 : static_cast<double>(passes)) +
       (tiling.lanes > 32 ? 0.15 * static_cast<double>(passes) : 0) +
-      (tiling.split > 1
-           ? 2 + 0.5 * static_cast<double>(tiling.split / tiling.lanes)
-           : 0);
+      (tiling.split > 1 ? 2 + 0.5 * static_cast<double>(
+                                        ceilDiv(tiling.split, tiling.lanes) - 1)
+                        : 0);
   cost.instructions = 20 +
                       vectors * (walk.instructions(tiling.vector) +
                                  static_cast<double>(tiling.vector)) +
@@ -402,7 +439,7 @@ double Reduction::estimateUs(const Config &config) const {
       static_cast<double>(std::max<size_t>(walk.accesses.size(), 1));
   cost.memoryCycles =
       vectors * std::max(walk.memoryCycles(tiling.vector),
-                         static_cast<double>(32 / run * passes));
+                         static_cast<double>(ceilDiv(32, run) * passes));
   if (tiling.columns && runBytes < 64 && tiling.rowBlocks > 1)
     cost.bytes *= 64 / std::max(runBytes, 8.0);
   if (!inRegisters && passes > 1)

@@ -14,6 +14,8 @@ std::unique_ptr<Schedule> kb::scheduleFor(KernelOp kernel) {
     kernel.emitOpError("holds primitives that no schedule runs as one launch");
     return nullptr;
   }
+  if (llvm::isa_and_nonnull<SortOp>(parts->lone))
+    return sortSchedule(*parts, *target);
   if (parts->lone)
     return pointwiseSchedule(*parts, *target);
   if (isa<ReduceOp>(parts->anchors[0]))

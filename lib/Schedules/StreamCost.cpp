@@ -11,14 +11,16 @@ using namespace kb;
 static BodyCost::Access describe(Type tensor,
                                  function_ref<Index(const Index &)> addressAt) {
   int64_t bytes = byteWidth(tensor);
-  int64_t stride = std::abs((addressAt(1) - addressAt(0)).constant());
+  int64_t step = (addressAt(1) - addressAt(0)).constant();
+  int64_t stride = std::abs(step);
   int64_t width = 16 / bytes;
   for (; width > 1 && stride == 1; width /= 2) {
     IndexPool pool;
     Index first = pool.below(int64_t(1) << 20) * width;
-    Index start = addressAt(first);
-    if (start.isMultipleOf(width) &&
-        addressAt(first + (width - 1)) == start + (width - 1))
+    Index low = addressAt(first), high = addressAt(first + (width - 1));
+    if (step < 0)
+      std::swap(low, high);
+    if (low.isMultipleOf(width) && high == low + (width - 1))
       break;
   }
   return {static_cast<double>(bytes), stride, stride == 1 ? width : 1};
@@ -67,7 +69,7 @@ double BodyCost::bytes() const {
 static double accessesFor(const BodyCost::Access &access, int64_t vector) {
   return access.stride == 0
              ? 1
-             : static_cast<double>(vector / std::min(vector, access.maxWidth));
+             : static_cast<double>(ceilDiv(vector, access.maxWidth));
 }
 
 double BodyCost::instructions(int64_t vector) const {
@@ -97,7 +99,8 @@ double kb::trafficOf(KernelOp kernel) {
   for (Value input : kernel.getBody()->getArguments()) {
     int64_t touched = 0;
     for (Operation *user : input.getUsers())
-      touched += std::min(elementsTouched(cast<ReadOp>(user)), kMaxElements);
+      if (auto read = dyn_cast<ReadOp>(user))
+        touched += std::min(elementsTouched(read), kMaxElements);
     add(input, touched);
   }
   for (Value result : kernel.getResults())

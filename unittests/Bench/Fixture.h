@@ -82,13 +82,9 @@ struct Compiled {
   ProgramRef program;
 };
 
-inline Compiled compileCase(StringRef json) {
-  Workload workload = must(parseWorkloads(json, "test.json", allSignatures()))
-                          .workloads.front();
-  if (workload.failure)
-    must(makeError(*workload.failure));
-  Plan plan = must(planGraph(workload.graph, sharedPrograms().target()));
-  Problem problem = describeProblem(plan, workload.fills, workload.outputs);
+inline Compiled compilePlan(const Plan &plan, std::vector<Fill> fills,
+                            std::vector<DeclaredOutput> outputs) {
+  Problem problem = describeProblem(plan, std::move(fills), std::move(outputs));
   must(addReferences(problem, plan, sharedPrograms()));
   std::vector<Kernel> kernels;
   kernels.reserve(plan.kernels.size());
@@ -96,6 +92,15 @@ inline Compiled compileCase(StringRef json) {
     kernels.push_back(must(compileKernel(
         kernel, must(kernel.space->defaultConfig()), plan.target)));
   return {problem, std::make_shared<const Program>(linkProgram(plan, kernels))};
+}
+
+inline Compiled compileCase(StringRef json) {
+  Workload workload = must(parseWorkloads(json, "test.json", allSignatures()))
+                          .workloads.front();
+  if (workload.failure)
+    must(makeError(*workload.failure));
+  return compilePlan(must(planGraph(workload.graph, sharedPrograms().target())),
+                     workload.fills, workload.outputs);
 }
 
 } // namespace kb::bench::fixture

@@ -67,6 +67,55 @@ TEST(Graph, EmptyTensorsLaunchNothingWrong) {
   verify(m, &m.window(m.scan("add", m.reduce("max", x, {1}), 0), 0, -1, 1, 5));
 }
 
+TEST(Graph, AReversedScanIsOneLaunch) {
+  Model m;
+  const Array &x = m.input(m.anyLayout(DType::I32, {5, 200}), -9, 9);
+  const Array &running = m.scan("add", m.window(x, 1, 199, -1, 200), 1);
+  verify(m, &m.window(running, 1, 199, -1, 200), {.launches = 1});
+}
+
+TEST(Graph, AnEpilogueMayMergeTransposedAxes) {
+  Model m;
+  const Array &x = m.input(m.anyLayout(DType::F32, {6, 10, 4, 60}), -9, 9);
+  const Array &heads = m.transpose(m.reduce("add", x, {3}), {1, 0, 2, 3});
+  const Array &bias = m.input(m.anyLayout(DType::F32, {1, 24}), -9, 9);
+  verify(m, &m.binary("add", m.reshape(heads, {10, 24}), bias),
+         {.launches = 1});
+}
+
+TEST(Graph, ALongChainOfMapsNeedsNoDeepStack) {
+  Model m;
+  const Array &x = m.input(TensorSpec::rowMajor(DType::I32, {2, 60}), -9, 9);
+  const Array *last = &m.reduce("add", x, {1});
+  for (int i = 0; i < 1000; ++i)
+    last = &m.binary(i % 2 == 0 ? "max" : "sub", *last, x);
+  verify(m, last, {.configs = 1});
+}
+
+TEST(Graph, TransposedReadsGoThroughATile) {
+  for (DType dtype : {DType::Bool, DType::F16, DType::F32, DType::I64}) {
+    for (const char *tile : {"tile=4", "tile=32"}) {
+      Model m(byteWidth(dtype));
+      int64_t unit = m.draw(0, 1) == 0 ? 8 : 1;
+      Shape shape = {2, m.draw(40, 90) / unit * unit,
+                     m.draw(40, 90) / unit * unit};
+      const Array &x = m.input(TensorSpec::rowMajor(dtype, shape), 0,
+                               dtype == DType::Bool ? 1 : 999);
+      const Array &y = m.transpose(x, {0, 2, 1});
+      const Array &z = m.input(y.spec, 0, 1);
+      verify(m, dtype == DType::Bool ? &y : &m.binary("sub", y, z),
+             {.configs = 2, .pins = tile, .launches = 1});
+    }
+  }
+}
+
+TEST(Graph, TheReferenceCutsLongSumsAndScans) {
+  Model m;
+  const Array &x = m.input(m.anyLayout(DType::F32, {70001, 2}), -3, 3);
+  auto [most, where] = m.reduceWithArg("max", m.scan("add", x, 0), 0);
+  verify(m, {&m.reduce("add", x, {0, 1}), &most, &where}, {.configs = 0});
+}
+
 namespace {
 /// Grows a graph by random steps, each on one of the latest tensors.
 class Grower {
@@ -141,7 +190,16 @@ const Array &Grower::step(const Array &x) {
     magnitude += std::abs(value);
   // Sums must stay exact in f32, whatever their grouping.
   StringRef combiner = magnitude < 1e6 && m.draw(0, 2) > 0 ? "add" : "max";
-  switch (m.draw(0, 10)) {
+  switch (m.draw(0, 12)) {
+  case 11: {
+    int64_t size = x.shape()[axis];
+    return m.scatterInto(
+        combiner, x, x, axis,
+        m.input(TensorSpec::rowMajor(DType::I32, {size}), 0, size - 1));
+  }
+  case 12:
+    results.push_back(&m.sort(x, axis, m.draw(0, 1) == 0));
+    return view(x, axis);
   case 0:
   case 1:
     return m.reduce(combiner, x, {axis});

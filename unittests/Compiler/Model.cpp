@@ -3,6 +3,7 @@
 #include "llvm/ADT/StringExtras.h"
 
 #include <cmath>
+#include <map>
 #include <numeric>
 
 using namespace kb;
@@ -246,21 +247,74 @@ const Array &Model::gather(const Array &x, size_t axis, const Array &indices) {
   });
 }
 
+static std::string scatterBody(const Array &x, size_t axis,
+                               const Array &indices, int64_t bound) {
+  Names from = axisNames(x.shape().size()), to = from;
+  to[axis] = "%p";
+  return region(from,
+                readAll("%v", x) + read("%a", indices, {from[axis]}) +
+                    "%p = kb.as_index %a below " + to_string(bound) +
+                    " : i32\n%yes = arith.constant true\n",
+                "%yes, %v, " + llvm::join(to, ", ") + " : i1, " +
+                    scalarName(x.spec.dtype) + ", " +
+                    llvm::join(Names(to.size(), "index"), ", "));
+}
+
 const Array &Model::scatter(const Array &x, size_t axis, const Array &indices) {
   const Array &y = add(x.spec.dtype, x.shape(), [&](Shape i) {
     i[axis] = llvm::find(indices.values, i[axis]) - indices.values.begin();
     return x.at(i);
   });
-  Names from = axisNames(x.shape().size()), to = from;
-  to[axis] = "%p";
   body += y.name + " = kb.scatter " + toString(x.shape()) + " -> " + y.type +
-          region(from,
-                 readAll("%v", x) + read("%a", indices, {from[axis]}) +
-                     "%p = kb.as_index %a below " + to_string(x.shape()[axis]) +
-                     " : i32\n%yes = arith.constant true\n",
-                 "%yes, %v, " + llvm::join(to, ", ") + " : i1, " +
-                     scalarName(x.spec.dtype) + ", " +
-                     llvm::join(Names(to.size(), "index"), ", "));
+          scatterBody(x, axis, indices, x.shape()[axis]);
+  return y;
+}
+
+const Array &Model::scatterInto(StringRef combiner, const Array &init,
+                                const Array &x, size_t axis,
+                                const Array &indices) {
+  const Array &y = add(x.spec.dtype, init.shape(), [&](const Shape &i) {
+    double value = init.at(i);
+    Shape from = i;
+    for (auto [position, target] : llvm::enumerate(indices.values)) {
+      from[axis] = static_cast<int64_t>(position);
+      if (static_cast<int64_t>(target) == i[axis])
+        value = combiner.empty() ? x.at(from)
+                                 : combine(combiner, value, x.at(from));
+    }
+    return value;
+  });
+  body += y.name + " = kb.scatter " + combiner.str() + " " +
+          toString(x.shape()) + " into " + init.name + " : " + init.type +
+          " -> " + y.type + scatterBody(x, axis, indices, init.shape()[axis]);
+  return y;
+}
+
+const Array &Model::sort(const Array &x, size_t axis, bool descending) {
+  std::map<Shape, std::vector<int64_t>> orders;
+  const Array &y = add(DType::I64, x.shape(), [&](Shape i) {
+    int64_t place = std::exchange(i[axis], 0);
+    std::vector<int64_t> &order = orders[i];
+    if (order.empty()) {
+      std::vector<std::tuple<bool, double, int64_t>> entries;
+      for (; i[axis] < x.shape()[axis]; ++i[axis]) {
+        bool isNan = std::isnan(x.at(i));
+        double key = isNan ? 0 : x.at(i);
+        entries.emplace_back(isNan != descending, descending ? -key : key,
+                             i[axis]);
+      }
+      llvm::sort(entries);
+      for (const auto &entry : entries)
+        order.push_back(std::get<2>(entry));
+    }
+    return static_cast<double>(order[place]);
+  });
+  DType dtype = x.spec.dtype;
+  body += y.name + " = kb.sort " + (descending ? "descending " : "") +
+          (isFloat(dtype) || isSignedInteger(dtype) ? "" : "unsigned ") +
+          toString(x.shape()) + " axis " + to_string(axis) + " -> " + y.type +
+          region(axisNames(x.shape().size()), readAll("%v", x),
+                 "%v : " + scalarName(dtype));
   return y;
 }
 

@@ -42,6 +42,12 @@ public:
 
   /// The inverse of `gather`, for `indices` that are a permutation.
   const Array &scatter(const Array &x, size_t axis, const Array &indices);
+  /// Combines the slices of `x` into those of `init` that `indices` name. With
+  /// no combiner they replace them.
+  const Array &scatterInto(StringRef combiner, const Array &init,
+                           const Array &x, size_t axis, const Array &indices);
+  /// The source positions in order, as int64.
+  const Array &sort(const Array &x, size_t axis, bool descending);
 
   /// Reduced axes stay, with size 1.
   const Array &reduce(StringRef combiner, const Array &x, const Shape &axes);

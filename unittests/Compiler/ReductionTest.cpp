@@ -142,3 +142,19 @@ TEST(RowKernel, NormalisesWithMeanVarianceAndScale) {
            {.launches = 1, .tolerance = 1e-5});
   }
 }
+
+TEST(Reduction, RaggedRowsKeepTheirVectors) {
+  for (int64_t length : {65, 131, 1027}) {
+    Model m(length);
+    const Array &x =
+        m.input(TensorSpec::rowMajor(DType::I16, {9, length}), -9, 9);
+    const Array &bias =
+        m.input(TensorSpec::rowMajor(DType::I16, {1, length}), -9, 9);
+    const Array &shifted = m.binary("sub", x, m.reduce("max", x, {1}));
+    Trials trials{.pins = "along=rows,vector=8", .launches = 1};
+    verify(m, &m.binary("add", shifted, bias), trials);
+    auto [least, where] = m.reduceWithArg("min", x, 1);
+    verify(m, {&least, &where}, trials);
+    verify(m, &m.reduce("add", x, {1}), trials);
+  }
+}

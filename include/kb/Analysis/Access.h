@@ -13,6 +13,8 @@ namespace kb {
 constexpr int64_t kSkippedRowBytes = 128;
 
 SmallVector<ReadOp> readsOf(Operation *primitive);
+/// The tensors that it reads or starts from, with repeats.
+Values inputsOf(Operation *primitive);
 
 /// The arguments of its body that `value` depends on.
 llvm::SmallBitVector axesUsedBy(Value value);
@@ -53,7 +55,8 @@ private:
                                          std::optional<unsigned> totalAxis);
 
   Shape anchorShape, domain, fanShape;
-  /// For each axis of the reader, the step in the anchor; 0 for the fan-out.
+  /// For each axis of the reader, the step in the anchor: 0 for the fan-out,
+  /// and negative where it is mirrored.
   Shape steps;
   std::optional<unsigned> totalAxis;
 };

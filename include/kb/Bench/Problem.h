@@ -26,6 +26,7 @@ struct Problem {
   int64_t longestSum = 0;
   bool exactOnIntegers = false;
   bool movesOnly = false;
+  Numerics numerics;
 
   size_t numInputs() const { return fills.size(); }
   size_t numOutputs() const;

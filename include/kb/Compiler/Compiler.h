@@ -48,6 +48,20 @@ struct Arithmetic {
   bool tf32 = false;
 };
 
+/// What a graph's operations mean for the checking of its float results.
+struct Numerics {
+  /// The most library functions on a path from an input to a result.
+  int64_t functions = 0;
+  /// What intermediate values of 16 bits may add to a result's relative error,
+  /// since a correct kernel may round each the other way.
+  double narrowError = 0;
+  /// Whether sums are only scaled and added, so that the sum of the terms'
+  /// absolute values says how large a result's error may be.
+  bool linearInSums = true;
+  /// With `exactOnIntegers`, the largest size of inputs that keeps all exact.
+  int64_t exactBound = 4;
+};
+
 /// A graph after all that does not depend on a config.
 struct Plan {
   Target target;
@@ -70,6 +84,7 @@ struct Plan {
   bool exactOnIntegers = false;
   /// Whether float results are only moved, never computed.
   bool movesOnly = false;
+  Numerics numerics;
 };
 
 /// A refusal by an operator's definition is `Invalid` and names the input or

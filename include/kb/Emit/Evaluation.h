@@ -35,6 +35,8 @@ public:
 
   /// Says that each point reads `tensor` only where these elements are.
   void bind(Value tensor, Values elements);
+  /// Says what `value`, which is no index, is at each point.
+  void define(Value value, Values each) { valuesOf[value] = std::move(each); }
   /// Narrows the points' guards, for what has not been emitted yet.
   void narrow(ArrayRef<Value> guards);
   /// Whether `value` needs no tensor that a primitive beside this one gives.
@@ -44,6 +46,7 @@ public:
 
 private:
   void emit(Operation *op);
+  void emitSlice(Value value);
   Values emitRead(ReadOp read);
   Values emitComparison(arith::CmpIOp compare);
   Values emitClone(Operation *op);
@@ -57,6 +60,8 @@ private:
   llvm::DenseMap<Value, Values> bound;
   llvm::DenseSet<Value> dependent;
   bool checked = false;
+  /// How many calls of `emit` are under way.
+  unsigned nesting = 0;
 };
 
 /// Emits reads as `kb.read`, for passes that stay in the kb dialect. It inlines

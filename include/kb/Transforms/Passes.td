@@ -21,6 +21,10 @@ def FindContractions : KB_Pass<"kb-find-contractions"> {
   let summary = "Turn sums of products that reuse both factors into kb.contract";
 }
 
+def SplitSorts : KB_Pass<"kb-split-sorts"> {
+  let summary = "Turn each sort of long rows into a sort of runs, and merges";
+}
+
 def SimplifyIndex : KB_Pass<"kb-simplify-index"> {
   let summary = "Remove divisions, guards and axes that the ranges make needless";
 }

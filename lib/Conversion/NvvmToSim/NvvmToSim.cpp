@@ -321,6 +321,10 @@ LogicalResult HostLowering::lower(Operation *op) {
         return checkAccess(op, atomic.getPtrMutable(), atomic.getType(),
                            Kind::Atomic);
       })
+      .Case([&](LLVM::AtomicCmpXchgOp swap) {
+        return checkAccess(op, swap.getPtrMutable(), swap.getVal().getType(),
+                           Kind::Atomic);
+      })
       .Case([&](LLVM::InlineAsmOp assembly) { return lowerAssembly(assembly); })
       .Case([&](LLVM::FenceOp fence) {
         fence.removeSyncscopeAttr();

@@ -42,6 +42,7 @@ private:
   /// Each gives the values that replace the results.
   std::optional<Values> lower(Operation *op);
   Values lowerMath(Operation *op);
+  Value swapUntilCombined(kbt::AtomicOp op, Value pointer);
   Values lower(CheckOp op);
   Values lower(kbt::LoadOp op);
   Values lower(kbt::StoreOp op);

@@ -1,6 +1,7 @@
 // Lowers memory accesses, warp operations and mathematical functions.
 
 #include "Lowering.h"
+#include "kb/Emit/Emitter.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -78,18 +79,52 @@ Values KernelLowering::lower(StoreOp op) {
   });
 }
 
+/// Gives what was there. It compares bits, as a NaN equals nothing.
+Value KernelLowering::swapUntilCombined(AtomicOp op, Value pointer) {
+  Type type = op.getType();
+  Type bits = builder.getIntegerType(type.getIntOrFloatBitWidth());
+  Value first = emit<LLVM::LoadOp>(bits, pointer, sizeOf(bits));
+  auto loop = emit<scf::WhileOp>(
+      TypeRange(bits), ValueRange(first),
+      [](OpBuilder &, Location, ValueRange) {},
+      [](OpBuilder &inner, Location at, ValueRange found) {
+        scf::YieldOp::create(inner, at, found);
+      });
+  Emitter out(loop.getBeforeBody(), loc);
+  Value seen = loop.getBeforeArguments()[0];
+  Value wanted = out.make<arith::BitcastOp>(
+      bits, out.combine(op.getCombiner(),
+                        out.make<arith::BitcastOp>(type, seen), op.getValue()));
+  auto differs = [&](Value other) {
+    return out.make<arith::CmpIOp>(arith::CmpIPredicate::ne, other, seen);
+  };
+  auto swap = [&] {
+    Value pair = out.emit<LLVM::AtomicCmpXchgOp>(
+        pointer, seen, wanted, LLVM::AtomicOrdering::monotonic,
+        LLVM::AtomicOrdering::monotonic, "device");
+    return Values{out.emit<LLVM::ExtractValueOp>(pair, ArrayRef<int64_t>{0})};
+  };
+  Value found =
+      out.choose(differs(wanted), swap, [&] { return Values{seen}; })[0];
+  out.emit<scf::ConditionOp>(differs(found), found);
+  return builder.createOrFold<arith::BitcastOp>(loc, type, loop.getResult(0));
+}
+
 Values KernelLowering::lower(AtomicOp op) {
   using Kind = LLVM::AtomicBinOp;
   Combiner combiner = op.getCombiner();
+  Value pointer = pointerTo(op.getBuffer(), op.getIndex());
+  if (combiner == Combiner::Mul || sizeOf(op.getType()) < 4 ||
+      (isa<FloatType>(op.getType()) && combiner != Combiner::Add))
+    return {swapUntilCombined(op, pointer)};
   Kind kind = isa<FloatType>(op.getType()) ? Kind::fadd
               : combiner == Combiner::Add  ? Kind::add
               : combiner == Combiner::Max  ? Kind::max
               : combiner == Combiner::Min  ? Kind::min
               : combiner == Combiner::UMax ? Kind::umax
                                            : Kind::umin;
-  return {emit<LLVM::AtomicRMWOp>(
-      kind, pointerTo(op.getBuffer(), op.getIndex()), op.getValue(),
-      LLVM::AtomicOrdering::monotonic, "device")};
+  return {emit<LLVM::AtomicRMWOp>(kind, pointer, op.getValue(),
+                                  LLVM::AtomicOrdering::monotonic, "device")};
 }
 
 Values KernelLowering::lower(CheckOp op) {

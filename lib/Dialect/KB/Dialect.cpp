@@ -71,6 +71,19 @@ void IndexOp::print(OpAsmPrinter &printer) {
   printer.printOptionalAttrDict((*this)->getAttrs(), {"map"});
 }
 
+void ScatterOp::build(OpBuilder &builder, OperationState &state, Type type,
+                      ArrayRef<int64_t> domain, Value init,
+                      std::optional<Combiner> combiner) {
+  auto &properties = state.getOrAddProperties<Properties>();
+  properties.domain = builder.getDenseI64ArrayAttr(domain);
+  if (combiner)
+    properties.combiner = CombinerAttr::get(builder.getContext(), *combiner);
+  if (init)
+    state.addOperands(init);
+  state.addTypes(type);
+  state.addRegion();
+}
+
 #include "kb/Dialect/KB/KBDialect.cpp.inc"
 #include "kb/Dialect/KB/KBEnums.cpp.inc"
 #define GET_ATTRDEF_CLASSES

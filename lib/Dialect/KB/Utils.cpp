@@ -100,7 +100,7 @@ ArrayRef<int64_t> kb::shapeOf(Value tensor) {
 }
 
 bool kb::isPrimitive(Operation *op) {
-  return isAnchor(op) || llvm::isa_and_nonnull<MapOp, ScatterOp>(op);
+  return isAnchor(op) || llvm::isa_and_nonnull<MapOp, ScatterOp, SortOp>(op);
 }
 
 bool kb::isAnchor(Operation *op) {
@@ -127,6 +127,13 @@ Block *kb::addBody(Region &region) {
 }
 
 ValueRange kb::yieldedBy(Block &body) { return body.back().getOperands(); }
+
+std::optional<unsigned> kb::overwrittenInputOf(KernelOp kernel) {
+  for (BlockArgument input : kernel.getBody()->getArguments())
+    if (llvm::any_of(input.getUsers(), llvm::IsaPred<ScatterOp>))
+      return input.getArgNumber();
+  return std::nullopt;
+}
 
 SmallVector<Combiner> kb::combinersOf(ArrayAttr attr) {
   SmallVector<Combiner> combiners;

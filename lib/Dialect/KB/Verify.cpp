@@ -139,7 +139,36 @@ LogicalResult ScatterOp::verifyRegions() {
   Builder builder(getContext());
   SmallVector<Type> expected = {builder.getI1Type(), scalarTypeOf(getType())};
   expected.append(getType().getRank(), builder.getIndexType());
-  return verifyBody(*this, *getBody(), TypeRange(expected));
+  if (failed(verifyBody(*this, *getBody(), TypeRange(expected))))
+    return failure();
+  if (Value init = getInit(); init && (shapeOf(init) != getType().getShape() ||
+                                       getInit().getType().getElementType() !=
+                                           getType().getElementType()))
+    return emitOpError() << "starts from " << init.getType()
+                         << ", must start from the result's shape and type";
+  std::optional<Combiner> combiner = getCombiner();
+  if (!combiner)
+    return success();
+  if (!getInit())
+    return emitOpError("has a combiner, so it must have an initial tensor");
+  // Atomics work on the byte that holds an i1, which must stay 0 or 1.
+  if (expected[1].isInteger(1) && *combiner < Combiner::UMax &&
+      *combiner != Combiner::Mul)
+    return emitOpError("must combine i1 by umax, umin or mul");
+  return verifyCombiners(*this, *combiner, getOperation()->getResultTypes());
+}
+
+LogicalResult SortOp::verifyRegions() {
+  if (failed(verifyBody(*this, *getBody(), std::nullopt)) ||
+      failed(verifyAxis(*this, getAxisAttr().getInt(), getDomain().size())))
+    return failure();
+  TypeRange keys = yieldedBy(*getBody()).getTypes();
+  if (keys.size() != 1 || !dtypeOf(keys[0]))
+    return emitOpError() << "body yields (" << keys << "), must yield one key";
+  if (getType().getElementType().isInteger(32) &&
+      getDomain()[getAxis()] > INT32_MAX)
+    return emitOpError("has rows too long for positions of i32");
+  return verifyResultsCoverDomain(*this);
 }
 
 LogicalResult TrimOp::verify() {

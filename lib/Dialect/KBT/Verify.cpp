@@ -80,12 +80,8 @@ LogicalResult StoreOp::verify() {
 }
 
 LogicalResult AtomicOp::verify() {
-  Combiner combiner = getCombiner();
-  if (combiner == Combiner::Mul || combiner == Combiner::Arg ||
-      (isa<FloatType>(getType()) && combiner != Combiner::Add))
-    return emitOpError() << "cannot " << stringifyCombiner(combiner) << " "
-                         << getType() << " in one instruction";
-  return success();
+  return verifyCombiners(*this, getCombiner(),
+                         getOperation()->getResultTypes());
 }
 
 LogicalResult BlockReduceOp::verify() {

@@ -50,7 +50,14 @@ static std::optional<Shape> stridesLikeInputs(MapOp map) {
 static void assignLayout(KernelOp kernel, OpResult result) {
   Value inner = yieldedBy(*kernel.getBody())[result.getResultNumber()];
   auto map = inner.getDefiningOp<MapOp>();
-  if (!map || !llvm::all_of(result.getUsers(), llvm::IsaPred<KernelOp>))
+  auto isOnlyRead = [](OpOperand &use) {
+    auto user = dyn_cast<KernelOp>(use.getOwner());
+    return user &&
+           llvm::all_of(
+               user.getBody()->getArgument(use.getOperandNumber()).getUsers(),
+               llvm::IsaPred<ReadOp>);
+  };
+  if (!map || !llvm::all_of(result.getUses(), isOnlyRead))
     return;
   std::optional<Shape> strides = stridesLikeInputs(map);
   if (!strides)

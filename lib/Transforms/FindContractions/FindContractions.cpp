@@ -7,6 +7,7 @@
 // b[k, j] }
 
 #include "kb/Analysis/Access.h"
+#include "kb/Emit/Evaluation.h"
 #include "kb/Transforms/Passes.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -25,7 +26,7 @@ static std::optional<std::array<Value, 2>> factorsOf(ReduceOp reduce) {
     return std::nullopt;
   Value term = yieldedBy(*reduce.getBody())[0];
   Operation *multiply = term.getDefiningOp();
-  if (!isa<arith::MulFOp, arith::MulIOp>(multiply) ||
+  if (!llvm::isa_and_nonnull<arith::MulFOp, arith::MulIOp>(multiply) ||
       term.getType().getIntOrFloatBitWidth() < 32)
     return std::nullopt;
   auto lhs = multiply->getOperand(0).getDefiningOp<arith::ExtFOp>();
@@ -58,23 +59,39 @@ static void copySlice(Value factor, Region &region) {
   YieldOp::create(builder, factor.getLoc(), mapping.lookup(factor));
 }
 
+/// Replaces `old` if `reduce`, which computes the same, is a contraction.
+static bool convert(ReduceOp reduce, ReduceOp old, bool allowsTf32) {
+  std::optional<std::array<Value, 2>> factors = factorsOf(reduce);
+  if (!factors || !hasReuse(reduce, *factors))
+    return false;
+  OpBuilder builder(old);
+  auto contract = ContractOp::create(
+      builder, reduce.getLoc(), reduce.getType(0), reduce.getDomain(),
+      reduce.getInner(), allowsTf32 && (*factors)[0].getType().isF32());
+  copySlice((*factors)[0], contract.getLhs());
+  copySlice((*factors)[1], contract.getRhs());
+  old->replaceAllUsesWith(contract);
+  old.erase();
+  return true;
+}
+
 namespace {
 struct FindContractionsPass
     : kb::impl::FindContractionsBase<FindContractionsPass> {
   void runOnOperation() override {
     bool allowsTf32 = getOperation()->hasAttr(kTf32Attr);
     getOperation().walk([&](ReduceOp reduce) {
-      std::optional<std::array<Value, 2>> factors = factorsOf(reduce);
-      if (!factors || !hasReuse(reduce, *factors))
+      if (convert(reduce, reduce, allowsTf32))
         return;
-      OpBuilder builder(reduce);
-      auto contract = ContractOp::create(
-          builder, reduce.getLoc(), reduce.getType(0), reduce.getDomain(),
-          reduce.getInner(), allowsTf32 && (*factors)[0].getType().isF32());
-      copySlice((*factors)[0], contract.getLhs());
-      copySlice((*factors)[1], contract.getRhs());
-      reduce->replaceAllUsesWith(contract);
-      reduce.erase();
+      // The product may be a map of its own.
+      auto read = yieldedBy(*reduce.getBody())[0].getDefiningOp<ReadOp>();
+      auto map = read ? read.getSource().getDefiningOp<MapOp>() : MapOp();
+      if (!map || isa<KernelOp>(reduce->getParentOp()))
+        return;
+      auto inlined = cast<ReduceOp>(
+          rebuild(reduce, [&](MapOp each) { return each == map; }));
+      convert(inlined, reduce, allowsTf32);
+      inlined.erase();
     });
   }
 };

@@ -8,7 +8,7 @@
 // %y }
 
 #include "kb/Analysis/KernelParts.h"
-#include "kb/Emit/Evaluation.h"
+#include "kb/Emit/Primitives.h"
 #include "kb/Transforms/Passes.h"
 
 #include "mlir/Analysis/TopologicalSortUtils.h"
@@ -23,6 +23,8 @@ namespace kb {
 
 using namespace mlir;
 using namespace kb;
+
+static constexpr int64_t kLargestBody = 4096;
 
 /// The primitive that `use` is in, or its owner if it is outside any.
 static Operation *readerOf(OpOperand &use) {
@@ -45,7 +47,7 @@ static int64_t costOf(MapOp map) {
 }
 
 static bool isWorthInlining(MapOp map, Operation *reader) {
-  constexpr int64_t kCheap = 24, kLargestBody = 4096;
+  constexpr int64_t kCheap = 24;
   int64_t cost = costOf(map), readsHere = 0;
   llvm::SmallPtrSet<Operation *, 4> readers;
   for (OpOperand &use : map->getUses()) {
@@ -88,8 +90,9 @@ public:
 private:
   void place(Operation *op);
   bool tryToJoin(Operation *op, Group &group);
-  bool waitsFor(Operation *op, const Group &group,
-                llvm::SmallPtrSetImpl<Group *> &seen);
+  bool tryToJoinReshaped(MapOp map);
+  bool waitsFor(Operation *op, const Group &group) const;
+  void replace(Operation *op, Operation *replacement);
   Group *anchoredGroupOf(Operation *op) const;
   void outline(const Group &group);
 
@@ -105,38 +108,84 @@ Group *Fuser::anchoredGroupOf(Operation *op) const {
 }
 
 /// Whether `op` reads another kernel that needs a result of `group` first.
-bool Fuser::waitsFor(Operation *op, const Group &group,
-                     llvm::SmallPtrSetImpl<Group *> &seen) {
-  for (ReadOp read : readsOf(op)) {
-    Group *source = groupOf.lookup(read.getSource().getDefiningOp());
-    if (source == &group && groupOf.contains(op))
-      return true;
-    if (source && source != &group && seen.insert(source).second &&
-        llvm::any_of(*source, [&](Operation *other) {
-          return waitsFor(other, group, seen);
-        }))
-      return true;
+bool Fuser::waitsFor(Operation *op, const Group &group) const {
+  llvm::SmallPtrSet<Group *, 8> seen;
+  SmallVector<Operation *> pending = {op};
+  while (!pending.empty()) {
+    Operation *next = pending.pop_back_val();
+    for (Value input : inputsOf(next)) {
+      Group *source = groupOf.lookup(input.getDefiningOp());
+      if (source == &group && next != op)
+        return true;
+      if (source && source != &group && seen.insert(source).second)
+        pending.append(*source);
+    }
   }
   return false;
+}
+
+/// Also drops the maps that only `op` read, so that a long chain leaves no
+/// trail of them in its group.
+void Fuser::replace(Operation *op, Operation *replacement) {
+  llvm::SetVector<Operation *> maps;
+  for (Value input : inputsOf(op))
+    if (input.getDefiningOp<MapOp>())
+      maps.insert(input.getDefiningOp());
+  op->replaceAllUsesWith(replacement);
+  op->erase();
+  for (Operation *map : maps) {
+    if (!map->use_empty())
+      continue;
+    llvm::erase(*groupOf.lookup(map), map);
+    groupOf.erase(map);
+    map->erase();
+  }
 }
 
 bool Fuser::tryToJoin(Operation *op, Group &group) {
   Operation *joined = rebuild(op, [&](MapOp map) {
     Group *home = anchoredGroupOf(map);
-    return home ? home == &group : isWorthInlining(map, op);
+    return home ? home == &group && costOf(map) <= kLargestBody
+                : isWorthInlining(map, op);
   });
   group.push_back(joined);
   std::optional<KernelParts> parts = KernelParts::match(group);
-  llvm::SmallPtrSet<Group *, 8> seen;
-  if (!parts || !keepsGpuBusy(*parts) || waitsFor(joined, group, seen)) {
+  if (!parts || !keepsGpuBusy(*parts) || waitsFor(joined, group)) {
     group.pop_back();
     joined->erase();
     return false;
   }
   groupOf[joined] = &group;
-  op->replaceAllUsesWith(joined);
-  op->erase();
+  replace(op, joined);
   return true;
+}
+
+/// A reshape of a transposed epilogue reads the anchor through divisions. Over
+/// the domain of the map that it reads, they cancel.
+bool Fuser::tryToJoinReshaped(MapOp map) {
+  for (Value input : inputsOf(map)) {
+    auto source = input.getDefiningOp<MapOp>();
+    Group *group = anchoredGroupOf(source);
+    if (!group || source.getDomain() == map.getDomain() ||
+        product(source.getDomain()) != product(map.getDomain()))
+      continue;
+    OpBuilder builder(map);
+    MapOp twin = buildMap(
+        builder, map.getLoc(), map.getType(), source.getDomain(),
+        [&](Emitter &out, const Indices &i) {
+          Point point{
+              delinearize(linearize(i, source.getDomain()), map.getDomain()),
+              {}};
+          return Evaluation(out, *map.getBody(), point, tensorReader(out))
+              .yielded()[0];
+        });
+    if (tryToJoin(twin, *group)) {
+      replace(map, group->back());
+      return true;
+    }
+    twin.erase();
+  }
+  return false;
 }
 
 void Fuser::place(Operation *op) {
@@ -147,12 +196,13 @@ void Fuser::place(Operation *op) {
   for (Group *group : llvm::reverse(candidates))
     if (tryToJoin(op, *group))
       return;
+  if (auto map = dyn_cast<MapOp>(op); map && tryToJoinReshaped(map))
+    return;
   // An epilogue stays with its anchor, which then need not store wide sums.
   Operation *alone = rebuild(op, [&](MapOp map) {
     return !anchoredGroupOf(map) && isWorthInlining(map, op);
   });
-  op->replaceAllUsesWith(alone);
-  op->erase();
+  replace(op, alone);
   groupOf[alone] = &groups.emplace_back(Group{alone});
 }
 
@@ -163,9 +213,9 @@ void Fuser::outline(const Group &group) {
     return !llvm::is_contained(group, readerOf(use));
   };
   for (Operation *op : group) {
-    for (ReadOp read : readsOf(op))
-      if (!llvm::is_contained(group, read.getSource().getDefiningOp()))
-        inputs.insert(read.getSource());
+    for (Value input : inputsOf(op))
+      if (!llvm::is_contained(group, input.getDefiningOp()))
+        inputs.insert(input);
     for (Value result : op->getResults())
       if (llvm::any_of(result.getUses(), isOutside))
         results.push_back(result);
@@ -187,7 +237,21 @@ void Fuser::outline(const Group &group) {
   YieldOp::create(builder, loc, results);
 }
 
+/// A scatter works in place, on a tensor that nothing else may see.
+static void givePrivateInit(ScatterOp scatter) {
+  Value init = scatter.getInit();
+  if (!init || (isPrimitive(init.getDefiningOp()) && init.hasOneUse() &&
+                init.getType() == scatter.getType()))
+    return;
+  OpBuilder builder(scatter);
+  MapOp copy = buildCopy(builder, scatter.getLoc(), init);
+  copy.getResult().setType(scatter.getType());
+  scatter.getInitMutable().assign(copy);
+}
+
 void Fuser::run() {
+  for (ScatterOp scatter : block.getOps<ScatterOp>())
+    givePrivateInit(scatter);
   for (Operation &op : llvm::make_early_inc_range(block))
     if (isPrimitive(&op))
       place(&op);

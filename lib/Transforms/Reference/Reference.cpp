@@ -8,6 +8,8 @@
 // After:   %y = kbt.launch @reference(%x), whose thread i < 4 loops over 8
 // terms
 
+#include "Prepare.h"
+
 #include "kb/Analysis/Access.h"
 #include "kb/Emit/BlockEmitter.h"
 #include "kb/Transforms/Passes.h"
@@ -28,25 +30,26 @@ static Type widen(Type type) {
 
 static bool isRounded(Value tensor) {
   return tensor.getDefiningOp()->hasAttr(kRoundsAttr) ||
-         !llvm::all_of(tensor.getUsers(), llvm::IsaPred<ReadOp>);
+         !llvm::all_of(tensor.getUsers(), llvm::IsaPred<ReadOp, ScatterOp>);
 }
 
 /// Whether `op` is computed where it is read: there is one such place, which
 /// reads no more elements than there are. That saves a buffer of f64.
 static bool isComputedInPlace(Operation *op) {
   if (!llvm::isa_and_nonnull<MapOp, ReduceOp>(op) || op->getNumResults() != 1 ||
-      !op->hasOneUse() || isRounded(op->getResult(0)))
+      !op->hasOneUse() || op->hasAttr(kStoredAttr) ||
+      isRounded(op->getResult(0)))
     return false;
   Operation *reader = op->user_begin()->getParentOp();
   return product(iterationShapeOf(reader)) <= product(domainOf(op));
 }
 
 static void collectInputs(Operation *op, llvm::SetVector<Value> &inputs) {
-  for (ReadOp read : readsOf(op)) {
-    if (isComputedInPlace(read.getSource().getDefiningOp()))
-      collectInputs(read.getSource().getDefiningOp(), inputs);
+  for (Value input : inputsOf(op)) {
+    if (isComputedInPlace(input.getDefiningOp()))
+      collectInputs(input.getDefiningOp(), inputs);
     else
-      inputs.insert(read.getSource());
+      inputs.insert(input);
   }
 }
 
@@ -73,6 +76,9 @@ private:
   Values reduceFrom(Operation *op, Values point, ValueRange sums);
   Values elementsOf(Operation *op, Value position);
   void runScan(ScanOp scan, Value row);
+  Value isLess(SortOp sort, Value a, Value b);
+  void runSort(SortOp sort, Value position);
+  void runScatter(ScatterOp scatter, Values yields);
 
   IRMapping buffers;
   bool magnitudes;
@@ -235,16 +241,72 @@ void PlainEmitter::runScan(ScanOp scan, Value row) {
        });
 }
 
+Value PlainEmitter::isLess(SortOp sort, Value a, Value b) {
+  if (sort.getDescending())
+    std::swap(a, b);
+  if (!isa<FloatType>(a.getType()))
+    return emit<arith::CmpIOp>(sort.getIsUnsigned() || a.getType().isInteger(1)
+                                   ? arith::CmpIPredicate::ult
+                                   : arith::CmpIPredicate::slt,
+                               a, b);
+  // A number is less than NaN, and NaN is less than nothing.
+  return both(emit<arith::CmpFOp>(arith::CmpFPredicate::ORD, a, a),
+              emit<arith::CmpFOp>(arith::CmpFPredicate::ULT, a, b));
+}
+
+/// A key's place is the number of keys that come before it.
+void PlainEmitter::runSort(SortOp sort, Value position) {
+  Values point = split(position, sort.getDomain());
+  Value own = point[sort.getAxis()];
+  int64_t length = sort.getDomain()[sort.getAxis()];
+  auto keyAt = [&](Value at) {
+    point[sort.getAxis()] = at;
+    return convert(copyBody(*sort.getBody(), point)[0],
+                   yieldedBy(*sort.getBody())[0].getType());
+  };
+  Value key = keyAt(own);
+  Value place =
+      loop(0, length, 1, i64(0), [&](const Index &i, ValueRange count) {
+        Value other = keyAt(value(i));
+        Value isEarlier =
+            emit<arith::CmpIOp>(arith::CmpIPredicate::slt, value(i), own);
+        Value isBefore = select(isEarlier, negate(isLess(sort, key, other)),
+                                isLess(sort, other, key));
+        return Values{combine(Combiner::Add, count[0],
+                              convert(isBefore, count[0].getType()))};
+      })[0];
+  point[sort.getAxis()] = emit<AsIndexOp>(place, std::max<int64_t>(length, 1));
+  write(sort, dot(point, rowMajorStrides(sort.getDomain())),
+        emit<arith::IndexCastOp>(scalarTypeOf(sort.getType()), own));
+}
+
+void PlainEmitter::runScatter(ScatterOp scatter, Values yields) {
+  ValueRange indices = ValueRange(yields).drop_front(2);
+  Value term = yields[1];
+  std::optional<Combiner> combiner = scatter.getCombiner();
+  if (!combiner)
+    return write(scatter, indices, term, yields[0]);
+  if (magnitudes && combiner == Combiner::Add && isa<FloatType>(term.getType()))
+    term = emit<math::AbsFOp>(term);
+  Value buffer = buffers.lookup(scatter.getResult());
+  when(yields[0], [&] {
+    emit<kbt::AtomicOp>(*combiner,
+                        convert(term, storageTypeOf(buffer.getType())), buffer,
+                        addressIn(scatter, indices));
+  });
+}
+
 void PlainEmitter::run(Operation *op, int64_t count) {
   Index place = block * numThreads + thread;
   when(less(place, count), [&] {
     Value position = value(place);
     if (auto scan = dyn_cast<ScanOp>(op))
       return runScan(scan, position);
+    if (auto sort = dyn_cast<SortOp>(op))
+      return runSort(sort, position);
     Values elements = elementsOf(op, position);
-    if (isa<ScatterOp>(op))
-      return write(op->getResult(0), ArrayRef(elements).drop_front(2),
-                   elements[1], elements[0]);
+    if (auto scatter = dyn_cast<ScatterOp>(op))
+      return runScatter(scatter, elements);
     for (auto [result, element] : llvm::zip_equal(op->getResults(), elements))
       write(result, position, element);
   });
@@ -253,6 +315,7 @@ void PlainEmitter::run(Operation *op, int64_t count) {
 
 static void lowerPrimitives(ModuleOp module, Block &block, bool magnitudes) {
   constexpr int64_t kThreads = 128;
+  prepareForReference(block);
   IRMapping lowered;
   SmallVector<Operation *> primitives;
   for (Operation &op : block) {
@@ -287,6 +350,8 @@ static void lowerPrimitives(ModuleOp module, Block &block, bool magnitudes) {
     PlainEmitter(function, tensors.getArrayRef(), magnitudes).run(&op, count);
     auto launch = kbt::LaunchOp::create(builder, op.getLoc(), results,
                                         function.getName(), inputs);
+    if (op.getNumOperands() > 0)
+      launch->setAttr(kbt::kIntoAttr, builder.getI64IntegerAttr(0));
     lowered.map(op.getResults(), launch.getResults());
   }
   for (Operation *op : llvm::reverse(primitives)) {

@@ -41,9 +41,12 @@ static LogicalResult applySchedule(ModuleOp module, KernelOp kernel) {
   function->setAttr(kbt::kConfigAttr,
                     builder.getStringAttr(schedule->format(*config)));
   schedule->emit(kernel, *config, function);
-  kernel->replaceAllUsesWith(
+  auto launch =
       kbt::LaunchOp::create(builder, kernel.getLoc(), kernel.getResultTypes(),
-                            function.getName(), kernel.getInputs()));
+                            function.getName(), kernel.getInputs());
+  if (std::optional<unsigned> input = overwrittenInputOf(kernel))
+    launch->setAttr(kbt::kIntoAttr, builder.getI64IntegerAttr(*input));
+  kernel->replaceAllUsesWith(launch);
   kernel.erase();
   return success();
 }

@@ -7,7 +7,7 @@
 // After:   kb.map [8192] { yield x[i] }
 
 #include "kb/Analysis/Access.h"
-#include "kb/Emit/Evaluation.h"
+#include "kb/Emit/Primitives.h"
 #include "kb/Transforms/Passes.h"
 
 namespace kb {
@@ -22,12 +22,7 @@ using namespace kb;
 static MapOp replaceByMap(Value old, ArrayRef<int64_t> domain,
                           function_ref<Value(Emitter &, Indices)> build) {
   OpBuilder builder(old.getDefiningOp());
-  auto map = MapOp::create(builder, old.getLoc(), old.getType(), domain);
-  Block *body = addBody(map.getRegion());
-  Emitter emitter(body, old.getLoc());
-  Value element = build(emitter, emitter.analysis.get(body->getArguments()));
-  emitter.emit<YieldOp>(element);
-  eraseDeadOps(*body);
+  MapOp map = buildMap(builder, old.getLoc(), old.getType(), domain, build);
   old.replaceAllUsesWith(map);
   return map;
 }
@@ -49,7 +44,7 @@ static bool isSmallWindow(ReduceOp reduce) {
 static MapOp unroll(ReduceOp reduce, OpResult result) {
   SmallVector<Combiner> combiners = combinersOf(reduce.getCombiners());
   return replaceByMap(
-      result, reduce.getDomain(), [&](Emitter &emitter, Indices outer) {
+      result, reduce.getDomain(), [&](Emitter &emitter, const Indices &outer) {
         Values sums = emitter.identities(combiners, reduce.getResultTypes());
         for (int64_t k = 0; k < product(reduce.getInner()); ++k) {
           Point point{outer, {}};
@@ -124,7 +119,9 @@ static void simplify(Operation *op) {
   if (product(domainOf(op)) == 0) {
     for (Value result : op->getResults())
       replaceByMap(result, shapeOf(result),
-                   [&](Emitter &emitter, const Indices &) {
+                   [&](Emitter &emitter, const Indices &point) {
+                     if (op->getNumOperands() > 0)
+                       return readAt(emitter, op->getOperand(0), point);
                      return emitter.zero(scalarTypeOf(result.getType()));
                    });
   } else if (reduce && isSmallWindow(reduce) &&

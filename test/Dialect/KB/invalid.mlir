@@ -396,3 +396,66 @@ func.func @as_index_with_no_room(%n: i32) {
   %i = kb.as_index %n below 0 : i32
   return
 }
+
+// -----
+
+func.func @combiner_without_init(%x: tensor<4xf32>) {
+  // expected-error @below {{has a combiner, so it must have an initial tensor}}
+  %y = kb.scatter add [4] -> tensor<4xf32> {
+  ^bb0(%i: index):
+    %yes = arith.constant true
+    %v = arith.constant 0.0 : f32
+    kb.yield %yes, %v, %i : i1, f32, index
+  }
+  return
+}
+
+// -----
+
+func.func @init_of_another_shape(%x: tensor<5xf32>) {
+  // expected-error @below {{must start from the result's shape and type}}
+  %y = kb.scatter [4] into %x : tensor<5xf32> -> tensor<4xf32> {
+  ^bb0(%i: index):
+    %yes = arith.constant true
+    %v = arith.constant 0.0 : f32
+    kb.yield %yes, %v, %i : i1, f32, index
+  }
+  return
+}
+
+// -----
+
+func.func @sum_of_bools(%x: tensor<4xi1>) {
+  // expected-error @below {{must combine i1 by umax, umin or mul}}
+  %y = kb.scatter add [4] into %x : tensor<4xi1> -> tensor<4xi1> {
+  ^bb0(%i: index):
+    %yes = arith.constant true
+    %v = arith.constant false
+    kb.yield %yes, %v, %i : i1, i1, index
+  }
+  return
+}
+
+// -----
+
+func.func @index_as_key() {
+  // expected-error @below {{body yields ('index'), must yield one key}}
+  %y = kb.sort [4] axis 0 -> tensor<4xi32> {
+  ^bb0(%i: index):
+    %key = arith.constant 0.0 : f32
+    kb.yield %i : index
+  }
+  return
+}
+
+// -----
+
+func.func @positions_too_narrow() {
+  // expected-error @below {{has rows too long for positions of i32}}
+  %y = kb.sort [3000000000] axis 0 -> tensor<3000000000xi32> {
+  ^bb0(%i: index):
+    %key = arith.constant 0.0 : f32
+    kb.yield %key : f32
+  }
+  return
+}

@@ -121,9 +121,9 @@ func.func @store_of_a_bit(%b: memref<64xf32>, %i: index, %v: i1) attributes {kbt
 
 // -----
 
-func.func @atomic_maximum_of_floats(%b: memref<64xf32>, %i: index, %v: f32) attributes {kbt.grid = #kbt.grid<blocks = 4, threads = 64>} {
-  // expected-error @below {{cannot max 'f32' in one instruction}}
-  %r = kbt.atomic max %v, %b[%i] : memref<64xf32>, f32
+func.func @atomic_unsigned_maximum_of_floats(%b: memref<64xf32>, %i: index, %v: f32) attributes {kbt.grid = #kbt.grid<blocks = 4, threads = 64>} {
+  // expected-error @below {{combiner umax has 'f32', must have integers}}
+  %r = kbt.atomic umax %v, %b[%i] : memref<64xf32>, f32
   return
 }
 

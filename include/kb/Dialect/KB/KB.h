@@ -44,6 +44,9 @@ constexpr llvm::StringLiteral kNameAttr = "kb.name";
 /// On a primitive that gives an operator's result, where the reference rounds.
 constexpr llvm::StringLiteral kRoundsAttr = "kb.rounds";
 
+/// The longest row that one kernel sorts.
+constexpr int64_t kLongestSortedRow = 4096;
+
 /// The target of the module around `op`; an H100 if it names none.
 mlir::FailureOr<Target> targetOf(Operation *op);
 void setTarget(mlir::ModuleOp module, const Target &target);
@@ -70,6 +73,8 @@ Shape iterationShapeOf(Operation *primitive);
 /// Adds a block with an index for each axis of the iteration shape.
 Block *addBody(mlir::Region &region);
 ValueRange yieldedBy(Block &body);
+/// The input that `kernel` scatters into, and whose buffer its result takes.
+std::optional<unsigned> overwrittenInputOf(KernelOp kernel);
 
 SmallVector<Combiner> combinersOf(mlir::ArrayAttr attr);
 mlir::ArrayAttr combinersAttr(ArrayRef<Combiner> combiners,

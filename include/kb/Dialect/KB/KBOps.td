@@ -118,12 +118,45 @@ def KB_ScatterOp : KB_Primitive<"scatter"> {
     The body yields a guard, a value, and an index for each axis of the result.
     Where the guard holds, the indices must be inside the result and the value
     is written there; if two writes meet, either may stay. Elements that are not
-    written are undefined, so a `kb.trim` usually follows.
+    written are those of `init`. With no `init` they are undefined, so a
+    `kb.trim` usually follows.
+
+    With a combiner, which needs `init`, each value is combined with what is
+    there, in any order: a sum or product of floats may differ from run to run.
   }];
-  let arguments = (ins DenseI64ArrayAttr:$domain);
+  let arguments = (ins DenseI64ArrayAttr:$domain,
+                       Optional<AnyStaticShapeTensor>:$init,
+                       OptionalAttr<KB_Combiner>:$combiner);
   let results = (outs AnyStaticShapeTensor:$result);
   let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat = "$domain `->` type($result) attr-dict-with-keyword $region";
+  let assemblyFormat = [{
+    ($combiner^)? $domain (`into` $init^ `:` type($init))? `->` type($result)
+    attr-dict-with-keyword $region
+  }];
+  let skipDefaultBuilders = 1;
+  let builders = [
+    OpBuilder<(ins "::mlir::Type":$type, "::llvm::ArrayRef<int64_t>":$domain,
+                   CArg<"::mlir::Value", "{}">:$init,
+                   CArg<"::std::optional<Combiner>", "{}">:$combiner)>
+  ];
+}
+
+def KB_SortOp : KB_Primitive<"sort"> {
+  let summary = "The positions that put keys in order along one axis";
+  let description = [{
+    The body yields a key. Position `i` along `axis` gets the position of the
+    `i`-th key in order: `[3, 1, 3, 2]` gives `[1, 3, 0, 2]`, or `[0, 2, 3, 1]` if
+    `descending`. Equal keys keep their order, NaN is the largest, and the two
+    zeros are equal. Integer keys other than i1 are signed unless `unsigned`.
+  }];
+  let arguments = (ins DenseI64ArrayAttr:$domain, I64Attr:$axis,
+                       UnitAttr:$descending, UnitAttr:$isUnsigned);
+  let results = (outs StaticShapeTensorOf<[I32, I64]>:$result);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    (`descending` $descending^)? (`unsigned` $isUnsigned^)? $domain `axis` $axis
+    `->` type($result) attr-dict-with-keyword $region
+  }];
 }
 
 def KB_TrimOp : KB_Op<"trim", [Pure]> {

@@ -139,7 +139,9 @@ def KBT_StoreOp : KBT_Op<"store"> {
 
 def KBT_AtomicOp : KBT_Op<"atomic", [AllTypesMatch<["value", "result"]>]> {
   let summary = "Combines a value into memory, and gives what was there";
-  let arguments = (ins KB_Combiner:$combiner, AnyTypeOf<[I32, I64, F32, F64]>:$value,
+  let description = [{ What no instruction does is a compare-and-swap loop. }];
+  let arguments = (ins KB_Combiner:$combiner,
+                       AnyTypeOf<[I8, I16, I32, I64, AnyFloat]>:$value,
                        KBT_Global:$buffer, KBT_Index:$index);
   let results = (outs AnyType:$result);
   let assemblyFormat = [{

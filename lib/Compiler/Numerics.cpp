@@ -1,0 +1,208 @@
+// Follows floats through a graph, to learn how far a correct kernel may be from
+// the reference, and on which integers it must be exact.
+
+#include "Job.h"
+
+#include "kb/Analysis/Access.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace kb;
+
+namespace {
+/// What is known of the elements of a tensor, or of one value in a body.
+struct Facts {
+  /// On inputs that are small integers: a bound on its size, and a number that
+  /// it is a multiple of.
+  double size = 0, grain = 1;
+  /// Whether a kernel and the reference may differ here.
+  bool inexact = false;
+  bool summed = false;
+  /// Along the worst path: the library functions, and the sum of the squared
+  /// epsilons of roundings to 16 bits that may go either way.
+  int64_t functions = 0;
+  double narrowVariance = 0;
+
+  void include(const Facts &other) {
+    size = std::max(size, other.size);
+    grain = std::min(grain, other.grain);
+    inexact |= other.inexact;
+    summed |= other.summed;
+    functions = std::max(functions, other.functions);
+    narrowVariance = std::max(narrowVariance, other.narrowVariance);
+  }
+};
+
+class Follower {
+public:
+  /// Inputs are integers in [-bound, bound].
+  Follower(func::FuncOp graph, int64_t bound);
+
+  Facts of(Value value) const { return facts.lookup(value); }
+
+  bool exact = true, movesOnly = true, linearInSums = true;
+  int64_t longestSum = 0;
+
+private:
+  void followScalar(Operation *op);
+  void followPrimitive(Operation *op);
+  void combine(Facts &terms, Combiner combiner, Type type, int64_t count);
+  void round(Facts &result, Type type);
+
+  llvm::DenseMap<Value, Facts> facts;
+};
+} // namespace
+
+static bool isReal(Type type) { return isa<FloatType>(scalarTypeOf(type)); }
+
+static double epsilonOf(Type type) {
+  return std::exp2(1.0 -
+                   cast<FloatType>(scalarTypeOf(type)).getFPMantissaWidth());
+}
+
+/// Notes that arithmetic gave `result`.
+void Follower::round(Facts &result, Type type) {
+  result.inexact = true;
+  exact &= result.size / result.grain <= 2 / std::max(epsilonOf(type), 0x1p-23);
+  if (byteWidth(type) == 2)
+    result.narrowVariance += epsilonOf(type) * epsilonOf(type);
+}
+
+void Follower::combine(Facts &terms, Combiner combiner, Type type,
+                       int64_t count) {
+  if (!isReal(type))
+    return;
+  movesOnly = false;
+  exact &= combiner != Combiner::Mul;
+  if (combiner == Combiner::Mul)
+    terms.functions += static_cast<int64_t>(std::sqrt(count));
+  if (combiner == Combiner::Add) {
+    longestSum = std::max(longestSum, count);
+    terms.size *= static_cast<double>(count);
+    terms.summed = true;
+  }
+  if (combiner == Combiner::Add || combiner == Combiner::Mul)
+    round(terms, type);
+}
+
+void Follower::followScalar(Operation *op) {
+  Value value = op->getResult(0);
+  Facts result;
+  for (Value operand : op->getOperands())
+    result.include(of(operand));
+  if (!isReal(value.getType())) {
+    // A comparison with a sum sees another number if its terms lose their
+    // signs.
+    linearInSums &= !result.summed;
+    return;
+  }
+  movesOnly &= isa<ReadOp, arith::SelectOp, arith::ConstantOp>(op);
+  if (auto constant = dyn_cast<arith::ConstantOp>(op)) {
+    result.size =
+        std::abs(cast<FloatAttr>(constant.getValue()).getValueAsDouble());
+    result.grain = result.size == std::trunc(result.size) ? 1 : 0.25;
+    exact &= result.size <= 4 && 4 * result.size == std::trunc(4 * result.size);
+  } else if (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(op)) {
+    Facts a = of(op->getOperand(0)), b = of(op->getOperand(1));
+    bool multiplies = isa<arith::MulFOp>(op);
+    result.size = multiplies ? a.size * b.size : a.size + b.size;
+    result.grain = multiplies ? a.grain * b.grain : result.grain;
+    linearInSums &= !(multiplies && a.summed && b.summed);
+    round(result, value.getType());
+  } else if (isa<arith::TruncFOp>(op)) {
+    if (result.inexact && byteWidth(value.getType()) == 2)
+      result.narrowVariance += std::pow(epsilonOf(value.getType()), 2);
+  } else if (!isa<ReadOp, arith::SelectOp, arith::NegFOp, arith::ExtFOp,
+                  arith::MaximumFOp, arith::MinimumFOp, math::AbsFOp>(op)) {
+    exact = false;
+    linearInSums &= isa<arith::DivFOp>(op)  ? !of(op->getOperand(1)).summed
+                    : isa<math::SqrtOp>(op) ? true
+                                            : !result.summed;
+    result.functions += isa<math::MathDialect>(op->getDialect());
+    round(result, value.getType());
+  }
+  facts[value] = result;
+}
+
+/// How many points of `scatter` may write one element.
+static int64_t writersOf(ScatterOp scatter) {
+  Shape sizes(scatter.getDomain());
+  for (Value index : yieldedBy(*scatter.getBody()).drop_front(2))
+    if (auto axis = dyn_cast<BlockArgument>(index))
+      sizes[axis.getArgNumber()] = 1;
+  return product(sizes);
+}
+
+void Follower::followPrimitive(Operation *op) {
+  ValueRange yields = yieldedBy(op->getRegion(0).front());
+  for (auto [i, value] : llvm::enumerate(op->getResults())) {
+    Type type = value.getType();
+    Facts result = of(yields[isa<ScatterOp>(op) ? 1 : i]);
+    if (auto reduce = dyn_cast<ReduceOp>(op)) {
+      combine(result, combinersOf(reduce.getCombiners())[i], type,
+              product(reduce.getInner()));
+    } else if (auto contract = dyn_cast<ContractOp>(op)) {
+      Facts rhs = of(yieldedBy(contract.getRhs().front())[0]), lhs = result;
+      result.include(rhs);
+      result.size = lhs.size * rhs.size;
+      result.grain = lhs.grain * rhs.grain;
+      combine(result, Combiner::Add, type, product(contract.getInner()));
+    } else if (auto scan = dyn_cast<ScanOp>(op)) {
+      combine(result, scan.getCombiner(), type,
+              scan.getDomain()[scan.getAxis()]);
+    } else if (auto scatter = dyn_cast<ScatterOp>(op)) {
+      result.include(of(scatter.getInit()));
+      if (std::optional<Combiner> combiner = scatter.getCombiner())
+        combine(result, *combiner, type, writersOf(scatter) + 1);
+    }
+    if (isReal(type))
+      facts[value] = result;
+  }
+}
+
+Follower::Follower(func::FuncOp graph, int64_t bound) {
+  for (Value input : graph.getArguments())
+    facts[input].size = static_cast<double>(bound);
+  graph.walk([&](Operation *op) {
+    if (isPrimitive(op))
+      followPrimitive(op);
+    else if (auto trim = dyn_cast<TrimOp>(op))
+      facts.insert({trim, of(trim.getSource())});
+    else if (op->getNumResults() == 1 && isPrimitive(op->getParentOp()))
+      followScalar(op);
+  });
+}
+
+void kb::describeDefinitions(func::FuncOp graph, Plan &plan) {
+  graph.walk([&](Operation *op) {
+    double points = isPrimitive(op)
+                        ? static_cast<double>(product(iterationShapeOf(op)))
+                        : 0;
+    // The reference compares each key with all of its row.
+    if (auto sort = dyn_cast<SortOp>(op))
+      points *= static_cast<double>(sort.getDomain()[sort.getAxis()]);
+    plan.work += points;
+  });
+  Follower follower(graph, 1);
+  plan.longestSum = follower.longestSum;
+  plan.movesOnly = follower.movesOnly;
+  plan.exactOnIntegers = follower.exact;
+  Numerics &numerics = plan.numerics;
+  numerics.linearInSums = follower.linearInSums;
+  while (follower.exact && !Follower(graph, numerics.exactBound).exact)
+    --numerics.exactBound;
+  for (Value result : yieldedBy(graph.front())) {
+    if (!isReal(result.getType()))
+      continue;
+    Facts facts = follower.of(result);
+    // The result's own rounding is in every tolerance.
+    double own = std::pow(epsilonOf(result.getType()), 2);
+    numerics.functions = std::max(numerics.functions, facts.functions);
+    numerics.narrowError =
+        std::max(numerics.narrowError,
+                 std::sqrt(std::max(0.0, facts.narrowVariance - own)));
+  }
+}
