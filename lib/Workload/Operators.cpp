@@ -38,8 +38,8 @@ const Signature *reader::findOperator(StringRef name,
         ownDomain == "aten." && own.equals_insensitive(bare.split('.').first);
     if ((!whole && !overload) || (!domain.empty() && domain != ownDomain))
       continue;
-    int rank = (whole ? 4 : 0) + (own == bare ? 2 : 0) +
-               (ownDomain == "onnx." ? 1 : 0);
+    int rank = (whole ? 8 : 0) + (own == bare ? 4 : 0) +
+               (ownDomain.empty() ? 2 : 0) + (ownDomain == "onnx." ? 1 : 0);
     if (rank > bestRank) {
       bestRank = rank;
       best = &signature;
@@ -76,6 +76,9 @@ static OperatorChoice byName(StringRef name, ArrayRef<Signature> operators) {
 /// nothing.
 static const Signature *byBareName(StringRef name,
                                    ArrayRef<Signature> operators) {
+  for (const Signature &signature : operators)
+    if (name.equals_insensitive(signature.name))
+      return &signature;
   const Signature *onnx = findOperator("onnx." + name.str(), operators);
   return onnx ? onnx : findOperator(name, operators);
 }
@@ -191,9 +194,8 @@ Error reader::buildCall(const Signature &signature,
   Node node{.op = signature.name, .attrs = std::move(attrs)};
   // Operands go by position, so a tensor left out before another must say so.
   SmallVector<StringRef> skipped;
-  bool afterList = false;
-  for (auto [parameter, binding] :
-       llvm::zip_equal(signature.parameters, bindings)) {
+  for (auto [index, parameter, binding] :
+       llvm::enumerate(signature.parameters, bindings)) {
     bool isList = parameter.kind == Parameter::Kind::TensorList;
     if (binding.value) {
       node.attrs[parameter.name] = std::move(*binding.value);
@@ -203,9 +205,14 @@ Error reader::buildCall(const Signature &signature,
                        signature.name);
       if (isList || parameter.kind == Parameter::Kind::Tensor)
         skipped.push_back(parameter.name);
-    } else if (afterList) {
-      return unsupported("the tensor {0} follows a list of tensors",
-                         quote(parameter.name));
+    } else if (isList) {
+      binding.present.resize(
+          std::max(binding.present.size(), binding.tensors.size()), 1);
+      // A list takes all operands that are left, unless a value gives its form.
+      if (binding.present.size() > binding.tensors.size() ||
+          llvm::any_of(llvm::drop_begin(bindings, index + 1),
+                       [](const Binding &b) { return !b.tensors.empty(); }))
+        node.attrs[parameter.name] = binding.present;
     }
     for (auto [place, tensor] : llvm::enumerate(binding.tensors)) {
       for (StringRef name : std::exchange(skipped, {}))
@@ -215,7 +222,6 @@ Error reader::buildCall(const Signature &signature,
           {parameter.name + (isList ? "_" + std::to_string(place) : ""),
            std::move(tensor.spec)});
       workload.fills.push_back(std::move(tensor.fill));
-      afterList = isList;
     }
   }
   workload.graph.nodes.push_back(std::move(node));

@@ -13,7 +13,7 @@ StringRef withoutDomain(StringRef op);
 
 /// In any letter case, with or without the domain; an aten overload that has no
 /// signature of its own takes the operator's. Where a name with no domain fits
-/// several, the exact letters decide, and then ONNX comes first.
+/// several, the exact letters decide; then a user's comes first, then ONNX.
 const Signature *findOperator(StringRef name, ArrayRef<Signature> operators);
 /// It is `Unsupported`, with the nearest known name.
 Failure unknownOperator(StringRef name, ArrayRef<Signature> operators);
@@ -43,6 +43,8 @@ Expected<OperatorChoice> chooseOperator(StringRef named, StringRef path,
 struct Binding {
   std::vector<FilledTensor> tensors;
   std::optional<AttrValue> value;
+  /// For a list that may hold None: 1 for each tensor, and 0 for each None.
+  std::vector<int64_t> present;
 
   bool empty() const { return tensors.empty() && !value; }
 };

@@ -1,7 +1,7 @@
 // Makes a workload smaller, so that the simulator can run it, while it keeps
 // what decides the kernel's code: the order of strides, and alignment.
 
-#include "kb/Workload/Workload.h"
+#include "Domains.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
@@ -30,12 +30,11 @@ static int64_t resized(const SizeMap &sizes, int64_t size) {
 // with no gap still does, and one that left a gap leaves the least gap with the
 // same alignment: f16 [512, 64] with strides (2304, 1) may become [32, 16] with
 // (24, 1), as 2304 and 24 are both multiples of 8.
-static TensorSpec resized(const SizeMap &sizes, const TensorSpec &spec) {
+static TensorSpec resized(const TensorSpec &spec, const Shape &shape) {
   int64_t period = kAlignmentBytes / byteWidth(spec.dtype);
   TensorSpec twin = spec;
   twin.offset %= period;
-  for (int64_t &size : twin.shape)
-    size = resized(sizes, size);
+  twin.shape = shape;
 
   SmallVector<size_t> order(spec.shape.size());
   std::iota(order.begin(), order.end(), 0);
@@ -61,21 +60,39 @@ static TensorSpec resized(const SizeMap &sizes, const TensorSpec &spec) {
   return twin;
 }
 
-static Graph resized(const SizeMap &sizes, Graph graph) {
-  for (GraphInput &input : graph.inputs)
-    input.spec = resized(sizes, input.spec);
+/// The arguments that are sizes themselves, or may repeat a tensor's.
+static SmallVector<int64_t *> sizesInAttrs(Graph &graph, bool repeatsToo) {
+  SmallVector<int64_t *> sizes;
   for (Node &node : graph.nodes)
-    for (auto &[name, value] : node.attrs)
-      if (auto *list = std::get_if<std::vector<int64_t>>(&value))
-        for (int64_t &size : *list)
-          size = resized(sizes, size);
-  return graph;
+    for (auto &[name, value] : node.attrs) {
+      bool isSize =
+          reader::isAmong(name, "size input_size input_sizes num_weights");
+      auto *list = std::get_if<std::vector<int64_t>>(&value);
+      if (list && (isSize || repeatsToo))
+        llvm::append_range(sizes, llvm::make_pointer_range(*list));
+      else if (auto *one = std::get_if<int64_t>(&value); one && isSize)
+        sizes.push_back(one);
+    }
+  return sizes;
+}
+
+static Graph resized(const SizeMap &sizes, const Graph &graph) {
+  Graph twin = graph;
+  for (GraphInput &input : twin.inputs)
+    for (int64_t &size : input.spec.shape)
+      size = resized(sizes, size);
+  for (int64_t *size : sizesInAttrs(twin, /*repeatsToo=*/true))
+    *size = resized(sizes, *size);
+  reader::mendSizes(graph, twin);
+  for (auto [from, to] : llvm::zip_equal(graph.inputs, twin.inputs))
+    to.spec = resized(from.spec, to.spec.shape);
+  return twin;
 }
 
 /// Halves the largest size again and again. A size whose change makes the graph
 /// illegal, as when it follows from others, stays where it is.
-static Expected<SizeMap> findSizes(const Graph &graph, double work,
-                                   double maxWork, WorkOf workOf) {
+static Expected<SizeMap> findSizes(Graph graph, double work, double maxWork,
+                                   WorkOf workOf) {
   SizeMap sizes;
   int64_t period = 1;
   for (const GraphInput &input : graph.inputs) {
@@ -83,6 +100,9 @@ static Expected<SizeMap> findSizes(const Graph &graph, double work,
     for (int64_t size : input.spec.shape)
       sizes[size] = size;
   }
+  for (int64_t *size : sizesInAttrs(graph, /*repeatsToo=*/false))
+    if (*size > 0)
+      sizes[*size] = *size;
   // Pairs of the size now and the size at first.
   std::set<std::pair<int64_t, int64_t>> open(sizes.begin(), sizes.end());
   while (work > maxWork && !open.empty()) {
@@ -128,12 +148,20 @@ Expected<Workload> kb::shrink(const Workload &workload, double maxWork,
     if (fill.min == 0)
       fill.range = resized(sizes, static_cast<int64_t>(fill.range));
   }
+  if (workload.line > 0)
+    twin.fills = reader::fillsForTrace(twin.graph);
   SmallVector<std::string> changes;
   for (auto [from, to] :
        llvm::zip_equal(workload.graph.inputs, twin.graph.inputs))
     if (from.spec.shape != to.spec.shape)
       changes.push_back(from.name + " " + toString(from.spec.shape) + " to " +
                         toString(to.spec.shape));
+  reader::CallView before(workload.graph), after(twin.graph);
+  if (!before.atenName().empty())
+    for (const auto &[name, value] : twin.graph.nodes[0].attrs)
+      if (before.integers(name) != after.integers(name))
+        changes.push_back(name + " " + toString(before.integers(name)) +
+                          " to " + toString(after.integers(name)));
   twin.notes.push_back("shrunk: " + llvm::join(changes, ", "));
   return twin;
 }

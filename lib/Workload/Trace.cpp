@@ -1,5 +1,6 @@
 // Turns the rows of a trace into workloads.
 
+#include "Domains.h"
 #include "Operators.h"
 #include "Readers.h"
 #include "Text.h"
@@ -19,15 +20,6 @@ using Kind = Parameter::Kind;
 /// With `kMaxCases` rows of these, a sum of calls still fits 64 bits.
 static constexpr double kMaxCalls = 1e12;
 static constexpr size_t kMaxTensors = 2000000;
-
-static Fill fillFor(DType dtype, unsigned place) {
-  Fill fill{.kind = Fill::Kind::Uniform, .seed = streamSeed(0, place)};
-  if (!isFloat(dtype)) {
-    fill.kind = Fill::Kind::Integer;
-    fill.range = dtype == DType::Bool ? 2 : 100;
-  }
-  return fill;
-}
 
 static Expected<AttrValue> toAttr(const Argument &argument, StringRef name) {
   if (argument.kind == Argument::Kind::Value)
@@ -59,6 +51,10 @@ static Error bind(const Parameter &parameter, const Argument &argument,
     binding.tensors.push_back({argument.spec, {}});
   } else if (parameter.kind == Kind::TensorList && isList) {
     for (const Argument &item : argument.items) {
+      binding.present.push_back(item.kind == Argument::Kind::Tensor ? 1 : 0);
+      if (item.kind == Argument::Kind::Value &&
+          std::holds_alternative<std::monostate>(item.value))
+        continue;
       if (item.kind != Argument::Kind::Tensor)
         return unsupported("the list {0} holds something besides tensors",
                            quote(parameter.name));
@@ -100,8 +96,7 @@ static Error bindCall(const Signature &signature, const TraceCall &call,
   }
   KB_TRY(
       buildCall(signature, std::move(bindings), std::move(others), workload));
-  for (auto [place, input] : llvm::enumerate(workload.graph.inputs))
-    workload.fills[place] = fillFor(input.spec.dtype, place);
+  workload.fills = fillsForTrace(workload.graph);
   return Error::success();
 }
 
