@@ -45,7 +45,41 @@ static Expected<Tensors> compress(const Call &call) {
   return Tensors{trim(output, axis, count)};
 }
 
+/// The indices of the elements that are not zero, which lie along `countAxis`.
+static Body nonZero(StringRef name, int64_t countAxis) {
+  return [=](const Call &call) -> Expected<Tensors> {
+    Tensor x = call.tensor(name);
+    int64_t length = x.numElements();
+    Shape shape(2, x.rank());
+    shape[countAxis] = length;
+    KB_TRY(checkShape(name, shape));
+    DType counter = length <= INT32_MAX ? DType::I32 : DType::I64;
+    Tensor flat = reshape(x, length);
+    auto isKept = [&](const Idx &i) { return flat(i).to(DType::Bool); };
+    Tensor kept = scan(Combiner::Add, length, 0, counter,
+                       [&](Idxs i) { return isKept(i[0]); });
+    Tensor count = map({}, DType::I64, [&](Idxs) {
+      return length == 0 ? constant(0, counter) : kept(Idx(length - 1));
+    });
+    if (product(shape) == 0)
+      return Tensors{trim(full(shape, call.indexType(), 0), countAxis, count)};
+    Tensor output =
+        scatter(shape, call.indexType(), {length, x.rank()}, [&](Idxs i) {
+          IdxList place = unflatten(i[0], x.shape());
+          Idx index = place[0];
+          for (int64_t axis = 1; axis < x.rank(); ++axis)
+            index = select(i[1] == axis, place[axis], index);
+          IdxList to(2, i[1]);
+          to[countAxis] = trustedIndex(kept(i[0]), length + 1) - 1;
+          return Write{isKept(i[0]), index.to(call.indexType()), to};
+        });
+    return Tensors{trim(output, countAxis, count)};
+  };
+}
+
 void ops::registerCompaction(Registry &registry) {
+  registry.add("onnx.NonZero", "X -> Y", nonZero("X", 1));
+  registry.add("aten.nonzero", "self -> output", nonZero("self", 0));
   registry.add("onnx.Compress", "input, condition, axis: int? -> output",
                compress);
 }

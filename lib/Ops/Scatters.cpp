@@ -1,0 +1,272 @@
+// Operators that write at positions which come from data. Where plain writes
+// meet, the last in row-major order stays, so the result never depends on the
+// order of threads. Sums of 16-bit floats are taken in f32.
+
+#include "Selection.h"
+
+using namespace kb;
+using namespace kb::ops;
+
+namespace {
+/// `base`, with new values for the selected elements.
+struct Update {
+  Tensor base;
+  Selection selection;
+  /// Empty if the new value replaces the old.
+  std::optional<Combiner> combiner;
+  /// From an index of the selected elements.
+  function_ref<Val(Idxs)> value;
+
+  Tensor build() const;
+
+private:
+  Tensor lastPointOfEachSlot() const;
+  Tensor replaceByGathering() const;
+  Tensor addBySearching() const;
+  Tensor addInCompactRows() const;
+  Tensor combineInPlace() const;
+
+  Idx latest(const Val &point) const {
+    return trustedIndex(max(point, 0), product(selection.points));
+  }
+};
+} // namespace
+
+/// As a row-major position, or -1 for a slot that no point names.
+Tensor Update::lastPointOfEachSlot() const {
+  ArrayRef<int64_t> points = selection.points;
+  DType counter = product(points) <= INT32_MAX ? DType::I32 : DType::I64;
+  return scatter(full(selection.slots(), counter, -1), Combiner::Max, points,
+                 [&](Idxs point) {
+                   return Write{always(), flatten(point, points).to(counter),
+                                selection.slotOf(point)};
+                 });
+}
+
+Tensor Update::replaceByGathering() const {
+  Tensor last = lastPointOfEachSlot();
+  return map(base.shape(), base.dtype(), [&](Idxs i) {
+    Val point = last(selection.onAxes(i, true));
+    IdxList own = splice(selection.onAxes(i, false), selection.at, 0,
+                         unflatten(latest(point), selection.points));
+    return base.where(point < 0, i, value(own));
+  });
+}
+
+/// Each slot looks at every point: one launch, and no atomics.
+Tensor Update::addBySearching() const {
+  Tensor sums = sum(
+      base.shape(), selection.points, base.dtype(), [&](Idxs i, Idxs point) {
+        Val isHere = always();
+        for (auto [axis, index] :
+             llvm::zip_equal(selection.axes, selection.slotOf(point)))
+          isHere = isHere && index == i[axis];
+        IdxList own =
+            splice(selection.onAxes(i, false), selection.at, 0, point);
+        return select(isHere, value(own), 0);
+      });
+  return map(base.shape(), base.dtype(),
+             [&](Idxs i) { return base(i) + sums(i); });
+}
+
+/// Few rows of a large table change, as in an embedding's gradient. So the wide
+/// sums have a row for each point, and a slot's go to that of its last point.
+Tensor Update::addInCompactRows() const {
+  Tensor last = lastPointOfEachSlot();
+  Tensor zeros = full(splice(selection.rest(), 0, 0, product(selection.points)),
+                      accumulatorFor(base.dtype()), 0);
+  Tensor sums = scatter(zeros, Combiner::Add, selection.shape(), [&](Idxs i) {
+    Idx row = latest(last(selection.slotOf(selection.pointIn(i))));
+    return Write{always(), value(i), splice(selection.restIn(i), 0, 0, row)};
+  });
+  return map(base.shape(), base.dtype(), [&](Idxs i) {
+    Val point = last(selection.onAxes(i, true));
+    return base(i) + sums.where(point >= 0, splice(selection.onAxes(i, false),
+                                                   0, 0, latest(point)));
+  });
+}
+
+Tensor Update::combineInPlace() const {
+  Tensor wide = convert(base, accumulatorFor(base.dtype()));
+  return convert(scatter(wide, combiner, selection.shape(),
+                         [&](Idxs i) {
+                           return Write{always(), value(i),
+                                        selection.placeOf(i)};
+                         }),
+                 base.dtype());
+}
+
+Tensor Update::build() const {
+  // A search of this many steps takes about as long as one more launch.
+  constexpr int64_t kShortSearch = 1 << 20, kFew = 4, kLongRow = 16;
+  int64_t slots = product(selection.slots()),
+          points = product(selection.points);
+  if (product(selection.shape()) == 0)
+    return base;
+  if (!combiner)
+    return replaceByGathering();
+  if (combiner != Combiner::Add)
+    return combineInPlace();
+  if (std::min(slots, points) <= kFew ||
+      product({base.numElements(), points}) <= kShortSearch)
+    return addBySearching();
+  if (accumulatorFor(base.dtype()) != base.dtype() && slots > 2 * points &&
+      product(selection.rest()) >= kLongRow)
+    return addInCompactRows();
+  return combineInPlace();
+}
+
+/// The old value counts as one more term. Integers round down.
+static Tensor meanOfUpdates(const Tensor &data, const Selection &selection,
+                            const Tensor &updates) {
+  DType dtype = data.dtype();
+  DType wide =
+      isFloat(dtype) || byteWidth(dtype) == 8 ? computedIn(dtype) : DType::I64;
+  auto term = [&](Idxs i) { return updates(i).to(wide); };
+  Tensor sums =
+      Update{convert(data, wide), selection, Combiner::Add, term}.build();
+  Tensor counts =
+      scatter(full(selection.slots(), DType::I64, 1), Combiner::Add,
+              selection.points, [&](Idxs point) {
+                return Write{always(), always(), selection.slotOf(point)};
+              });
+  return map(data.shape(), dtype, [&](Idxs i) {
+    Val count = counts(selection.onAxes(i, true)).to(wide);
+    return isFloat(dtype) ? sums(i) / count : floorDiv(sums(i), count);
+  });
+}
+
+/// The arguments of Scatter and its kin, once the selection is known.
+static Expected<Tensors> onnxScatter(const Call &call,
+                                     const Selection &selection) {
+  Tensor data = call.tensor("data"), updates = call.tensor("updates");
+  KB_TRY(call.requireShape("updates", selection.shape()));
+  KB_TRY(call.requireType("updates", data.dtype()));
+  KB_ASSIGN(
+      StringRef reduction,
+      call.choice("reduction", {"none", "add", "mul", "max", "min", "mean"}));
+  if (reduction == "mean" && updates.numElements() > 0)
+    return Tensors{meanOfUpdates(data, selection, updates)};
+  std::optional<Combiner> combiner = symbolizeCombiner(reduction);
+  return Tensors{Update{data, selection, combiner, updates}.build()};
+}
+
+static Expected<Tensors> scatterElements(const Call &call) {
+  Tensor data = call.tensor("data");
+  KB_ASSIGN(int64_t axis, call.axis("axis", data.rank()));
+  KB_ASSIGN(Selection selection, selectElements(call, "indices", data.shape(),
+                                                axis, Negatives::Wrap));
+  return onnxScatter(call, selection);
+}
+
+static Expected<Tensors> scatterNd(const Call &call) {
+  KB_ASSIGN(Selection selection,
+            selectTuples(call, "indices", call.tensor("data").shape(), 0));
+  return onnxScatter(call, selection);
+}
+
+static Body atenScatter(std::optional<Combiner> combiner) {
+  return [=](const Call &call) -> Expected<Tensors> {
+    Tensor self = call.tensor("self");
+    KB_ASSIGN(int64_t axis, call.axis("dim", self.rank()));
+    KB_ASSIGN(Selection selection, selectElements(call, "index", self.shape(),
+                                                  axis, Negatives::Refuse));
+    KB_TRY(call.requireType("src", self.dtype()));
+    Tensor src = call.isNumber("src")
+                     ? full(selection.points, self.dtype(), call.scalar("src"))
+                     : call.tensor("src");
+    if (src.rank() != self.rank() ||
+        !llvm::all_of_zip(selection.points, src.shape(), std::less_equal()))
+      return invalid("'src' has the shape {0}, must cover that of 'index', {1}",
+                     toString(src.shape()), toString(selection.points));
+    if (selection.points != splice(self.shape(), axis, 1, 1))
+      return Tensors{Update{self, selection, combiner, src}.build()};
+    // Each line along the axis has one write, so its elements can ask for it.
+    return Tensors{map(self.shape(), self.dtype(), [&](Idxs i) {
+      IdxList point = splice(i, axis, 1, Idx(0));
+      Val old = self(i), given = src(point);
+      return select(selection.slotOf(point)[axis] == i[axis],
+                    combiner ? (old + given).to(self.dtype()) : given, old);
+    })};
+  };
+}
+
+static Expected<Tensors> indexAdd(const Call &call) {
+  Tensor self = call.tensor("self"), source = call.tensor("source");
+  KB_ASSIGN(int64_t axis, call.axis("dim", self.rank()));
+  KB_TRY(call.tensorOfRank("index", 1).takeError());
+  KB_ASSIGN(Selection selection,
+            selectSlices(call, "index", self.shape(), axis, Negatives::Refuse));
+  KB_TRY(call.requireShape("source", selection.shape()));
+  KB_TRY(call.requireType("source", self.dtype()));
+  auto value = [&](Idxs i) {
+    return source(i) *
+           constant(call.scalar("alpha", 1), computedIn(self.dtype()));
+  };
+  return Tensors{Update{self, selection, Combiner::Add, value}.build()};
+}
+
+static Expected<Tensors> indexPut(const Call &call) {
+  Tensor self = call.tensor("self"), values = call.tensor("values");
+  KB_ASSIGN(Selection selection, selectByList(call, "indices", self.shape()));
+  KB_TRY(call.requireType("values", self.dtype()));
+  if (!broadcastsTo(values.shape(), selection.shape()))
+    return invalid("'values' has the shape {0}, must broadcast to {1}",
+                   toString(values.shape()), toString(selection.shape()));
+  std::optional<Combiner> combiner;
+  if (call.flag("accumulate"))
+    combiner = Combiner::Add;
+  auto value = [&](Idxs i) { return values.broadcast(i); };
+  return Tensors{Update{self, selection, combiner, value}.build()};
+}
+
+static Expected<Tensors> embeddingBackward(const Call &call) {
+  KB_TRY(requireRankFrom(call, "grad_output", 1));
+  KB_TRY(call.requireFloat("grad_output"));
+  if (call.flag("scale_grad_by_freq"))
+    return unsupported("'scale_grad_by_freq' is true, must be false");
+  Tensor grad = call.tensor("grad_output"), indices = call.tensor("indices");
+  Shape shape = {call.integer("num_weights"), grad.size(-1)};
+  KB_TRY(checkShape("num_weights", shape));
+  KB_ASSIGN(Selection selection,
+            selectSlices(call, "indices", shape, 0, Negatives::Refuse));
+  KB_TRY(call.requireShape("grad_output", selection.shape()));
+  auto value = [&](Idxs i) {
+    return grad.where(indices(i.drop_back()).to(DType::I64) !=
+                          call.integer("padding_idx"),
+                      i);
+  };
+  Tensor zeros = full(shape, grad.dtype(), 0);
+  return Tensors{Update{zeros, selection, Combiner::Add, value}.build()};
+}
+
+void ops::registerScatters(Registry &registry) {
+  registry.add(
+      "onnx.ScatterElements",
+      "data, indices, updates, axis: int?, reduction: string? -> output",
+      scatterElements);
+  registry.add("onnx.Scatter", "data, indices, updates, axis: int? -> output",
+               scatterElements);
+  registry.add("onnx.ScatterND",
+               "data, indices, updates, reduction: string? -> output",
+               scatterNd);
+  registry.add("aten.scatter", "self, dim: int, index, src: any -> output",
+               atenScatter(std::nullopt));
+  registry.add("aten.scatter_add", "self, dim: int, index, src -> output",
+               atenScatter(Combiner::Add));
+  registry.add("aten.index_add",
+               "self, dim: int, index, source, alpha: float? -> output",
+               indexAdd);
+  registry.add("aten.index_put",
+               "self, indices: tensors, values, accumulate: int?, "
+               "unsafe: ignored -> output",
+               indexPut);
+  registry.alias("aten._index_put_impl_", "aten.index_put");
+  for (StringRef name :
+       {"aten.scatter", "aten.scatter_add", "aten.index_add", "aten.index_put"})
+    registry.addInPlace(name);
+  registry.add("aten.embedding_dense_backward",
+               "grad_output, indices, num_weights: int, padding_idx: int, "
+               "scale_grad_by_freq: int -> output",
+               embeddingBackward);
+}
