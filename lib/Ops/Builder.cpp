@@ -113,14 +113,41 @@ Tensor ops::scan(Combiner combiner, ArrayRef<int64_t> shape, int64_t axis,
               [&](Idxs i) { return Values{term(i).to(dtype).value}; });
 }
 
-Tensor ops::scatter(ArrayRef<int64_t> shape, DType dtype,
-                    ArrayRef<int64_t> domain, function_ref<Write(Idxs)> body) {
-  return fill(create<ScatterOp>(tensorOf(shape, dtype), domain), [&](Idxs i) {
+Tensor ops::sort(ArrayRef<int64_t> shape, int64_t axis, bool descending,
+                 DType indexType, function_ref<Val(Idxs)> key) {
+  auto op = create<SortOp>(tensorOf(shape, indexType), shape, axis, descending,
+                           false);
+  return fill(op, [&](Idxs i) {
+    Val element = key(i);
+    op.setIsUnsigned(!isFloat(element.dtype) &&
+                     !isSignedInteger(element.dtype));
+    return Values{element.value};
+  });
+}
+
+static Tensor fillWrites(ScatterOp op, DType dtype,
+                         function_ref<Write(Idxs)> body) {
+  return fill(op, [&](Idxs i) {
     Write write = body(i);
     Values yields = {write.guard.value, write.value.to(dtype).value};
     yields.append(valuesOf(write.indices));
     return yields;
   });
+}
+
+Tensor ops::scatter(ArrayRef<int64_t> shape, DType dtype,
+                    ArrayRef<int64_t> domain, function_ref<Write(Idxs)> body) {
+  return fillWrites(create<ScatterOp>(tensorOf(shape, dtype), domain), dtype,
+                    body);
+}
+
+Tensor ops::scatter(const Tensor &init, std::optional<Combiner> combiner,
+                    ArrayRef<int64_t> domain, function_ref<Write(Idxs)> body) {
+  if (combiner)
+    combiner = combinerFor(*combiner, init.dtype());
+  return fillWrites(create<ScatterOp>(tensorOf(init.shape(), init.dtype()),
+                                      domain, init.value, combiner),
+                    init.dtype(), body);
 }
 
 Tensor ops::trim(const Tensor &source, int64_t axis, const Tensor &count) {

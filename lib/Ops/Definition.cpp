@@ -210,7 +210,7 @@ DType Call::indexType(size_t result) const {
 
 void Registry::add(StringRef name, StringRef declaration, Body body) {
   using Type = Definition::Type;
-  Definition &definition = definitions[name.str()];
+  Definition &definition = definitions[name.str()] = {};
   definition.signature.name = name;
   definition.body = std::move(body);
   definition.signature.variadic = declaration.consume_back("...");

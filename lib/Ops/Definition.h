@@ -67,6 +67,7 @@ public:
   /// The type of a result that holds indices: i64, unless i32 or u32 is wanted.
   DType indexType(size_t result = 0) const;
 
+  const Signature *signature = nullptr;
   /// An entry for each result that is asked for, or none for all of them.
   ArrayRef<std::optional<DType>> wanted;
   llvm::StringMap<Tensors> tensorArgs;
@@ -124,6 +125,9 @@ public:
   std::map<std::string, Definition, std::less<>> definitions;
 };
 
+/// Makes more operators known. Their names must be new.
+void extendRegistry(Registry added);
+
 /// The shape that NumPy broadcasts both to, if there is one.
 std::optional<Shape> broadcastShapes(ArrayRef<int64_t> a, ArrayRef<int64_t> b);
 /// Refuses a result's shape that is negative or too large, and blames `name`.
@@ -131,8 +135,31 @@ std::optional<Shape> broadcastShapes(ArrayRef<int64_t> a, ArrayRef<int64_t> b);
 Error checkShape(StringRef name, ArrayRef<int64_t> shape);
 
 /// One for each family of operators.
+void registerActivations(Registry &registry);
+void registerArithmetic(Registry &registry);
+void registerCasts(Registry &registry);
+void registerCreation(Registry &registry);
+void registerLogic(Registry &registry);
 void registerCompaction(Registry &registry);
 void registerMatrixProducts(Registry &registry);
+void registerAttention(Registry &registry);
+void registerEinsum(Registry &registry);
+void registerLosses(Registry &registry);
+void registerNormGradients(Registry &registry);
+void registerNorms(Registry &registry);
+void registerPooling(Registry &registry);
+void registerRanking(Registry &registry);
+void registerReductions(Registry &registry);
+void registerSoftmax(Registry &registry);
+void registerGathers(Registry &registry);
+void registerGrids(Registry &registry);
+void registerPadding(Registry &registry);
+void registerPositions(Registry &registry);
+void registerResize(Registry &registry);
+void registerScatters(Registry &registry);
+void registerSlices(Registry &registry);
+void registerUpsampling(Registry &registry);
+void registerViews(Registry &registry);
 void registerWindows(Registry &registry);
 
 } // namespace kb::ops

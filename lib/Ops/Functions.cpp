@@ -93,7 +93,14 @@ Val erf(const Val &x) { return apply<math::ErfOp>(x); }
 Val erfc(const Val &x) { return apply<math::ErfcOp>(x); }
 
 /// Where `exp` overflows, the result is below the least normal number anyway.
-Val sigmoid(const Val &x) { return 1 / (1 + exp(-asFloat(x))); }
+/// The GPU's approximate reciprocal is one instruction, and within one ulp.
+Val sigmoid(const Val &x) {
+  Val result = 1 / (1 + exp(-asFloat(x)));
+  if (result.dtype == DType::F32)
+    result.value.getDefiningOp<arith::DivFOp>().setFastmath(
+        arith::FastMathFlags::afn);
+  return result;
+}
 
 Val atan2(const Operand &y, const Operand &x) {
   auto [a, b] = unify(y, x);

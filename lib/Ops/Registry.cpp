@@ -7,6 +7,8 @@
 #include "llvm/ADT/StringExtras.h"
 
 #include <cmath>
+#include <list>
+#include <mutex>
 
 using namespace kb;
 using namespace kb::ops;
@@ -15,27 +17,80 @@ using mlir::Attribute;
 static const Registry &builtIns() {
   static const Registry registry = [] {
     Registry all;
+    registerActivations(all);
+    registerArithmetic(all);
+    registerCasts(all);
+    registerCreation(all);
+    registerLogic(all);
     registerCompaction(all);
     registerMatrixProducts(all);
+    registerGathers(all);
+    registerGrids(all);
+    registerPadding(all);
+    registerPositions(all);
+    registerResize(all);
+    registerScatters(all);
+    registerSlices(all);
+    registerUpsampling(all);
+    registerViews(all);
+    registerAttention(all);
+    registerEinsum(all);
+    registerLosses(all);
+    registerNormGradients(all);
+    registerNorms(all);
+    registerPooling(all);
+    registerRanking(all);
+    registerReductions(all);
+    registerSoftmax(all);
     registerWindows(all);
     return all;
   }();
   return registry;
 }
 
+namespace {
+/// Nothing is ever removed or moved, so what was handed out stays valid.
+struct Extensions {
+  std::mutex mutex;
+  Registry registry;
+  /// The last is current; an empty one is still to be filled.
+  std::list<std::vector<Signature>> signatures{1};
+};
+} // namespace
+
+static Extensions &extensions() {
+  static Extensions state;
+  return state;
+}
+
+void ops::extendRegistry(Registry added) {
+  std::scoped_lock lock(extensions().mutex);
+  extensions().registry.definitions.merge(added.definitions);
+  extensions().signatures.emplace_back();
+}
+
 ArrayRef<Signature> kb::allSignatures() {
-  static const std::vector<Signature> signatures = [] {
-    std::vector<Signature> all;
-    for (const auto &[name, definition] : builtIns().definitions)
-      all.push_back(definition.signature);
+  std::scoped_lock lock(extensions().mutex);
+  std::vector<Signature> &all = extensions().signatures.back();
+  if (!all.empty())
     return all;
-  }();
-  return signatures;
+  for (const Registry *registry :
+       {&builtIns(), &std::as_const(extensions().registry)})
+    for (const auto &[name, definition] : registry->definitions)
+      all.push_back(definition.signature);
+  return all;
+}
+
+static const Definition *findIn(const Registry &registry, StringRef name) {
+  auto found = registry.definitions.find(std::string_view(name));
+  return found == registry.definitions.end() ? nullptr : &found->second;
 }
 
 static const Definition *findDefinition(StringRef name) {
-  auto found = builtIns().definitions.find(std::string_view(name));
-  return found == builtIns().definitions.end() ? nullptr : &found->second;
+  if (const Definition *definition = findIn(builtIns(), name))
+    return definition;
+  std::scoped_lock lock(extensions().mutex);
+  return findIn(extensions().registry, name);
 }
 
 const Signature *kb::findSignature(StringRef name) {
@@ -175,6 +230,7 @@ Expected<Values> kb::expandCall(OpBuilder &builder, Location loc,
   BuildScope scope(builder, loc);
   KB_ASSIGN(Call call, bind(*definition, operands,
                             params ? params : builder.getDictionaryAttr({})));
+  call.signature = &definition->signature;
   call.wanted = wanted;
   KB_ASSIGN(Tensors tensors, definition->body(call));
   if (wanted.size() > tensors.size())
