@@ -10,6 +10,8 @@
 
 #include "Transposition.h"
 
+#include "llvm/ADT/MapVector.h"
+
 #include <cmath>
 #include <numeric>
 
@@ -39,6 +41,60 @@ static Indices pointOf(Operation *op, const Index &position) {
        llvm::zip_equal(order, delinearize(position, sizes)))
     point[axis] = index;
   return point;
+}
+
+/// The values of a map that come from memory but stay the same over a run of
+/// points, such as a channel's scale, each with the length of its runs.
+static llvm::MapVector<Value, int64_t> runsOf(Operation *op) {
+  Block &body = op->getRegion(0).front();
+  llvm::DenseMap<Value, int64_t> lengths;
+  int64_t length = 1;
+  SmallVector<unsigned> order = orderOf(op);
+  for (unsigned axis : llvm::reverse(order))
+    lengths[body.getArgument(axis)] =
+        std::exchange(length, length * domainOf(op)[axis]);
+  llvm::DenseSet<Value> loaded;
+  llvm::MapVector<Value, int64_t> runs;
+  for (Operation &user : body) {
+    int64_t own = length;
+    bool loads = isa<ReadOp>(user);
+    for (Value input : user.getOperands()) {
+      own = std::min(own, lengths.lookup_or(input, length));
+      loads |= loaded.contains(input);
+    }
+    for (Value input : user.getOperands())
+      if (int64_t run = lengths.lookup(input); loaded.contains(input) &&
+                                               !input.getType().isIndex() &&
+                                               run > own && run < length)
+        runs[input] = run;
+    for (Value result : user.getResults()) {
+      lengths[result] = own;
+      if (loads)
+        loaded.insert(result);
+    }
+  }
+  return runs;
+}
+
+/// A vector that is no longer than a run lies in at most two. So what is the
+/// same over a run is computed at the vector's ends, and chosen for the rest.
+static void shareRuns(KernelEmitter &out, Evaluation &evaluation,
+                      ArrayRef<Index> starts, int64_t width) {
+  SmallVector<Point> ends;
+  for (size_t i = 0; i < starts.size(); ++i)
+    ends.append({evaluation.points()[i * width],
+                 evaluation.points()[(i + 1) * width - 1]});
+  Evaluation atEnds = out.evaluate(out.parts.lone->getRegion(0).front(), ends);
+  for (auto [value, run] : runsOf(out.parts.lone)) {
+    if (run < width || run % width == 0)
+      continue;
+    Values known = atEnds.values(value), all;
+    for (auto [i, start] : llvm::enumerate(starts))
+      for (int64_t k = 0; k < width; ++k)
+        all.push_back(out.select(out.less(start % run + k, run), known[2 * i],
+                                 known[2 * i + 1]));
+    evaluation.define(value, all);
+  }
 }
 
 namespace {
@@ -129,26 +185,32 @@ public:
       return out.finish();
     }
     Operation *op = out.parts.lone;
-    auto run = [&](ArrayRef<Point> at) {
-      Evaluation evaluation = out.evaluate(op->getRegion(0).front(), at);
-      out.write(op, evaluation);
-    };
     int64_t width = config[Vector], vectors = points / width;
     auto vectorAt = [&](int64_t item) {
       return (out.block * config[Items] + item) * config[Threads] + out.thread;
     };
     out.when(out.less(vectorAt(0), vectors), [&] {
       SmallVector<Point> at;
+      Indices starts;
       for (int64_t item = 0; item < config[Items]; ++item) {
         Value guard = item == 0 ? Value() : out.less(vectorAt(item), vectors);
+        starts.push_back(vectorAt(item) * width);
         for (int64_t i = 0; i < width; ++i)
           at.push_back({pointOf(op, vectorAt(item) * width + i), guard});
       }
-      run(at);
+      Evaluation evaluation = out.evaluate(op->getRegion(0).front(), at);
+      if (width > 2 && isa<MapOp>(op))
+        shareRuns(out, evaluation, starts, width);
+      out.write(op, evaluation);
     });
     out.when(
         out.both(out.less(out.thread, points % width), out.equal(out.block, 0)),
-        [&] { run(Point{pointOf(op, out.thread + vectors * width), {}}); });
+        [&] {
+          Evaluation evaluation = out.evaluate(
+              op->getRegion(0).front(),
+              Point{pointOf(op, out.thread + vectors * width), {}});
+          out.write(op, evaluation);
+        });
     out.finish();
   }
 

@@ -62,6 +62,8 @@ private:
   std::optional<Index> findRaggedStart(ReduceOp reduce) const;
   Values sweep(ValueRange inits, StepBody body);
   void bindResults(Evaluation &evaluation, ArrayRef<Term> terms);
+  void hoist(Operation *op,
+             function_ref<Indices(const Point &, int64_t)> pointAt);
   Values reduceLocally(ReduceOp reduce);
   Values reduceLanes(ReduceOp reduce, ValueRange values);
   void mergeSplits(ReduceOp reduce, ValueRange values);
@@ -154,12 +156,45 @@ void ReductionEmitter::bindResults(Evaluation &evaluation,
                     }));
 }
 
+/// Emits what is the same for all of a row's terms, which a sweep then finds
+/// done. LLVM cannot hoist a load from under a guard, or past a store.
+void ReductionEmitter::hoist(
+    Operation *op, function_ref<Indices(const Point &, int64_t)> pointAt) {
+  if (tiling.stepsPerSplit == 1 || isa<ScatterOp>(op))
+    return;
+  Block &body = op->getRegion(0).front();
+  SmallVector<Point> points;
+  for (const Point &row : rows)
+    points.push_back({pointAt(row, 0), row.guard});
+  Evaluation evaluation = evaluate(body, points);
+  for (const auto &[result, values] : results)
+    evaluation.bind(result, values);
+  llvm::DenseSet<Value> varying;
+  for (auto [axis, first, last] :
+       llvm::zip_equal(body.getArguments(), points[0].indices,
+                       pointAt(rows[0], numTerms - 1)))
+    if (first != last)
+      varying.insert(axis);
+  for (Operation &inner : body) {
+    if (llvm::any_of(inner.getOperands(),
+                     [&](Value input) { return varying.contains(input); }))
+      varying.insert_range(inner.getResults());
+    else if (inner.getNumResults() == 1)
+      evaluation.values(inner.getResult(0));
+  }
+}
+
 /// Gives the results of the thread's first row, then of its second, and so on.
 Values ReductionEmitter::reduceLocally(ReduceOp reduce) {
   SmallVector<Combiner> combiners = combinersOf(reduce.getCombiners());
   Values identity = identities(combiners, reduce.getResultTypes()), inits;
   for (size_t i = 0; i < rows.size(); ++i)
     inits.append(identity);
+  hoist(reduce, [&](const Point &row, int64_t position) {
+    Indices point = row.indices;
+    point.append(delinearize(position, reduce.getInner()));
+    return point;
+  });
   return sweep(inits, [&](ArrayRef<Term> terms, ValueRange carried) {
     SmallVector<Point> points;
     for (const Term &term : terms) {
@@ -264,12 +299,17 @@ void ReductionEmitter::writeResults() {
       if (consumer.attachment.fanOut() == 1)
         writeConsumer(consumer, once);
   });
-  for (const Consumer &consumer : parts.consumers)
-    if (consumer.attachment.fanOut() > 1)
-      sweep({}, [&](ArrayRef<Term> terms, ValueRange) {
-        writeConsumer(consumer, terms);
-        return Values();
-      });
+  for (const Consumer &consumer : parts.consumers) {
+    if (consumer.attachment.fanOut() == 1)
+      continue;
+    hoist(consumer.op, [&](const Point &row, int64_t position) {
+      return consumer.attachment.point(row.indices, position);
+    });
+    sweep({}, [&](ArrayRef<Term> terms, ValueRange) {
+      writeConsumer(consumer, terms);
+      return Values();
+    });
+  }
 }
 
 void ReductionEmitter::run() {
@@ -314,12 +354,15 @@ public:
 
 private:
   void forEachCandidate(const Values &values, Visitor visit) const override;
+  /// For estimates: without the terms that go singly.
+  Tiling tilingOfVectors(const Config &config) const;
 
   Target target;
   int64_t rows, terms, numResults = 0;
   /// How often a row is walked: by each reduction, and each map over it.
   int64_t passes = 0;
   double bytes;
+  bool realigns;
   /// Along rows, and along columns.
   std::array<BodyCost, 2> body;
 };
@@ -329,10 +372,11 @@ Reduction::Reduction(const KernelParts &parts, const Target &target)
   auto first = cast<ReduceOp>(parts.anchors[0]);
   rows = product(first.getDomain());
   terms = product(first.getInner());
+  realigns = realignsRows(first);
   bytes = trafficOf(first->getParentOfType<KernelOp>());
   for (bool columns : {false, true}) {
     // The first row or term is aligned even where the others are not.
-    int64_t anyRow = rows > 1 && !realignsRows(first), anyTerm = terms > 1;
+    int64_t anyRow = rows > 1 && !realigns, anyTerm = terms > 1;
     auto rowAt = [&](const Index &at) {
       return delinearize(columns ? at : anyRow, first.getDomain());
     };
@@ -393,11 +437,18 @@ const char *Reduction::whyIllegal(const Config &config) const {
   return nullptr;
 }
 
+Tiling Reduction::tilingOfVectors(const Config &config) const {
+  int64_t width = config[3];
+  bool isRagged = realigns && config[0] == 0 && terms % width != 0;
+  return Tiling(config, rows,
+                isRagged ? (terms - (width - 1)) / width * width : terms);
+}
+
 void Reduction::forEachCandidate(const Values &values, Visitor visit) const {
   KnobSpace::forEachCandidate(values, [&](const Config &config) {
     if (whyIllegal(config))
       return;
-    Tiling tiling(config, rows, terms);
+    Tiling tiling = tilingOfVectors(config);
     bool idleThreads = tiling.rowsPerBlock >= 2 * rows && tiling.threads > 32;
     bool idleTerms =
         tiling.termsPerStep * 2 > terms * 3 && tiling.termsPerStep > 1;
@@ -412,7 +463,7 @@ void Reduction::forEachCandidate(const Values &values, Visitor visit) const {
 }
 
 double Reduction::estimateUs(const Config &config) const {
-  Tiling tiling(config, rows, terms);
+  Tiling tiling = tilingOfVectors(config);
   const BodyCost &walk = body[tiling.columns];
   auto steps = static_cast<double>(tiling.stepsPerSplit);
   auto vectors = steps * static_cast<double>(tiling.items);
@@ -444,6 +495,11 @@ double Reduction::estimateUs(const Config &config) const {
     cost.bytes *= 64 / std::max(runBytes, 8.0);
   if (!inRegisters && passes > 1)
     cost.bytes *= 1.3;
+  // Later passes find loads, and some of their arithmetic, done already.
+  if (inRegisters && passes > 1) {
+    cost.instructions *= 0.75;
+    cost.memoryCycles *= 0.75;
+  }
   double spills = cost.registers * tiling.threads > 65536 ? 3 : 1;
   return spills * cost.estimateUs(target);
 }

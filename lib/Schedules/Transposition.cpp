@@ -10,8 +10,7 @@ static std::optional<unsigned> turnedAxisOf(ReadOp read, unsigned writeAxis) {
   IndexAnalysis analysis;
   Index address = addressOf(specOf(read.getSource().getType()),
                             analysis.get(read.getIndices()));
-  if (read.getGuard() || !address.isLinear() ||
-      strideAlong(read, writeAxis) <= 1)
+  if (!address.isLinear() || strideAlong(read, writeAxis) <= 1)
     return std::nullopt;
   for (unsigned axis = 0; axis < read->getBlock()->getNumArguments(); ++axis)
     if (strideAlong(read, axis) == 1)
@@ -39,12 +38,14 @@ static BodyCost costAlong(Operation *op, unsigned axis) {
 std::optional<Transposition> Transposition::find(Operation *op,
                                                  unsigned writeAxis) {
   constexpr int64_t kFewestPoints = 1024;
+  constexpr size_t kMostReads = 4;
   if (!isa<MapOp>(op) || product(domainOf(op)) < kFewestPoints)
     return std::nullopt;
   Transposition found;
   for (auto [i, read] : llvm::enumerate(readsOf(op))) {
     std::optional<unsigned> axis = turnedAxisOf(read, writeAxis);
-    if (axis && (found.reads.empty() || *axis == found.readAxis)) {
+    if (axis && found.reads.size() < kMostReads &&
+        (found.reads.empty() || *axis == found.readAxis)) {
       found.readAxis = *axis;
       found.reads.push_back(i);
     }

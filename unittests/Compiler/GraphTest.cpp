@@ -109,6 +109,21 @@ TEST(Graph, TransposedReadsGoThroughATile) {
   }
 }
 
+TEST(Graph, AVectorMayLieInTwoChannels) {
+  for (int64_t side : {2, 3, 7}) {
+    Model m(side);
+    const Array &x = m.input(
+        TensorSpec::rowMajor(DType::I16, {3, 11, side, side + 2}), -99, 99);
+    const Array &scale = m.input(m.anyLayout(DType::I16, {1, 11, 1, 1}), -9, 9);
+    const Array &shift =
+        m.input(m.anyLayout(DType::I16, {3, 11, side, 1}), -9, 9);
+    const Array &y = m.binary("mul", x, m.binary("mul", scale, scale));
+    const Array &z = m.binary("add", y, shift);
+    for (const char *pins : {"vector=4", "vector=8"})
+      verify(m, &z, {.configs = 2, .pins = pins});
+  }
+}
+
 TEST(Graph, TheReferenceCutsLongSumsAndScans) {
   Model m;
   const Array &x = m.input(m.anyLayout(DType::F32, {70001, 2}), -3, 3);

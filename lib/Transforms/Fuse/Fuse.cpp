@@ -24,7 +24,7 @@ namespace kb {
 using namespace mlir;
 using namespace kb;
 
-static constexpr int64_t kLargestBody = 4096;
+static constexpr int64_t kLargestBody = 1024;
 
 /// The primitive that `use` is in, or its owner if it is outside any.
 static Operation *readerOf(OpOperand &use) {

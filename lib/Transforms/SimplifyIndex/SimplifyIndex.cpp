@@ -32,6 +32,11 @@ static MapOp replaceByMap(Value old, ArrayRef<int64_t> domain,
 static bool isSmallWindow(ReduceOp reduce) {
   constexpr int64_t kAlways = 4, kLargestWindow = 49, kRun = 8;
   int64_t terms = product(reduce.getInner());
+  // Each result would be a map of its own, and read all the terms again.
+  if (terms > 1 && llvm::count_if(reduce.getResults(), [](Value result) {
+                     return !result.use_empty();
+                   }) > 1)
+    return false;
   if (terms <= kAlways || terms > kLargestWindow)
     return terms <= kAlways;
   unsigned last = reduce.getBody()->getNumArguments() - 1;

@@ -1,6 +1,8 @@
-// Rows of 49 keep their vectors: only the operand for each row is read singly.
+// Rows of 49 keep their vectors: a vector reads the scale only at its two ends.
 // RUN: kb-opt %s --kb-fuse --kb-choose-config=pins=threads=64,vector=4,items=1 --kb-schedule | FileCheck %s
 
+// CHECK-COUNT-2: kbt.load %arg1
+// CHECK-NOT: kbt.load %arg1
 // CHECK: kbt.load %arg0[{{.+}}] : memref<1470xf32>, vector<4xf32>
 // CHECK: kbt.store %{{.+}}, %arg2[{{.+}}] : memref<1470xf32>, vector<4xf32>
 func.func @main(%x: tensor<3x10x7x7xf32>, %scale: tensor<10xf32>) -> tensor<3x10x7x7xf32> {
