@@ -2,6 +2,8 @@
 
 #include "kb/Bench/ProgramCache.h"
 
+#include "kb/Ops/Notation.h"
+
 #include <cstring>
 
 using namespace kb;
@@ -85,7 +87,8 @@ Expected<ProgramRef> ProgramCache::reference(const Plan &plan,
                                              ReferenceKind kind) {
   Entry entry;
   std::string key =
-      llvm::formatv("reference {0}\n{1}", static_cast<int>(kind), plan.source);
+      llvm::formatv("reference {0}{1}\n{2}", static_cast<int>(kind),
+                    definitionsDigest(), plan.source);
   return get(entry, key,
              [&](double &) { return compileReference(plan, kind); });
 }

@@ -38,7 +38,7 @@ struct Signature {
   }
 };
 
-/// Every built-in operator, sorted by name.
+/// The built-in operators by name, then those that were defined so far.
 ArrayRef<Signature> allSignatures();
 
 } // namespace kb

@@ -1,0 +1,383 @@
+// Resolves names, and finds the mistakes that no size or type could put right.
+// It also works out where each symbolic size and each index's range come from.
+
+#include "Functions.h"
+#include "Syntax.h"
+
+#include "llvm/ADT/StringSwitch.h"
+#include "llvm/Support/SaveAndRestore.h"
+
+#include <numbers>
+
+using namespace kb;
+using namespace kb::notation;
+using Kind = Expr::Kind;
+
+static std::optional<ops::Scalar> namedNumber(StringRef name) {
+  return llvm::StringSwitch<std::optional<ops::Scalar>>(name)
+      .Case("inf", std::numeric_limits<double>::infinity())
+      .Case("nan", std::numeric_limits<double>::quiet_NaN())
+      .Case("pi", std::numbers::pi)
+      .Case("true", 1)
+      .Case("false", 0)
+      .Default(std::nullopt);
+}
+
+/// Suggests the candidate that is a slip of the hand away from `name`.
+static std::string hintFor(StringRef name, ArrayRef<StringRef> candidates) {
+  StringRef best;
+  size_t least = name.size() / 3 + 1;
+  for (StringRef candidate : candidates) {
+    size_t distance = name.edit_distance_insensitive(candidate);
+    if (distance < least || (distance == least && candidate < best)) {
+      least = distance;
+      best = candidate;
+    }
+  }
+  return best.empty() ? "" : ("; did you mean '" + best + "'?").str();
+}
+
+template <typename T> static SmallVector<StringRef> namesOf(ArrayRef<T> table) {
+  return SmallVector<StringRef>(
+      llvm::map_range(table, [](const T &entry) { return entry.name; }));
+}
+
+namespace {
+class Checker {
+public:
+  Checker(Operator &op, const Source &source) : op(op), source(source) {}
+  Error run();
+
+private:
+  struct Symbol {
+    /// Absent for a constant.
+    std::optional<size_t> rank;
+    /// False for an output that no statement has given yet.
+    bool isDefined = true;
+  };
+
+  Error requireNew(StringRef name) const;
+  Error declare(StringRef name, Symbol symbol);
+  Error unknownName(StringRef name) const;
+  std::optional<unsigned> slotOf(StringRef name) const;
+  void collectUnknown(const Expr &expr, SmallVector<StringRef> &names) const;
+  Error findSizeSources();
+  Error checkSignature();
+  Error checkStatement(Statement &statement);
+  Error checkConstant(Expr &expr, const char *what);
+  /// Checks `body` with `binders` in scope.
+  Error checkUnder(std::vector<Binder> &binders, Expr &body, bool needRanges);
+
+  Error checkExpr(Expr &expr);
+  Error checkOperands(Expr &expr, size_t firstGuarded = SIZE_MAX);
+  Error checkName(Expr &expr);
+  Error checkRead(Expr &expr, bool hasElse);
+  Error checkCall(Expr &expr);
+  Error checkReduction(Expr &expr);
+  Error checkScan(Expr &expr);
+
+  Operator &op;
+  const Source &source;
+  llvm::StringMap<Symbol> symbols;
+  SmallVector<Binder *> scope;
+  bool isUnderCondition = false;
+};
+} // namespace
+
+std::optional<unsigned> Checker::slotOf(StringRef name) const {
+  for (auto [slot, binder] : llvm::enumerate(scope))
+    if (binder->name == name)
+      return slot;
+  return std::nullopt;
+}
+
+Error Checker::requireNew(StringRef name) const {
+  if (symbols.contains(name) || slotOf(name))
+    return source.error(name, "'{0}' is defined already", name);
+  return Error::success();
+}
+
+Error Checker::declare(StringRef name, Symbol symbol) {
+  KB_TRY(requireNew(name));
+  if (symbol.rank > kMaxRank)
+    return source.error(name, "'{0}' must have at most {1} axes", name,
+                        kMaxRank);
+  symbols[name] = symbol;
+  return Error::success();
+}
+
+Error Checker::unknownName(StringRef name) const {
+  return source.error(name, "unknown name '{0}'{1}", name,
+                      hintFor(name, llvm::to_vector(symbols.keys())));
+}
+
+void Checker::collectUnknown(const Expr &expr,
+                             SmallVector<StringRef> &names) const {
+  if (expr.kind == Kind::Name && !symbols.contains(expr.text) &&
+      !llvm::is_contained(names, expr.text))
+    names.push_back(expr.text);
+  for (const Expr &operand : expr.operands)
+    collectUnknown(operand, names);
+}
+
+/// Whether each value of `size` has at most one value of its unknown symbol,
+/// and a straight line finds it.
+static bool isSolvable(const Expr &size, StringRef symbol) {
+  auto holds = [&](auto &self, const Expr &expr) -> bool {
+    return expr.text == symbol ||
+           llvm::any_of(expr.operands,
+                        [&](const Expr &part) { return self(self, part); });
+  };
+  if (size.kind == Kind::Name || !holds(holds, size))
+    return true;
+  auto isPartSolvable = [&](const Expr &part) {
+    return isSolvable(part, symbol);
+  };
+  bool isLinear = size.text == "+" || size.text == "-" ||
+                  (size.text == "*" && !(holds(holds, size.operands[0]) &&
+                                         holds(holds, size.operands[1])));
+  return isLinear && llvm::all_of(size.operands, isPartSolvable);
+}
+
+/// A symbol that stands alone comes first. `2 * H` then gives `H`, if no other
+/// axis has.
+Error Checker::findSizeSources() {
+  for (bool onlyBare = true, found = true; found; onlyBare = false) {
+    found = onlyBare;
+    for (auto [input, tensor] : llvm::enumerate(op.inputs))
+      for (auto [axis, size] : llvm::enumerate(tensor.sizes)) {
+        SmallVector<StringRef> unknown;
+        collectUnknown(size, unknown);
+        if (unknown.size() != 1 || (onlyBare && size.kind != Kind::Name) ||
+            !isSolvable(size, unknown[0]))
+          continue;
+        KB_TRY(declare(unknown[0], {}));
+        op.sizeSources.push_back({unknown[0], static_cast<unsigned>(input),
+                                  static_cast<unsigned>(axis)});
+        found = true;
+      }
+  }
+  return Error::success();
+}
+
+Error Checker::checkSignature() {
+  constexpr size_t kMaxTensors = 64;
+  if (op.inputs.size() + op.outputs.size() > kMaxTensors)
+    return source.error(op.name, "'{0}' must have at most {1} tensors", op.name,
+                        kMaxTensors);
+  for (const TensorDecl &input : op.inputs)
+    KB_TRY(declare(input.name, {input.sizes.size()}));
+  for (const NumberDecl &number : op.numbers)
+    KB_TRY(declare(number.name, {}));
+  for (const TensorDecl &output : op.outputs)
+    KB_TRY(declare(output.name, {output.sizes.size(), /*isDefined=*/false}));
+  KB_TRY(findSizeSources());
+  for (TensorDecl &tensor : llvm::concat<TensorDecl>(op.inputs, op.outputs))
+    for (Expr &size : tensor.sizes) {
+      SmallVector<StringRef> unknown;
+      collectUnknown(size, unknown);
+      if (!unknown.empty())
+        return source.error(unknown[0], "no input's shape gives the size '{0}'",
+                            unknown[0]);
+      KB_TRY(checkConstant(size, "a size"));
+    }
+  return Error::success();
+}
+
+Error Checker::run() {
+  KB_TRY(checkSignature());
+  for (Statement &statement : op.statements)
+    KB_TRY(checkStatement(statement));
+  for (const TensorDecl &output : op.outputs)
+    if (!symbols[output.name].isDefined)
+      return source.error(output.name, "the output '{0}' is never defined",
+                          output.name);
+  return Error::success();
+}
+
+Error Checker::checkStatement(Statement &statement) {
+  StringRef name = statement.name;
+  size_t rank = statement.binders.size();
+  const TensorDecl *output = op.findOutput(name);
+  if (!output || symbols[name].isDefined) {
+    KB_TRY(requireNew(name));
+    KB_TRY(checkUnder(statement.binders, statement.value, /*needRanges=*/true));
+    bool isConstant = rank == 0 && statement.value.isConstant;
+    return declare(name, isConstant ? Symbol() : Symbol{rank});
+  }
+  if (rank != output->sizes.size())
+    return source.error(name,
+                        "'{0}' has rank {1}, but is defined with rank {2}",
+                        name, output->sizes.size(), rank);
+  for (const Binder &binder : statement.binders)
+    if (!binder.bounds.empty())
+      return source.error(binder.name,
+                          "the shape of '{0}' gives the range of '{1}' already",
+                          name, binder.name);
+  KB_TRY(checkUnder(statement.binders, statement.value, /*needRanges=*/false));
+  symbols[name].isDefined = true;
+  return Error::success();
+}
+
+Error Checker::checkConstant(Expr &expr, const char *what) {
+  KB_TRY(checkExpr(expr));
+  if (expr.isConstant)
+    return Error::success();
+  return source.error(expr.text,
+                      "{0} must be arithmetic on sizes, parameters and numbers",
+                      what);
+}
+
+Error Checker::checkUnder(std::vector<Binder> &binders, Expr &body,
+                          bool needRanges) {
+  for (Binder &binder : binders) {
+    KB_TRY(requireNew(binder.name));
+    if (scope.size() == kMaxRank)
+      return source.error(binder.name, "at most {0} indices may be in scope",
+                          kMaxRank);
+    for (Expr &bound : binder.bounds)
+      KB_TRY(checkConstant(bound, "the range of an index"));
+    scope.push_back(&binder);
+  }
+  KB_TRY(checkExpr(body));
+  scope.pop_back_n(binders.size());
+  for (const Binder &binder : binders)
+    if (needRanges && binder.bounds.empty() && binder.axes.empty())
+      return source.error(binder.name,
+                          "no read has '{0}' alone as a subscript, so give its "
+                          "range, as in '{0} < 3'",
+                          binder.name);
+  return Error::success();
+}
+
+Error Checker::checkOperands(Expr &expr, size_t firstGuarded) {
+  expr.isConstant = true;
+  for (auto [place, operand] : llvm::enumerate(expr.operands)) {
+    llvm::SaveAndRestore under(isUnderCondition,
+                               isUnderCondition || place >= firstGuarded);
+    bool hasElse = expr.kind == Kind::Guarded && place == 0;
+    KB_TRY(hasElse ? checkRead(operand, hasElse) : checkExpr(operand));
+    expr.uses |= operand.uses;
+    expr.isConstant &= operand.isConstant;
+  }
+  return Error::success();
+}
+
+Error Checker::checkExpr(Expr &expr) {
+  switch (expr.kind) {
+  case Kind::Name:
+    return checkName(expr);
+  case Kind::Read:
+    return checkRead(expr, /*hasElse=*/false);
+  case Kind::Call:
+    return checkCall(expr);
+  case Kind::Reduction:
+    return checkReduction(expr);
+  default:
+    bool branches = llvm::is_contained({"?", "&&", "||", "else"}, expr.text);
+    return checkOperands(expr, branches ? 1 : SIZE_MAX);
+  }
+}
+
+Error Checker::checkName(Expr &expr) {
+  if (std::optional<unsigned> slot = slotOf(expr.text)) {
+    expr.kind = Kind::Index;
+    expr.slot = *slot;
+    expr.uses = Slots(1) << *slot;
+    return Error::success();
+  }
+  auto symbol = symbols.find(expr.text);
+  if (symbol == symbols.end()) {
+    std::optional<ops::Scalar> number = namedNumber(expr.text);
+    if (!number)
+      return unknownName(expr.text);
+    expr.kind = Kind::Number;
+    expr.number = *number;
+  } else if (symbol->second.rank) {
+    expr.kind = Kind::Read;
+    return checkRead(expr, /*hasElse=*/false);
+  }
+  expr.isConstant = true;
+  return Error::success();
+}
+
+Error Checker::checkRead(Expr &expr, bool hasElse) {
+  StringRef name = expr.text;
+  if (!symbols.contains(name) && !slotOf(name))
+    return unknownName(name);
+  Symbol symbol = symbols.lookup(name);
+  if (!symbol.rank)
+    return source.error(name, "'{0}' is not a tensor", name);
+  if (!symbol.isDefined)
+    return source.error(name, "'{0}' is read before it is defined", name);
+  if (*symbol.rank != expr.operands.size())
+    return source.error(name, "'{0}' has rank {1}, but is read with rank {2}",
+                        name, *symbol.rank, expr.operands.size());
+  KB_TRY(checkOperands(expr));
+  expr.isConstant = false;
+  for (auto [axis, subscript] : llvm::enumerate(expr.operands))
+    if (subscript.kind == Kind::Index)
+      scope[subscript.slot]->axes.push_back({name, subscript.text,
+                                             static_cast<unsigned>(axis),
+                                             hasElse || isUnderCondition});
+  return Error::success();
+}
+
+Error Checker::checkCall(Expr &expr) {
+  StringRef name = expr.text;
+  const Function *function = findByName(allFunctions(), name);
+  if (!function && findByName(allCombinations(), name))
+    return source.error(name, "'{0}' needs an index, as in {0}(k: x[k])", name);
+  if (!function && symbols.contains(name))
+    return source.error(name, "'{0}' is not a function; a read is {0}[...]",
+                        name);
+  if (!function && !parseDType(name))
+    return source.error(name, "unknown function '{0}'{1}", name,
+                        hintFor(name, namesOf(allFunctions())));
+  unsigned arity = function ? function->arity : 1;
+  if (expr.operands.size() != arity)
+    return source.error(name, "'{0}' takes {1} argument{2}, not {3}", name,
+                        arity, arity == 1 ? "" : "s", expr.operands.size());
+  KB_TRY(checkOperands(expr));
+  expr.isConstant &= name == "min" || name == "max";
+  return Error::success();
+}
+
+Error Checker::checkReduction(Expr &expr) {
+  StringRef name = expr.text;
+  const Combination *combination = findByName(allCombinations(), name);
+  if (!combination)
+    return source.error(name, "unknown reduction or scan '{0}'{1}", name,
+                        hintFor(name, namesOf(allCombinations())));
+  bool isScan = combination->kind == Combination::Kind::Scan;
+  bool takesOne = isScan || combination->kind == Combination::Kind::Position;
+  if (expr.binders.empty() || (takesOne && expr.binders.size() > 1))
+    return source.error(name, "'{0}' takes one index{1}", name,
+                        takesOne ? "" : " or more");
+  if (isScan)
+    return checkScan(expr);
+  expr.slot = scope.size();
+  KB_TRY(checkUnder(expr.binders, expr.operands[0], /*needRanges=*/true));
+  expr.uses = expr.operands[0].uses & llvm::maskTrailingOnes<Slots>(expr.slot);
+  return Error::success();
+}
+
+Error Checker::checkScan(Expr &expr) {
+  const Binder &binder = expr.binders[0];
+  std::optional<unsigned> slot = slotOf(binder.name);
+  if (!slot || !binder.bounds.empty())
+    return source.error(binder.name,
+                        "a scan runs along an index that is in scope already, "
+                        "as in y[i] = {0}(i: x[i])",
+                        expr.text);
+  KB_TRY(checkOperands(expr));
+  expr.kind = Kind::Scan;
+  expr.slot = *slot;
+  expr.uses |= Slots(1) << *slot;
+  expr.isConstant = false;
+  return Error::success();
+}
+
+Error notation::check(Operator &op, const Source &source) {
+  return Checker(op, source).run();
+}
