@@ -4,13 +4,13 @@
 
 #include "Artifacts.h"
 #include "Lookahead.h"
+#include "OperatorList.h"
 #include "Restart.h"
 #include "Runner.h"
 
-#include "kb/Ops/Signature.h"
+#include "kb/Ops/Notation.h"
 
 #include "llvm/ADT/ScopeExit.h"
-#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 
 using namespace kb;
@@ -23,33 +23,20 @@ enum ExitStatus : uint8_t {
   Interrupted = 130,
 };
 
-static std::string listOperators() {
-  std::string text;
-  for (const Signature &signature : allSignatures()) {
-    std::vector<std::string> parameters;
-    parameters.reserve(signature.parameters.size());
-    for (const Parameter &parameter : signature.parameters)
-      parameters.push_back(
-          parameter.name +
-          (parameter.kind == Parameter::Kind::TensorList ? "..." : "") +
-          (parameter.optional ? "?" : ""));
-    text += llvm::formatv("{0}({1}) -> {2}\n", signature.name,
-                          llvm::join(parameters, ", "),
-                          llvm::join(signature.results, ", "));
-  }
-  return text;
-}
-
 /// Threads that prepare the next cases.
-static unsigned lookaheadThreads(const Options &options, size_t numCases) {
+static unsigned lookaheadThreads(const Options &options, size_t numCases,
+                                 bool isSimulated) {
   // Printed IR must not interleave.
   if (numCases < 2 || compilerFlagsWantTrace())
     return 0;
   // A search has the cores to itself, but for one that compiles references.
   if (options.tune)
     return 1;
+  if (options.tuner.jobs > 0)
+    return options.tuner.jobs;
+  // The main thread mostly waits, so it keeps a core only if it times kernels.
   unsigned cores = llvm::hardware_concurrency().compute_thread_count();
-  return options.tuner.jobs > 0 ? options.tuner.jobs : std::max(cores - 1, 1U);
+  return isSimulated || options.checkOnly ? cores : std::max(cores - 1, 1U);
 }
 
 static TunerOptions tunerOptions(const Options &options, Console &console) {
@@ -117,7 +104,8 @@ Error Session::runOn(Device &device, Tuner &tuner) {
   if (tally.done == 0)
     report.printHeader();
   Lookahead<CaseRun> prepared(
-      tally.done, cases.size(), lookaheadThreads(options, cases.size()),
+      tally.done, cases.size(),
+      lookaheadThreads(options, cases.size(), info.target.simulated),
       [&](size_t index) { return builder.prepare(cases[index]); });
   while (tally.done < cases.size() && !interrupted()) {
     console.showProgress(tally.done, cases.size(),
@@ -164,9 +152,21 @@ Error Session::run() {
   return runOn(*device, tuner);
 }
 
+static Error loadDefinitions(const Options &options, Streams &streams) {
+  for (const std::string &path : options.definitionFiles) {
+    KB_ASSIGN(std::string text, readWholeFile(path, streams));
+    KB_TRY(defineOperators(text, path));
+  }
+  return Error::success();
+}
+
 static ExitStatus runCases(Options &options, Console &console, char **argv) {
   std::optional<Progress> earlier = takeOverProgress();
   Progress progress = earlier.value_or(Progress());
+  if (Error error = loadDefinitions(options, progress.streams)) {
+    console.error(takeFailure(std::move(error)).message);
+    return Unusable;
+  }
   Selection selection = selectCases(options, progress.streams);
   bool cannotSearch = options.editsKernels() || !options.runsCases();
   if (!earlier) {
@@ -219,9 +219,12 @@ int driver::runMain(int argc, char **argv) {
     Expected<Options> options = parseOptions(argc, argv);
     if (!options)
       return refuse(options.takeError());
-    if (!options->listOps)
+    if (!options->listOps && !options->coverage)
       return runCases(*options, console, argv);
-    console.print(listOperators());
+    Streams streams;
+    if (Error error = loadDefinitions(*options, streams))
+      return refuse(std::move(error));
+    console.print(options->coverage ? coverageTable() : listOperators());
   }
   return console.sawError() ? Unusable : AllPassed;
 }

@@ -18,7 +18,7 @@ namespace {
 
 template <typename T> struct Flag : cl::opt<T> {
   Flag(cl::OptionCategory &category, StringRef name, StringRef value,
-       StringRef help, T initial = T())
+       StringRef help, const T &initial = T())
       : cl::opt<T>(name, cl::desc(help), cl::value_desc(value),
                    cl::cat(category), cl::init(initial)) {}
   bool given() const { return this->getNumOccurrences() > 0; }
@@ -33,6 +33,9 @@ struct Flags {
   cl::list<std::string> caseGlobs{
       "case", cl::value_desc("GLOB"), cl::cat(cases),
       cl::desc("Run the cases of this name; may be repeated")};
+  cl::list<std::string> definitions{
+      "define", cl::value_desc("FILE.kb"), cl::cat(cases),
+      cl::desc("Add the operators of this file; may be repeated")};
   Text op{cases, "op", "NAME",
           "A case file's operator, or the rows of a trace"};
   Text preset{cases, "preset", "NAME", "Run the cases of this preset"};
@@ -45,7 +48,9 @@ struct Flags {
   Switch signedInputs{cases, "signed", "",
                       "Give random float inputs both signs"};
   Switch tf32{cases, "tf32", "", "Let f32 contractions round operands to TF32"};
-  Switch listOps{cases, "list-ops", "", "List the operators"};
+  Switch listOps{cases, "list-ops", "",
+                 "List the operators and their parameters"};
+  Switch coverage{cases, "coverage", "", "List them as tables in Markdown"};
 
   cl::OptionCategory checking{"Checking and timing"};
   Text device{checking, "device", "auto|cuda[:N]|sim", "Where to run", "auto"};
@@ -127,7 +132,11 @@ static Error readCaseFlags(const Flags &flags, Options &options) {
   options.signedInputs = flags.signedInputs;
   options.tf32 = flags.tf32;
   options.listOps = flags.listOps;
-  if (options.files.empty() && !options.listOps)
+  options.coverage = flags.coverage;
+  for (const std::string &path : flags.definitions)
+    if (!llvm::is_contained(options.definitionFiles, path))
+      options.definitionFiles.push_back(path);
+  if (options.files.empty() && !options.listOps && !options.coverage)
     return invalid("no file is given; --help lists the flags");
   if (flags.maxWork.given()) {
     options.maxWork = flags.maxWork;
@@ -256,8 +265,8 @@ Expected<Options> driver::parseOptions(int argc, char **argv) {
   });
   if (!cl::ParseCommandLineOptions(
           argc, argv,
-          "Compiles, tunes, checks and times the cases of case files and "
-          "operator traces.\n",
+          "Compiles, tunes, checks and times the cases of case files, "
+          "operator traces and graphs.\n",
           &llvm::errs()))
     return makeError({ErrorKind::Invalid, ""});
 
@@ -293,6 +302,8 @@ std::string driver::repeatCommand(const Options &options,
       command += (" --" + flag + "=" + shellQuote(value)).str();
   };
   add("case", name);
+  for (const std::string &path : options.definitionFiles)
+    add("define", path);
   add("op", options.op);
   add("device", device.id);
   add("arch", options.arch);

@@ -15,6 +15,7 @@ struct Options {
   /// `argv[0]`.
   std::string command;
   std::vector<std::string> files;
+  std::vector<std::string> definitionFiles;
   std::string op;
   std::vector<std::string> caseGlobs;
   std::string preset;
@@ -50,6 +51,7 @@ struct Options {
   std::string programsDir;
   bool explain = false;
   bool listOps = false;
+  bool coverage = false;
   bool listKnobs = false;
 
   std::optional<Stage> emit;

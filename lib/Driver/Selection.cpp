@@ -3,7 +3,9 @@
 
 #include "Selection.h"
 
-#include "kb/Workload/Reader.h"
+#include "GraphFile.h"
+
+#include "kb/Compiler/GraphText.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
@@ -50,11 +52,10 @@ Expected<std::string> driver::readWholeFile(const std::string &path,
 
 static Expected<WorkloadFile>
 readFile(const std::string &path, const Options &options, Streams &streams) {
-  ReadOptions readOptions{options.op};
-  if (!isStream(path))
-    return readWorkloads(path, allSignatures(), readOptions);
   KB_ASSIGN(std::string bytes, readWholeFile(path, streams));
-  return parseWorkloads(bytes, path, allSignatures(), readOptions);
+  if (looksLikeMlir(bytes))
+    return parseGraphFile(bytes, path);
+  return parseWorkloads(bytes, path, allSignatures(), {options.op});
 }
 
 static bool isSelected(const Workload &workload, const Options &options) {

@@ -1,0 +1,15 @@
+// A .mlir file of graphs as cases.
+
+#ifndef KB_LIB_DRIVER_GRAPHFILE_H
+#define KB_LIB_DRIVER_GRAPHFILE_H
+
+#include "kb/Workload/Reader.h"
+
+namespace kb::driver {
+
+/// Each public function is a case, with seeded random inputs.
+Expected<WorkloadFile> parseGraphFile(StringRef text, StringRef path);
+
+} // namespace kb::driver
+
+#endif // KB_LIB_DRIVER_GRAPHFILE_H
