@@ -20,10 +20,19 @@ _DTYPES = {"bool", "bfloat16", "float16", "float32", "float64"}
 _DTYPES |= {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 # A case has no opset, so it spells out what an older version had built in.
 _OLD_CONSTANTS = {("HammingWindow", 17): {"alpha": 25 / 46, "beta": 21 / 46}}
+# At [0, 0, 1, 4] the test expects 0.46948, float64 gives 0.46919, and kb 0.46899.
+_DISPUTED = {
+    "test_attention_4d_causal_fp16_expanded": "NumPy's rounding of a float16 softmax takes up "
+    "nearly all of the tolerance"
+}
 
 
 class Unsupported(Exception):
     """The test needs something that a case file cannot say."""
+
+
+class Disputed(Exception):
+    """The test's expected values are not what its own graph computes."""
 
 
 def _array(value: object) -> Array:
@@ -134,9 +143,16 @@ class _Folder:
         return nodes[::-1]
 
 
-def _graph_case(graph: onnx.GraphProto, inputs: Json, opsets: dict[str, int]) -> Json:
-    folder = _Folder(inputs, [output.name for output in graph.output], opsets)
-    folder.add_graph(graph)
+def _graph_case(test: Any, inputs: Json, outputs: Json, opsets: dict[str, int]) -> Json:
+    folder = _Folder(inputs, outputs, opsets)
+    folder.add_graph(test.model.graph)
+    if test.name in _DISPUTED:
+        raise Disputed(_DISPUTED[test.name])
+    for (name, output), want in zip(outputs.items(), test.data_sets[0][1], strict=True):
+        pair = [_array(value).astype(np.float64) for value in (folder.values[name], want)]
+        tolerance = output.get("relTolerance", test.rtol)
+        if not np.allclose(pair[0], pair[1], tolerance, test.atol, equal_nan=True):
+            raise Disputed("ONNX's own reference fails this test")
     nodes = folder.live_nodes()
     made = {"", *(name for node in nodes for name in node.output)}
     leaves = [name for node in nodes for name in node.input if name not in made]
@@ -168,7 +184,7 @@ def convert(test: Any) -> Json:
             output.update(tolerance=test.atol, relTolerance=max(test.rtol, 2**-6))
     if len(graph.node) > 1 or graph.initializer or "_expanded" in test.name:
         with np.errstate(all="ignore"):
-            return {**case, **_graph_case(graph, inputs, opsets), "outputs": outputs}
+            return {**case, **_graph_case(test, inputs, outputs, opsets), "outputs": outputs}
 
     node = graph.node[0]
     is_training = node.op_type == "Dropout" and len(given) == 3 and given[1] > 0 and given[2]

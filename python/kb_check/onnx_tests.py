@@ -18,7 +18,7 @@ def _write_cases(folder: Path) -> None:
     """A file for each operator and one for its expansions, and an index of all tests."""
     from onnx.backend.test.case.node import collect_testcases
 
-    from kb_check.onnx_cases import Unsupported, convert
+    from kb_check.onnx_cases import Disputed, Unsupported, convert
 
     tests = {test.name: test for test in collect_testcases(None)}
     files: dict[str, list[Json]] = {}
@@ -32,6 +32,8 @@ def _write_cases(folder: Path) -> None:
             case = convert(test)
         except Unsupported as reason:
             index[-1].update(status="unsupported", message=str(reason))
+        except Disputed as reason:
+            index[-1].update(status="skipped", message=str(reason))
         else:
             files.setdefault(op, []).append(case)
     for op, cases in files.items():

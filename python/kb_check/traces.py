@@ -20,7 +20,7 @@ def _stems(lines: Sequence[Json]) -> Iterator[str]:
         yield stem if uses[stem.lower()] == 1 else f"{stem}-{uses[stem.lower()]}"
 
 
-def run(
+def _run(
     rows: Sequence[trace.Row], max_work: float, *flags: str, dump: Path | None = None
 ) -> list[Json]:
     """A result for each row, in order. After a crash, it halves what is left.
@@ -43,10 +43,23 @@ def run(
     left = [place for place in range(len(rows)) if place not in results]
     if crash and len(rows) > 1:
         for half in (left[: len(left) // 2], left[len(left) // 2 :]):
-            again = run([rows[place] for place in half], max_work, *flags, dump=dump)
+            again = _run([rows[place] for place in half], max_work, *flags, dump=dump)
             results.update(zip(half, again, strict=True))
     missing = {"status": "error", "message": crash or "no result"}
     return [
         {"name": f"{row.op} {row.args}", **results.get(place, missing), "op": row.op}
         for place, row in enumerate(rows)
     ]
+
+
+def run(
+    rows: Sequence[trace.Row], max_work: float, *flags: str, dump: Path | None = None
+) -> list[Json]:
+    """A row that cannot be shrunk to `max_work` gets 30 times as much, and then 900 times."""
+    lines = _run(rows, max_work, *flags, dump=dump)
+    for factor in (30, 900):
+        left = [place for place, line in enumerate(lines) if line["status"] == "skipped"]
+        again = _run([rows[place] for place in left], max_work * factor, *flags, dump=dump)
+        for place, line in zip(left, again, strict=True):
+            lines[place] = line
+    return lines
