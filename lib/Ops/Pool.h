@@ -1,0 +1,45 @@
+// The windows of a pooling operator, from its attributes.
+
+#ifndef KB_LIB_OPS_POOL_H
+#define KB_LIB_OPS_POOL_H
+
+#include "Definition.h"
+#include "WindowAxis.h"
+
+namespace kb::ops {
+
+/// Windows over the last axes of `x`, which are its image.
+struct Pool {
+  static Expected<Pool> ofOnnx(const Call &call);
+  static Expected<Pool> ofAten(const Call &call, size_t imageRank);
+
+  ArrayRef<int64_t> image() const { return x.shape().take_back(axes.size()); }
+  /// The last of the indices of a pixel or a window.
+  Idxs inImage(Idxs at) const { return at.take_back(axes.size()); }
+
+  /// The indices of a pixel or a window, which hold only if it `exists`.
+  struct Place {
+    IdxList at;
+    Val exists;
+  };
+  /// The pixel under a tap, of `taps`.
+  Place pixelUnder(Idxs window, Idxs tap) const;
+  /// The `n`-th window that lies on a pixel, of `windowsOnPixel`.
+  Place windowOn(Idxs pixel, Idxs n) const;
+  /// Whether one of the window's taps lies on a pixel of its image.
+  Val covers(Idxs window, Idxs pixelInImage) const;
+  /// One over the number of a window's taps that lie on the image, or on the
+  /// image and its padding.
+  Val shareOfTap(Idxs window, bool countsPadding) const;
+
+  Tensor x;
+  SmallVector<WindowAxis> axes;
+  Shape padsAfter;
+  /// That of the result.
+  Shape shape;
+  Shape taps, windowsOnPixel;
+};
+
+} // namespace kb::ops
+
+#endif // KB_LIB_OPS_POOL_H
