@@ -469,8 +469,9 @@ double Reduction::estimateUs(const Config &config) const {
   auto vectors = steps * static_cast<double>(tiling.items);
   bool inRegisters = tiling.steps == 1;
   StreamCost cost{bytes, tiling.rowBlocks * tiling.split, tiling.threads};
-  cost.registers = std::min<int64_t>(255, 20 + tiling.items * tiling.vector *
-                                                   (passes > 1 ? 3 : 2) / 2);
+  int64_t elements = tiling.items * tiling.vector;
+  cost.registers = std::min<int64_t>(255, passes > 1 ? 28 + elements * 3 / 2
+                                                     : 20 + elements);
   cost.rounds =
       steps * (inRegisters ? 1 : static_cast<double>(passes)) +
       (tiling.lanes > 32 ? 0.15 * static_cast<double>(passes) : 0) +

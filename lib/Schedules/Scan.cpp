@@ -374,6 +374,8 @@ private:
   Target target;
   ScanSizes sizes;
   double bytes;
+  /// Whether a scatter takes one element for each position.
+  bool compacts = false;
   /// Along the scan's axis, along the consumers' elements, and across rows.
   BodyCost terms, consumers, acrossRows;
 };
@@ -406,6 +408,7 @@ Scan::Scan(const KernelParts &parts, const Target &target) : target(target) {
     consumers.addWrite(consumer.op->getResult(0), elementAt);
     // A scatter moves what one position fans out to as a whole.
     if (isa<ScatterOp>(consumer.op)) {
+      compacts = sizes.fanOut == 1;
       BodyCost::Access &write = consumers.accesses.back();
       write.maxWidth =
           std::gcd(sizes.fanOut, 16 / static_cast<int64_t>(write.bytes));
@@ -494,6 +497,12 @@ double Scan::estimateUs(const Config &config) const {
     cost.rounds += 1.5;
     // Each block polls those before it, and every poll crosses the L2.
     us = 0.002 * static_cast<double>(std::min<int64_t>(tiling.tiles, 1024));
+    // All of a block's warps wait for the one that looks back.
+    us += 0.0004 * static_cast<double>(tiling.threads);
+    // Kept elements are stored singly, and a wide vector spreads a warp's
+    // stores.
+    if (compacts)
+      us += 0.05 * static_cast<double>(std::max<int64_t>(tiling.vector - 2, 0));
   }
   double spills = cost.registers * tiling.threads > 65536 ? 2 : 1;
   return spills * (us + cost.estimateUs(target));
