@@ -1,7 +1,9 @@
-"""Concatenations, scatters and other moves against NumPy, at sizes that reach each of their forms."""
+"""Concatenations, scatters and other moves against NumPy, at sizes that reach each form."""
 
 import numpy as np
 import pytest
+from onnx.helper import make_node
+from onnx.reference import ReferenceEvaluator
 
 from helpers import DTYPES, case, check_cases, draw, random_layout, tensor
 
@@ -103,3 +105,26 @@ def test_nonzero(tmp_path):
         for x in arrays
     ]
     check_cases(tmp_path, "onnx.NonZero", cases)
+
+
+def test_resize_at_random_sizes(tmp_path):
+    rng = np.random.default_rng(4)
+    transforms = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners"]
+    cases = []
+    for number in range(30):
+        x = rng.standard_normal(rng.integers(1, 9, 2)).astype(np.float32)
+        attrs = {
+            "mode": ["nearest", "linear", "cubic"][number % 3],
+            "coordinate_transformation_mode": [*transforms, "asymmetric"][number % 5],
+            "nearest_mode": str(rng.choice(["round_prefer_floor", "round_prefer_ceil", "floor"])),
+        }
+        if attrs["mode"] != "nearest":
+            attrs |= {"antialias": int(rng.integers(2)), "exclude_outside": int(rng.integers(2))}
+        # The oracle's f64 coordinates may fall on either side of a tie, unless they are exact.
+        choices = [0.25, 0.5, 1, 2, 4] + ([0.3, 0.7, 1.3, 3] if attrs["mode"] != "nearest" else [])
+        scales = np.float32([rng.choice([s for s in choices if s * n >= 1]) for n in x.shape])
+        node = make_node("Resize", ["X", "", "scales"], ["Y"], **attrs)
+        (want,) = ReferenceEvaluator(node).run(None, {"X": x, "scales": scales})
+        outputs = {"Y": tensor(want, tolerance=1e-5)}
+        cases.append(case(str(number), {"X": x, "scales": scales}, outputs, attrs))
+    check_cases(tmp_path, "onnx.Resize", cases)
