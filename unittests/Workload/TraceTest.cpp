@@ -89,7 +89,7 @@ TEST(Trace, AMalformedRowGivesItsCause) {
     EXPECT_HAS(row.describe(*row.failure), "file: line 2: ");
     EXPECT_HAS(causeOf(row), part);
   }
-  EXPECT_EQ(rowOf("sum.SymInt", "((1, 2, 3), {})").failure.value().kind,
+  EXPECT_EQ(rowOf("sum.IntList", "((1, 2, 3), {})").failure.value().kind,
             Unsupported);
   Workload unknown = rowOf("bnm.default", "((), {})");
   EXPECT_EQ(unknown.failure.value().kind, Unsupported);
