@@ -103,7 +103,7 @@ def test_a_second_run_keeps_the_first_record(tmp_path):
 def test_the_examples_of_the_manual_pass_under_the_names_it_gives():
     manual = (ROOT / "docs" / "formats.md").read_text(encoding="utf-8")
     examples = re.findall(r"^```\w+\n.*?^```", manual, re.DOTALL | re.MULTILINE)
-    assert len(examples) == 3
+    assert len(examples) == 4
     for example in examples:
         rows = run_jsonl("-", "--check-only", input=example)
         assert_all_passed(rows)

@@ -236,9 +236,13 @@ Values KernelLowering::lower(MmaOp op) {
 /// The fields count 16 bytes: the address from bit 0, the panel's size from bit
 /// 16, and from bit 32 the 1024 bytes of eight rows. Bit 62 is the swizzle.
 Values KernelLowering::lower(DescriptorOp op) {
-  Value address = sharedAddress(op.getBuffer(), op.getIndex());
-  address =
-      emit<LLVM::LShrOp>(emit<LLVM::AndOp>(address, i32(0x3ffff)), i32(4));
+  // Only the base is masked: the index may lie outside until the offset is
+  // added.
+  Value base =
+      emit<LLVM::AndOp>(sharedAddress(op.getBuffer(), i32(0)), i32(0x3ffff));
+  Value bytes = emit<LLVM::MulOp>(resize(op.getIndex(), 32),
+                                  i32(byteWidth(op.getBuffer().getType())));
+  Value address = emit<LLVM::AShrOp>(emit<LLVM::AddOp>(base, bytes), i32(4));
   int64_t low = static_cast<int64_t>(op.getOffset()) *
                     byteWidth(op.getBuffer().getType()) / 16 +
                 (static_cast<int64_t>(op.getPanel()) / 16 << 16);
