@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from helpers import KB_RUN
 from recorded import probes, run_probe
 
