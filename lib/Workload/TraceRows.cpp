@@ -169,7 +169,8 @@ static Error visitText(Lines lines, Visitor visit) {
 static std::optional<Cells> takeRow(Lines &lines, char separator) {
   Lines last = lines;
   for (int taken = 0; taken < kMaxLinesOfRow; ++taken) {
-    StringRef row(lines.line().data(), last.line().end() - lines.line().data());
+    const char *start = lines.line().begin();
+    StringRef row(start, last.line().end() - start);
     if (std::optional<Cells> cells = splitCells(row, separator)) {
       lines = last;
       return cells;
