@@ -44,7 +44,7 @@ format: setup-lint
 	$(PYTHON) scripts/lint.py --format $(FILES)
 
 lint: setup-lint configure
-	$(NINJA) --quiet KBGenerated KBPrecompiled
+	$(NINJA) --quiet KBGenerated KBPrecompiled KBRevision
 	$(PYTHON) scripts/lint.py --build $(BUILD) --jobs $(JOBS) $(FILES)
 
 clean:
