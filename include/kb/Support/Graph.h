@@ -33,6 +33,18 @@ struct Node {
 struct GraphInput {
   std::string name;
   TensorSpec spec;
+  /// Whether it keeps its values from run to run, as a weight does. What
+  /// depends on constants alone is then computed once.
+  bool constant = false;
+};
+
+/// Where a result lies in memory.
+struct ResultPlace {
+  /// Of a layout with no gaps. Empty stands for row-major.
+  Shape strides;
+  /// An input whose memory the caller may bind for this result too. It has the
+  /// result's type and shape, no gaps and no offset, and gives the strides.
+  std::optional<unsigned> replaces;
 };
 
 struct Graph {
@@ -40,6 +52,8 @@ struct Graph {
   std::vector<Node> nodes;
   /// Value numbers. Empty stands for the results of the last node.
   std::vector<unsigned> results;
+  /// One for each result, or none.
+  std::vector<ResultPlace> places;
   /// Whether f32 contractions may round their operands to TF32.
   bool allowTf32 = false;
 };
