@@ -14,6 +14,8 @@ from xml.etree import ElementTree
 ROOT = Path(__file__).resolve().parent.parent
 # A hang must end as a failure, with the other suites' results intact.
 SUITE_TIMEOUT_S = 1800
+TORCH_TESTS = "python/tests/torch_tests"
+TORCH_PYTHON = os.environ.get("KB_TORCH_PYTHON", str(ROOT / ".toolchain/torch/bin/python"))
 
 
 @dataclass
@@ -29,7 +31,13 @@ def find_suites(build: Path, jobs: int) -> list[Suite]:
     python = Path(sys.executable)
     pytest = [str(python), "-m", "pytest", "-q", "-n", str(jobs), "--dist", "worksteal"]
     lit = [str(python.with_name("lit")), "-sv", "-j", str(jobs), str(build / "test")]
+    pytest.append(f"--ignore={TORCH_TESTS}")
     suites = [Suite("pytest", pytest, "--junitxml="), Suite("lit", lit, "--xunit-xml-output=")]
+    if Path(TORCH_PYTHON).is_file():
+        with_torch = [TORCH_PYTHON, "-m", "pytest", "-q", TORCH_TESTS]
+        suites.insert(0, Suite("torch", with_torch, "--junitxml="))
+    else:
+        print("torch: skipped; run scripts/setup.sh torch, or set KB_TORCH_PYTHON", flush=True)
     for path in sorted(build.glob("bin/kb-test-*")):
         suites.append(Suite(path.name, [str(path), "--gtest_brief=1"], "--gtest_output=xml:"))
     return suites

@@ -25,7 +25,7 @@ conda_packages=(ccache "clangxx=$llvm_version" cmake gtest "libsqlite<3.50" "lld
   "llvmdev=$llvm_version" ninja nlohmann_json pip python=3.12 xz zlib zstd)
 
 # PyPI's wheel needs 4 GiB of CUDA libraries, and this build about 200 MiB.
-torch_packages=(numpy python=3.12 "pytorch=2.13.*=cpu_generic*")
+torch_packages=(ml_dtypes numpy pytest python=3.12 "pytorch=2.13.*=cpu_generic*")
 
 cuda_wheels=(nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88)
 
@@ -179,7 +179,7 @@ setup_lint() {
   fi
 }
 
-# Only one test needs it, and that skips without it.
+# The tests that need it skip without it.
 setup_torch() {
   local prefix=$home/torch
   [ -n "${KB_TORCH_PYTHON+set}" ] && return
@@ -190,7 +190,7 @@ setup_torch() {
     echo "${torch_packages[*]}" >"$prefix/installed"
   else
     rm -rf "$prefix"
-    say "PyTorch could not be installed, so the comparison with it will be skipped"
+    say "PyTorch could not be installed, so the tests that need it will be skipped"
   fi
 }
 

@@ -1,10 +1,14 @@
 """Fixtures for every test. The plain functions that tests share are in helpers.py."""
 
+from importlib.util import find_spec
+
 import pytest
 
 pytest.register_assert_rewrite("helpers")
 
 from helpers import DATA  # noqa: E402
+
+collect_ignore = [] if find_spec("torch") else ["torch_tests"]
 
 
 @pytest.fixture(autouse=True)
