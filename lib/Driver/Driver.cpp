@@ -3,6 +3,7 @@
 #include "kb/Driver/Driver.h"
 
 #include "Artifacts.h"
+#include "JsonLine.h"
 #include "Lookahead.h"
 #include "OperatorList.h"
 #include "Restart.h"
@@ -180,6 +181,11 @@ static ExitStatus runCases(Options &options, Console &console, char **argv) {
   }
   if (selection.cases.empty() && console.sawError())
     return Unusable;
+  if (options.listCases) {
+    for (const Case &selected : selection.cases)
+      console.print(formatCaseLine(selected.workload));
+    return console.sawError() ? Unusable : AllPassed;
+  }
   options.tune &= !cannotSearch;
   if (options.tune)
     installInterruptHandler();

@@ -190,6 +190,7 @@ static void addExtras(Json &line, const CaseRun &run) {
   for (const Explanation &explanation : run.explanations)
     line["explain"].push_back(describe(explanation, run));
   for (auto [key, text] : {std::pair("repeat", &run.repeat),
+                           {"emitted", &run.listing},
                            {"program", &run.programPath},
                            {"floor_program", &run.floorProgramPath},
                            {"record", &run.recordPath}})
@@ -234,11 +235,23 @@ static Json describe(const CaseRun &run, const DeviceInfo &device) {
   return line;
 }
 
+static std::string asLine(const Json &line) {
+  return line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
 std::string driver::formatJsonLine(const CaseRun &run,
                                    const DeviceInfo &device) {
-  return describe(run, device)
-             .dump(-1, ' ', false, Json::error_handler_t::replace) +
-         "\n";
+  return asLine(describe(run, device));
+}
+
+std::string driver::formatCaseLine(const Workload &workload) {
+  Json line = {
+      {"name", workload.name}, {"op", workload.op}, {"file", workload.file}};
+  if (workload.line > 0)
+    line["line"] = workload.line;
+  line["calls"] = workload.totalCalls();
+  line["format_version"] = kFormatVersion;
+  return asLine(line);
 }
 
 static constexpr std::array kCsvColumns = {

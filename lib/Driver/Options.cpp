@@ -50,6 +50,8 @@ struct Flags {
   Switch tf32{cases, "tf32", "", "Let f32 contractions round operands to TF32"};
   Switch listOps{cases, "list-ops", "",
                  "List the operators and their parameters"};
+  Switch listCases{cases, "list-cases", "",
+                   "List the selected cases as JSON Lines, and run nothing"};
   Switch coverage{cases, "coverage", "", "List them as tables in Markdown"};
 
   cl::OptionCategory checking{"Checking and timing"};
@@ -132,6 +134,7 @@ static Error readCaseFlags(const Flags &flags, Options &options) {
   options.signedInputs = flags.signedInputs;
   options.tf32 = flags.tf32;
   options.listOps = flags.listOps;
+  options.listCases = flags.listCases;
   options.coverage = flags.coverage;
   for (const std::string &path : flags.definitions)
     if (!llvm::is_contained(options.definitionFiles, path))

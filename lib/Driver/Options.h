@@ -53,6 +53,7 @@ struct Options {
   bool listOps = false;
   bool coverage = false;
   bool listKnobs = false;
+  bool listCases = false;
 
   std::optional<Stage> emit;
   std::string dumpDir;

@@ -159,7 +159,9 @@ void Report::printListing(const CaseRun &run) {
 void Report::print(const CaseRun &run) {
   if (run.chosen.report)
     console.note(run.workload.name + ": " + run.chosen.report->summary());
-  if (!options.runsCases())
+  bool emitsLine = options.format == Format::Jsonl && options.emit &&
+                   options.emit != Stage::Cubin;
+  if (!options.runsCases() && !emitsLine)
     printListing(run);
   else if (options.format == Format::Table)
     return console.print(tableRow(run));
