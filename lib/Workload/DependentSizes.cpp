@@ -2,7 +2,7 @@
 // gradient. When a call is shrunk they are worked out again. The original call
 // is legal, and the compiler has the last word on the twin.
 
-#include "Domains.h"
+#include "Sizes.h"
 
 #include "llvm/ADT/STLExtras.h"
 

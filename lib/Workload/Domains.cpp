@@ -4,6 +4,8 @@
 
 #include "Domains.h"
 
+#include "CallView.h"
+
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -11,48 +13,6 @@
 
 using namespace kb;
 using namespace kb::reader;
-
-StringRef CallView::atenName() const {
-  StringRef op = graph.nodes.size() == 1 ? StringRef(graph.nodes[0].op) : "";
-  return op.consume_front("aten.") ? op.split('.').first.rtrim('_') : "";
-}
-
-std::optional<size_t> CallView::find(StringRef input) const {
-  for (auto [place, each] : llvm::enumerate(graph.inputs))
-    if (each.name == input)
-      return place;
-  return std::nullopt;
-}
-
-Shape CallView::shape(StringRef input) const {
-  std::optional<size_t> place = find(input);
-  return place ? graph.inputs[*place].spec.shape : Shape();
-}
-
-int64_t CallView::size(StringRef input, int64_t axis) const {
-  Shape sizes = shape(input);
-  auto rank = static_cast<int64_t>(sizes.size());
-  return axis < -rank || axis >= rank ? 0 : sizes[(axis + rank) % rank];
-}
-
-Shape CallView::integers(const std::string &name) const {
-  auto found = graph.nodes[0].attrs.find(name);
-  if (found == graph.nodes[0].attrs.end())
-    return {};
-  if (const auto *list = std::get_if<std::vector<int64_t>>(&found->second))
-    return {list->begin(), list->end()};
-  const auto *one = std::get_if<int64_t>(&found->second);
-  return one ? Shape{*one} : Shape();
-}
-
-int64_t CallView::integer(const std::string &name, int64_t otherwise) const {
-  Shape values = integers(name);
-  return values.empty() ? otherwise : values.front();
-}
-
-bool reader::isAmong(StringRef word, StringRef words) {
-  return llvm::is_contained(llvm::split(words, ' '), word);
-}
 
 namespace {
 /// One input while its fill is chosen.
@@ -161,6 +121,27 @@ static void insideOwnWindow(Input &input) {
   }
 }
 
+/// At least as many terms as a convolution, or either gradient, sums for one
+/// element: those of `input` that share a channel.
+static int64_t termsOfChannel(const CallView &call, StringRef input, int axis) {
+  return product(call.shape(input)) /
+         std::max<int64_t>(call.size(input, axis), 1);
+}
+
+static void convolvedWeight(Input &input) {
+  bool transposed = input.call.integer("transposed") != 0 ||
+                    input.call.atenName().contains("transpose");
+  input.summedOver(termsOfChannel(input.call, "weight", transposed ? 1 : 0));
+}
+
+/// It is a factor of every term, of all three gradients.
+static void convolvedGradient(Input &input) {
+  bool transposed = input.call.integer("transposed") != 0;
+  input.summedOver(
+      std::max(termsOfChannel(input.call, "grad_output", 1),
+               termsOfChannel(input.call, "weight", transposed ? 0 : 1)));
+}
+
 static constexpr Domain kDomains[] = {
     {"embedding _embedding_bag", "indices",
      [](Input &in) { in.below(in.call.size("weight", 0)); }},
@@ -193,6 +174,8 @@ static constexpr Domain kDomains[] = {
      }},
     {"mm bmm addmm", "mat2",
      [](Input &in) { in.summedOver(in.call.size(in.name, -2)); }},
+    {kAtenConvolutions, "weight", convolvedWeight},
+    {"convolution_backward", "grad_output", convolvedGradient},
 };
 
 std::vector<Fill> reader::fillsForTrace(const Graph &graph) {

@@ -1,7 +1,10 @@
 // Makes a workload smaller, so that the simulator can run it, while it keeps
 // what decides the kernel's code: the order of strides, and alignment.
 
+#include "kb/Workload/Workload.h"
+
 #include "Domains.h"
+#include "Sizes.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
@@ -10,20 +13,23 @@
 #include <set>
 
 using namespace kb;
+using namespace kb::reader;
 
 static constexpr int64_t kAlignmentBytes = 16;
-
-/// Each size of the workload, to its size in the twin.
-using SizeMap = std::map<int64_t, int64_t>;
 
 /// The least number from `least` on that is `model` modulo `period`.
 static int64_t nextLike(int64_t least, int64_t model, int64_t period) {
   return least + ((((model - least) % period) + period) % period);
 }
 
-static int64_t resized(const SizeMap &sizes, int64_t size) {
-  auto entry = sizes.find(size);
-  return entry == sizes.end() ? size : entry->second;
+/// What `size` becomes, where the rising `sizes` take the new `values`.
+static int64_t resized(ArrayRef<FreeSize> sizes, ArrayRef<int64_t> values,
+                       int64_t size) {
+  const auto *found =
+      std::ranges::lower_bound(sizes, size, {}, &FreeSize::value);
+  return found != sizes.end() && found->value == size
+             ? values[found - sizes.begin()]
+             : size;
 }
 
 // Goes from the innermost axis outwards. An axis that followed the last one
@@ -65,103 +71,135 @@ static SmallVector<int64_t *> sizesInAttrs(Graph &graph, bool repeatsToo) {
   SmallVector<int64_t *> sizes;
   for (Node &node : graph.nodes)
     for (auto &[name, value] : node.attrs) {
-      bool isSize =
-          reader::isAmong(name, "size input_size input_sizes num_weights");
+      bool isSize = isAmong(name, "size input_size input_sizes num_weights");
       auto *list = std::get_if<std::vector<int64_t>>(&value);
+      auto *one = std::get_if<int64_t>(&value);
       if (list && (isSize || repeatsToo))
         llvm::append_range(sizes, llvm::make_pointer_range(*list));
-      else if (auto *one = std::get_if<int64_t>(&value); one && isSize)
+      else if (one && (isSize || (repeatsToo && isAmong(name, "group groups"))))
         sizes.push_back(one);
     }
   return sizes;
 }
 
-static Graph resized(const SizeMap &sizes, const Graph &graph) {
-  Graph twin = graph;
-  for (GraphInput &input : twin.inputs)
-    for (int64_t &size : input.spec.shape)
-      size = resized(sizes, size);
-  for (int64_t *size : sizesInAttrs(twin, /*repeatsToo=*/true))
-    *size = resized(sizes, *size);
-  reader::mendSizes(graph, twin);
+/// Each distinct size of `graph` is free, so equal sizes stay equal.
+static SizeModel modelOfEqualSizes(const Graph &graph, int64_t period) {
+  std::set<int64_t> distinct;
+  for (const GraphInput &input : graph.inputs)
+    distinct.insert(input.spec.shape.begin(), input.spec.shape.end());
+  Graph copy = graph;
+  for (int64_t *size : sizesInAttrs(copy, /*repeatsToo=*/false))
+    if (*size > 0)
+      distinct.insert(*size);
+  std::vector<FreeSize> sizes;
+  sizes.reserve(distinct.size());
+  for (int64_t size : distinct)
+    sizes.push_back({size, period});
+  return {sizes, [&graph, sizes](ArrayRef<int64_t> values) {
+            Graph twin = graph;
+            for (GraphInput &input : twin.inputs)
+              for (int64_t &size : input.spec.shape)
+                size = resized(sizes, values, size);
+            for (int64_t *size : sizesInAttrs(twin, /*repeatsToo=*/true))
+              *size = resized(sizes, values, *size);
+            mendSizes(graph, twin);
+            return twin;
+          }};
+}
+
+static Graph twinOf(const Graph &graph, const SizeModel &model,
+                    ArrayRef<int64_t> values) {
+  Graph twin = model.resize(values);
   for (auto [from, to] : llvm::zip_equal(graph.inputs, twin.inputs))
     to.spec = resized(from.spec, to.spec.shape);
   return twin;
 }
 
-/// Halves the largest size again and again. A size whose change makes the graph
-/// illegal, as when it follows from others, stays where it is.
-static Expected<SizeMap> findSizes(Graph graph, double work, double maxWork,
-                                   WorkOf workOf) {
-  SizeMap sizes;
-  int64_t period = 1;
-  for (const GraphInput &input : graph.inputs) {
-    period = std::max(period, kAlignmentBytes / byteWidth(input.spec.dtype));
-    for (int64_t size : input.spec.shape)
-      sizes[size] = size;
+/// Halves the size of the most steps, again and again. A size whose change
+/// makes the graph illegal, as when it follows from others, stays where it is.
+static Expected<Shape> findSizes(const Graph &graph, const SizeModel &model,
+                                 double work, double maxWork, WorkOf workOf) {
+  Shape values;
+  std::set<std::pair<double, size_t>> open;
+  auto reopen = [&](size_t place) {
+    open.emplace(static_cast<double>(values[place]) /
+                     static_cast<double>(model.sizes[place].step),
+                 place);
+  };
+  for (const FreeSize &size : model.sizes) {
+    values.push_back(size.value);
+    reopen(values.size() - 1);
   }
-  for (int64_t *size : sizesInAttrs(graph, /*repeatsToo=*/false))
-    if (*size > 0)
-      sizes[*size] = *size;
-  // Pairs of the size now and the size at first.
-  std::set<std::pair<int64_t, int64_t>> open(sizes.begin(), sizes.end());
   while (work > maxWork && !open.empty()) {
-    auto [size, original] = open.extract(std::prev(open.end())).value();
-    // Never 1, which would broadcast and make its stride meaningless.
-    int64_t half =
-        nextLike(std::max<int64_t>(2, std::min(size / 2, size - period)),
-                 original, period);
+    size_t place = open.extract(std::prev(open.end())).value().second;
+    auto [original, step, least] = model.sizes[place];
+    int64_t size = values[place];
+    int64_t half = nextLike(std::max(least, std::min(size / 2, size - step)),
+                            original, step);
     if (half >= size)
       continue;
-    sizes[original] = half;
+    values[place] = half;
     if (std::optional<double> less =
-            llvm::expectedToOptional(workOf(resized(sizes, graph)))) {
+            llvm::expectedToOptional(workOf(twinOf(graph, model, values)))) {
       work = *less;
-      open.insert({half, original});
+      reopen(place);
     } else {
-      sizes[original] = size;
+      values[place] = size;
     }
   }
   if (work > maxWork)
     return unsupported("cannot be shrunk below a work of {0:E2}, and the limit "
                        "is {1:E2}",
                        work, maxWork);
-  return sizes;
+  return values;
+}
+
+static std::string describeChanges(const Graph &graph, const Graph &twin) {
+  SmallVector<std::string> changes;
+  auto compare = [&](const std::string &name, const Shape &a, const Shape &b) {
+    if (a != b)
+      changes.push_back(name + " " + toString(a) + " to " + toString(b));
+  };
+  for (auto [from, to] : llvm::zip_equal(graph.inputs, twin.inputs))
+    compare(from.name, from.spec.shape, to.spec.shape);
+  if (graph.nodes.size() == 1)
+    for (const auto &[name, value] : twin.nodes[0].attrs)
+      compare(name, CallView(graph).integers(name),
+              CallView(twin).integers(name));
+  return "shrunk: " + llvm::join(changes, ", ");
 }
 
 Expected<Workload> kb::shrink(const Workload &workload, double maxWork,
                               WorkOf workOf) {
   if (workload.failure)
     return makeError(*workload.failure);
-  KB_ASSIGN(double work, workOf(workload.graph));
+  const Graph &graph = workload.graph;
+  KB_ASSIGN(double work, workOf(graph));
   if (work <= maxWork)
     return workload;
-  KB_ASSIGN(SizeMap sizes, findSizes(workload.graph, work, maxWork, workOf));
+  int64_t period = 1;
+  for (const GraphInput &input : graph.inputs)
+    period = std::max(period, kAlignmentBytes / byteWidth(input.spec.dtype));
+  std::optional<SizeModel> convolution = modelOfConvolution(graph, period);
+  SizeModel model =
+      convolution ? *convolution : modelOfEqualSizes(graph, period);
+  KB_ASSIGN(Shape values, findSizes(graph, model, work, maxWork, workOf));
 
   Workload twin = workload;
-  twin.graph = resized(sizes, workload.graph);
+  twin.graph = twinOf(graph, model, values);
   twin.outputs.clear();
   twin.metrics.clear();
-  // Indices that were drawn below a size must stay below it.
-  for (Fill &fill : twin.fills) {
-    fill.modulus = resized(sizes, fill.modulus);
-    if (fill.min == 0)
-      fill.range = resized(sizes, static_cast<int64_t>(fill.range));
+  twin.notes.push_back(describeChanges(graph, twin.graph));
+  if (workload.line > 0) {
+    twin.fills = fillsForTrace(twin.graph);
+  } else if (!convolution) {
+    // Indices that were drawn below a size must stay below it.
+    for (Fill &fill : twin.fills) {
+      fill.modulus = resized(model.sizes, values, fill.modulus);
+      if (fill.min == 0)
+        fill.range =
+            resized(model.sizes, values, static_cast<int64_t>(fill.range));
+    }
   }
-  if (workload.line > 0)
-    twin.fills = reader::fillsForTrace(twin.graph);
-  SmallVector<std::string> changes;
-  for (auto [from, to] :
-       llvm::zip_equal(workload.graph.inputs, twin.graph.inputs))
-    if (from.spec.shape != to.spec.shape)
-      changes.push_back(from.name + " " + toString(from.spec.shape) + " to " +
-                        toString(to.spec.shape));
-  reader::CallView before(workload.graph), after(twin.graph);
-  if (!before.atenName().empty())
-    for (const auto &[name, value] : twin.graph.nodes[0].attrs)
-      if (before.integers(name) != after.integers(name))
-        changes.push_back(name + " " + toString(before.integers(name)) +
-                          " to " + toString(after.integers(name)));
-  twin.notes.push_back("shrunk: " + llvm::join(changes, ", "));
   return twin;
 }
