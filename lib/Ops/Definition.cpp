@@ -153,6 +153,17 @@ Expected<Shape> Call::sizes(StringRef name, size_t count, int64_t least,
   return values;
 }
 
+Expected<Shape> Call::perAxis(StringRef name, int64_t least,
+                              ArrayRef<int64_t> otherwise) const {
+  size_t given = integers(name).size();
+  if (given == 0)
+    return Shape(otherwise);
+  KB_ASSIGN(Shape values,
+            sizes(name, given == 1 ? 1 : otherwise.size(), least));
+  values.resize(otherwise.size(), values[0]);
+  return values;
+}
+
 Expected<Tensor> Call::tensorOfRank(StringRef name, int64_t rank) const {
   Tensor found = tensor(name);
   if (found.rank() != rank)

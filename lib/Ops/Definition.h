@@ -54,6 +54,10 @@ public:
   /// `count` integers of at least `least`, or that many of `otherwise`.
   Expected<Shape> sizes(StringRef name, size_t count, int64_t least,
                         int64_t otherwise = 0) const;
+  /// As in aten: one integer of at least `least` serves every axis, and none
+  /// gives `otherwise`.
+  Expected<Shape> perAxis(StringRef name, int64_t least,
+                          ArrayRef<int64_t> otherwise) const;
   /// A tensor of this rank.
   Expected<Tensor> tensorOfRank(StringRef name, int64_t rank) const;
 
@@ -138,6 +142,7 @@ Error checkShape(StringRef name, ArrayRef<int64_t> shape);
 void registerActivations(Registry &registry);
 void registerArithmetic(Registry &registry);
 void registerCasts(Registry &registry);
+void registerConvolutions(Registry &registry);
 void registerCreation(Registry &registry);
 void registerLogic(Registry &registry);
 void registerCompaction(Registry &registry);

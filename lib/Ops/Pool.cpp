@@ -52,29 +52,14 @@ Expected<Pool> Pool::ofOnnx(const Call &call) {
                    toString(pads));
   for (size_t d = 0; d < rank; ++d) {
     WindowAxis axis{taps[d], strides[d], dilations[d], pads[d], 0};
-    if (mode.starts_with("SAME")) {
-      int64_t lastStep = llvm::mod(pool.x.shape()[2 + d] - 1, axis.stride) + 1;
-      int64_t total = std::max<int64_t>(axis.extent() - lastStep, 0);
-      axis.pad = (total + (mode == "SAME_LOWER" ? 1 : 0)) / 2;
-      pads[rank + d] = total - axis.pad;
-    }
+    if (mode.starts_with("SAME"))
+      pads[rank + d] = axis.padToCover(pool.x.shape()[2 + d],
+                                       /*oddOneFirst=*/mode == "SAME_LOWER");
     pool.axes.push_back(axis);
     pool.padsAfter.push_back(pads[rank + d]);
   }
   return complete(pool, "kernel_shape",
                   mode == "NOTSET" && call.flag("ceil_mode"));
-}
-
-/// In aten one entry serves every axis, and none gives the default.
-static Expected<Shape> perAxis(const Call &call, StringRef name, int64_t least,
-                               ArrayRef<int64_t> otherwise) {
-  size_t given = call.integers(name).size();
-  if (given == 0)
-    return Shape(otherwise);
-  KB_ASSIGN(Shape values,
-            call.sizes(name, given == 1 ? 1 : otherwise.size(), least));
-  values.resize(otherwise.size(), values[0]);
-  return values;
 }
 
 Expected<Pool> Pool::ofAten(const Call &call, size_t imageRank) {
@@ -88,10 +73,10 @@ Expected<Pool> Pool::ofAten(const Call &call, size_t imageRank) {
     return invalid("'kernel_size' is empty, must have 1 or {0} entries",
                    imageRank);
   Shape zeros(imageRank, 0), ones(imageRank, 1);
-  KB_ASSIGN(Shape taps, perAxis(call, "kernel_size", 1, ones));
-  KB_ASSIGN(Shape strides, perAxis(call, "stride", 1, taps));
-  KB_ASSIGN(Shape dilations, perAxis(call, "dilation", 1, ones));
-  KB_ASSIGN(pool.padsAfter, perAxis(call, "padding", 0, zeros));
+  KB_ASSIGN(Shape taps, call.perAxis("kernel_size", 1, ones));
+  KB_ASSIGN(Shape strides, call.perAxis("stride", 1, taps));
+  KB_ASSIGN(Shape dilations, call.perAxis("dilation", 1, ones));
+  KB_ASSIGN(pool.padsAfter, call.perAxis("padding", 0, zeros));
   for (auto [d, pad] : llvm::enumerate(pool.padsAfter)) {
     pool.axes.push_back({taps[d], strides[d], dilations[d], pad, 0});
     if (pad > taps[d] / 2)

@@ -20,6 +20,7 @@ static const Registry &builtIns() {
     registerActivations(all);
     registerArithmetic(all);
     registerCasts(all);
+    registerConvolutions(all);
     registerCreation(all);
     registerLogic(all);
     registerCompaction(all);

@@ -29,6 +29,12 @@ struct WindowAxis {
   };
   /// The `n`-th of those taps.
   Source sourceOf(const Idx &pixel, const Idx &n) const;
+  /// The same, as if windows went on for ever on both sides.
+  Source tapOn(const Idx &pixel, const Idx &n) const;
+
+  /// Sets `pad` so that `size` pixels have a window for each stride, and gives
+  /// the padding after them.
+  int64_t padToCover(int64_t size, bool oddOneFirst);
 };
 
 } // namespace kb::ops

@@ -15,25 +15,6 @@ struct Blocks {
 };
 } // namespace
 
-/// The `x` in [0, modulus) with `a * x = 1`, by Euclid's algorithm.
-static int64_t inverseModulo(int64_t a, int64_t modulus) {
-  int64_t x = 0, nextX = 1;
-  for (int64_t rest = modulus; a != 0; rest = std::exchange(a, rest % a))
-    x = std::exchange(nextX, x - rest / a * nextX);
-  return llvm::mod(x, modulus);
-}
-
-WindowAxis::Source WindowAxis::sourceOf(const Idx &pixel, const Idx &n) const {
-  int64_t common = std::gcd(stride, dilation);
-  Idx at = pixel + pad;
-  Idx first = at / common *
-              inverseModulo(dilation / common % period(), period()) % period();
-  Idx tap = first + n * period();
-  Idx window = (at - first * dilation) / stride - n * (dilation / common);
-  return {tap, window,
-          at % common == 0 && inside(tap, taps) && inside(window, windows)};
-}
-
 /// `names` are the parameters with the taps, strides, dilations and pads. With
 /// `padsEachEnd`, an axis has two pads.
 static Expected<Blocks> blocksOf(const Call &call, ArrayRef<int64_t> image,

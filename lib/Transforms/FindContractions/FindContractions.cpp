@@ -64,6 +64,7 @@ static bool convert(ReduceOp reduce, ReduceOp old, bool allowsTf32) {
   std::optional<std::array<Value, 2>> factors = factorsOf(reduce);
   if (!factors || !hasReuse(reduce, *factors))
     return false;
+  allowsTf32 |= reduce->hasAttr(kTf32Attr);
   OpBuilder builder(old);
   auto contract = ContractOp::create(
       builder, reduce.getLoc(), reduce.getType(0), reduce.getDomain(),

@@ -36,6 +36,7 @@ namespace arith = mlir::arith;
 using Values = SmallVector<Value>;
 
 /// On the module: the architecture, its multiprocessors, and TF32's permission.
+/// One sum may have that permission too.
 constexpr llvm::StringLiteral kTargetAttr = "kb.target";
 constexpr llvm::StringLiteral kSmsAttr = "kb.sms";
 constexpr llvm::StringLiteral kTf32Attr = "kb.tf32";

@@ -1,0 +1,43 @@
+// The three sums that every convolution and its gradients are made of.
+
+#ifndef KB_LIB_OPS_CONVOLVER_H
+#define KB_LIB_OPS_CONVOLVER_H
+
+#include "WindowAxis.h"
+
+namespace kb::ops {
+
+/// Relates an image [batch, groups * inputs, image...], a filter
+/// [groups * outputs, inputs, taps...] and a response
+/// [batch, groups * outputs, windows...]. Each follows from the other two. A
+/// transposed convolution gives the image.
+struct Convolver {
+  Shape imageShape() const;
+  Shape filterShape() const;
+  Shape responseShape() const;
+
+  /// `bias` has an element for each channel of the result, or is null.
+  Tensor response(const Tensor &image, const Tensor &filter,
+                  const Tensor &bias = {}) const;
+  Tensor image(const Tensor &response, const Tensor &filter,
+               const Tensor &bias = {}) const;
+  Tensor filter(const Tensor &image, const Tensor &response) const;
+
+  int64_t batch = 0, groups = 1, inputs = 0, outputs = 0;
+  Shape pixels;
+  SmallVector<WindowAxis> axes;
+  bool allowsTf32 = false;
+
+private:
+  Shape taps() const;
+  Shape windows() const;
+  Val pixelUnder(const Tensor &image, const Idx &sample, const Idx &channel,
+                 Idxs window, Idxs tap) const;
+  Tensor
+  sumOfProducts(ArrayRef<int64_t> shape, ArrayRef<int64_t> inner, DType dtype,
+                function_ref<std::pair<Val, Val>(Idxs, Idxs)> factors) const;
+};
+
+} // namespace kb::ops
+
+#endif // KB_LIB_OPS_CONVOLVER_H
