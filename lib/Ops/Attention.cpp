@@ -1,6 +1,7 @@
 // Scaled dot-product attention, and the rotary embedding of its inputs.
 
 #include "Rows.h"
+#include "ScaledAttention.h"
 
 #include <cmath>
 
@@ -235,6 +236,7 @@ static Expected<Tensors> attention(const Call &call) {
 }
 
 void ops::registerAttention(Registry &registry) {
+  registerScaledAttention(registry);
   registry.add("onnx.RotaryEmbedding",
                "X, cos_cache, sin_cache, position_ids?, interleaved: int?, "
                "num_heads: int?, rotary_embedding_dim: int? -> Y",

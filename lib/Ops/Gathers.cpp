@@ -1,4 +1,4 @@
-// Operators that read at positions which come from data.
+// Operators that read at positions which come from data, or from strides.
 
 #include "Selection.h"
 
@@ -58,6 +58,30 @@ static Expected<Tensors> atenIndex(const Call &call) {
   return read(self, selectByList(call, "indices", self.shape()));
 }
 
+/// Positions count from the first element of `self`, not of its storage.
+static Expected<Tensors> asStrided(const Call &call) {
+  Tensor self = call.tensor("self");
+  if (!specOf(self.value.getType()).isContiguous())
+    return unsupported("'self' is not row-major");
+  Shape shape = call.integers("size");
+  KB_TRY(checkShape("size", shape));
+  KB_ASSIGN(Shape strides, call.sizes("stride", shape.size(), 0));
+  int64_t first = call.integer("storage_offset");
+  llvm::APInt last(128, first, /*isSigned=*/true);
+  for (auto [size, stride] : llvm::zip_equal(shape, strides))
+    last += llvm::APInt(128, size - 1) * stride;
+  if (product(shape) > 0 && (first < 0 || last.sge(self.numElements())))
+    return invalid("'size', 'stride' and 'storage_offset' reach outside the "
+                   "{0} elements of 'self'",
+                   self.numElements());
+  return Tensors{gather(self, shape, [&](Idxs i) {
+    Idx position = first;
+    for (auto [index, stride] : llvm::zip_equal(i, strides))
+      position = position + index * stride;
+    return self.rank() == 0 ? IdxList() : IdxList{position};
+  })};
+}
+
 static Expected<Tensors> reverseSequence(const Call &call) {
   KB_TRY(requireRankFrom(call, "input", 2));
   Tensor input = call.tensor("input"), lengths = call.tensor("sequence_lens");
@@ -97,5 +121,8 @@ void ops::registerGathers(Registry &registry) {
                "weight, indices, padding_idx: ignored, "
                "scale_grad_by_freq: ignored, sparse: ignored -> output",
                embedding);
+  registry.add("aten.as_strided",
+               "self, size: ints, stride: ints, storage_offset: int? -> output",
+               asStrided);
   registry.add("aten.index", "self, indices: tensors -> output", atenIndex);
 }

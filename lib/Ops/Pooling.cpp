@@ -54,13 +54,12 @@ static Expected<Tensors> onnxMaxPool(const Call &call) {
   return Tensors{found.values, indices};
 }
 
-static Expected<Tensors> atenMaxPool(const Call &call) {
-  KB_ASSIGN(Pool pool, Pool::ofAten(call, 2));
+static Expected<Tensors> atenMaxPool(const Call &call, const Pool &pool) {
   return Tensors{maxPool(pool)};
 }
 
-static Expected<Tensors> atenMaxPoolWithIndices(const Call &call) {
-  KB_ASSIGN(Pool pool, Pool::ofAten(call, 2));
+static Expected<Tensors> atenMaxPoolWithIndices(const Call &call,
+                                                const Pool &pool) {
   Extremes found = maxPoolPlaces(pool);
   return Tensors{found.values,
                  map(pool.shape, call.indexType(1), found.places)};
@@ -85,8 +84,7 @@ gatherGradient(const Call &call, const Pool &pool,
   return Tensors{convert(sums, dtype)};
 }
 
-static Expected<Tensors> maxPoolGradient(const Call &call) {
-  KB_ASSIGN(Pool pool, Pool::ofAten(call, 2));
+static Expected<Tensors> maxPoolGradient(const Call &call, const Pool &pool) {
   KB_TRY(call.requireInteger("indices"));
   KB_TRY(call.requireShape("indices", pool.shape));
   Tensor indices = call.tensor("indices");
@@ -138,14 +136,13 @@ static Expected<Share> atenShare(const Call &call, const Pool &pool) {
   };
 }
 
-static Expected<Tensors> atenAveragePool(const Call &call) {
-  KB_ASSIGN(Pool pool, Pool::ofAten(call, 2));
+static Expected<Tensors> atenAveragePool(const Call &call, const Pool &pool) {
   KB_ASSIGN(Share share, atenShare(call, pool));
   return averagePool(pool, share);
 }
 
-static Expected<Tensors> averagePoolGradient(const Call &call) {
-  KB_ASSIGN(Pool pool, Pool::ofAten(call, 2));
+static Expected<Tensors> averagePoolGradient(const Call &call,
+                                             const Pool &pool) {
   KB_ASSIGN(Share share, atenShare(call, pool));
   return gatherGradient(
       call, pool, [&](Idxs, const Pool::Place &window, const Val &gradient) {
@@ -168,6 +165,14 @@ static Expected<Tensors> lpPool(const Call &call) {
       map(pool.shape, dtype, [&](Idxs i) { return root(sums(i), p); })};
 }
 
+static Body overImage(size_t rank,
+                      Expected<Tensors> (*body)(const Call &, const Pool &)) {
+  return [=](const Call &call) -> Expected<Tensors> {
+    KB_ASSIGN(Pool pool, Pool::ofAten(call, rank));
+    return body(call, pool);
+  };
+}
+
 void ops::registerPooling(Registry &registry) {
   std::string onnx = "X, auto_pad: string?, ceil_mode: int?, dilations: ints?, "
                      "kernel_shape: ints, pads: ints?, strides: ints?, ";
@@ -179,16 +184,20 @@ void ops::registerPooling(Registry &registry) {
 
   std::string aten = "self, kernel_size: ints, stride: ints?, padding: ints?, ";
   std::string greatest = aten + "dilation: ints?, ceil_mode: int?";
-  registry.add("aten.max_pool2d", greatest + " -> output", atenMaxPool);
-  registry.add("aten.max_pool2d_with_indices", greatest + " -> output, indices",
-               atenMaxPoolWithIndices);
-  registry.add("aten.max_pool2d_with_indices_backward",
-               "grad_output, " + greatest + ", indices -> grad_input",
-               maxPoolGradient);
   std::string average =
       aten + "ceil_mode: int?, count_include_pad: int?, divisor_override: int?";
-  registry.add("aten.avg_pool2d", average + " -> output", atenAveragePool);
-  registry.add("aten.avg_pool2d_backward",
-               "grad_output, " + average + " -> grad_input",
-               averagePoolGradient);
+  for (size_t rank : {2, 3}) {
+    std::string max = llvm::formatv("aten.max_pool{0}d", rank);
+    std::string avg = llvm::formatv("aten.avg_pool{0}d", rank);
+    registry.add(max, greatest + " -> output", overImage(rank, atenMaxPool));
+    registry.add(max + "_with_indices", greatest + " -> output, indices",
+                 overImage(rank, atenMaxPoolWithIndices));
+    registry.add(max + "_with_indices_backward",
+                 "grad_output, " + greatest + ", indices -> grad_input",
+                 overImage(rank, maxPoolGradient));
+    registry.add(avg, average + " -> output", overImage(rank, atenAveragePool));
+    registry.add(avg + "_backward",
+                 "grad_output, " + average + " -> grad_input",
+                 overImage(rank, averagePoolGradient));
+  }
 }
