@@ -5,49 +5,20 @@
 
 #include "Job.h"
 
+#include "kb/Analysis/Places.h"
+#include "kb/Compiler/MlirText.h"
 #include "kb/Ops/Registry.h"
+#include "kb/Support/Limits.h"
+#include "kb/Support/Words.h"
 
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
-#include "llvm/Support/Regex.h"
 
 using namespace mlir;
 using namespace kb;
 
-static constexpr llvm::StringLiteral kRangeAttr = "kb.range";
-
-bool kb::looksLikeMlir(StringRef text) {
-  text.consume_front("\xEF\xBB\xBF");
-  for (text = text.ltrim(); text.starts_with("//");)
-    text = text.split('\n').second.ltrim();
-  llvm::Regex opening(
-      R"(^(func\.func|(builtin\.)?module *([{@]|attributes))"
-      R"(|"builtin\.module"|"func\.func"|[#!][[:alnum:]_]+ *=))");
-  return opening.match(text.take_front(200));
-}
-
-/// MLIR's parser recurses with no limit of its own, on brackets and on signs.
-static bool nestsTooDeeply(StringRef text) {
-  constexpr int kMaxDepth = 200;
-  int depth = 0, signs = 0;
-  for (size_t at = 0; at < text.size() && depth + signs <= kMaxDepth; ++at) {
-    StringRef rest = text.drop_front(at);
-    if (rest.starts_with("//")) {
-      at += std::min(rest.find_first_of("\r\n"), rest.size());
-    } else if (rest[0] == '"') {
-      for (++at; at < text.size() && text[at] != '"'; ++at)
-        at += text[at] == '\\';
-    } else if (rest.starts_with("->")) {
-      ++at;
-    } else if (!llvm::isSpace(rest[0])) {
-      signs = rest[0] == '-' ? signs + 1 : 0;
-      depth += StringRef("([{<").contains(rest[0]);
-      depth -= depth > 0 && StringRef(")]}>").contains(rest[0]);
-    }
-  }
-  return depth + signs > kMaxDepth;
-}
+static constexpr llvm::StringLiteral kWeightsAttr = "kb.weights";
 
 static std::string placeOf(Location loc) {
   auto file = loc->findInstanceOf<FileLineColLoc>();
@@ -101,6 +72,20 @@ static std::optional<TensorSpec> staticSpecOf(Type type) {
   if (!tensor || !tensor.hasStaticShape() || !dtypeOf(tensor.getElementType()))
     return std::nullopt;
   return specOf(tensor);
+}
+
+/// Attributes of other dialects are no concern of kb's, unless they are slips.
+static Error checkAttrNames(DictionaryAttr attrs, ArrayRef<StringRef> known) {
+  for (NamedAttribute attr :
+       attrs ? attrs.getValue() : ArrayRef<NamedAttribute>()) {
+    StringRef name = attr.getName();
+    std::string meant = hint(name, known);
+    if (!llvm::is_contained(known, name) &&
+        (name.starts_with("kb.") || !meant.empty()))
+      return invalid("the attribute {0} must be one of {1}{2}", quote(name),
+                     llvm::join(known, ", "), meant);
+  }
+  return Error::success();
 }
 
 namespace {
@@ -157,7 +142,10 @@ Error FunctionReader::readInput(BlockArgument argument) {
                        name);
   KB_TRY(withContext("the argument '" + name + "'", spec->validate()));
   numbers.try_emplace(argument, place);
-  out.graph.inputs.push_back({name, *spec});
+  Attribute constant = function.getArgAttr(place, kConstantAttr);
+  if (constant && !isa<UnitAttr>(constant))
+    return invalid("{0} of '{1}' must have no value", kConstantAttr, name);
+  out.graph.inputs.push_back({name, *spec, constant != nullptr});
   auto &range = out.ranges.emplace_back();
   Attribute attr = function.getArgAttr(place, kRangeAttr);
   if (!attr)
@@ -216,6 +204,16 @@ Error FunctionReader::read() {
   if (!function.getBody().hasOneBlock() || function.getNumResults() == 0 ||
       !isa<func::ReturnOp>(function.front().back()))
     return invalid("the function must have one block, and return a tensor");
+  if (function.getNumArguments() > kMaxNodes ||
+      llvm::hasNItemsOrMore(function.front(), kMaxNodes + 2))
+    return invalid("a graph must have at most {0} nodes, and as many inputs",
+                   kMaxNodes);
+  for (unsigned place = 0; place < function.getNumArguments(); ++place)
+    KB_TRY(checkAttrNames(function.getArgAttrDict(place),
+                          {kNameAttr, kRangeAttr, kConstantAttr}));
+  for (unsigned place = 0; place < function.getNumResults(); ++place)
+    KB_TRY(checkAttrNames(function.getResultAttrDict(place),
+                          {kNameAttr, kStridesAttr, kReplacesAttr}));
   for (BlockArgument argument : function.getArguments())
     KB_TRY(readInput(argument));
   for (Operation &op : function.front().without_terminator())
@@ -230,25 +228,33 @@ Error FunctionReader::read() {
   }
   if (out.results.size() != out.graph.results.size())
     out.results.clear();
+  KB_ASSIGN(std::vector<ResultPlace> places, placesOf(function));
+  if (llvm::any_of(places, [](const ResultPlace &place) {
+        return !place.strides.empty() || place.replaces;
+      }))
+    out.graph.places = std::move(places);
   return Error::success();
 }
 
-Expected<std::vector<GraphFunction>> kb::parseGraphs(StringRef text,
+Expected<std::vector<GraphFunction>> kb::parseGraphs(StringRef bytes,
                                                      StringRef fileName) {
-  text.consume_front("\xEF\xBB\xBF");
-  if (nestsTooDeeply(text))
-    return invalid("{0}: is nested too deeply", fileName);
+  KB_ASSIGN(std::string text, mlirText(bytes, fileName));
   Job job{Target()};
   job.isTraced = true;
   KB_TRY(job.parse(text, fileName));
   SmallVector<StringRef> lines;
-  text.split(lines, '\n');
+  StringRef(text).split(lines, '\n');
+  Attribute weights = job.module.get()->getAttr(kWeightsAttr);
+  if (weights && !isa<StringAttr>(weights))
+    return invalid("{0}: {1} must be a file's name", fileName, kWeightsAttr);
   std::vector<GraphFunction> graphs;
   for (auto function : job.module->getOps<func::FuncOp>()) {
     if (!function.isPublic())
       continue;
     GraphFunction &out = graphs.emplace_back();
     out.name = function.getName();
+    if (weights)
+      out.weights = cast<StringAttr>(weights).str();
     out.graph.allowTf32 = job.module.get()->hasAttr(kTf32Attr);
     if (Error error = FunctionReader(function, lines, out).read())
       out.failure = takeFailure(std::move(error));

@@ -2,7 +2,9 @@
 
 #include "Job.h"
 
+#include "kb/Analysis/Places.h"
 #include "kb/Ops/Registry.h"
+#include "kb/Support/Limits.h"
 
 using namespace mlir;
 using namespace kb;
@@ -62,7 +64,29 @@ static Expected<CallOp> importNode(OpBuilder &builder, const Node &node,
                         operands, params);
 }
 
+static Error importPlaces(const Graph &graph, func::FuncOp function) {
+  Builder builder(function);
+  for (auto [i, input] : llvm::enumerate(graph.inputs))
+    if (input.constant)
+      function.setArgAttr(i, kConstantAttr, builder.getUnitAttr());
+  if (!graph.places.empty() && graph.places.size() != function.getNumResults())
+    return invalid("the graph has {0} results, and places for {1}",
+                   function.getNumResults(), graph.places.size());
+  for (auto [i, place] : llvm::enumerate(graph.places)) {
+    if (!place.strides.empty())
+      function.setResultAttr(i, kStridesAttr,
+                             builder.getI64ArrayAttr(place.strides));
+    if (std::optional<unsigned> input = place.replaces)
+      function.setResultAttr(i, kReplacesAttr,
+                             builder.getI64IntegerAttr(*input));
+  }
+  return placesOf(function).takeError();
+}
+
 Error kb::importGraph(const Graph &graph, ModuleOp module) {
+  if (graph.nodes.size() > kMaxNodes || graph.inputs.size() > kMaxNodes)
+    return invalid("a graph must have at most {0} nodes, and as many inputs",
+                   kMaxNodes);
   OpBuilder builder = OpBuilder::atBlockEnd(module.getBody());
   if (graph.allowTf32)
     module->setAttr(kTf32Attr, builder.getUnitAttr());
@@ -95,5 +119,5 @@ Error kb::importGraph(const Graph &graph, ModuleOp module) {
           builder.getStringAttr(
               findSignature(call.getCallee())
                   ->resultName(cast<OpResult>(result).getResultNumber())));
-  return Error::success();
+  return importPlaces(graph, function);
 }

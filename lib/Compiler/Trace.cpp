@@ -2,6 +2,7 @@
 
 #include "Job.h"
 
+#include "kb/Compiler/MlirText.h"
 #include "kb/Schedules/Schedule.h"
 #include "kb/Target/Codegen.h"
 
@@ -100,16 +101,19 @@ static Error replaceCode(Program &program, StringRef code, bool isCubin) {
   return Error::success();
 }
 
-Expected<Program> kb::compileTraced(const Plan &plan,
-                                    const TraceOptions &options) {
+static Expected<Program> trace(const Plan &plan, const TraceOptions &options) {
   StringRef from = options.fromText;
   bool isCubin = from.starts_with("\177ELF");
   bool isCode =
       isCubin || (from.contains("\n.version ") && from.contains(".entry "));
   Job job(plan.target);
   job.isTraced = true;
-  KB_TRY(from.empty() || isCode ? job.parse(plan.source, "op.mlir")
-                                : job.parse(from, options.fromName));
+  if (from.empty() || isCode) {
+    KB_TRY(job.parse(plan.source, "op.mlir"));
+  } else {
+    KB_ASSIGN(std::string text, mlirText(from, options.fromName));
+    KB_TRY(job.parse(text, options.fromName));
+  }
   Stage stage = stageOf(*job.module);
   if (!options.passPipeline.empty()) {
     registerPasses();
@@ -147,4 +151,9 @@ Expected<Program> kb::compileTraced(const Plan &plan,
   if (isCode)
     KB_TRY(withContext(options.fromName, replaceCode(program, from, isCubin)));
   return program;
+}
+
+Expected<Program> kb::compileTraced(const Plan &plan,
+                                    const TraceOptions &options) {
+  return guarded([&] { return trace(plan, options); });
 }

@@ -11,18 +11,6 @@
 using namespace kb;
 using namespace kb::driver;
 
-std::string driver::printable(StringRef text, bool keepLines) {
-  std::string safe;
-  for (char c : text) {
-    auto byte = static_cast<uint8_t>(c);
-    if ((byte >= 0x20 && byte != 0x7F) || (keepLines && c == '\n'))
-      safe += c;
-    else
-      safe += "\\x" + llvm::toHex(byte, /*LowerCase=*/true);
-  }
-  return safe;
-}
-
 Console::Console() {
   winsize size = {};
   if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0)

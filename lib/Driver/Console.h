@@ -3,16 +3,12 @@
 #ifndef KB_LIB_DRIVER_CONSOLE_H
 #define KB_LIB_DRIVER_CONSOLE_H
 
-#include "kb/Support/Tensor.h"
+#include "kb/Support/Words.h"
 
 #include <mutex>
 #include <set>
 
 namespace kb::driver {
-
-/// Replaces control characters with their codes, so that a name from a file
-/// cannot steer a terminal. With `keepLines`, line breaks stay.
-std::string printable(StringRef text, bool keepLines = false);
 
 /// Threads may share it.
 class Console {

@@ -2,7 +2,9 @@
 
 #include "Options.h"
 
+#include "kb/Export/Export.h"
 #include "kb/Record/Record.h"
+#include "kb/Support/Words.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/CommandLine.h"
@@ -67,13 +69,15 @@ struct Flags {
                     "Check every config of the knob space"};
   Flag<unsigned> maxConfigs{checking, "max-configs", "N",
                             "Check a seeded sample of N configs"};
+  Flag<unsigned> repeat{checking, "repeat", "N",
+                        "Require equal bits of N runs on each of two streams"};
 
   cl::OptionCategory tuning{"Tuning"};
   Switch tune{tuning, "tune", "", "Search for the fastest config"};
   Flag<double> budget{tuning, "budget", "SECONDS",
-                      "The search's time for each case",
-                      TunerOptions().budgetSeconds};
-  Text config{tuning, "config", "KNOB=V,...", "Pin these knobs"};
+                      "The search's time for each case"};
+  Text config{tuning, "config", "KNOB=V,...|random",
+              "Pin these knobs, or draw all"};
   Switch listKnobs{tuning, "list-knobs", "",
                    "List each case's knobs, and run nothing"};
   Text search{tuning, "search", "guided|exhaustive|random",
@@ -96,7 +100,12 @@ struct Flags {
   Text out{output, "out", "DIR", "Write a KernelIndex record for each case"};
   Text savePrograms{output, "save-programs", "DIR",
                     "Save each case's Program, and its floor's"};
+  Text exportDir{output, "export", "DIR",
+                 "Write each case as C that needs only the CUDA driver"};
+  Text gpu{output, "gpu", "NAME", "Export for this GPU, which need not be here"};
   Switch explain{output, "explain", "", "Say what limits each kernel"};
+  Switch profile{output, "profile", "",
+                 "List each launch's time, floor and operators"};
 
   cl::OptionCategory passes{"Working on passes"};
   Text emit{passes, "emit", "op|kb|kernel|kbt|llvm|ptx|cubin",
@@ -119,8 +128,9 @@ template <typename Enum>
 static Expected<Enum> choose(const Text &flag, ArrayRef<StringRef> words) {
   const auto *word = llvm::find(words, flag.getValue());
   if (word == words.end())
-    return invalid("--{0} is '{1}', must be one of {2}", flag.ArgStr,
-                   flag.getValue(), llvm::join(words, ", "));
+    return invalid("--{0} is '{1}', must be one of {2}{3}", flag.ArgStr,
+                   flag.getValue(), llvm::join(words, ", "),
+                   hint(flag.getValue(), words));
   return static_cast<Enum>(word - words.begin());
 }
 
@@ -167,8 +177,8 @@ static Error readDeviceFlags(const Flags &flags, Options &options) {
     options.device = DeviceKind::Cuda;
     options.ordinal = ordinal;
   } else if (name != "auto") {
-    return invalid("--device is '{0}', must be auto, cuda, cuda:N or sim",
-                   name);
+    return invalid("--device is '{0}', must be auto, cuda, cuda:N or sim{1}",
+                   name, hint(name.split(':').first, {"auto", "cuda", "sim"}));
   }
 
   options.arch = flags.arch;
@@ -191,6 +201,12 @@ static Error readCheckingFlags(const Flags &flags, Options &options) {
             choose<bench::Protocol>(flags.protocol, {"replay", "kernelbench"}));
   if (protocol == bench::Protocol::KernelBench)
     options.ruler = bench::Ruler::kernelBench();
+  constexpr unsigned kMaxRepeats = 1000000;
+  options.repeats = flags.repeat;
+  if (flags.repeat.given() &&
+      (options.repeats == 0 || options.repeats > kMaxRepeats))
+    return invalid("--repeat is {0}, must be from 1 to {1}", options.repeats,
+                   kMaxRepeats);
   options.maxConfigs = flags.maxConfigs;
   options.allConfigs = flags.allConfigs || flags.maxConfigs.given();
   if (flags.maxConfigs.given() && options.maxConfigs == 0)
@@ -211,8 +227,8 @@ static Error readTuningFlags(const Flags &flags, Options &options) {
   tuner.useShipped = !flags.noShipped && options.useDatabase;
   tuner.seed = flags.searchSeed.given() ? flags.searchSeed : flags.seed;
   tuner.budgetSeconds = flags.budget;
-  if (std::isnan(tuner.budgetSeconds) || tuner.budgetSeconds <= 0 ||
-      tuner.budgetSeconds > kMaxBudgetSeconds)
+  if (flags.budget.given() &&
+      !(tuner.budgetSeconds > 0 && tuner.budgetSeconds <= kMaxBudgetSeconds))
     return invalid("--budget must be a number of seconds above 0, and at most "
                    "a million");
   if (flags.jobs > kMaxJobs)
@@ -223,10 +239,15 @@ static Error readTuningFlags(const Flags &flags, Options &options) {
   std::optional<Strategy> strategy = parseStrategy(flags.search);
   if (!strategy)
     return invalid(
-        "--search is '{0}', must be one of guided, exhaustive, random",
-        flags.search.getValue());
+        "--search is '{0}', must be one of guided, exhaustive, random{1}",
+        flags.search.getValue(),
+        hint(flags.search.getValue(), {"guided", "exhaustive", "random"}));
   tuner.strategy = *strategy;
   options.configText = flags.config;
+  options.randomConfigs = options.configText == "random";
+  if (options.randomConfigs)
+    return options.tune ? invalid("--config random cannot go with --tune")
+                        : Error::success();
   return withContext(
       "--config", parseKnobLimits(options.configText).moveInto(options.pins));
 }
@@ -237,6 +258,7 @@ static Error readOutputFlags(const Flags &flags, Options &options) {
   options.outDir = flags.out;
   options.programsDir = flags.savePrograms;
   options.explain = flags.explain;
+  options.profile = flags.profile;
   options.dumpDir = flags.dump;
   options.fromPath = flags.from;
   options.passPipeline = flags.passPipeline;
@@ -252,8 +274,31 @@ static Error readOutputFlags(const Flags &flags, Options &options) {
       return invalid("--{0} is empty, must be a path", flag->ArgStr);
   if (options.emit && options.listKnobs)
     return invalid("--emit cannot go with --list-knobs");
-  if (options.allConfigs && options.editsKernels())
-    return invalid("--all-configs cannot go with --from or --pass-pipeline");
+  if ((options.allConfigs || options.profile) && options.editsKernels())
+    return invalid("--{0} cannot go with --from or --pass-pipeline",
+                   options.profile ? "profile" : "all-configs");
+  if (options.profile && options.format == Format::Csv)
+    return invalid("--profile needs --format table or jsonl");
+  return Error::success();
+}
+
+static Error readExportFlags(const Flags &flags, Options &options) {
+  options.exportDir = flags.exportDir;
+  options.gpu = flags.gpu;
+  if (flags.exportDir.given() && options.exportDir.empty())
+    return invalid("--export is empty, must be a path");
+  if (flags.exportDir.given() && (options.shrink || !options.runsCases()))
+    return invalid("--export cannot go with --shrink, --emit or --list-knobs");
+  if (!flags.gpu.given())
+    return Error::success();
+  if (!flags.exportDir.given() || flags.arch.given() ||
+      options.device == DeviceKind::Cuda)
+    return invalid("--gpu needs --export, and cannot go with --arch or "
+                   "--device cuda");
+  DeviceInfo gpu;
+  KB_TRY(withContext("--gpu", describeGpu(options.gpu).moveInto(gpu)));
+  options.device = DeviceKind::Simulator;
+  options.arch = gpu.target.arch;
   return Error::success();
 }
 
@@ -276,7 +321,7 @@ Expected<Options> driver::parseOptions(int argc, char **argv) {
   Options options;
   options.command = argv[0];
   for (auto read : {readCaseFlags, readDeviceFlags, readCheckingFlags,
-                    readTuningFlags, readOutputFlags})
+                    readTuningFlags, readOutputFlags, readExportFlags})
     KB_TRY(read(flags, options));
   return options;
 }
@@ -316,6 +361,7 @@ std::string driver::repeatCommand(const Options &options,
   add("config", config.empty() ? StringRef(options.configText) : config);
   if (config.empty())
     add("db", options.tuner.databasePath);
+  add("repeat", options.repeats ? std::to_string(options.repeats) : "");
   add("from", options.fromPath);
   add("pass-pipeline", options.passPipeline);
   for (auto [set, flag] : {std::pair(options.shrink, " --shrink"),

@@ -3,15 +3,18 @@
 
 #include "Selection.h"
 
+#include "CaseFilter.h"
 #include "GraphFile.h"
 
-#include "kb/Compiler/GraphText.h"
+#include "kb/Compiler/MlirText.h"
+#include "kb/Support/Text.h"
+#include "kb/Support/Words.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringMap.h"
 #include "llvm/Support/FileSystem.h"
 
 #include <cmath>
-#include <cstdio>
 
 using namespace kb;
 using namespace kb::driver;
@@ -26,45 +29,18 @@ Expected<std::string> driver::readWholeFile(const std::string &path,
                                             Streams &streams) {
   if (auto known = streams.find(path); known != streams.end())
     return known->second;
-  auto failure = [&] {
-    return invalid("{0}: cannot be read: {1}", path,
-                   llvm::errnoAsErrorCode().message());
-  };
-  std::unique_ptr<FILE, int (*)(FILE *)> opened(
-      path == "-" ? nullptr : std::fopen(path.c_str(), "rb"), std::fclose);
-  FILE *file = path == "-" ? stdin : opened.get();
-  if (!file)
-    return failure();
-
-  std::string bytes, chunk(1 << 16, 0);
-  while (!std::feof(file)) {
-    bytes.append(chunk, 0, std::fread(chunk.data(), 1, chunk.size(), file));
-    if (std::ferror(file))
-      return failure();
-    if (bytes.size() > static_cast<size_t>(kMaxFileBytes))
-      return invalid("{0}: is too large, must be at most {1} MiB", path,
-                     kMaxFileBytes >> 20);
-  }
+  KB_ASSIGN(std::string bytes, readFile(path));
   if (isStream(path))
     streams[path] = bytes;
   return bytes;
 }
 
 static Expected<WorkloadFile>
-readFile(const std::string &path, const Options &options, Streams &streams) {
+readCases(const std::string &path, const Options &options, Streams &streams) {
   KB_ASSIGN(std::string bytes, readWholeFile(path, streams));
   if (looksLikeMlir(bytes))
     return parseGraphFile(bytes, path);
   return parseWorkloads(bytes, path, allSignatures(), {options.op});
-}
-
-static bool isSelected(const Workload &workload, const Options &options) {
-  auto matches = [&](StringRef glob) {
-    return matchesGlob(glob, workload.name);
-  };
-  return matchesPreset(workload, options.preset) &&
-         (options.caseGlobs.empty() ||
-          llvm::any_of(options.caseGlobs, matches));
 }
 
 /// Widens a range to the one round zero that holds it: [0, 1) becomes [-1, 1).
@@ -94,8 +70,9 @@ static void applyFlags(Workload &workload, const Options &options) {
   }
 }
 
-/// `taken` is in lower case, since some file systems know no other.
-static std::string uniqueStem(StringRef name, std::set<std::string> &taken) {
+/// `taken` is in lower case, since some file systems know no other. It has the
+/// last number that was tried after each stem.
+static std::string uniqueStem(StringRef name, llvm::StringMap<int> &taken) {
   std::string base = name.take_front(120).str();
   // With no dot in it, a stem cannot end in another's ".floor".
   std::ranges::replace_if(
@@ -103,42 +80,34 @@ static std::string uniqueStem(StringRef name, std::set<std::string> &taken) {
   if (base.empty() || base.front() == '-')
     base.insert(0, "_");
   std::string stem = base;
-  for (int number = 2; !taken.insert(StringRef(stem).lower()).second; ++number)
-    stem = base + "-" + std::to_string(number);
+  while (!taken.try_emplace(StringRef(stem).lower(), 1).second)
+    stem = base + "-" + std::to_string(++taken[StringRef(base).lower()]);
   return stem;
-}
-
-static std::string describeFilters(const Options &options) {
-  std::string text;
-  for (const std::string &glob : options.caseGlobs)
-    text += " --case '" + glob + "'";
-  if (!options.preset.empty())
-    text += " --preset '" + options.preset + "'";
-  if (!options.op.empty())
-    text += " --op '" + options.op + "'";
-  return text;
 }
 
 Selection driver::selectCases(const Options &options, Streams &streams) {
   Selection selection;
   std::vector<Workload> workloads;
+  CaseFilter filter(options);
   for (const std::string &path : options.files) {
-    Expected<WorkloadFile> file = readFile(path, options, streams);
+    Expected<WorkloadFile> file = readCases(path, options, streams);
     if (!file) {
       selection.errors.push_back(takeFailure(file.takeError()).message);
       continue;
     }
     llvm::append_range(selection.warnings, file->warnings);
     for (Workload &workload : file->workloads)
-      if (isSelected(workload, options))
+      if (filter.selects(workload))
         workloads.push_back(std::move(workload));
   }
   if (workloads.empty() && selection.errors.empty())
-    selection.errors.push_back(llvm::join(options.files, ", ") +
-                               ": no case matches" + describeFilters(options));
+    selection.errors.push_back(llvm::join(options.files, ", ") + ": " +
+                               filter.whyNoneMatches());
+  else if (!workloads.empty())
+    llvm::append_range(selection.warnings, filter.warnings());
 
   mergeEqualRows(workloads);
-  std::set<std::string> taken;
+  llvm::StringMap<int> taken;
   for (auto [index, workload] : llvm::enumerate(workloads)) {
     std::string stem = uniqueStem(workload.name, taken);
     if (index % options.numShards != options.shard)

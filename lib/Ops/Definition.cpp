@@ -2,6 +2,8 @@
 
 #include "Definition.h"
 
+#include "kb/Support/Words.h"
+
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
 
@@ -108,11 +110,8 @@ Expected<StringRef> Call::choice(StringRef name,
   StringRef value = string(name, choices.front());
   if (llvm::is_contained(choices, value))
     return value;
-  std::string shown;
-  llvm::raw_string_ostream stream(shown);
-  llvm::printEscapedString(value.take_front(80), stream);
-  return invalid("'{0}' is '{1}', must be one of {2}", name, shown,
-                 llvm::join(choices, ", "));
+  return invalid("'{0}' is {1}, must be one of {2}{3}", name, quote(value),
+                 llvm::join(choices, ", "), hint(value, choices));
 }
 
 Expected<Shape> Call::axes(StringRef name, int64_t rank) const {

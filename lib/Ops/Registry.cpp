@@ -2,6 +2,7 @@
 
 #include "kb/Ops/Registry.h"
 #include "Definition.h"
+#include "kb/Support/Words.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "llvm/ADT/StringExtras.h"
@@ -25,6 +26,7 @@ static const Registry &builtIns() {
     registerLogic(all);
     registerCompaction(all);
     registerMatrixProducts(all);
+    registerFolding(all);
     registerGathers(all);
     registerGrids(all);
     registerPadding(all);
@@ -70,6 +72,7 @@ void ops::extendRegistry(Registry added) {
   extensions().signatures.emplace_back();
 }
 
+// The names that begin with "kb." are the compiler's own.
 ArrayRef<Signature> kb::allSignatures() {
   std::scoped_lock lock(extensions().mutex);
   std::vector<Signature> &all = extensions().signatures.back();
@@ -78,7 +81,8 @@ ArrayRef<Signature> kb::allSignatures() {
   for (const Registry *registry :
        {&builtIns(), &std::as_const(extensions().registry)})
     for (const auto &[name, definition] : registry->definitions)
-      all.push_back(definition.signature);
+      if (!name.starts_with("kb."))
+        all.push_back(definition.signature);
   return all;
 }
 
@@ -152,9 +156,10 @@ static Error checkNames(const Signature &signature,
     names.push_back(parameter.name);
   for (mlir::NamedAttribute param : params)
     if (!llvm::is_contained(names, param.getName().getValue()))
-      return invalid("'{0}' is not a parameter of {1}, which has {2}",
+      return invalid("'{0}' is not a parameter of {1}, which has {2}{3}",
                      param.getName().getValue(), signature.name,
-                     llvm::join(names, ", "));
+                     llvm::join(names, ", "),
+                     hint(param.getName().getValue(), names));
   return Error::success();
 }
 
@@ -220,13 +225,21 @@ static Expected<Call> bind(const Definition &definition, ValueRange operands,
   return call;
 }
 
+static Error unknownOperator(StringRef name) {
+  SmallVector<StringRef> known;
+  for (const Signature &signature : allSignatures())
+    known.push_back(signature.name);
+  return unsupported("unknown operator {0}{1}", quote(name),
+                     qualifiedHint(name, known));
+}
+
 Expected<Values> kb::expandCall(OpBuilder &builder, Location loc,
                                 StringRef name, ValueRange operands,
                                 mlir::DictionaryAttr params,
                                 ArrayRef<std::optional<DType>> wanted) {
   const Definition *definition = findDefinition(name);
   if (!definition)
-    return unsupported("unknown operator '{0}'", name);
+    return unknownOperator(name);
   builder.getContext()->getOrLoadDialect<mlir::math::MathDialect>();
   BuildScope scope(builder, loc);
   KB_ASSIGN(Call call, bind(*definition, operands,

@@ -1,5 +1,7 @@
 #include "kb/Support/Knobs.h"
 
+#include "kb/Support/Words.h"
+
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -16,8 +18,9 @@ Expected<int> Knob::parse(StringRef text) const {
   if (kind == Kind::Choice) {
     auto label = llvm::find(labels, text);
     if (label == labels.end())
-      return invalid("knob '{0}' is '{1}', must be one of {2}", name, text,
-                     llvm::join(labels, ", "));
+      return invalid("knob '{0}' is '{1}', must be one of {2}{3}", name, text,
+                     llvm::join(labels, ", "),
+                     hint(text, llvm::to_vector_of<StringRef>(labels)));
     return static_cast<int>(label - labels.begin());
   }
   int value = 0;
@@ -52,8 +55,9 @@ limitedValues(const KnobSpace &space, const KnobLimits &limits) {
   for (const auto &[name, texts] : limits) {
     size_t at = llvm::find(names, name) - names.begin();
     if (at == names.size())
-      return invalid("unknown knob '{0}', the {1} schedule has {2}", name,
-                     space.schedule(), llvm::join(names, ", "));
+      return invalid("unknown knob '{0}', the {1} schedule has {2}{3}", name,
+                     space.schedule(), llvm::join(names, ", "),
+                     hint(name, names));
     values[at].clear();
     for (const std::string &text : texts) {
       KB_ASSIGN(int value, space.knobs()[at].parse(text));

@@ -1,5 +1,7 @@
 #include "kb/Support/Target.h"
 
+#include "kb/Support/Words.h"
+
 #include "llvm/Support/MathExtras.h"
 
 #include <algorithm>
@@ -20,12 +22,15 @@ static ArrayRef<Target> knownTargets() {
 }
 
 Expected<Target> Target::forArch(StringRef arch) {
-  for (const Target &target : knownTargets())
+  SmallVector<StringRef> known;
+  for (const Target &target : knownTargets()) {
     if (arch.rtrim('a') == StringRef(target.arch).rtrim('a'))
       return target;
+    known.push_back(StringRef(target.arch).rtrim('a'));
+  }
   return invalid("unknown architecture '{0}', must be sm_80, sm_86, sm_89, "
-                 "sm_90a, sm_100 or sm_120",
-                 arch);
+                 "sm_90a, sm_100 or sm_120{1}",
+                 arch, hint(arch, known));
 }
 
 Expected<Target> Target::forCapability(int capability) {

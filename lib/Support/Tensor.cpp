@@ -1,5 +1,7 @@
 #include "kb/Support/Tensor.h"
 
+#include "kb/Support/Words.h"
+
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/MathExtras.h"
 
@@ -10,13 +12,13 @@ using namespace kb;
 namespace {
 struct DTypeInfo {
   int64_t bytes;
-  std::array<StringRef, 3> names;
+  std::array<StringRef, 4> names;
 };
 } // namespace
 
 static const DTypeInfo &infoOf(DType type) {
   static const std::array<DTypeInfo, 13> table = {{
-      {1, {"bool", "b8", "i1"}},
+      {1, {"bool", "b8", "i1", "boolean"}},
       {1, {"int8", "i8"}},
       {2, {"int16", "i16", "short"}},
       {4, {"int32", "i32", "int"}},
@@ -25,10 +27,10 @@ static const DTypeInfo &infoOf(DType type) {
       {2, {"uint16", "u16", "ui16"}},
       {4, {"uint32", "u32", "ui32"}},
       {8, {"uint64", "u64", "ui64"}},
-      {2, {"float16", "f16", "half"}},
+      {2, {"float16", "f16", "half", "fp16"}},
       {2, {"bfloat16", "bf16"}},
-      {4, {"float32", "f32", "float"}},
-      {8, {"float64", "f64", "double"}},
+      {4, {"float32", "f32", "float", "fp32"}},
+      {8, {"float64", "f64", "double", "fp64"}},
   }};
   return table[static_cast<size_t>(type)];
 }
@@ -45,7 +47,8 @@ StringRef kb::toString(DType type) { return infoOf(type).names[0]; }
 
 std::optional<DType> kb::parseDType(StringRef name) {
   name = name.trim();
-  name.consume_front_insensitive("torch.");
+  for (StringRef library : {"torch.", "np.", "numpy."})
+    name.consume_front_insensitive(library);
   if (name.empty())
     return std::nullopt;
   for (int i = 0; i <= static_cast<int>(DType::F64); ++i)
@@ -53,6 +56,15 @@ std::optional<DType> kb::parseDType(StringRef name) {
       if (name.equals_insensitive(known))
         return static_cast<DType>(i);
   return std::nullopt;
+}
+
+std::string kb::dtypeHint(StringRef word) {
+  SmallVector<StringRef> known;
+  for (int i = 0; i <= static_cast<int>(DType::F64); ++i)
+    llvm::copy_if(infoOf(static_cast<DType>(i)).names,
+                  std::back_inserter(known),
+                  [](StringRef name) { return !name.empty(); });
+  return hint(word.substr(word.rfind('.') + 1), known);
 }
 
 int64_t kb::product(ArrayRef<int64_t> sizes) {
@@ -93,6 +105,21 @@ bool TensorSpec::isContiguous() const {
   for (size_t axis = 0; axis < shape.size(); ++axis)
     if (shape[axis] > 1 && strides[axis] != dense[axis])
       return numElements() == 0;
+  return true;
+}
+
+bool TensorSpec::isDense() const {
+  SmallVector<std::pair<int64_t, int64_t>, 6> axes;
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    if (shape[axis] > 1)
+      axes.emplace_back(strides[axis], shape[axis]);
+  std::ranges::sort(axes);
+  int64_t next = 1;
+  for (auto [stride, size] : axes) {
+    if (stride != next)
+      return numElements() == 0;
+    next *= size;
+  }
   return true;
 }
 

@@ -2,6 +2,7 @@
 
 #include "Database.h"
 
+#include "kb/Support/Words.h"
 #include "kb/Tune/Tuner.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -62,14 +63,6 @@ static Expected<Arguments> parseArguments(ArrayRef<std::string> args) {
   if (parsed.path.empty())
     return invalid("db: --db needs a path");
   return parsed;
-}
-
-/// Labels come from users' files, and must not steer a terminal.
-static std::string printable(StringRef text) {
-  std::string shown = text.str();
-  std::ranges::replace_if(
-      shown, [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
-  return shown;
 }
 
 static void list(ArrayRef<Entry> entries, llvm::raw_ostream &os) {

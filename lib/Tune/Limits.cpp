@@ -2,6 +2,8 @@
 
 #include "kb/Tune/Tuner.h"
 
+#include "kb/Support/Words.h"
+
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/raw_ostream.h"
@@ -25,8 +27,8 @@ static Error checkPinsAreKnobs(const Plan &plan, const KnobLimits &pins) {
   for (const auto &[name, values] : pins)
     // A case with no elements has no kernel, and no pin can be wrong for it.
     if (!plan.kernels.empty() && !names.contains(name))
-      return invalid("unknown knob '{0}', this case has {1}", name,
-                     llvm::join(names, ", "));
+      return invalid("unknown knob '{0}', this case has {1}{2}", name,
+                     llvm::join(names, ", "), hint(name, names.getArrayRef()));
   return Error::success();
 }
 

@@ -3,6 +3,8 @@
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 
+#include <cmath>
+
 using namespace kb;
 using namespace kb::reader;
 
@@ -33,9 +35,18 @@ Shape CallView::integers(const std::string &name) const {
   auto found = graph.nodes[0].attrs.find(name);
   if (found == graph.nodes[0].attrs.end())
     return {};
-  if (const auto *list = std::get_if<std::vector<int64_t>>(&found->second))
+  // A spreadsheet writes 2 as 2.0.
+  auto whole = [](double real) {
+    return std::abs(real) < 0x1p63 ? static_cast<int64_t>(real) : 0;
+  };
+  const AttrValue &value = found->second;
+  if (const auto *list = std::get_if<std::vector<int64_t>>(&value))
     return {list->begin(), list->end()};
-  const auto *one = std::get_if<int64_t>(&found->second);
+  if (const auto *list = std::get_if<std::vector<double>>(&value))
+    return Shape(llvm::map_range(*list, whole));
+  if (const auto *real = std::get_if<double>(&value))
+    return {whole(*real)};
+  const auto *one = std::get_if<int64_t>(&value);
   return one ? Shape{*one} : Shape();
 }
 

@@ -4,99 +4,17 @@
 
 #include "CaseCall.h"
 
+#include "Binding.h"
 #include "CaseTensor.h"
-#include "Operators.h"
-#include "Text.h"
+#include "CaseValue.h"
+#include "kb/Support/Words.h"
 
-#include <cmath>
 #include <numeric>
 
 using namespace kb;
 using namespace kb::reader;
 
 using Kind = Parameter::Kind;
-using Member = Json::object_t::value_type;
-
-/// Takes 2.0 for 2, but -0.0 stays a float.
-static std::optional<int64_t> asIntegerAttr(const Json &value) {
-  if (value.is_boolean())
-    return value.get<bool>() ? 1 : 0;
-  if (!value.is_number() ||
-      (value.is_number_float() && value.get<double>() == 0 &&
-       std::signbit(value.get<double>())))
-    return std::nullopt;
-  return asInt64(value);
-}
-
-Expected<AttrValue> reader::readAttr(const Json &value,
-                                     const std::string &path) {
-  if (value.is_null())
-    return AttrValue();
-  if (std::optional<int64_t> integer = asIntegerAttr(value))
-    return AttrValue(*integer);
-  if (value.is_string())
-    if (std::optional<int64_t> integer = asInt64(value))
-      return AttrValue(*integer);
-  if (std::optional<double> number = asNumber(value))
-    return AttrValue(*number);
-  if (value.is_string())
-    return AttrValue(value.get<std::string>());
-  if (value.is_array()) {
-    std::vector<int64_t> integers;
-    std::vector<double> numbers;
-    for (const Json &item : value) {
-      if (auto integer = item.is_string() ? asInt64(item) : asIntegerAttr(item))
-        integers.push_back(*integer);
-      if (std::optional<double> number = asNumber(item))
-        numbers.push_back(*number);
-    }
-    if (integers.size() == value.size())
-      return AttrValue(std::move(integers));
-    if (numbers.size() == value.size())
-      return AttrValue(std::move(numbers));
-  }
-  return wrongField(path, value, "a number, a string or a list of numbers");
-}
-
-template <typename Decode>
-static AttrValue decodeAll(const TensorSpec &spec, StringRef bytes,
-                           Decode decode) {
-  std::vector<decltype(decode(spec.dtype, nullptr))> values;
-  for (size_t at = 0; at < bytes.size(); at += byteWidth(spec.dtype))
-    values.push_back(decode(spec.dtype, bytes.data() + at));
-  if (spec.shape.empty())
-    return values.front();
-  return values;
-}
-
-Expected<AttrValue> reader::toConstant(const FilledTensor &tensor,
-                                       const std::string &path,
-                                       FileState &file) {
-  const auto &[spec, fill] = tensor;
-  int64_t count = spec.numElements();
-  if (fill.isRandom() && count > 0)
-    return invalid("field {0} decides a shape, so its fill must not be random",
-                   quote(path));
-  if (count > kMaxConstantElements || spec.shape.size() > 1)
-    return invalid("field {0} is {1}, must have at most one axis and {2} "
-                   "elements",
-                   quote(path + ".shape"), toString(spec.shape),
-                   kMaxConstantElements);
-  KB_TRY(file.hold(count));
-  std::string bytes(count * byteWidth(spec.dtype), '\0');
-  if (count > 0)
-    generateFill(fill, spec, 0, count, bytes.data());
-  return isFloat(spec.dtype) ? decodeAll(spec, bytes, decodeElement)
-                             : decodeAll(spec, bytes, decodeInteger);
-}
-
-static const Member *findFolded(const Fields &fields, StringRef name) {
-  std::string folded = foldName(name);
-  for (const Member &member : fields.members())
-    if (foldName(member.first) == folded)
-      return &member;
-  return nullptr;
-}
 
 namespace {
 /// A parameter or a result, as the matching of names sees it.
@@ -108,16 +26,23 @@ struct Slot {
 };
 } // namespace
 
+/// Published files have short names of their own, such as 'x' and 'b', and
+/// those are no slips.
+static std::string hintForName(StringRef name, ArrayRef<StringRef> known) {
+  return name.size() < 4 ? "" : hint(name, known);
+}
+
 /// The slot of each of `tensors`.
-static Expected<std::vector<size_t>>
-matchNames(const Fields &tensors, std::vector<Slot> slots, StringRef op) {
+static Expected<std::vector<size_t>> matchNames(const Fields &tensors,
+                                                std::vector<Slot> slots,
+                                                StringRef op, FileState &file) {
   std::vector<size_t> places;
   std::vector<StringRef> takenBy(slots.size());
   for (const auto &[name, value] : tensors.members()) {
     size_t place =
         llvm::find_if(slots,
-                      [folded = foldName(name)](const Slot &slot) {
-                        return !slot.variadic && foldName(slot.name) == folded;
+                      [&](const Slot &slot) {
+                        return !slot.variadic && sameName(slot.name, name);
                       }) -
         slots.begin();
     places.push_back(place);
@@ -130,13 +55,23 @@ matchNames(const Fields &tensors, std::vector<Slot> slots, StringRef op) {
     takenBy[place] = name;
     slots[place].open = false;
   }
+  SmallVector<StringRef> unnamed;
+  for (auto [slot, taker] : llvm::zip_equal(slots, takenBy))
+    if (taker.empty() && !slot.variadic)
+      unnamed.push_back(slot.name);
   for (auto [member, place] : llvm::zip_equal(tensors.members(), places)) {
     if (place < slots.size())
       continue;
+    std::string path = quote(tensors.pathTo(member.first));
+    std::string meant = hintForName(member.first, unnamed);
     auto slot = llvm::find_if(slots, [](const Slot &s) { return s.open; });
     if (slot == slots.end())
-      return invalid("field {0} is one more than {1} has",
-                     quote(tensors.pathTo(member.first)), op);
+      return invalid("field {0} is one more than {1} has{2}", path, op, meant);
+    if (!meant.empty())
+      file.warnOnce(path, [&] {
+        return "field " + path + " stands for " + quote(slot->name) +
+               ", by its place" + meant;
+      });
     slot->open = slot->variadic;
     place = slot - slots.begin();
   }
@@ -151,10 +86,10 @@ bindInputs(const Fields &inputs, const Fields &attrs, const Fields &args,
   for (const auto &[name, kind, optional] : signature.parameters) {
     bool elsewhere = kind == Kind::Attribute ||
                      (kind == Kind::Constant &&
-                      (findFolded(attrs, name) || findFolded(args, name)));
+                      (attrs.findMember(name) || args.findMember(name)));
     slots.push_back({name, !elsewhere, kind == Kind::TensorList});
   }
-  KB_ASSIGN(auto places, matchNames(inputs, slots, signature.name));
+  KB_ASSIGN(auto places, matchNames(inputs, slots, signature.name, file));
   std::vector<Binding> bindings(slots.size());
   for (auto [index, member, place] :
        llvm::enumerate(inputs.members(), places)) {
@@ -180,27 +115,24 @@ bindValues(const Fields &attrs, const Fields &args, const Signature &signature,
   SmallVector<const Member *> used;
   for (auto [parameter, binding] :
        llvm::zip_equal(signature.parameters, bindings)) {
-    const Member *attr = findFolded(attrs, parameter.name);
+    const Member *attr = attrs.findMember(parameter.name);
     if (attr && !binding.empty())
       return invalid("field {0} is also given in 'inputs'",
                      quote(attrs.pathTo(attr->first)));
-    const Member *member = attr ? attr : findFolded(args, parameter.name);
+    const Member *member = attr ? attr : args.findMember(parameter.name);
     if (!member || !binding.empty())
       continue;
     used.push_back(member);
-    KB_ASSIGN(
-        binding.value,
-        readAttr(member->second, (attr ? attrs : args).pathTo(member->first)));
-    // As an operand, 1.0 promotes integers where 1 does not.
-    if (parameter.kind == Kind::Tensor && member->second.is_number_float())
-      binding.value = member->second.get<double>();
+    KB_ASSIGN(binding.value,
+              readArgument(parameter, member->second,
+                           (attr ? attrs : args).pathTo(member->first)));
   }
   std::map<std::string, AttrValue> others;
   for (const Member &member : attrs.members()) {
     if (llvm::is_contained(used, &member))
       continue;
     for (const Member *other : used)
-      if (foldName(other->first) == foldName(member.first))
+      if (sameName(other->first, member.first))
         return invalid("fields {0} and {1} name the same attribute",
                        quote(attrs.pathTo(other->first)),
                        quote(attrs.pathTo(member.first)));
@@ -210,10 +142,31 @@ bindValues(const Fields &attrs, const Fields &args, const Signature &signature,
   return others;
 }
 
+/// `args` also holds values for metrics, so only a near miss is suspect.
+static void warnOfArgs(const Fields &args, const Signature &signature,
+                       ArrayRef<Binding> bindings, FileState &file) {
+  SmallVector<StringRef> unset;
+  for (auto [parameter, binding] :
+       llvm::zip_equal(signature.parameters, bindings))
+    if (binding.empty())
+      unset.push_back(parameter.name);
+  for (const Member &member : args.members()) {
+    auto isNamed = [&](const Parameter &parameter) {
+      return sameName(parameter.name, member.first);
+    };
+    std::string meant = hintForName(member.first, unset);
+    if (!meant.empty() && llvm::none_of(signature.parameters, isNamed))
+      file.warnOnce("arg " + member.first, [&] {
+        return "field " + quote(args.pathTo(member.first)) +
+               " sets no parameter" + meant;
+      });
+  }
+}
+
 static Expected<std::vector<size_t>> matchOutputs(const Fields &outputs,
-                                                  const Signature &signature) {
-  // A signature does not say whether its last result stands for many, so the
-  // compiler is the one to refuse too many.
+                                                  const Signature &signature,
+                                                  FileState &file) {
+  // The last result may stand for many. If not, the compiler refuses them.
   if (outputs.members().size() > signature.results.size()) {
     std::vector<size_t> places(outputs.members().size());
     std::iota(places.begin(), places.end(), 0);
@@ -223,7 +176,7 @@ static Expected<std::vector<size_t>> matchOutputs(const Fields &outputs,
   slots.reserve(signature.results.size());
   for (const std::string &name : signature.results)
     slots.push_back({name});
-  return matchNames(outputs, slots, signature.name);
+  return matchNames(outputs, slots, signature.name, file);
 }
 
 static Error readOutputs(Fields &fields, const Signature &signature,
@@ -234,7 +187,7 @@ static Error readOutputs(Fields &fields, const Signature &signature,
   if (workload.expectError.empty())
     KB_TRY(fields.require("outputs").takeError());
   KB_ASSIGN(Fields outputs, fields.child("outputs"));
-  KB_ASSIGN(auto places, matchOutputs(outputs, signature));
+  KB_ASSIGN(auto places, matchOutputs(outputs, signature, file));
 
   std::map<size_t, DeclaredOutput> byPlace;
   for (auto [member, place] : llvm::zip_equal(outputs.members(), places)) {
@@ -264,6 +217,7 @@ Error reader::readCall(Fields &fields, const Signature &signature,
   KB_ASSIGN(std::vector<Binding> bindings,
             bindInputs(inputs, attrs, args, signature, file, names));
   KB_ASSIGN(auto others, bindValues(attrs, args, signature, bindings));
+  warnOfArgs(args, signature, bindings, file);
   KB_TRY(
       buildCall(signature, std::move(bindings), std::move(others), workload));
   return readOutputs(fields, signature, file, workload, names);

@@ -5,6 +5,7 @@
 
 #include "Expression.h"
 #include "Fields.h"
+#include "Operators.h"
 
 namespace kb::reader {
 
@@ -14,13 +15,8 @@ Error readCall(Fields &fields, const Signature &signature, FileState &file,
                Workload &workload, llvm::StringMap<Term> &names);
 
 /// The same for a case that has the key `graph`.
-Error readGraph(Fields &fields, ArrayRef<Signature> operators, FileState &file,
+Error readGraph(Fields &fields, OperatorIndex &operators, FileState &file,
                 Workload &workload, llvm::StringMap<Term> &names);
-
-Expected<AttrValue> readAttr(const Json &value, const std::string &path);
-/// The values of an input that decides a shape.
-Expected<AttrValue> toConstant(const FilledTensor &tensor,
-                               const std::string &path, FileState &file);
 
 } // namespace kb::reader
 

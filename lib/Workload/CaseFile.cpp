@@ -2,9 +2,9 @@
 // its call.
 
 #include "CaseCall.h"
-#include "Operators.h"
+#include "FileOperator.h"
 #include "Readers.h"
-#include "Text.h"
+#include "kb/Support/Words.h"
 
 #include <cmath>
 
@@ -24,7 +24,7 @@ static void warnOfKnob(StringRef name, FileState &file) {
 static Error readKnobs(Fields &fields, FileState &file, KnobLimits &limits) {
   KB_ASSIGN(Fields space, fields.child("tunableSpace"));
   for (const auto &[name, values] : space.members()) {
-    if (name != "WORKGROUP_SIZE") {
+    if (!sameName(name, "WORKGROUP_SIZE")) {
       warnOfKnob(name, file);
       continue;
     }
@@ -55,7 +55,7 @@ static Error addNamedValues(Fields &fields, llvm::StringMap<Term> &names) {
       if (std::optional<double> number = asNumber(value)) {
         names[full] = *number;
       } else if (value.is_string()) {
-        names[full] = printable(value.get_ref<const std::string &>());
+        names[full] = excerpt(value.get_ref<const std::string &>());
       } else if (value.is_array() && value.size() <= kMaxRank) {
         Shape shape;
         for (const Json &item : value)
@@ -75,10 +75,12 @@ static Expected<Metric> readMetric(const Json &json, const std::string &path,
   Metric metric;
   KB_ASSIGN(metric.name, fields.text("name", ""));
   KB_ASSIGN(std::string type, fields.text("type"));
-  if (foldName(type) == "gflops")
+  if (sameName(type, "gflops"))
     metric.kind = Metric::Kind::Flops;
-  else if (foldName(type) != "bandwidth")
-    return wrongField(fields.pathTo("type"), type, "bandwidth or gflops");
+  else if (!sameName(type, "bandwidth"))
+    return wrongField(fields.pathTo("type"), type,
+                      "bandwidth or gflops" +
+                          hint(type, {"bandwidth", "gflops"}));
   KB_ASSIGN(const Json *value, fields.require("value"));
   Expected<double> number =
       value->is_string()
@@ -124,16 +126,20 @@ static Error readBench(Fields &fields, const llvm::StringMap<Term> &names,
   return Error::success();
 }
 
-static CaseNames namesOf(const Json &json) {
-  auto keys = [&](const char *key) {
+/// Of a case that is one call. What is wrong with it is said when it is read.
+static std::optional<CaseNames> namesOf(const Json &json) {
+  std::optional<Fields> fields = llvm::expectedToOptional(Fields::of(json, ""));
+  if (fields && fields->find("graph"))
+    return std::nullopt;
+  auto keys = [&](StringRef key) {
     SmallVector<StringRef> names;
-    if (auto tensors = json.find(key);
-        tensors != json.end() && tensors->is_object())
+    if (const Json *tensors = fields ? fields->find(key) : nullptr;
+        tensors && tensors->is_object())
       for (const auto &member : tensors->get_ref<const Json::object_t &>())
         names.push_back(member.first);
     return names;
   };
-  return {keys("inputs"), keys("outputs")};
+  return CaseNames{keys("inputs"), keys("outputs")};
 }
 
 namespace {
@@ -169,8 +175,8 @@ private:
     KB_ASSIGN(std::string op, top.text("op", ""));
     std::vector<CaseNames> names;
     for (const Json &json : cases)
-      if (!json.contains("graph"))
-        names.push_back(namesOf(json));
+      if (std::optional<CaseNames> own = namesOf(json))
+        names.push_back(std::move(*own));
     if (!names.empty()) {
       KB_ASSIGN(choice, chooseOperator(source.op.empty() ? op : source.op,
                                        source.path, names, source.operators));
@@ -209,7 +215,8 @@ private:
     KB_ASSIGN(Fields fields, Fields::of(json, ""));
     KB_TRY(readName(fields, index, workload));
     file.where = workload.where();
-    KB_ASSIGN(workload.preset, fields.text("preset", ""));
+    KB_ASSIGN(std::string preset, fields.text("preset", ""));
+    workload.preset = StringRef(preset).trim();
     if (auto twice = document.ambiguousCases.find(index);
         twice != document.ambiguousCases.end())
       return makeError({ErrorKind::Invalid, twice->second});
@@ -222,6 +229,8 @@ private:
     } else if (choice.signature) {
       KB_TRY(readCall(fields, *choice.signature, file, workload, names));
     } else {
+      // A misspelt 'graph' would leave the case with no operator.
+      KB_TRY(fields.refuseMisspelt("graph"));
       return makeError(choice.failure);
     }
     KB_TRY(addNamedValues(fields, names));

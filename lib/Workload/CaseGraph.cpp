@@ -3,15 +3,14 @@
 #include "CaseCall.h"
 
 #include "CaseTensor.h"
-#include "Operators.h"
-#include "Text.h"
+#include "CaseValue.h"
+#include "kb/Support/Limits.h"
+#include "kb/Support/Words.h"
 
 using namespace kb;
 using namespace kb::reader;
 
 using Kind = Parameter::Kind;
-
-static constexpr size_t kMaxNodes = 1024;
 
 static Expected<SmallVector<StringRef>> readNames(Fields &node, StringRef key) {
   KB_ASSIGN(const Json *list, node.require(key));
@@ -30,8 +29,7 @@ namespace {
 /// values get their numbers once all nodes are read.
 class GraphReader {
 public:
-  GraphReader(ArrayRef<Signature> operators, FileState &file,
-              Workload &workload)
+  GraphReader(OperatorIndex &operators, FileState &file, Workload &workload)
       : operators(operators), file(file), workload(workload) {}
 
   Error read(Fields &fields, llvm::StringMap<Term> &names) {
@@ -66,18 +64,21 @@ private:
 
   Error readNode(Fields &fields) {
     KB_ASSIGN(std::string op, fields.text("op"));
-    const Signature *signature = findOperator(op, operators);
+    OperatorChoice choice = operators.choose(op);
+    const Signature *signature = choice.signature;
     if (!signature)
-      return makeError(unknownOperator(op, operators));
+      return makeError(choice.failure);
     Node node{.op = signature->name};
     KB_ASSIGN(Fields attrs, fields.child("attrs"));
     for (const auto &[name, json] : attrs.members()) {
-      KB_ASSIGN(node.attrs[name], readAttr(json, attrs.pathTo(name)));
-      // As an operand, 1.0 promotes integers where 1 does not.
-      for (const Parameter &parameter : signature->parameters)
-        if (parameter.name == name && parameter.kind == Kind::Tensor &&
-            json.is_number_float())
-          node.attrs[name] = json.get<double>();
+      auto parameter =
+          llvm::find_if(signature->parameters, [&](const Parameter &each) {
+            return each.name == name;
+          });
+      KB_ASSIGN(node.attrs[name],
+                parameter == signature->parameters.end()
+                    ? readAttr(json, attrs.pathTo(name))
+                    : readArgument(*parameter, json, attrs.pathTo(name)));
     }
     KB_TRY(bindInputs(fields, *signature, node));
 
@@ -126,8 +127,8 @@ private:
     auto found = numbers.find(name);
     if (found == numbers.end())
       return invalid("field {0} has {1}, which is neither an input nor an "
-                     "earlier node's output",
-                     quote(path), quote(name));
+                     "earlier node's output{2}",
+                     quote(path), quote(name), hintAmong(name, numbers));
     unsigned number = found->second;
     bool isInput = number < inputs.size();
     if (parameter.kind != Kind::Constant) {
@@ -154,8 +155,9 @@ private:
     for (const auto &[name, json] : all.members()) {
       auto found = numbers.find(name);
       if (found == numbers.end() || found->second < inputs.size())
-        return invalid("field {0} is no node's output",
-                       quote(all.pathTo(name)));
+        return invalid("field {0} is no node's output{1}",
+                       quote(all.pathTo(name)),
+                       found == numbers.end() ? hintAmong(name, numbers) : "");
       KB_ASSIGN(Fields one, Fields::of(json, all.pathTo(name)));
       common.name = name;
       KB_ASSIGN(DeclaredOutput output, readOutput(one, common, file));
@@ -194,7 +196,7 @@ private:
     bool used = false;
   };
 
-  ArrayRef<Signature> operators;
+  OperatorIndex &operators;
   FileState &file;
   Workload &workload;
   std::vector<Input> inputs;
@@ -205,7 +207,7 @@ private:
 };
 } // namespace
 
-Error reader::readGraph(Fields &fields, ArrayRef<Signature> operators,
+Error reader::readGraph(Fields &fields, OperatorIndex &operators,
                         FileState &file, Workload &workload,
                         llvm::StringMap<Term> &names) {
   return GraphReader(operators, file, workload).read(fields, names);

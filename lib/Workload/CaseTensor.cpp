@@ -1,6 +1,6 @@
 #include "CaseTensor.h"
 
-#include "Text.h"
+#include "kb/Support/Words.h"
 
 #include <array>
 #include <cmath>
@@ -15,9 +15,9 @@ static constexpr std::array<StringRef, 8> kDataKeys = {
     "values", "value", "start", "end", "sinStep", "cosStep", "scale", "offset"};
 
 static Error unknownChoice(const Fields &fields, StringRef key, StringRef word,
-                           ArrayRef<StringRef> known) {
+                           StringRef meant) {
   return unsupported("field {0} is {1}, which kb does not know{2}",
-                     quote(fields.pathTo(key)), quote(word), hint(word, known));
+                     quote(fields.pathTo(key)), quote(word), meant);
 }
 
 /// The one of `known` that the field names, in any letter case.
@@ -25,19 +25,16 @@ static Expected<StringRef> readChoice(Fields &fields, StringRef key,
                                       ArrayRef<StringRef> known) {
   KB_ASSIGN(std::string word, fields.text(key));
   for (StringRef name : known)
-    if (foldName(name) == foldName(StringRef(word).trim()))
+    if (sameName(name, word))
       return name;
-  return unknownChoice(fields, key, word, known);
+  return unknownChoice(fields, key, word, hint(word, known));
 }
 
 static Expected<DType> readDType(Fields &tensor) {
   KB_ASSIGN(std::string word, tensor.text("dtype"));
   if (std::optional<DType> dtype = parseDType(word))
     return *dtype;
-  SmallVector<StringRef> known;
-  for (int i = 0; i <= static_cast<int>(DType::F64); ++i)
-    known.push_back(toString(static_cast<DType>(i)));
-  return unknownChoice(tensor, "dtype", word, known);
+  return unknownChoice(tensor, "dtype", word, dtypeHint(word));
 }
 
 /// `TensorSpec::validate` begins with a key in quotes; this adds its path.
@@ -45,7 +42,7 @@ static Error validate(const TensorSpec &spec, const Fields &tensor) {
   Error error = spec.validate();
   if (!error)
     return Error::success();
-  return invalid("field '{0}{1}", printable(tensor.pathTo("")),
+  return invalid("field '{0}{1}", excerpt(tensor.pathTo("")),
                  StringRef(takeFailure(std::move(error)).message).ltrim('\''));
 }
 
@@ -95,7 +92,8 @@ static Expected<const Json *> resolveValues(Fields &data, FileState &file) {
                                                     : nullptr;
     if (!values)
       return wrongField(link.pathTo("$ref"), target,
-                        "\"#/fixtureArrays/NAME\" with the name of one");
+                        "\"#/fixtureArrays/NAME\" with the name of one" +
+                            hintAmong(name, file.fixtures));
   }
   if (!values->is_array())
     return wrongField(data.pathTo("values"), *values, "a list");

@@ -75,28 +75,37 @@ static void risingOffsets(Input &input) {
   input.fill.end = static_cast<double>(each * (bags - 1));
 }
 
-/// A pixel of window `window` along the height (0) or the width (1).
-static int64_t pixelInWindow(const CallView &call, int axis, int64_t window,
-                             uint64_t random) {
-  auto setting = [&](const std::string &name, int64_t least,
-                     int64_t otherwise) {
-    Shape pair = call.integers(name);
-    return pair.empty() ? otherwise
-                        : std::clamp<int64_t>(axis ? pair.back() : pair.front(),
-                                              least, INT32_MAX);
-  };
-  int64_t taps = setting("kernel_size", 1, 1);
-  int64_t dilation = setting("dilation", 1, 1);
-  int64_t start =
-      (window * setting("stride", 1, taps)) - setting("padding", 0, 0);
-  int64_t first =
-      llvm::divideCeilSigned(std::max<int64_t>(-start, 0), dilation);
-  int64_t end =
-      std::min(taps, llvm::divideCeilSigned(call.size("self", axis - 2) - start,
-                                            dilation));
-  uint64_t count = std::max<int64_t>(end - first, 1);
-  return start + ((first + static_cast<int64_t>(random % count)) * dilation);
-}
+namespace {
+/// A pool's windows along the height (0) or the width (1).
+struct Windows {
+  int64_t size, taps, stride, padding, dilation;
+
+  Windows(const CallView &call, int axis) : size(call.size("self", axis - 2)) {
+    auto setting = [&](const std::string &name, int64_t least,
+                       int64_t otherwise) {
+      Shape pair = call.integers(name);
+      return pair.empty()
+                 ? otherwise
+                 : std::clamp<int64_t>(axis ? pair.back() : pair.front(), least,
+                                       INT32_MAX);
+    };
+    taps = setting("kernel_size", 1, 1);
+    stride = setting("stride", 1, taps);
+    padding = setting("padding", 0, 0);
+    dilation = setting("dilation", 1, 1);
+  }
+
+  int64_t pixelIn(int64_t window, uint64_t random) const {
+    int64_t start = (window * stride) - padding;
+    int64_t first =
+        llvm::divideCeilSigned(std::max<int64_t>(-start, 0), dilation);
+    int64_t end =
+        std::min(taps, llvm::divideCeilSigned(size - start, dilation));
+    uint64_t count = std::max<int64_t>(end - first, 1);
+    return start + ((first + static_cast<int64_t>(random % count)) * dilation);
+  }
+};
+} // namespace
 
 /// A few planes of winners, which repeat.
 static void insideOwnWindow(Input &input) {
@@ -109,14 +118,14 @@ static void insideOwnWindow(Input &input) {
   int64_t count =
       height * width * std::max<int64_t>(kEnough / height / width, 1);
   int64_t bytes = byteWidth(input.spec.dtype);
-  uint64_t columns = input.call.size("self", -1);
+  Windows rows(input.call, 0), columns(input.call, 1);
   input.fill.kind = Fill::Kind::Values;
   input.fill.values.resize(count * bytes);
   for (int64_t i = 0; i < count; ++i) {
-    uint64_t y =
-        pixelInWindow(input.call, 0, i / width % height, streamSeed(i, 0));
-    uint64_t x = pixelInWindow(input.call, 1, i % width, streamSeed(i, 1));
-    encodeInteger(input.spec.dtype, static_cast<int64_t>((y * columns) + x),
+    uint64_t y = rows.pixelIn(i / width % height, streamSeed(i, 0));
+    uint64_t x = columns.pixelIn(i % width, streamSeed(i, 1));
+    encodeInteger(input.spec.dtype,
+                  static_cast<int64_t>((y * columns.size) + x),
                   &input.fill.values[i * bytes]);
   }
 }

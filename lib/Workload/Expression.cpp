@@ -5,7 +5,7 @@
 
 #include "Expression.h"
 
-#include "Text.h"
+#include "kb/Support/Words.h"
 #include "kb/Workload/Reader.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -59,7 +59,7 @@ static Expected<double> call(StringRef name, ArrayRef<Term> arguments) {
     KB_ASSIGN(std::string word, as<std::string>(arguments[0], name, "a dtype"));
     if (std::optional<DType> dtype = parseDType(word))
       return static_cast<double>(byteWidth(*dtype));
-    return invalid("unknown dtype {0}", quote(word));
+    return invalid("unknown dtype {0}{1}", quote(word), dtypeHint(word));
   }
   KB_ASSIGN(double a, asNumber(arguments.front(), name));
   KB_ASSIGN(double b, asNumber(arguments.back(), name));
@@ -163,7 +163,8 @@ private:
         return entry->second;
       if (parseDType(name))
         return Term(name.str());
-      return invalid("unknown name {0}", quote(name));
+      return invalid("unknown name {0}{1}", quote(name),
+                     hintAmong(name, names));
     }
     SmallVector<Term, 2> arguments;
     do {

@@ -1,6 +1,6 @@
 #include "Fields.h"
 
-#include "Text.h"
+#include "kb/Support/Words.h"
 
 #include <charconv>
 #include <cmath>
@@ -48,6 +48,9 @@ std::optional<WideInteger> reader::asInteger(const Json &value) {
       return static_cast<int64_t>(number);
   } else if (value.is_string()) {
     StringRef digits = numberText(value);
+    if (auto [whole, fraction] = digits.split('.');
+        fraction.ltrim('0').empty() && fraction.size() != 3)
+      digits = whole; // "1.000" may be a thousand.
     bool negative = digits.consume_front("-");
     uint64_t magnitude = 0;
     if (!digits.getAsInteger(10, magnitude))
@@ -93,25 +96,42 @@ std::string Fields::pathTo(StringRef key) const {
 }
 
 const Json *Fields::find(StringRef key) {
+  const Member *member = findMember(key);
   asked.push_back(key);
+  if (member && member->first != key)
+    asked.push_back(member->first);
+  return member && !member->second.is_null() ? &member->second : nullptr;
+}
+
+const Member *Fields::findMember(StringRef key) const {
+  const Member *loose = nullptr;
+  for (const Member &member : *object) {
+    if (member.first == key)
+      return &member;
+    if (!loose && sameName(member.first, key))
+      loose = &member;
+  }
+  return loose;
+}
+
+Error Fields::refuseMisspelt(StringRef key) const {
   for (const auto &[name, value] : *object)
-    if (name == key)
-      return value.is_null() ? nullptr : &value;
-  return nullptr;
+    if (!llvm::is_contained(asked, name) && nearest(name, key))
+      return invalid("field {0} is missing; is {1} a misspelling of it?",
+                     quote(pathTo(key)), quote(name));
+  return Error::success();
 }
 
 Expected<const Json *> Fields::require(StringRef key) {
   if (const Json *value = find(key))
     return value;
-  for (const auto &[name, value] : *object)
-    if (!llvm::is_contained(asked, name) && nearest(name, key))
-      return invalid("field {0} is missing; is {1} a misspelling of it?",
-                     quote(pathTo(key)), quote(name));
+  KB_TRY(refuseMisspelt(key));
   return invalid("field {0} is missing", quote(pathTo(key)));
 }
 
 void Fields::ignore(ArrayRef<StringRef> keys) {
-  llvm::append_range(asked, keys);
+  for (StringRef key : keys)
+    find(key);
 }
 
 Expected<double> Fields::number(StringRef key, std::optional<double> fallback) {

@@ -13,6 +13,8 @@
 
 namespace kb::reader {
 
+using Member = Json::object_t::value_type;
+
 /// What the cases of one file share.
 class FileState {
 public:
@@ -52,7 +54,12 @@ public:
   std::string pathTo(StringRef key) const;
   const Json::object_t &members() const { return *object; }
 
+  /// A key may differ as `sameName` allows.
   const Json *find(StringRef key);
+  /// The same, but it does not count as asked for.
+  const Member *findMember(StringRef key) const;
+  /// Fails if a key that nothing asked for is close to `key`.
+  Error refuseMisspelt(StringRef key) const;
   Expected<const Json *> require(StringRef key);
   /// Marks keys that mean nothing to kb.
   void ignore(ArrayRef<StringRef> keys);

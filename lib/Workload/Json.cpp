@@ -1,6 +1,7 @@
 #include "Json.h"
 
-#include "Text.h"
+#include "kb/Support/Text.h"
+#include "kb/Support/Words.h"
 #include "kb/Workload/Reader.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -20,7 +21,7 @@ static size_t stringLength(StringRef text) {
 }
 
 static size_t commentLength(StringRef text) {
-  if (text.starts_with("//"))
+  if (text.starts_with("//") || text.starts_with("#"))
     return std::min(text.find('\n'), text.size());
   if (!text.starts_with("/*"))
     return 0;
@@ -119,7 +120,8 @@ public:
       return true;
     std::string twice = "the key " + quote(name) + " is given twice";
     if (levels.size() < 3 || levels[0].members.empty() ||
-        levels[0].members.back().first != "cases" || ++duplicates > 100)
+        !sameName(levels[0].members.back().first, "cases") ||
+        ++duplicates > 100)
       return fail(twice);
     document.ambiguousCases.try_emplace(levels[1].value.size(),
                                         place() + ": " + twice);
@@ -136,8 +138,12 @@ public:
     // The library's message begins with its own code and place.
     StringRef cause = StringRef(error.what()).split("] ").second;
     cause = cause.contains(" - ") ? cause.split(" - ").second : cause;
-    problem = placeOf(text, offset - 1) + ": not valid JSON: " +
-              printable(cause.split("; last read").first);
+    problem = placeOf(text, offset - 1) +
+              ": not valid JSON: " + excerpt(cause.split("; last read").first);
+    StringRef rest = text.substr(offset - 1);
+    if (rest.starts_with("'") || rest.starts_with("\u201c") ||
+        rest.starts_with("\u2018"))
+      problem += "; a string needs straight double quotes";
     return false;
   }
 
@@ -223,5 +229,5 @@ static void appendBriefly(const Json &value, std::string &text) {
 std::string reader::show(const Json &value) {
   std::string text;
   appendBriefly(value, text);
-  return printable(text);
+  return excerpt(text);
 }

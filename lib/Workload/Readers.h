@@ -4,6 +4,7 @@
 #ifndef KB_LIB_WORKLOAD_READERS_H
 #define KB_LIB_WORKLOAD_READERS_H
 
+#include "Operators.h"
 #include "TraceRows.h"
 #include "kb/Workload/Reader.h"
 
@@ -12,7 +13,7 @@ namespace kb::reader {
 struct Source {
   StringRef path;
   StringRef text;
-  ArrayRef<Signature> operators;
+  OperatorIndex &operators;
   /// As `ReadOptions` has it.
   StringRef op;
 };

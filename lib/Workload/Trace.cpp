@@ -1,12 +1,13 @@
 // Turns the rows of a trace into workloads.
 
+#include "Binding.h"
 #include "Domains.h"
-#include "Operators.h"
 #include "Readers.h"
-#include "Text.h"
 #include "TraceCall.h"
+#include "kb/Support/Words.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
 #include "llvm/Support/Path.h"
 
@@ -20,6 +21,7 @@ using Kind = Parameter::Kind;
 /// With `kMaxCases` rows of these, a sum of calls still fits 64 bits.
 static constexpr double kMaxCalls = 1e12;
 static constexpr size_t kMaxTensors = 2000000;
+static constexpr size_t kMaxListedBytes = size_t(512) << 20;
 
 static Expected<AttrValue> toAttr(const Argument &argument, StringRef name) {
   if (argument.kind == Argument::Kind::Value)
@@ -94,10 +96,7 @@ static Error bindCall(const Signature &signature, const TraceCall &call,
       KB_ASSIGN(others[name], toAttr(argument, name));
     }
   }
-  KB_TRY(
-      buildCall(signature, std::move(bindings), std::move(others), workload));
-  workload.fills = fillsForTrace(workload.graph);
-  return Error::success();
+  return buildCall(signature, std::move(bindings), std::move(others), workload);
 }
 
 /// Whether `--op wanted` selects the rows of `op`.
@@ -113,10 +112,27 @@ static bool selects(StringRef wanted, StringRef op) {
   return op.equals_insensitive(bare);
 }
 
+/// Gives "1200" for "1,200", "1 200" and "1'200".
+static std::string withoutGrouping(StringRef text) {
+  std::string digits = text.str();
+  for (size_t end = digits.size();
+       end > 4 && StringRef(", '").contains(digits[end - 4]) &&
+       llvm::all_of(text.substr(end - 3, 3), llvm::isDigit);
+       end -= 4)
+    digits.erase(end - 4, 1);
+  return digits;
+}
+
 static Expected<int64_t> parseCalls(StringRef text) {
+  if (auto [whole, rest] = text.split('.'); whole.size() <= 3 &&
+                                            rest.size() == 3 &&
+                                            llvm::all_of(rest, llvm::isDigit))
+    return invalid("the count of calls is {0}, whose point may mark thousands "
+                   "or decimals; leave it out",
+                   quote(text));
   double calls = 0;
-  if (text.getAsDouble(calls) || calls != std::trunc(calls) || calls < 0 ||
-      calls > kMaxCalls)
+  if (text.size() > 64 || StringRef(withoutGrouping(text)).getAsDouble(calls) ||
+      calls != std::trunc(calls) || calls < 0 || calls > kMaxCalls)
     return invalid(
         "the count of calls is {0}, must be an integer in [0, 10^12]",
         quote(text));
@@ -133,8 +149,11 @@ public:
   }
 
   Expected<WorkloadFile> read(TraceLayout layout) {
-    KB_TRY(forEachRow(source.text, layout,
-                      [&](const TraceRow &row) { return add(row); }));
+    KB_TRY(forEachRow(
+        source.text, layout, [&](const TraceRow &row) { return add(row); },
+        [&](const std::string &message) {
+          file.warnings.push_back(fileLabel(source.path) + ": " + message);
+        }));
     if (rows == 0)
       return invalid("the trace has no rows");
     mergeEqualRows(file.workloads);
@@ -143,10 +162,28 @@ public:
     for (Workload &workload : file.workloads)
       if (int use = ++uses[workload.name]; use > 1)
         workload.name += "@" + std::to_string(use);
+    KB_TRY(chooseFills());
     return std::move(file);
   }
 
 private:
+  /// After equal rows have merged, since some fills list a plane of values.
+  Error chooseFills() {
+    size_t listedBytes = 0;
+    for (Workload &workload : file.workloads) {
+      if (workload.failure)
+        continue;
+      workload.fills = fillsForTrace(workload.graph);
+      for (const Fill &fill : workload.fills)
+        listedBytes += fill.values.size();
+      if (listedBytes > kMaxListedBytes)
+        return invalid("line {0}: the indices of a trace's pools must take at "
+                       "most {1} MiB",
+                       workload.line, kMaxListedBytes >> 20);
+    }
+    return Error::success();
+  }
+
   Error add(const TraceRow &row) {
     if (++rows > kMaxCases || tensors > kMaxTensors)
       return invalid("line {0}: a trace must have at most {1} rows and {2} "
@@ -166,7 +203,7 @@ private:
   }
 
   Error readRow(const TraceRow &row, Workload &workload) {
-    const OperatorChoice &choice = lookUp(row.op);
+    OperatorChoice choice = source.operators.choose(row.op);
     workload.op = choice.name;
     if (!row.problem.empty())
       return makeError({ErrorKind::Invalid, row.problem});
@@ -183,28 +220,13 @@ private:
     if (!error || asked.equals_insensitive(withoutDomain(choice.name)))
       return error;
     // The row may be right for its own overload, whose schema kb does not have.
-    return unsupported("the overload {0} is unknown: {1}", quote(row.op),
-                       takeFailure(std::move(error)).message);
-  }
-
-  const OperatorChoice &lookUp(const std::string &op) {
-    auto [entry, isNew] = choices.try_emplace(op);
-    OperatorChoice &choice = entry->second;
-    if (isNew) {
-      choice.signature = findOperator(op, source.operators);
-      choice.name = choice.signature ? choice.signature->name : printable(op);
-      // Hints take a search each, and real traces have a few hundred operators.
-      if (!choice.signature)
-        choice.failure =
-            unknownOperator(op, choices.size() < 1000 ? source.operators
-                                                      : ArrayRef<Signature>());
-    }
-    return choice;
+    return unsupported("the overload {0} is unknown: {1}{2}", quote(row.op),
+                       takeFailure(std::move(error)).message,
+                       source.operators.overloadHint(row.op));
   }
 
   const Source &source;
   StringRef defaultModel;
-  llvm::StringMap<OperatorChoice> choices;
   WorkloadFile file;
   size_t rows = 0;
   size_t tensors = 0;

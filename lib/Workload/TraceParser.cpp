@@ -5,8 +5,8 @@
 //
 // A comma may come before any closing bracket.
 
-#include "Text.h"
 #include "TraceCall.h"
+#include "kb/Support/Words.h"
 #include "kb/Workload/Reader.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -63,6 +63,8 @@ private:
     if (rest.empty())
       return invalid("'args' is cut off: expected {0} after character {1}",
                      what, text.size());
+    if (rest.starts_with("\u2018") || rest.starts_with("\u201c"))
+      what = "a straight quote";
     StringRef found = rest.take_front(12).take_while(llvm::isPrint);
     return invalid("'args' has {0} at character {1}, expected {2}",
                    found.empty() ? "a stray character" : quote(found),
@@ -166,6 +168,9 @@ private:
     if (isComplex(name) || name.consume_front("torch."))
       return valueArgument(name.str());
     rest = start;
+    if (std::string meant = hint(name, {"None", "True", "False"});
+        !meant.empty())
+      return expected("a value" + meant);
     return number(); // It reads inf and nan.
   }
 
@@ -191,17 +196,22 @@ private:
     KB_TRY(expect("("));
     KB_ASSIGN(Shape shape, integers("shape"));
     KB_TRY(expect(","));
+    if (accept("dtype"))
+      KB_TRY(expect("="));
+    bool isQuoted = accept("'");
     StringRef name = word();
-    if (name.empty() || rest.empty())
+    if (name.empty() || rest.empty() || (isQuoted && !accept("'")))
       return expected("a dtype");
     std::optional<DType> dtype = parseDType(name);
     if (!dtype)
       return unsupported("'args' has the dtype {0}, which {1}", quote(name),
-                         isComplex(name) ? "is complex" : "kb does not know");
+                         isComplex(name)
+                             ? "is complex"
+                             : "kb does not know" + dtypeHint(name));
     Argument tensor{
         Argument::Kind::Tensor, {}, TensorSpec::rowMajor(*dtype, shape)};
     if (accept(",") && !rest.ltrim().starts_with(")")) {
-      if (accept("stride"))
+      if (accept("strides") || accept("stride"))
         KB_TRY(expect("="));
       KB_ASSIGN(tensor.spec.strides, integers("strides"));
       accept(",");

@@ -31,9 +31,15 @@ struct TraceRow {
   std::string problem;
 };
 
+using RowVisitor = llvm::function_ref<Error(const TraceRow &)>;
+using Warner = llvm::function_ref<void(const std::string &)>;
+
 /// Skips what comes before the layout begins. It stops at an error of `visit`.
-Error forEachRow(StringRef text, TraceLayout layout,
-                 llvm::function_ref<Error(const TraceRow &)> visit);
+Error forEachRow(StringRef text, TraceLayout layout, RowVisitor visit,
+                 Warner warn);
+
+/// Whether `word` has the form of "aten.bmm.default".
+bool isOperatorName(StringRef word);
 
 } // namespace kb::reader
 

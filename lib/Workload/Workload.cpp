@@ -2,7 +2,7 @@
 
 #include "kb/Workload/Workload.h"
 
-#include "Text.h"
+#include "kb/Support/Words.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringMap.h"
@@ -11,10 +11,10 @@
 using namespace kb;
 
 std::string Workload::where() const {
-  std::string place = reader::fileLabel(file);
+  std::string place = fileLabel(file);
   if (line > 0)
     place += ": line " + std::to_string(line);
-  return place + ": case " + reader::quote(name);
+  return place + ": case " + quote(name);
 }
 
 std::string Workload::describe(const Failure &cause) const {

@@ -1,19 +1,44 @@
 // kb-opt runs kb's passes on MLIR text, each alone or all as --kb-pipeline.
 
+#include "kb/Compiler/MlirText.h"
 #include "kb/Compiler/Pipeline.h"
 #include "kb/Ops/Notation.h"
+#include "kb/Support/Text.h"
 
+#include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/DialectRegistry.h"
+#include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "llvm/Support/CommandLine.h"
+#include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/ToolOutputFile.h"
 
-static llvm::Error define(const std::string &path) {
-  auto file = llvm::MemoryBuffer::getFile(path);
+using namespace kb;
+
+/// As MLIR's own driver, but it takes files as kb-run does, within its limits.
+static Expected<mlir::LogicalResult> run(ArrayRef<std::string> definitions,
+                                         StringRef input, StringRef output,
+                                         mlir::DialectRegistry &registry) {
+  for (const std::string &path : definitions) {
+    KB_ASSIGN(std::string bytes, readFile(path));
+    KB_TRY(defineOperators(bytes, path));
+  }
+  StringRef name = input == "-" ? "<stdin>" : input;
+  KB_ASSIGN(std::string text, readFile(input));
+  if (!mlir::isBytecode(llvm::MemoryBufferRef(text, name))) {
+    KB_ASSIGN(text, mlirText(text, input));
+  }
+  std::string problem;
+  auto file = mlir::openOutputFile(output, &problem);
   if (!file)
-    return kb::invalid("{0}: cannot be read: {1}", path,
-                       file.getError().message());
-  return kb::defineOperators((*file)->getBuffer(), path);
+    return invalid("{0}", problem);
+  mlir::LogicalResult result = mlir::MlirOptMain(
+      file->os(), llvm::MemoryBuffer::getMemBuffer(text, name), registry,
+      mlir::MlirOptMainConfig::createFromCLOptions());
+  if (mlir::succeeded(result))
+    file->keep();
+  return result;
 }
 
 int main(int argc, char **argv) {
@@ -25,12 +50,18 @@ int main(int argc, char **argv) {
   kb::registerPasses();
   auto [input, output] = mlir::registerAndParseCLIOptions(
       argc, argv, "kb's pass driver\n", registry);
-  for (const std::string &path : definitions)
-    if (llvm::Error error = define(path)) {
-      llvm::errs() << "kb-opt: error: " << llvm::toString(std::move(error))
-                   << "\n";
-      return 2;
-    }
-  return mlir::asMainReturnCode(
-      mlir::MlirOptMain(argc, argv, input, output, registry));
+  auto config = mlir::MlirOptMainConfig::createFromCLOptions();
+  if (config.shouldShowDialects() || config.shouldListPasses())
+    return mlir::asMainReturnCode(
+        mlir::MlirOptMain(argc, argv, input, output, registry));
+
+  llvm::InitLLVM crashReports(argc, argv);
+  Expected<mlir::LogicalResult> result =
+      run(std::vector<std::string>(definitions.begin(), definitions.end()),
+          input, output, registry);
+  if (result)
+    return mlir::asMainReturnCode(*result);
+  llvm::errs() << "kb-opt: error: " << llvm::toString(result.takeError())
+               << "\n";
+  return 2;
 }

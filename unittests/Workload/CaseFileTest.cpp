@@ -1,5 +1,7 @@
 #include "Reading.h"
 
+#include "kb/Support/Limits.h"
+
 using namespace kb;
 using namespace kb::test;
 

@@ -10,8 +10,8 @@ using namespace kb;
 using namespace kb::test;
 namespace fs = std::filesystem;
 
-static WorkloadFile readFile(const fs::path &path,
-                             ArrayRef<Signature> known = operators()) {
+static WorkloadFile workloadsIn(const fs::path &path,
+                                ArrayRef<Signature> known = operators()) {
   Expected<WorkloadFile> file = readWorkloads(path.string(), known);
   if (file)
     return std::move(*file);
@@ -25,7 +25,7 @@ TEST(Files, OurOwnCasesReadWithNoComplaint) {
     if (entry.path().extension() != ".json" &&
         entry.path().extension() != ".txt")
       continue;
-    WorkloadFile file = readFile(entry.path());
+    WorkloadFile file = workloadsIn(entry.path());
     EXPECT_EQ(file.warnings, std::vector<std::string>());
     for (const Workload &workload : file.workloads) {
       // These tests bring only some of the operators.
@@ -66,8 +66,8 @@ TEST_F(PublicData, PastedTextEqualsTheFiles) {
        {std::tuple("cases-a.txt", "compress.json", 10U),
         {"cases-b.txt", "col2im.json", 7U},
         {"dataset-page.txt", "bmm.csv", 95U}}) {
-    WorkloadFile got = readFile(data / "pasted" / pasted),
-                 want = readFile(data / clean);
+    WorkloadFile got = workloadsIn(data / "pasted" / pasted),
+                 want = workloadsIn(data / clean);
     ASSERT_EQ(want.workloads.size(), count);
     ASSERT_EQ(namesOf(got), namesOf(want));
     for (auto [a, b] : llvm::zip_equal(got.workloads, want.workloads)) {
@@ -89,7 +89,7 @@ TEST_F(PublicData, EveryCaseAndMetricReads) {
       Signature takesAll{(stem == "bmm" ? "aten." : "onnx.") + stem,
                          {{"all", Parameter::Kind::TensorList}},
                          {"result"}};
-      WorkloadFile file = readFile(entry.path(), takesAll);
+      WorkloadFile file = workloadsIn(entry.path(), takesAll);
       for (const std::string &warning : file.warnings)
         EXPECT_TRUE(StringRef(warning).contains("the knob") ||
                     StringRef(warning).contains("tunables"))
@@ -108,7 +108,7 @@ TEST_F(PublicData, EveryTraceRowParses) {
   for (const auto &entry : fs::recursive_directory_iterator(data / "traces")) {
     if (entry.path().extension() != ".txt")
       continue;
-    for (const Workload &row : readFile(entry.path()).workloads) {
+    for (const Workload &row : workloadsIn(entry.path()).workloads) {
       EXPECT_TRUE(!row.failure || row.failure->kind == ErrorKind::Unsupported)
           << row.describe(*row.failure);
       EXPECT_EQ(row.name.find_first_of(" *?[]{}\\"), std::string::npos);

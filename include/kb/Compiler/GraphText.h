@@ -7,6 +7,9 @@
 
 namespace kb {
 
+/// On an argument: the values that it is filled with.
+constexpr llvm::StringLiteral kRangeAttr = "kb.range";
+
 struct GraphFunction {
   std::string name;
   Graph graph;
@@ -14,15 +17,14 @@ struct GraphFunction {
   std::vector<std::optional<std::pair<double, double>>> ranges;
   /// One for each result; none if a result's size depends on data.
   std::vector<GraphInput> results;
+  /// The module's `kb.weights`: the file with the constant inputs' values.
+  std::optional<std::string> weights;
   /// Why the function is no legal graph. Only `name` then counts.
   std::optional<Failure> failure;
 };
 
-/// Whether the first thing in `text`, after comments, begins an MLIR module.
-bool looksLikeMlir(StringRef text);
-
 /// The public functions, in order. An error says that none can be used.
-Expected<std::vector<GraphFunction>> parseGraphs(StringRef text,
+Expected<std::vector<GraphFunction>> parseGraphs(StringRef bytes,
                                                  StringRef fileName);
 
 } // namespace kb

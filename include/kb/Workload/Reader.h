@@ -8,7 +8,6 @@
 
 namespace kb {
 
-constexpr int64_t kMaxFileBytes = int64_t(64) << 20;
 /// Cases or rows in one file.
 constexpr size_t kMaxCases = 500000;
 /// JSON values in one file, and also the elements that its cases list.
@@ -42,6 +41,9 @@ Expected<WorkloadFile> readWorkloads(StringRef path,
 Expected<WorkloadFile> parseWorkloads(StringRef bytes, StringRef path,
                                       ArrayRef<Signature> operators,
                                       const ReadOptions &options = {});
+
+/// Gives "; did you mean 'onnx.Relu'?"; or nothing, as for a known name.
+std::string operatorHint(StringRef name, ArrayRef<Signature> operators);
 
 } // namespace kb
 

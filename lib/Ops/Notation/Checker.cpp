@@ -3,6 +3,7 @@
 
 #include "Functions.h"
 #include "Syntax.h"
+#include "kb/Support/Words.h"
 
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -21,20 +22,6 @@ static std::optional<ops::Scalar> namedNumber(StringRef name) {
       .Case("true", 1)
       .Case("false", 0)
       .Default(std::nullopt);
-}
-
-/// Suggests the candidate that is a slip of the hand away from `name`.
-static std::string hintFor(StringRef name, ArrayRef<StringRef> candidates) {
-  StringRef best;
-  size_t least = name.size() / 3 + 1;
-  for (StringRef candidate : candidates) {
-    size_t distance = name.edit_distance_insensitive(candidate);
-    if (distance < least || (distance == least && candidate < best)) {
-      least = distance;
-      best = candidate;
-    }
-  }
-  return best.empty() ? "" : ("; did you mean '" + best + "'?").str();
 }
 
 template <typename T> static SmallVector<StringRef> namesOf(ArrayRef<T> table) {
@@ -108,7 +95,7 @@ Error Checker::declare(StringRef name, Symbol symbol) {
 
 Error Checker::unknownName(StringRef name) const {
   return source.error(name, "unknown name '{0}'{1}", name,
-                      hintFor(name, llvm::to_vector(symbols.keys())));
+                      hintAmong(name, symbols));
 }
 
 void Checker::collectUnknown(const Expr &expr,
@@ -333,7 +320,7 @@ Error Checker::checkCall(Expr &expr) {
                         name);
   if (!function && !parseDType(name))
     return source.error(name, "unknown function '{0}'{1}", name,
-                        hintFor(name, namesOf(allFunctions())));
+                        hint(name, namesOf(allFunctions())));
   unsigned arity = function ? function->arity : 1;
   if (expr.operands.size() != arity)
     return source.error(name, "'{0}' takes {1} argument{2}, not {3}", name,
@@ -348,7 +335,7 @@ Error Checker::checkReduction(Expr &expr) {
   const Combination *combination = findByName(allCombinations(), name);
   if (!combination)
     return source.error(name, "unknown reduction or scan '{0}'{1}", name,
-                        hintFor(name, namesOf(allCombinations())));
+                        hint(name, namesOf(allCombinations())));
   bool isScan = combination->kind == Combination::Kind::Scan;
   bool takesOne = isScan || combination->kind == Combination::Kind::Position;
   if (expr.binders.empty() || (takesOne && expr.binders.size() > 1))

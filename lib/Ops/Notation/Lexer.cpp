@@ -2,7 +2,10 @@
 
 #include "Lexer.h"
 
+#include "kb/Support/Words.h"
+
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/ConvertUTF.h"
 
 using namespace kb;
 using namespace kb::notation;
@@ -49,16 +52,14 @@ Expected<std::vector<Token>> notation::tokenize(const Source &source) {
   std::vector<Token> tokens;
   for (rest = rest.ltrim(); !rest.empty(); rest = rest.ltrim()) {
     if (rest.starts_with("#")) {
-      rest = rest.drop_until([](char c) { return c == '\n' || c == '\r'; });
+      rest = rest.drop_until([](char c) { return c == '\n'; });
       continue;
     }
     std::optional<Token> token = firstToken(rest);
-    if (!token && llvm::isPrint(rest[0]))
-      return source.error(rest.take_front(1), "unexpected character '{0}'",
-                          rest[0]);
-    if (!token)
-      return source.error(rest.take_front(1), "unexpected byte 0x{0}",
-                          llvm::toHex(rest.take_front(1)));
+    if (!token) {
+      StringRef stray = rest.take_front(llvm::getNumBytesForUTF8(rest[0]));
+      return source.error(stray, "unexpected character {0}", quote(stray));
+    }
     if (token->text.size() > kMaxTokenLength)
       return source.error(rest.take_front(1),
                           "a name or number must have at most {0} characters",

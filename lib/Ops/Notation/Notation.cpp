@@ -6,6 +6,7 @@
 #include "Syntax.h"
 
 #include "kb/Ops/Registry.h"
+#include "kb/Support/Text.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/SHA256.h"
@@ -26,6 +27,7 @@ struct File {
 struct Defined {
   std::mutex mutex;
   std::string digest;
+  llvm::StringMap<std::string> texts;
 };
 } // namespace
 
@@ -48,30 +50,53 @@ static std::string declarationOf(const Operator &op) {
   return llvm::join(parameters, ", ") + " -> " + llvm::join(results, ", ");
 }
 
-Error kb::defineOperators(StringRef text, StringRef fileName) {
+static Expected<std::vector<std::string>>
+define(StringRef bytes, StringRef fileName, bool mayRename) {
+  std::string text;
+  KB_TRY(withContext(fileName, plainText(bytes).moveInto(text)));
   auto file = std::make_shared<File>(text, fileName);
   KB_ASSIGN(file->operators, parse(file->source));
   std::scoped_lock lock(defined().mutex);
   ops::Registry added;
+  std::vector<std::string> names;
   for (Operator &op : file->operators) {
-    if (findSignature(op.name) || added.definitions.contains(op.name.str()))
+    std::string &name = names.emplace_back(op.name);
+    for (int number = 2; mayRename && findSignature(name); ++number)
+      name = (op.name + "@" + llvm::Twine(number)).str();
+    if (findSignature(name) || added.definitions.contains(name))
       return file->source.error(
           op.name, "the operator '{0}' is defined already", op.name);
     if (op.inputs.empty())
       return file->source.error(op.name, "'{0}' must take a tensor", op.name);
     KB_TRY(check(op, file->source));
-    added.add(op.name, declarationOf(op), [file, &op](const ops::Call &call) {
+    added.add(name, declarationOf(op), [file, &op](const ops::Call &call) {
       return expand(op, file->source, call);
     });
   }
   ops::extendRegistry(std::move(added));
+  for (const Operator &op : file->operators)
+    defined().texts[op.name] = op.text;
   std::string &digest = defined().digest;
   digest = llvm::toHex(
-      llvm::SHA256::hash(llvm::arrayRefFromStringRef(digest + text.str())));
-  return Error::success();
+      llvm::SHA256::hash(llvm::arrayRefFromStringRef(digest + text)));
+  return names;
+}
+
+Error kb::defineOperators(StringRef text, StringRef fileName) {
+  return define(text, fileName, /*mayRename=*/false).takeError();
+}
+
+Expected<std::vector<std::string>> kb::defineOperatorsAnew(StringRef text,
+                                                           StringRef fileName) {
+  return define(text, fileName, /*mayRename=*/true);
 }
 
 std::string kb::definitionsDigest() {
   std::scoped_lock lock(defined().mutex);
   return defined().digest;
+}
+
+std::string kb::definitionText(StringRef name) {
+  std::scoped_lock lock(defined().mutex);
+  return defined().texts.lookup(name);
 }

@@ -13,6 +13,7 @@
 
 #include "Lexer.h"
 #include "Syntax.h"
+#include "kb/Support/Words.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
@@ -54,6 +55,7 @@ private:
   StringRef take() { return tokens[position++].text; }
   bool accept(StringRef text);
   Error expected(const llvm::Twine &what) const;
+  Error checkLength() const;
   Error expect(StringRef text);
   Expected<StringRef> parseName(const char *what);
   /// Items between commas, and then `closer`.
@@ -99,12 +101,19 @@ Error Parser::expected(const llvm::Twine &what) const {
   StringRef found = peek().text;
   if (peek().kind == Token::Kind::End)
     return source.error(found, "expected {0}, but the file ends", what.str());
-  const char *hint = found == "if"     ? "; a condition is written c ? a : b"
-                     : found == "else" ? "; only a read may have an else"
-                     : found == "//"   ? "; a comment begins with #"
-                                       : "";
+  const char *advice = found == "if"     ? "; a condition is written c ? a : b"
+                       : found == "else" ? "; only a read may have an else"
+                       : found == "//"   ? "; a comment begins with #"
+                                         : "";
   return source.error(found, "expected {0}, found '{1}'{2}", what.str(), found,
-                      hint);
+                      advice);
+}
+
+Error Parser::checkLength() const {
+  if (position - operatorStart <= kMaxOperatorTokens)
+    return Error::success();
+  return source.error(peek().text, "an operator must have at most {0} tokens",
+                      kMaxOperatorTokens);
 }
 
 Error Parser::expect(StringRef text) {
@@ -120,6 +129,7 @@ Expected<StringRef> Parser::parseName(const char *what) {
 
 Error Parser::parseList(StringRef closer, function_ref<Error()> parseItem) {
   while (!accept(closer)) {
+    KB_TRY(checkLength());
     KB_TRY(parseItem());
     if (!accept(",") && peek().text != closer)
       return expected("',' or '" + closer + "'");
@@ -167,6 +177,8 @@ Error Parser::parseOperator(Operator &op) {
     KB_TRY(expect(")"));
   while (peek().kind != Token::Kind::End && peek().text != "op")
     KB_TRY(parseStatement(op));
+  for (const Token &token : tokens.slice(operatorStart, position - operatorStart))
+    op.text += token.text.str() + " ";
   return Error::success();
 }
 
@@ -210,7 +222,9 @@ Error Parser::parseTensor(TensorDecl &tensor) {
   if (peek().kind == Token::Kind::Name) {
     tensor.dtype = parseDType(peek().text);
     if (!tensor.dtype)
-      return expected("'[' or a type such as f16");
+      return source.error(peek().text,
+                          "expected '[' or a type such as f16, found '{0}'{1}",
+                          peek().text, dtypeHint(peek().text));
     take();
   }
   KB_TRY(expect("["));
@@ -273,9 +287,7 @@ Expected<Expr> Parser::parseUnary() {
   llvm::SaveAndRestore deeper(nesting, nesting + 1);
   if (nesting > kMaxNesting)
     return source.error(peek().text, "the expression is nested too deeply");
-  if (position - operatorStart > kMaxOperatorTokens)
-    return source.error(peek().text, "an operator must have at most {0} tokens",
-                        kMaxOperatorTokens);
+  KB_TRY(checkLength());
   if (peek().text == "-" || peek().text == "!") {
     StringRef mark = take();
     KB_ASSIGN(Expr operand, parseUnary());

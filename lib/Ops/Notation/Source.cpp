@@ -8,11 +8,6 @@
 using namespace kb;
 using namespace kb::notation;
 
-Source::Source(StringRef text, StringRef fileName) : fileName(fileName) {
-  text.consume_front("\xEF\xBB\xBF");
-  bytes = text;
-}
-
 std::string Source::render(StringRef at, const std::string &message) const {
   // A SourceMgr caches lines as it goes, so threads cannot share one.
   llvm::SourceMgr manager;

@@ -11,7 +11,8 @@ namespace kb::notation {
 /// too. So a Source stays where it is.
 class Source {
 public:
-  Source(StringRef text, StringRef fileName);
+  Source(StringRef text, StringRef fileName)
+      : bytes(text), fileName(fileName) {}
   Source(const Source &) = delete;
   Source &operator=(const Source &) = delete;
 

@@ -1,0 +1,20 @@
+// Users' files of MLIR, before MLIR's parser sees them. This header is free of
+// MLIR.
+
+#ifndef KB_COMPILER_MLIRTEXT_H
+#define KB_COMPILER_MLIRTEXT_H
+
+#include "kb/Support/Tensor.h"
+
+namespace kb {
+
+/// Whether the first thing in a file, after comments, begins an MLIR module.
+bool looksLikeMlir(StringRef bytes);
+
+/// The file's `plainText`, if it is within what MLIR's parser and printer can
+/// take. An error names the file.
+Expected<std::string> mlirText(StringRef bytes, StringRef fileName);
+
+} // namespace kb
+
+#endif // KB_COMPILER_MLIRTEXT_H

@@ -1,0 +1,45 @@
+// Text as people save and paste it.
+
+#ifndef KB_SUPPORT_TEXT_H
+#define KB_SUPPORT_TEXT_H
+
+#include "kb/Support/Tensor.h"
+
+#include <string>
+
+namespace kb {
+
+/// The bytes of a file, or for "-" of standard input, if there are at most
+/// `kMaxFileBytes`. An error names the file.
+Expected<std::string> readFile(StringRef path);
+
+/// Gives UTF-8 with no byte order mark, whose lines end in "\n", from UTF-8,
+/// UTF-16, UTF-32 or Latin-1. It blanks what Markdown puts around a file: code
+/// fences with the prose outside them, and the outer bars of a table. Each line
+/// keeps its number. An error does not name the file.
+Expected<std::string> plainText(StringRef bytes);
+
+/// A place among the lines of a text.
+class Lines {
+public:
+  explicit Lines(StringRef text) : remaining(text) {}
+
+  /// Moves to the next line; false at the end.
+  bool next();
+  /// Without its line break.
+  StringRef line() const { return current; }
+  /// From 1.
+  int64_t number() const { return count; }
+
+private:
+  StringRef remaining;
+  StringRef current;
+  int64_t count = 0;
+};
+
+/// Gives "line 3, column 14".
+std::string placeOf(StringRef text, size_t offset);
+
+} // namespace kb
+
+#endif // KB_SUPPORT_TEXT_H
