@@ -41,7 +41,7 @@ def _run(args: argparse.Namespace) -> list[Json]:
     if args.command == "onnx":
         return onnx_tests.run(args.op)
     rows = trace.distinct(args.traces)
-    rows = [r for r in rows if trace.select(r.op, args.op) and r.kind != "convolution"]
+    rows = [r for r in rows if trace.select(r.op, args.op)]
     ops = dict.fromkeys(row.op for row in rows)
     rows = [r for op in ops for r in sample([r for r in rows if r.op == op], args.each, args.seed)]
     rows = sample(rows, args.sample, args.seed)

@@ -18,7 +18,6 @@ PUBLIC_FILES = sorted(
     f"{path.parent.name}/{path.name}"
     for folder in ("edge", "casefiles")
     for path in (DATA / folder).glob("*.json")
-    if path.name != "Conv.json"
 )
 # Compress.test.json wants these ignored, and edge/Compress.json wants them refused, as kb does.
 TRUE_PAST_THE_END = {"extra_condition_ignored", "parallel_axis0_condition_extra_f32"}
@@ -34,11 +33,12 @@ def test_onnx_node_tests():
     assert results.count_passed(rows) >= ONNX_PASSES
 
 
-def test_aten_agrees_with_pytorch(tmp_path):
+@pytest.mark.parametrize("name", ["aten.txt", "aten-convolutions.txt"])
+def test_aten_agrees_with_pytorch(tmp_path, name):
     if not Path(TORCH_PYTHON).is_file():
         pytest.skip("no PyTorch; run scripts/setup.sh torch, or set KB_TORCH_PYTHON")
     out = tmp_path / "rows.jsonl"
-    command = [TORCH_PYTHON, "-m", "kb_check", "pytorch", CASES / "aten.txt", "--out", out]
+    command = [TORCH_PYTHON, "-m", "kb_check", "pytorch", CASES / name, "--out", out]
     done = subprocess.run(command, cwd=ROOT / "python", capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     rows = [json.loads(line) for line in out.read_text().splitlines()]
@@ -46,8 +46,10 @@ def test_aten_agrees_with_pytorch(tmp_path):
 
 
 def test_a_sample_of_the_public_traces(data):
-    rows = [row for row in trace.distinct([data / "traces"]) if row.kind != "convolution"]
-    lines = traces.run(sample(rows, 300), 2e4)
+    rows = trace.distinct([data / "traces"])
+    convolutions = [row for row in rows if row.kind == "convolution"]
+    others = [row for row in rows if row.kind != "convolution"]
+    lines = traces.run(sample(others, 300) + sample(convolutions, 20), 2e4)
     assert_none(results.problems(lines))
     assert results.count_passed(lines) >= 0.98 * len(lines)
 
