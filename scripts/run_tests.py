@@ -34,7 +34,8 @@ def find_suites(build: Path, jobs: int) -> list[Suite]:
     pytest.append(f"--ignore={TORCH_TESTS}")
     suites = [Suite("pytest", pytest, "--junitxml="), Suite("lit", lit, "--xunit-xml-output=")]
     if Path(TORCH_PYTHON).is_file():
-        with_torch = [TORCH_PYTHON, "-m", "pytest", "-q", TORCH_TESTS]
+        # A handler on its loggers would make PyTorch write out a trace of all that it compiles.
+        with_torch = [TORCH_PYTHON, "-m", "pytest", "-q", "-p", "no:logging", TORCH_TESTS]
         suites.insert(0, Suite("torch", with_torch, "--junitxml="))
     else:
         print("torch: skipped; run scripts/setup.sh torch, or set KB_TORCH_PYTHON", flush=True)

@@ -1,0 +1,11 @@
+"""kb as a backend of `torch.compile`. docs/pytorch.md is the manual."""
+
+from kb._install import require
+
+require("torch")
+
+from kb.torch._backend import backend  # noqa: E402
+from kb.torch._export import export  # noqa: E402
+from kb.torch._report import FallbackWarning, Report, observe  # noqa: E402
+
+__all__ = ["FallbackWarning", "Report", "backend", "export", "observe"]

@@ -1,0 +1,77 @@
+"""What AOT autograd calls for one aten graph. It keeps a plan for each set of sizes."""
+
+from collections.abc import Collection
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import _disable_current_modes
+
+from kb.torch import _nodes as nodes
+from kb.torch._partition import uses_gpu
+from kb.torch._plan import Plan
+from kb.torch._report import fall_back, own_work
+from kb.torch._settings import Settings, Tf32
+
+# Each plan holds device memory, so sizes that keep changing must not pile them up.
+MAX_PLANS = 64
+_NO_TF32 = Tf32()
+
+
+class Function:
+    def __init__(
+        self,
+        module: fx.GraphModule,
+        settings: Settings,
+        *,
+        weights: Collection[int] = (),
+        is_backward: bool = False,
+    ) -> None:
+        """`weights` holds the places of the arguments that may be frozen."""
+        self._module, self._settings, self._weights = module, settings, weights
+        self._is_backward = is_backward
+        # Asks AOT autograd for one list. Its wrappers would not copy this from the class.
+        self._boxed_call = True
+        graph = module.graph
+        arguments = map(nodes.example, graph.find_nodes(op="placeholder"))
+        self._symbolic = [place for place, x in enumerate(arguments) if nodes.is_symbolic(x)]
+        self._follows_tf32 = uses_gpu(graph) and any(
+            x.dtype == torch.float32 for node in graph.nodes for x in nodes.tensors_of(node)
+        )
+        self._plans: dict[tuple[Any, ...], Plan] = {}
+
+    def __call__(self, args: list[Any]) -> list[Any]:
+        tf32 = Tf32.on_gpu() if self._follows_tf32 else _NO_TF32
+        key = (tf32, *(_sizes(args[place]) for place in self._symbolic))
+        # Taking it out and putting it back keeps the least recently used one first.
+        plan = self._plans.pop(key, None)
+        plan = self._plans[key] = plan or self._plan(args, tf32)
+        if len(self._plans) > MAX_PLANS:
+            del self._plans[next(iter(self._plans))]
+        return plan(args)
+
+    def _plan(self, args: list[Any], tf32: Tf32) -> Plan:
+        with _disable_current_modes(), torch.no_grad():
+            module = self._specialised(args) if self._symbolic else self._module
+            # An inference tensor has no version, so a change of it would go unseen.
+            frozen = [place for place in self._weights if not args[place].is_inference()]
+            with own_work():
+                plan = Plan(module, self._settings, tf32, frozen, not self._is_backward)
+        for node, reason in plan.refusals.items():
+            name = nodes.name_of(node)
+            fall_back(name, reason, place=self._first_use(name), strict=self._settings.strict)
+        return plan
+
+    def _specialised(self, args: list[Any]) -> fx.GraphModule:
+        # Tracing would take one tensor that is passed twice for one argument.
+        distinct = [x.detach() if isinstance(x, Tensor) else x for x in args]
+        return make_fx(self._module, tracing_mode="fake", _allow_non_fake_inputs=True)(*distinct)
+
+    def _first_use(self, name: str) -> str:
+        uses = (node for node in self._module.graph.nodes if nodes.name_of(node) == name)
+        return next((str(node.meta.get("stack_trace")) for node in uses), "")
+
+
+def _sizes(value: Any) -> object:
+    return (value.shape, value.stride()) if isinstance(value, Tensor) else repr(value)

@@ -1,0 +1,108 @@
+"""Questions about the nodes of an aten graph. Tensors here are fakes that tracing left behind."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.fx.node import map_aggregate
+
+aten = torch.ops.aten
+
+
+def example(node: fx.Node) -> Any:
+    if node.op == "get_attr":
+        return operator.attrgetter(node.target)(node.graph.owning_module)
+    return node.meta.get("val")
+
+
+def tensors_of(node: fx.Node) -> list[Tensor]:
+    value = example(node)
+    values = value if isinstance(value, list | tuple) else [value]
+    return [item for item in values if isinstance(item, Tensor)]
+
+
+def is_item(node: fx.Node) -> bool:
+    """Whether it takes one of an operator's several results."""
+    return node.target is operator.getitem
+
+
+def is_operator(node: fx.Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload)
+
+
+def name_of(node: fx.Node) -> str:
+    """Return "aten.add" for any of its overloads."""
+    if is_operator(node):
+        return str(node.target.overloadpacket)
+    return getattr(node.target, "__name__", str(node.target))
+
+
+def is_view(node: fx.Node) -> bool:
+    """Whether its result lies in the memory of its first argument."""
+    if is_item(node):
+        return is_view(node.args[0])
+    return is_operator(node) and (node.target.is_view or node.target is aten._unsafe_view.default)
+
+
+def mutates(node: fx.Node) -> bool:
+    return is_operator(node) and bool(node.target._schema.is_mutable)
+
+
+def root_of(node: fx.Node) -> fx.Node:
+    """Return the node that owns the memory of `node`."""
+    while is_view(node):
+        node = node.args[0]
+    return node
+
+
+def wanted_results(node: fx.Node) -> list[Tensor | None]:
+    """Return an operator's results, with None for each that is no tensor or is never used."""
+    value = example(node)
+    if not isinstance(value, list | tuple):
+        return [value if isinstance(value, Tensor) else None]
+    used = {user.args[1] for user in node.users if is_item(user) and user.users}
+    if not all(map(is_item, node.users)):
+        used = set(range(len(value)))
+    return [x if i in used and isinstance(x, Tensor) else None for i, x in enumerate(value)]
+
+
+def is_symbolic(value: object) -> bool:
+    if isinstance(value, Tensor):
+        return bool(value._has_symbolic_sizes_strides)
+    return isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool)
+
+
+def is_dense(tensor: Tensor) -> bool:
+    """Whether its elements fill a range of memory, each once."""
+    step = 1
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size > 1 and stride != step:
+            return bool(tensor.numel() == 0)
+        step *= size
+    return True
+
+
+def memory_order(tensor: Tensor) -> list[int]:
+    """Return the permutation that makes a dense tensor row-major."""
+    return sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
+
+
+def span(tensor: Tensor) -> int:
+    """Return the elements from its first to just past its last."""
+    axes = zip(tensor.shape, tensor.stride(), strict=True)
+    return 1 + sum((size - 1) * stride for size, stride in axes) if tensor.numel() else 0
+
+
+def signature(node: fx.Node) -> str:
+    """Return a text that is equal for nodes which do the same to tensors of the same kind."""
+
+    def describe(item: object) -> object:
+        value = example(item) if isinstance(item, fx.Node) else item
+        if isinstance(value, Tensor):
+            return value.dtype, value.device, value.shape, value.stride()
+        return value
+
+    return repr(
+        (node.target, map_aggregate((node.args, node.kwargs, wanted_results(node)), describe))
+    )

@@ -1,0 +1,153 @@
+"""An aten graph of fixed shapes as a list of steps: kb programs, and PyTorch's calls."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor, fx
+
+from kb.torch import _nodes as nodes
+from kb.torch._lowering import Translator, operands_of
+from kb.torch._partition import Partition, Stage
+from kb.torch._region import Region
+from kb.torch._settings import Settings, Tf32
+
+
+@dataclass
+class _Step:
+    """Values lie in a list, and these are places in it."""
+
+    run: Callable[[list[Any]], Sequence[Any]]
+    reads: list[int]
+    writes: list[int]
+    frees: list[int] = field(default_factory=list)
+
+
+def _in_pytorch(node: fx.Node) -> Callable[[list[Any]], Sequence[Any]]:
+    operands, arguments = node.all_input_nodes, (node.args, node.kwargs)
+
+    def run(values: list[Any]) -> Sequence[Any]:
+        args, kwargs = fx.map_arg(arguments, dict(zip(operands, values, strict=True)).__getitem__)
+        return [node.target(*args, **kwargs)]
+
+    return run
+
+
+class Plan:
+    def __init__(
+        self,
+        module: fx.GraphModule,
+        settings: Settings,
+        tf32: Tf32,
+        frozen: Collection[int],
+        strides_are_guarded: bool,
+    ) -> None:
+        """`frozen` holds places among the graph's arguments."""
+        graph = module.graph
+        self._module, self._settings, self._tf32 = module, settings, tf32
+        self._translator = Translator(tf32.convolution)
+        self._partition = Partition(graph, self._translator)
+        self.refusals = self._partition.refusals
+        self.arguments = list(graph.find_nodes(op="placeholder"))
+        self.regions: list[Region] = []
+        self._frozen = {self.arguments[place] for place in frozen}
+        self._guarded = set(self.arguments if strides_are_guarded else ())
+
+        others = [node for node in graph.nodes if node.op != "placeholder"]
+        self._slots = {node: slot for slot, node in enumerate(self.arguments + others)}
+        self._constants = [nodes.example(x) if x.op == "get_attr" else None for x in others]
+        self._made = {node for node in graph.nodes if node.op != "call_function"}
+        self._steps: list[_Step] = []
+        output = graph.output_node()
+        needed = self._needed_from_programs(output)
+        for stage in self._partition.stages:
+            if stage.device is None:
+                for node in stage.members:
+                    self._add_call(node)
+            else:
+                self._add_region(stage, needed)
+        self._add_floating(output)
+        self._results = [
+            (self._slots[x], None) if isinstance(x, fx.Node) else (None, x) for x in output.args[0]
+        ]
+        self._free_after_last_use({slot for slot, _ in self._results if slot is not None})
+
+    def _inputs_of(self, stage: Stage) -> set[fx.Node]:
+        operands = [operand for node in stage.members for operand in operands_of(node)]
+        return set(self._partition.sources(operands)) - set(stage.members)
+
+    def _needed_from_programs(self, output: fx.Node) -> set[fx.Node]:
+        needed, readers = set(), [output]
+        for stage in self._partition.stages:
+            if stage.device is None:
+                readers += stage.members
+            else:
+                needed |= self._inputs_of(stage)
+        while readers:
+            unseen = set(readers.pop().all_input_nodes) - needed
+            needed |= unseen
+            readers += unseen & self._partition.floating
+        return needed
+
+    def _add_floating(self, reader: fx.Node) -> None:
+        for operand in reader.all_input_nodes:
+            if operand in self._partition.floating and operand not in self._made:
+                self._add_call(operand)
+
+    def _add_call(self, node: fx.Node) -> None:
+        self._add_floating(node)
+        self._add_step(_in_pytorch(node), node.all_input_nodes, [node])
+
+    def _add_region(self, stage: Stage, needed: set[fx.Node]) -> None:
+        outputs = []
+        for node in stage.members:
+            if node in needed and isinstance(nodes.example(node), Tensor):
+                outputs.append(node)
+            elif node in needed:
+                # One of an operator's results may be a plain number, or None.
+                self._constants[self._slots[node] - len(self.arguments)] = nodes.example(node)
+        if not outputs and not any(map(nodes.mutates, stage.members)):
+            return
+        region = Region(
+            stage,
+            sorted(self._inputs_of(stage), key=self._slots.__getitem__),
+            outputs,
+            translator=self._translator,
+            tf32=self._tf32,
+            settings=self._settings,
+            frozen=self._frozen,
+            guarded=self._guarded,
+        )
+        self.regions.append(region)
+        self._add_step(region, region.inputs, region.outputs)
+
+    def _add_step(
+        self, run: Callable[[list[Any]], Sequence[Any]], reads: list[fx.Node], writes: list[fx.Node]
+    ) -> None:
+        self._made.update(writes)
+        slots = self._slots
+        self._steps.append(_Step(run, [slots[x] for x in reads], [slots[x] for x in writes]))
+
+    def _free_after_last_use(self, live: set[int]) -> None:
+        for step in reversed(self._steps):
+            step.frees = list({*step.reads, *step.writes} - live)
+            live.update(step.frees)
+        # Returning frees them anyway, and sooner than a loop over hundreds of weights.
+        if self._steps:
+            self._steps[-1].frees = []
+
+    def __call__(self, args: list[Any]) -> list[Any]:
+        """Empties `args`, so that a backward pass can free what the forward pass saved."""
+        values = args + self._constants
+        args.clear()
+        for step in self._steps:
+            _run(step, values)
+        return [constant if slot is None else values[slot] for slot, constant in self._results]
+
+
+def _run(step: _Step, values: list[Any]) -> None:
+    results = step.run([values[slot] for slot in step.reads])
+    for slot, result in zip(step.writes, results, strict=True):
+        values[slot] = result
+    for slot in step.frees:
+        values[slot] = None

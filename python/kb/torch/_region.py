@@ -1,0 +1,229 @@
+"""One stage of an aten graph as a kb program, and calling that on tensors."""
+
+import math
+import weakref
+from collections.abc import Collection, Mapping, Sequence
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.utils._python_dispatch import _disable_current_modes
+
+import kb
+from kb.torch import _nodes as nodes
+from kb.torch._lowering import Lowering, Translator
+from kb.torch._partition import Stage
+from kb.torch._report import own_work
+from kb.torch._settings import Settings, Tf32
+
+_address = Tensor.data_ptr
+_version = attrgetter("_version")
+
+
+def _value_range(tensor: Tensor) -> tuple[float, float] | None:
+    """Stand-ins for an input must be like it: indices in range, and variances positive."""
+    if tensor.numel() == 0 or tensor.dtype == torch.bool:
+        return None
+    low, high = map(float, torch.aminmax(tensor.detach().to(torch.float64)))
+    if not math.isfinite(high - low) or max(-low, high) >= 2**53:
+        return None
+    if not tensor.is_floating_point():
+        return low, high + 1
+    return low, high if high > low else low + max(abs(low), 1) / 8
+
+
+class _Weights:
+    """Notices when the constant inputs are changed in place, or are other tensors."""
+
+    def __init__(self, places: list[int]) -> None:
+        self._places = places
+        self._state: list[Any] = []
+        self._watched: list[Any] = []
+
+    def have_changed(self, inputs: Sequence[Tensor]) -> bool:
+        weights = [inputs[place] for place in self._places]
+        state = [list(map(id, weights)), list(map(_version, weights))]
+        if state == self._state:
+            return False
+        # A new tensor may get the id and the address of one that is gone.
+        self._state, self._watched = (
+            state,
+            [weakref.ref(x, lambda _: state.clear()) for x in weights],
+        )
+        return True
+
+
+class Region:
+    def __init__(
+        self,
+        stage: Stage,
+        inputs: list[fx.Node],
+        outputs: list[fx.Node],
+        *,
+        translator: Translator,
+        tf32: Tf32,
+        settings: Settings,
+        frozen: Collection[fx.Node],
+        guarded: Collection[fx.Node],
+    ) -> None:
+        """The strides of `guarded` inputs are those of the trace. The others' are checked."""
+        self._stage, self._translator, self._tf32, self._settings = (
+            stage,
+            translator,
+            tf32,
+            settings,
+        )
+        assert stage.device is not None
+        self.device = stage.device
+        self._gpu = self.device.index if self.device.type == "cuda" else None
+        self.inputs = inputs
+        self._writes = [node for node in stage.members if nodes.mutates(node)]
+        self._fresh = [node for node in outputs if not nodes.mutates(node)]
+        #: What a call returns. The result of a write is the input that it changed.
+        self.outputs = self._fresh + self._writes
+
+        places = {node: place for place, node in enumerate(inputs)}
+        self._written = [places[node.args[0]] for node in self._writes]
+        self._frozen = {node for node in inputs if node in frozen}
+        self._weights = (
+            _Weights([places[x] for x in inputs if x in frozen]) if self._frozen else None
+        )
+        written = set(self._written)
+        self._specs = [self._spec(nodes.example(x), places[x] in written) for x in inputs]
+        self._checked = [
+            place
+            for place, (node, spec) in enumerate(zip(inputs, self._specs, strict=True))
+            if node not in guarded or not self._has_layout(nodes.example(node), spec)
+        ]
+        examples = [nodes.example(node) for node in self._fresh]
+        self._layouts = [(x.shape, self._dense_strides(x), x.dtype) for x in examples]
+        self._with_gaps = [
+            (place, x)
+            for place, x in enumerate(examples)
+            if x.storage_offset() or not nodes.is_dense(x)
+        ]
+        self._program: kb.Program | None = None
+
+    @staticmethod
+    def _dense_strides(tensor: Tensor) -> tuple[int, ...]:
+        return (
+            tensor.stride() if nodes.is_dense(tensor) else kb.spec.row_major_strides(tensor.shape)
+        )
+
+    def _spec(self, tensor: Tensor, is_written: bool) -> kb.TensorSpec:
+        if is_written or tensor.device != self.device or tensor.numel() == 0:
+            return kb.TensorSpec(tensor.dtype, tensor.shape, self._dense_strides(tensor))
+        offset = tensor.storage_offset() % (kb.spec.ALIGNMENT // tensor.itemsize)
+        return kb.TensorSpec(tensor.dtype, tensor.shape, tensor.stride(), offset)
+
+    def _has_layout(self, tensor: Tensor, spec: kb.TensorSpec) -> bool:
+        strides = tensor.stride()
+        return bool(tensor.device == self.device) and (
+            strides == spec.strides
+            or all(
+                n == 1 or a == b for n, a, b in zip(spec.shape, strides, spec.strides, strict=True)
+            )
+        )
+
+    def graph(self, names: Mapping[fx.Node, str], samples: Sequence[Tensor] | None) -> kb.Graph:
+        """Whoever runs the graph without real inputs draws them from the ranges of `samples`."""
+        members = self._stage.members
+        # The graph's flag covers convolutions too.
+        convolves = any("convolution" in nodes.name_of(node) for node in members)
+        graph = kb.Graph(tf32=self._tf32.matmul and (self._tf32.convolution or not convolves))
+        given = {
+            node: graph.input(
+                spec,
+                names.get(node, node.name),
+                constant=node in self._frozen or node.op == "get_attr",
+                value_range=_value_range(samples[place]) if samples else None,
+            )
+            for place, (node, spec) in enumerate(zip(self.inputs, self._specs, strict=True))
+        }
+        lowering = Lowering(self._translator, graph, given.get)
+        for node in members:
+            lowering.value(node)
+        taken = set(given.values())
+
+        def own_value(node: fx.Node) -> kb.Value:
+            value: kb.Value = lowering.value(node)
+            value = graph.call("aten.clone", value)[0] if value in taken else value
+            taken.add(value)
+            return value
+
+        for node, (_, strides, _) in zip(self._fresh, self._layouts, strict=True):
+            graph.output(own_value(node), strides=strides)
+        for node in self._writes:
+            graph.output(own_value(node), replaces=given[node.args[0]])
+        return graph
+
+    def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
+        if self._program:
+            return self._run(self._program, inputs)
+        with own_work() as programs, _disable_current_modes():
+            graph = self.graph({}, inputs if self._settings.tune else None)
+            self._program = graph.compile(self.device, **self._settings.compile_options())
+            programs.append(self._program)
+            return self._run(self._program, inputs)
+
+    def _run(self, program: kb.Program, inputs: list[Tensor]) -> list[Tensor]:
+        device = self.device
+        if self._weights and self._weights.have_changed(inputs):
+            program.constants_changed()
+        outputs = [
+            torch.empty_strided(shape, strides, dtype=dtype, device=device)
+            for shape, strides, dtype in self._layouts
+        ]
+        if all(self._has_layout(inputs[place], self._specs[place]) for place in self._checked):
+            try:
+                self._launch(program, inputs, outputs)
+            except kb.InvalidError:
+                # The program checks alignment anyway, and much faster than Python would.
+                if all(map(self._fits, inputs, self._specs)):
+                    raise
+                self._launch_on_copies(program, inputs, outputs)
+        else:
+            self._launch_on_copies(program, inputs, outputs)
+        for place, like in self._with_gaps:
+            spaced = _allocate(like.shape, like.stride(), like.storage_offset(), outputs[place])
+            outputs[place] = spaced.copy_(outputs[place])
+        return outputs + [inputs[place] for place in self._written]
+
+    def _launch(self, program: kb.Program, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+        addresses = list(map(_address, inputs + outputs))
+        addresses += [addresses[place] for place in self._written]
+        gpu = self._gpu
+        program.launch(addresses, 0 if gpu is None else torch._C._cuda_getCurrentRawStream(gpu))
+
+    def _fits(self, tensor: Tensor, spec: kb.TensorSpec) -> bool:
+        is_aligned = tensor.data_ptr() % kb.spec.ALIGNMENT == spec.offset * tensor.itemsize
+        return bool(is_aligned) and self._has_layout(tensor, spec)
+
+    def _launch_on_copies(
+        self, program: kb.Program, inputs: list[Tensor], outputs: list[Tensor]
+    ) -> None:
+        copies = [
+            x if self._fits(x, spec) else _copy_as(x, spec, self.device)
+            for x, spec in zip(inputs, self._specs, strict=True)
+        ]
+        self._launch(program, copies, outputs)
+        for place in self._written:
+            if copies[place] is not inputs[place]:
+                # The caller counts the change in the tensor's version.
+                inputs[place].data.copy_(copies[place])
+
+
+def _allocate(shape: Sequence[int], strides: Sequence[int], offset: int, like: Tensor) -> Tensor:
+    elements = kb.TensorSpec("uint8", shape, strides, offset).storage_bytes
+    return like.new_empty(elements).as_strided(shape, strides, offset).detach()
+
+
+def _copy_as(tensor: Tensor, spec: kb.TensorSpec, device: torch.device) -> Tensor:
+    source = tensor.detach()
+    copy = _allocate(spec.shape, spec.strides, spec.offset, source.new_empty(0, device=device))
+    # PyTorch refuses to write an element twice.
+    once = tuple(slice(None) if stride else slice(1) for stride in spec.strides)
+    # The driver has read pageable memory by the time that it returns.
+    copy[once].copy_(source[once], non_blocking=device.type == "cuda" and not source.is_pinned())
+    return copy

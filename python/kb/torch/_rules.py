@@ -1,0 +1,236 @@
+"""Operators that are another of kb's under a different name, or a few of them together.
+
+Unlike a decomposition, a rule needs no tracing, and can keep whole what kb defines whole.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+import kb
+from kb.torch._call import Call, Results
+from kb.torch._nodes import aten, is_dense, memory_order
+
+Rule = Callable[[Call], Results]
+#: By the operator's name without its overload.
+RULES: dict[str, Rule] = {}
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update({name if "." in name else f"aten.{name}": function for name in names})
+        return function
+
+    return register
+
+
+@rule("clone", "alias", "detach", "lift_fresh", "lift_fresh_copy", "prims.device_put")
+def _same(call: Call) -> Results:
+    return [next(iter(call.args.values()))]
+
+
+@rule("_to_copy", "prims.convert_element_type")
+def _cast(call: Call) -> Results:
+    return [cast(call, next(iter(call.args.values())), call.wanted[0].dtype)]
+
+
+def cast(call: Call, value: kb.Value, dtype: torch.dtype) -> kb.Value:
+    return value if str(dtype) == f"torch.{value.dtype}" else call("_to_copy", value, dtype=dtype)
+
+
+@rule("copy", "copy_")
+def _copy(call: Call) -> Results:
+    target, source = call.args["self"], call.args["src"]
+    if not isinstance(source, kb.Value):
+        return [call.filled(call.wanted[0], source)]
+    if source.shape == target.shape:
+        return [cast(call, source, call.wanted[0].dtype)]
+    return [call("copy", target, source)]
+
+
+@rule("scalar_tensor")
+def _scalar(call: Call) -> Results:
+    return [call.filled(call.wanted[0], call.args["s"])]
+
+
+@rule("empty_strided", "empty_permuted", "_efficientzerotensor")
+def _empty(call: Call) -> Results:
+    return [call.filled(call.wanted[0], 0)]
+
+
+@rule("_reshape_alias", "view_copy")
+def _reshape(call: Call) -> Results:
+    if "dtype" in call.args:
+        raise kb.UnsupportedError("it reads memory as another type")
+    return [call("view", call.args["self"], list(call.wanted[0].shape))]
+
+
+@rule("prims.iota")
+def _iota(call: Call) -> Results:
+    start, step, length = (call.args[name] for name in ("start", "step", "length"))
+    return [call("arange.start", start, start + step * length, step, call.args["dtype"])]
+
+
+@rule("_unsafe_index")
+def _unsafe_index(call: Call) -> Results:
+    return call.direct(aten.index.Tensor)
+
+
+@rule("_unsafe_index_put")
+def _unsafe_index_put(call: Call) -> Results:
+    return call.direct(aten.index_put.default)
+
+
+@rule("scatter")
+def _scatter(call: Call) -> Results:
+    args = call.args
+    source = args.get("src") or call(
+        "new_full", args["self"], list(args["index"].shape), args["value"]
+    )
+    if args.get("reduce") not in (None, "add"):
+        raise kb.UnsupportedError(f"'reduce' is '{args['reduce']}'")
+    name = "scatter_add" if args.get("reduce") else "scatter"
+    return [call(name, args["self"], args["dim"], args["index"], source)]
+
+
+@rule("slice_scatter", "select_scatter")
+def _scatter_into_view(call: Call) -> Results:
+    """The view's gradient puts a tensor in the view's place, with zeros around it."""
+    cut = dict(call.args)
+    whole, part = cut.pop("self"), cast(call, cut.pop("src"), call.wanted[0].dtype)
+    name = "select_backward" if "index" in cut else "slice_backward"
+    for bound, otherwise in (("start", 0), ("end", whole.shape[cut["dim"]])):
+        if cut.get(bound, 0) is None:
+            cut[bound] = otherwise
+    marks = call("ones_like", part, dtype=torch.bool)
+    inside, placed = (call(name, x, list(whole.shape), **cut) for x in (marks, part))
+    return [call("where", inside, placed, whole)]
+
+
+@rule("as_strided_scatter")
+def _scatter_by_strides(call: Call) -> Results:
+    """The result lies in memory as `self` does."""
+    args, whole = call.args, call.wanted[0]
+    if not is_dense(whole):
+        raise kb.UnsupportedError("it depends on how a tensor lies in memory")
+    order = memory_order(whole)
+    memory = call("permute", args["self"], order)
+    offset = args["storage_offset"]
+    first = 0 if offset is None else offset - whole.storage_offset()
+    places = call("as_strided", call("arange", whole.numel()), args["size"], args["stride"], first)
+    part = cast(call, args["src"], whole.dtype)
+    written = call("index_put", call("view", memory, [whole.numel()]), [places], part)
+    axes = [order.index(axis) for axis in range(whole.dim())]
+    return [call("permute", call("view", written, list(memory.shape)), axes)]
+
+
+@rule("sort")
+def _sort(call: Call) -> Results:
+    x, dim = call.args["self"], call.args["dim"]
+    length = x.shape[dim] if x.shape else 1
+    return call.graph.call("aten.topk", x, length, dim, call.args["descending"])
+
+
+@rule("max_pool2d_with_indices", "max_pool3d_with_indices")
+def _max_pool(call: Call) -> Results:
+    plain = getattr(aten, call.op._opname.removesuffix("_with_indices")).default
+    return call.direct(plain if call.wanted[1] is None else None)
+
+
+@rule("_adaptive_avg_pool2d_backward", "_adaptive_avg_pool3d_backward")
+def _adaptive_pool_gradient(call: Call) -> Results:
+    gradient, x = call.args["grad_output"], call.args["self"]
+    rank = 2 if "2d" in call.op._opname else 3
+    sizes = list(zip(x.shape[-rank:], gradient.shape[-rank:], strict=True))
+    if any(windows == 0 or size % windows for size, windows in sizes):
+        raise kb.UnsupportedError("its windows differ in size")
+    return [call(f"avg_pool{rank}d_backward", gradient, x, [a // b for a, b in sizes])]
+
+
+@rule(
+    "native_batch_norm",
+    "_native_batch_norm_legit",
+    "_native_batch_norm_legit_functional",
+    "_native_batch_norm_legit_no_training",
+    "_batch_norm_no_update",
+    "_batch_norm_with_update_functional",
+    "cudnn_batch_norm",
+)
+def _batch_norm(call: Call) -> Results:
+    args, name = call.args, call.op._opname
+    trains = args.get("training", "with_update" in name)
+    running = [args.get("running_mean"), args.get("running_var")]
+    if trains and running[0] and not name.endswith("functional"):
+        raise kb.UnsupportedError("it changes the running statistics in place")
+    momentum = args.get("momentum", args.get("exponential_average_factor"))
+    eps = args.get("eps", args.get("epsilon"))
+    operands = args["input"], args["weight"], args["bias"], *running
+    output, *statistics = call.graph.call(
+        "aten.native_batch_norm", *operands, trains, momentum, eps, results=None if trains else 1
+    )
+    saved: list[kb.Value | None] = [*statistics[:2]] or [None, None]
+    if not trains and any(x is not None and x.numel() for x in call.wanted[1:3]):
+        # On a GPU they are the running statistics, and on the CPU empty.
+        wide = torch.promote_types(call.wanted[0].dtype, torch.float32)
+        mean, variance = (cast(call, x, wide) for x in running if x)
+        saved = [mean, call("rsqrt", call("add", variance, eps))]
+    # Some variants give scratch memory for cuDNN as well, which is empty in a trace.
+    scratch = [None] if len(call.wanted) in (4, 6) else []
+    return [output, *saved, *scratch, *(statistics[2:] or running)][: len(call.wanted)]
+
+
+@rule("batch_norm_backward", "cudnn_batch_norm_backward")
+def _batch_norm_gradient(call: Call) -> Results:
+    args = call.args
+    return call.graph.call(
+        "aten.native_batch_norm_backward",
+        args.get("grad_out", args.get("grad_output")),
+        *(args[x] for x in ("input", "weight", "running_mean", "running_var", "save_mean")),
+        args["save_var"],
+        args.get("update", True),
+        args.get("eps", args.get("epsilon")),
+        args.get("output_mask", [True] * 3),
+    )
+
+
+_ATTENTION = "aten._scaled_dot_product_flash_attention_for_cpu"
+_GPU_ATTENTIONS = [f"_scaled_dot_product_{x}_attention" for x in ("flash", "efficient", "cudnn")]
+
+
+def _attention_inputs(call: Call) -> dict[str, Any]:
+    args = call.args
+    is_square = args["query"].shape[-2] == args["key"].shape[-2]
+    if "flash" in call.op._opname and args["is_causal"] and not is_square:
+        raise kb.UnsupportedError("its causal mask ends at the last key, and kb's at the first")
+    names = "query", "key", "value", "dropout_p", "is_causal", "scale"
+    return {"attn_mask": args.get("attn_bias"), **{name: args[name] for name in names}}
+
+
+@rule(*_GPU_ATTENTIONS)
+def _attention(call: Call) -> Results:
+    if call.args.get("return_debug_mask"):
+        raise kb.UnsupportedError("'return_debug_mask' is set")
+    logs = call.wanted[1]
+    count = 2 if logs is not None and logs.numel() else 1
+    output, *rest = call.graph.call(_ATTENTION, results=count, **_attention_inputs(call))
+    # The others hold the state of a dropout, and there is none.
+    results = [output, *(x if x is None else call.filled(x, 0) for x in call.wanted[1:])]
+    if rest:
+        # One kernel pads the queries, and another adds an axis.
+        padded = call("constant_pad_nd", rest[0], [0, logs.shape[2] - output.shape[2]])
+        results[1] = call("view", padded, list(logs.shape))
+    return results
+
+
+@rule(*(f"{name}_backward" for name in _GPU_ATTENTIONS))
+def _attention_gradient(call: Call) -> Results:
+    if call.count() > 3:
+        raise kb.UnsupportedError("the mask needs a gradient")
+    args = call.args
+    logs, out = args["logsumexp"], args["out"]
+    logs = call("slice", call("view", logs, list(logs.shape[:3])), 2, 0, out.shape[2])
+    gradient = args.get("grad_out", args.get("grad_out_"))
+    return call.graph.call(
+        f"{_ATTENTION}_backward", gradient, out=out, logsumexp=logs, **_attention_inputs(call)
+    )

@@ -1,0 +1,93 @@
+"""What is measured: a network, its mode and type, and its inputs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from kb_bench.models import convnets
+from kb_bench.models.distilbert import DistilBert
+
+TOKENS, PIXELS = 128, 224
+_SMALL_TOKENS, _SMALL_PIXELS, _SMALL_BATCH = 12, 32, 3
+
+_FULL: dict[str, Callable[[], nn.Module]] = {
+    "shufflenet": convnets.shufflenet,
+    "resnet18": convnets.resnet18,
+    "mobilenet_v2": convnets.mobilenet_v2,
+    "distilbert": DistilBert,
+}
+# Each has every kind of block that the full network has.
+_SMALL: dict[str, Callable[[], nn.Module]] = {
+    "shufflenet": partial(convnets.shufflenet, (6, 24, 24), 16, 10),
+    "resnet18": partial(convnets.resnet18, (8, 8, 16), 10),
+    "mobilenet_v2": partial(
+        convnets.mobilenet_v2, 8, [(1, 4, 1, 1), (3, 8, 2, 2)], features=16, classes=10
+    ),
+    "distilbert": partial(DistilBert, vocabulary=100, positions=16, width=32, heads=2, layers=2),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    network: str
+    batch: int
+    dtype: torch.dtype
+    #: Whether batch norm takes the batch's statistics. No case takes gradients.
+    trains: bool = False
+
+    def build(self, small: bool = False, device: str = "cpu") -> tuple[nn.Module, list[Tensor]]:
+        """Return the same weights and inputs every time."""
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            torch.default_generator.manual_seed(0)
+            model = (_SMALL if small else _FULL)[self.network]().train(self.trains)
+            inputs = self._inputs(model, small)
+            if not self.trains:
+                _imitate_training(model)
+        return model.to(device, self.dtype), [
+            x.to(device, self.dtype if x.is_floating_point() else None) for x in inputs
+        ]
+
+    def _inputs(self, model: nn.Module, small: bool) -> list[Tensor]:
+        batch = min(self.batch, _SMALL_BATCH) if small else self.batch
+        if not isinstance(model, DistilBert):
+            pixels = _SMALL_PIXELS if small else PIXELS
+            return [torch.rand(batch, 3, pixels, pixels)]
+        length = _SMALL_TOKENS if small else TOKENS
+        tokens = torch.randint(model.words.num_embeddings, (batch, length))
+        return [
+            tokens,
+            (torch.arange(length) < torch.randint(length // 2, length, (batch, 1))).long(),
+        ]
+
+
+def _imitate_training(model: nn.Module) -> None:
+    """Fresh norms do nothing in inference, and fresh convolutions let the signal die out.
+
+    A result that hardly depends on the input would hide a wrong kernel.
+    """
+    for module in model.modules():
+        if isinstance(module, nn.Conv2d):
+            nn.init.kaiming_uniform_(module.weight, a=0.5)
+        if isinstance(module, nn.BatchNorm2d | nn.LayerNorm):
+            module.weight.uniform_(0.8, 1.2)
+            module.bias.uniform_(-0.1, 0.1)
+        if isinstance(module, nn.BatchNorm2d):
+            module.running_mean.uniform_(-0.1, 0.1)
+            module.running_var.uniform_(0.8, 1.2)
+
+
+CASES = {
+    case.name: case
+    for case in [
+        Case("shufflenet", "shufflenet", 10, torch.float32, trains=True),
+        *(
+            Case(f"{network}_b{batch}", network, batch, torch.float16)
+            for network in ("resnet18", "mobilenet_v2", "distilbert")
+            for batch in (1, 32)
+        ),
+    ]
+}

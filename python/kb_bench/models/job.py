@@ -1,0 +1,121 @@
+"""One case on one device, and the first call of a contender on it."""
+
+import contextlib
+import fcntl
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+import torch._inductor.config
+from torch import Tensor, nn
+
+import kb.torch
+from kb_bench.cases import Json
+from kb_bench.models.cases import Case
+from kb_bench.models.contenders import Contender
+
+
+@dataclass
+class Started:
+    """A contender after its first call."""
+
+    model: nn.Module
+    call: Callable[[], Tensor]
+    output: Tensor
+    facts: Json
+
+
+@dataclass(frozen=True)
+class Job:
+    case: Case
+    device: str
+    small: bool
+    budget_s: float
+    #: Holds the results, and the database of tuned configs.
+    out: Path
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device == "cuda"
+
+    def takes(self, contender: Contender) -> bool:
+        """In training, a contender that only freezes is another one over again."""
+        return not (self.case.trains and contender.freezes and not contender.tunes)
+
+    def synchronize(self) -> None:
+        if self.on_gpu:
+            torch.cuda.synchronize()
+
+    def start(self, contender: Contender, cache: Path) -> Started:
+        """`cache` is the folder where untuned kb keeps its binaries."""
+        model, inputs = self.case.build(self.small, self.device)
+        freezes = contender.freezes and not self.case.trains
+        function = model
+        if contender.is_kb:
+            options = {"freeze": freezes, "tune": contender.tunes, "budget": self.budget_s}
+            function = torch.compile(model, backend="kb", options=options, dynamic=False)
+        elif contender.backend:
+            function = torch.compile(model, mode=contender.mode, dynamic=False)
+        database = self.out / "tuning.sqlite" if contender.tunes else cache / "untuned.sqlite"
+        self.synchronize()
+        start = time.perf_counter()
+        with (
+            mock.patch.dict(os.environ, KB_DB=str(database)),
+            torch._inductor.config.patch(freezing=freezes and not contender.is_kb),
+            kb.torch.observe() as report,
+        ):
+            # A mode that replays a CUDA graph writes over its last result.
+            output = function(*inputs).clone()
+        self.synchronize()
+        facts: Json = {"first_call_s": time.perf_counter() - start}
+        if contender.is_kb:
+            facts |= {
+                "compile_s": report.seconds,
+                "programs": len(report.programs),
+                "launches": sum(len(program.launches) for program in report.programs),
+                "workspace_bytes": sum(program.workspace_bytes for program in report.programs),
+                "left_in_pytorch": report.left,
+            }
+        return Started(model, lambda: function(*inputs), output, facts)
+
+
+@contextlib.contextmanager
+def protocol() -> Iterator[None]:
+    """TF32 in convolutions only, as is PyTorch's default, and cuDNN at its best."""
+    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.benchmark = True
+    torch.compiler.reset()
+    with torch.no_grad(), torch._dynamo.config.patch(recompile_limit=64):
+        yield
+
+
+def compile_seconds(job: Job, contender: Contender, cache: Path) -> float:
+    with protocol():
+        return float(job.start(contender, cache).facts["compile_s"])
+
+
+def warm(job: Job, contender: Contender) -> None:
+    """Fill Inductor's caches on disk. Many processes do this at once."""
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    measure = benchmarker.benchmark_gpu
+
+    def measure_alone(*args: Any, **kwargs: Any) -> Any:
+        """Inductor keeps the kernels that it times fastest, so those times must be true."""
+        with (job.out / "gpu.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            with mock.patch.object(benchmarker, "benchmark_gpu", measure):
+                return measure(*args, **kwargs)
+
+    with (
+        protocol(),
+        mock.patch.object(benchmarker, "benchmark_gpu", measure_alone),
+        tempfile.TemporaryDirectory(prefix="kb-models-") as cache,
+    ):
+        job.start(contender, Path(cache))

@@ -1,0 +1,158 @@
+"""Measures all contenders on one case, in one process."""
+
+import gc
+import statistics
+import sys
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+import kb
+from kb.bench import ruler
+from kb_bench.cases import Json
+from kb_bench.models.contenders import CONTENDERS, Contender
+from kb_bench.models.job import Job, Started, protocol
+
+# KernelBench's protocol.
+WARMUPS, SAMPLES = 3, 100
+#: A result may be this many times as far from the float64 one as eager PyTorch's is.
+ERROR_FACTOR = 2
+
+
+def relative_error(got: Tensor, want: Tensor) -> float:
+    """In the root of the mean square, which unlike a maximum hardly varies from run to run."""
+    return float((got.double() - want).norm() / want.norm())
+
+
+def running_statistics(model: nn.Module) -> Tensor:
+    return torch.cat([x.double().flatten() for x in model.buffers()])
+
+
+def _errors(job: Job, started: Started, exact: nn.Module, want: Tensor) -> Json:
+    errors = {"output": relative_error(started.output, want)}
+    if job.case.trains:
+        errors["statistics"] = relative_error(*map(running_statistics, (started.model, exact)))
+    return errors
+
+
+def time_calls(calls: Sequence[Callable[[], object]]) -> list[list[float]]:
+    """Return each call's samples in microseconds. They take turns, and the host's time counts."""
+    begin, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    samples_us: list[list[float]] = [[] for _ in calls]
+    # The compilers leave so many objects that one full collection outlasts all the samples.
+    gc.collect()
+    gc.disable()
+    try:
+        for _ in range(WARMUPS + SAMPLES):
+            for call, times_us in zip(calls, samples_us, strict=True):
+                ruler.evict_l2()
+                begin.record()
+                call()
+                end.record()
+                end.synchronize()
+                times_us.append(begin.elapsed_time(end) * 1000)
+    finally:
+        gc.enable()
+    return [times_us[WARMUPS:] for times_us in samples_us]
+
+
+def _host_us(call: Callable[[], object]) -> float:
+    """Return how long a call takes to return, without waiting for its kernels."""
+    times_s = []
+    for _ in range(15):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        call()
+        times_s.append(time.perf_counter() - start)
+    return statistics.median(times_s) * 1e6
+
+
+def _peak_bytes(call: Callable[[], object]) -> int:
+    """Return what a call takes from PyTorch's allocator, beyond the weights and the inputs."""
+    torch.cuda.synchronize()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    call()
+    return int(torch.cuda.max_memory_allocated() - before)
+
+
+def _kernels(call: Callable[[], object]) -> Json:
+    torch.cuda.synchronize()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        call()
+        torch.cuda.synchronize()
+    times_us = [x.device_time for x in profile.events() if x.device_type.name == "CUDA"]
+    return {"launches": len(times_us), "kernels_us": sum(times_us)} if times_us else {}
+
+
+def measure_on_gpu(running: dict[str, Started]) -> None:
+    calls = [started.call for started in running.values()]
+    for (name, started), samples_us in zip(running.items(), time_calls(calls), strict=True):
+        facts, contender = started.facts, CONTENDERS[name]
+        facts |= {"latency_us": statistics.mean(samples_us), "samples_us": samples_us}
+        facts["host_us"] = _host_us(started.call)
+        # A mode that replays a CUDA graph has a pool of its own, which would go uncounted.
+        if contender.is_kb or not contender.mode:
+            facts["peak_bytes"] = _peak_bytes(started.call) + facts.get("workspace_bytes", 0)
+    # Last, since the profiler slows every launch that follows it.
+    for started in running.values():
+        try:
+            started.facts |= _kernels(started.call)
+        except RuntimeError as error:
+            print(f"warning: the profiler failed: {error}", file=sys.stderr)
+
+
+def _environment(job: Job) -> Json:
+    facts: Json = {"device": "sim", "torch": str(torch.__version__), "kb": kb.__version__}
+    if job.on_gpu:
+        gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
+        facts |= {"device": gpu.name, "arch": f"sm_{gpu.major}{gpu.minor}"}
+        facts |= {"memory_bytes": gpu.total_memory, "cuda": torch.version.cuda}
+    return facts
+
+
+def _describe(tensor: Tensor) -> Json:
+    return {"dtype": str(tensor.dtype).removeprefix("torch."), "shape": list(tensor.shape)}
+
+
+def measure(job: Job, contenders: Sequence[Contender], cache: Path) -> Json:
+    """Eager PyTorch must come first. One contender's failure does not stop the others."""
+    entries: dict[str, Json] = {}
+    running: dict[str, Started] = {}
+    with protocol():
+        exact, inputs = job.case.build(job.small, job.device)
+        want = exact.double()(*(x.double() if x.is_floating_point() else x for x in inputs))
+        for contender in filter(job.takes, contenders):
+            print(f"{job.case.name}: {contender.name}", file=sys.stderr, flush=True)
+            try:
+                started = job.start(contender, cache)
+                errors = _errors(job, started, exact, want)
+                # Some modes record their CUDA graph in a later call.
+                for _ in range(WARMUPS if job.on_gpu else 0):
+                    started.call()
+                job.synchronize()
+            except Exception as error:
+                if not running:
+                    raise
+                traceback.print_exc()
+                message = f"{type(error).__name__}: {error}"[:2000]
+                entries[contender.name] = {"status": "error", "message": message}
+                continue
+            eager = entries.get("eager", {"errors": errors})["errors"]
+            is_right = all(errors[key] <= ERROR_FACTOR * eager[key] for key in errors)
+            started.facts |= {"status": "passed" if is_right else "failed", "errors": errors}
+            running[contender.name], entries[contender.name] = started, started.facts
+        if job.on_gpu:
+            measure_on_gpu(running)
+    return {
+        "observed_at": datetime.now(UTC).isoformat(timespec="milliseconds"),
+        "environment": _environment(job),
+        "inputs": [_describe(x) for x in inputs],
+        "output": _describe(running["eager"].output),
+        "contenders": entries,
+    }

@@ -1,0 +1,170 @@
+"""Calls that reach kb through a rule or a decomposition, and those of a GPU's traces."""
+
+import pytest
+import torch
+from backend_helpers import fresh_compiler  # noqa: F401
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn import functional
+
+from kb.torch._function import Function
+from kb.torch._plan import Plan
+from kb.torch._settings import Settings, Tf32
+
+aten = torch.ops.aten
+
+
+def randn(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(len(shape) + sum(shape)))
+
+
+def run_on_gpu_trace(function, *inputs, tf32=(False, False), on_host=()):
+    """Trace with fake CUDA tensors, and run the one graph that kb makes on the simulator."""
+    with FakeTensorMode():
+        fakes = [
+            torch.empty(x.shape, dtype=x.dtype, device="cpu" if place in on_host else "cuda:0")
+            for place, x in enumerate(inputs)
+        ]
+    module = make_fx(function, tracing_mode="fake")(*fakes)
+    module.graph.eliminate_dead_code()
+    plan = Plan(module, Settings(), Tf32(*tf32), (), True)
+    assert not plan.refusals
+    (region,) = plan.regions
+    program = region.graph({}, None).compile("sim")
+    results = program(*(inputs[plan.arguments.index(node)] for node in region.inputs))
+    by_node = dict(zip(region.outputs, results, strict=True))
+    return [by_node[node] for node in module.graph.output_node().args[0]]
+
+
+INDEX = torch.tensor([[2, 0], [1, 2]])
+CALLS = {
+    "slice_scatter": lambda x: x.slice_scatter(x[:, :2] * 2, 1, 1, None, 2),
+    "select_scatter": lambda x: x.select_scatter(x[0] * 2, 0, -1),
+    "strided_scatter": lambda x: (x.t() * 2).as_strided_scatter(x[:2, :3], (2, 3), (7, 2), 4),
+    "scatter_value": lambda x: x.scatter(1, INDEX, 7.0),
+    "scatter_add": lambda x: aten.scatter.reduce(x, 1, INDEX, x, reduce="add"),
+    "sort": lambda x: x.round().sort(dim=0, descending=True, stable=True),
+    "literals": lambda x: torch.where(x > 0, 1.5, x) * torch.tensor(3) + torch.tensor([1.0] * 5),
+    "booleans": lambda x: ((x > 0) & True, torch.full((2,), True)),
+    "unsafe_index": lambda x: aten._unsafe_index(x, [None, INDEX]),
+    "iota": lambda x: torch.ops.prims.iota(
+        4, start=2, step=3, dtype=torch.int32, device=x.device, requires_grad=False
+    ),
+    "adaptive_pool": lambda x: aten._adaptive_avg_pool2d(x[None], [3, 2]),
+    "adaptive_pool_gradient": lambda x: aten._adaptive_avg_pool2d_backward(
+        x[None, :2, :1], x[None]
+    ),
+    "roll": lambda x: x.roll(2, 1),
+    "glu": lambda x: functional.glu(x, 0),
+    "safe_softmax": lambda x: aten._safe_softmax(x.masked_fill(x[:, :1] > 0, -torch.inf), 1),
+    "mse": lambda x: functional.mse_loss(x, x * 2),
+    "dropout_gradient": lambda x: aten.native_dropout_backward(x, x > 0, 2.0),
+    "result_with_gaps": lambda x: aten.copy(x[:, ::2], x[:, :3]),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_call_agrees_with_pytorch(name):
+    def call(x):
+        results = CALLS[name](x)
+        return tuple(results) if isinstance(results, tuple) else (results,)
+
+    x = randn(4, 5)
+    module = make_fx(call, tracing_mode="fake", _allow_non_fake_inputs=True)(x)
+    got = Function(module, Settings(strict=True))([x])
+    torch.testing.assert_close(got, list(call(x)), check_stride=name == "result_with_gaps")
+
+
+def _flash(q, k, v, mask, gradient):
+    out, logs, *rest = aten._scaled_dot_product_flash_attention(q, k, v, 0.0, True)
+    backward = aten._scaled_dot_product_flash_attention_backward
+    return out, *backward(gradient, q, k, v, out, logs, *rest[:4], 0.0, True, *rest[4:6])
+
+
+def _efficient(q, k, v, mask, gradient):
+    out, *rest = aten._scaled_dot_product_efficient_attention(q, k, v, mask, True)
+    backward = aten._scaled_dot_product_efficient_attention_backward
+    return out, *backward(gradient, q, k, v, mask, out, *rest, 0.0, [True] * 3 + [False])[:3]
+
+
+def _cudnn(q, k, v, mask, gradient):
+    out, logs, *rest = aten._scaled_dot_product_cudnn_attention(q, k, v, mask, True)
+    backward = aten._scaled_dot_product_cudnn_attention_backward
+    return out, *backward(gradient, q, k, v, out, logs, *rest[4:6], mask, *rest[:4], 0.0, False)
+
+
+@pytest.mark.parametrize("kernel", [_flash, _efficient, _cudnn])
+def test_the_attention_kernels_of_a_gpu(kernel):
+    q, k, v, gradient = (x.requires_grad_() for x in randn(4, 1, 2, 5, 8).unbind())
+    mask = randn(1, 2, 5, 5)
+    mask[0, 0, 1] = -torch.inf
+    out = functional.scaled_dot_product_attention(
+        q, k, v, None if kernel is _flash else mask, is_causal=kernel is _flash
+    )
+    want = [out, *torch.autograd.grad(out, [q, k, v], gradient)]
+    got = run_on_gpu_trace(kernel, *(x.detach() for x in (q, k, v, mask, gradient)))
+    torch.testing.assert_close(got, want)
+
+
+@pytest.mark.parametrize(
+    "norm",
+    [
+        lambda *args: aten._native_batch_norm_legit_no_training(*args, 0.1, 0.5),
+        lambda *args: aten.native_batch_norm(*args, False, 0.1, 0.5),
+        lambda *args: aten._batch_norm_no_update(*args, 0.1, 0.5)[:3],
+    ],
+)
+def test_batch_norm_in_inference_saves_the_running_statistics_on_a_gpu(norm):
+    x, (weight, bias, mean, variance) = randn(2, 3, 4), randn(4, 3).abs()
+    y = functional.batch_norm(x, mean, variance, weight, bias, eps=0.5)
+    got = run_on_gpu_trace(norm, x, weight, bias, mean, variance)
+    torch.testing.assert_close(got, [y, mean, (variance + 0.5).rsqrt()])
+
+
+def test_the_lstm_cell_of_a_gpu():
+    def fused(gates, cell, bias, of_hidden, of_state):
+        hidden, state, saved = aten._thnn_fused_lstm_cell(gates, gates * 2, cell, bias, bias)
+        backward = aten._thnn_fused_lstm_cell_backward_impl
+        return hidden, state, *backward(of_hidden, of_state, cell, state, saved, True)
+
+    gates, bias, (cell, *outer) = randn(2, 12), randn(12), randn(3, 2, 3)
+    leaves = [x.clone().requires_grad_() for x in (gates, cell, bias)]
+    eye = torch.eye(12)
+    results = torch.lstm_cell(
+        leaves[0] + gates * 2, [cell * 0, leaves[1]], eye, eye[:, :3], leaves[2], bias
+    )
+    want = [*results, *torch.autograd.grad(results, leaves, outer)]
+    torch.testing.assert_close(run_on_gpu_trace(fused, gates, cell, bias, *outer), want)
+
+
+def test_numbers_on_the_host_join_the_program_of_a_gpu():
+    def mixed(x, factor):
+        return [(x * factor + torch.tensor(2.0)).to("cuda:0", torch.float64)]
+
+    x, factor = randn(5), torch.tensor(3.0)
+    got = run_on_gpu_trace(mixed, x, factor, on_host=[1])
+    torch.testing.assert_close(got, [(x * 3 + 2).double()])
+
+
+@pytest.mark.parametrize("tf32", [(False, False), (False, True), (True, False)])
+def test_tf32_is_allowed_separately_in_products_and_convolutions(tf32):
+    def both(x, w):
+        image = x.view(1, 32, 4, 8)
+        return x @ w, aten.convolution(
+            image, w.view(32, 32, 1, 1), None, [1], [0], [1], False, [0], 1
+        )
+
+    x, w = randn(32, 32), randn(32, 32).flip(0)
+    results = zip(run_on_gpu_trace(both, x, w, tf32=tf32), both(x, w), strict=True)
+    product, convolution = (bool((got - want).abs().max() > 1e-3) for got, want in results)
+    # A graph's own flag would reach its convolutions too, so its products then do without.
+    assert (product, convolution) == (False, tf32[1])
+    (alone,) = run_on_gpu_trace(lambda x, w: [x @ w], x, w, tf32=tf32)
+    assert bool((alone - x @ w).abs().max() > 1e-3) == tf32[0]
+
+
+def test_tf32_follows_pytorchs_flags(monkeypatch):
+    assert Tf32.on_gpu() == Tf32(matmul=False, convolution=True)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    assert Tf32.on_gpu() == Tf32(matmul=True, convolution=False)

@@ -1,0 +1,96 @@
+"""The model benchmark, on the simulator and with a stand-in for the GPU's clock."""
+
+import itertools
+import json
+from types import SimpleNamespace
+
+import pytest
+import torch
+from backend_helpers import fresh_compiler  # noqa: F401
+
+from helpers import ROOT
+from kb.bench import ruler
+from kb.results.records import digest
+from kb_bench.models import __main__ as command
+from kb_bench.models import job, measure, records, summary
+from kb_bench.models.cases import CASES
+from kb_bench.models.contenders import CONTENDERS
+
+SIMULATED = ["--device", "cpu", "--small"]
+
+
+def test_a_run_writes_results_and_records_and_resumes(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "python"))
+    args = ["run", "--out", str(tmp_path), *SIMULATED, "--cases", "shufflenet", "--resume"]
+    args += ["--contenders", "kb"]
+    (tmp_path / "results.jsonl").write_text('{"cut short')
+    assert command.main(args) == 0
+    table = capsys.readouterr().out
+    entry = summary.read(tmp_path / "results.jsonl")["shufflenet"]["contenders"]["kb"]
+    assert (entry["status"], entry["programs"], entry["left_in_pytorch"]) == ("passed", 1, {})
+    assert set(entry["errors"]) == {"output", "statistics"}
+    assert "warm_compile_s" in entry
+    assert "latency_us" not in entry
+
+    assert command.main(args) == 0
+    assert command.main(["summary", str(tmp_path)]) == 0
+    assert capsys.readouterr().out == table * 2
+    mine, theirs = (json.loads(x.read_text()) for x in (tmp_path / "records").iterdir())
+    assert "timing" not in mine["run"]["spec"]
+    assert mine["run"]["spec"]["workloadDigest"] == digest(theirs["workload"])
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Of two contenders that take turns, the first takes 4 ms and the second 1 ms."""
+    times_ms = itertools.cycle([4.0, 1.0])
+
+    def nothing(*args, **kwargs):
+        return 0
+
+    def event(enable_timing):
+        return SimpleNamespace(
+            record=nothing, synchronize=nothing, elapsed_time=lambda end: next(times_ms)
+        )
+
+    monkeypatch.setattr(torch.cuda, "Event", event)
+    for name in ("synchronize", "reset_peak_memory_stats", "memory_allocated"):
+        monkeypatch.setattr(torch.cuda, name, nothing)
+    monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda: 1 << 20)
+    monkeypatch.setattr(ruler, "evict_l2", nothing)
+    monkeypatch.setattr(measure, "_kernels", lambda call: {"launches": 7})
+
+
+def test_times_reach_the_table_and_the_records(clock):
+    facts = {"eager": {"status": "passed"}, "kb": {"status": "passed", "workspace_bytes": 1 << 20}}
+    measure.measure_on_gpu({name: job.Started(None, list, None, facts[name]) for name in facts})
+    tensor = {"dtype": "float16", "shape": [1, 3]}
+    gpu = {"device": "A GPU", "arch": "sm_90", "memory_bytes": 1, "cuda": "13.0", "torch": "2"}
+    row = {"name": "resnet18_b1", "small": False, "contenders": facts, "environment": gpu}
+    row |= {"inputs": [tensor], "output": tensor, "observed_at": "2026-01-02T03:04:05.000+00:00"}
+    assert facts["kb"]["peak_bytes"] == 2 << 20
+    assert "kb: 4.00x in geometric mean over 1 inference cases" in summary.render([row])
+    timing = records.record(row, "eager")["run"]["spec"]["timing"]
+    assert (timing["samples"], timing["latencyNs"]["mean"]) == (100, 4_000_000)
+
+
+def test_a_wrong_or_broken_contender_does_not_pass(tmp_path, monkeypatch):
+    def compile_badly(model, mode, **_):
+        return (lambda x: model(x) * 1.01) if mode is None else None
+
+    monkeypatch.setattr(torch, "compile", compile_badly)
+    work = job.Job(CASES["resnet18_b1"], "cpu", True, 1, tmp_path)
+    job.warm(work, CONTENDERS["default"])
+    row = measure.measure(work, [CONTENDERS[x] for x in ("eager", "default", "frozen")], tmp_path)
+    assert [x["status"] for x in row["contenders"].values()] == ["passed", "failed", "error"]
+
+
+def test_a_case_is_printed_as_a_graph_file(capsys):
+    assert command.main(["graph", "distilbert_b1", "--small"]) == 0
+    assert 'kb.op "aten.native_layer_norm"' in capsys.readouterr().out
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="is about a machine without a GPU")
+def test_without_a_gpu_it_says_how_to_simulate(tmp_path, capsys):
+    assert command.main(["warm", "--out", str(tmp_path)]) == 2
+    assert "--device cpu --small" in capsys.readouterr().err
