@@ -1,12 +1,15 @@
 """The benchmark's command line.
 
+python -m kb_bench table gemm --work work/
+
+or step by step:
+
 kb-run FILE --tune --format jsonl --save-programs tuned > tuned.jsonl
 python -m kb_bench run tuned=tuned.jsonl --out results.jsonl
 python -m kb_bench summary results.jsonl
 """
 
 import argparse
-import json
 import math
 import os
 import random
@@ -15,10 +18,16 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from kb_bench import cub, report, runtime, trace
+from kb._install import require
+from kb.bench import gpu
+from kb.bench.rows import has_problem, render
+from kb.bench.session import Session
+from kb.errors import Error
+from kb.results.tables import printable
+from kb_bench import cub, report, tables, trace
 from kb_bench.cases import Case, InputError, load_cases, parse_labelled, sample
 
-PEERS = ("eager", "static", "compile", "cub", "cublas", "triton")
+PEERS = ("eager", "static", "compile", "cub", "cublas", "cudnn", "triton")
 
 
 def _peer_list(text: str) -> list[str]:
@@ -40,6 +49,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(required=True)
 
+    table = commands.add_parser("table", help="take the figures of tables in the docs")
+    table.set_defaults(command=_table)
+    table.add_argument("names", nargs="+", choices=tables.NAMES, metavar="|".join(tables.NAMES))
+    table.add_argument("--work", type=Path, required=True, help="the folder that keeps progress")
+    table.add_argument("--data", type=Path, default=Path(), help="holds bmm.csv and traces/")
+    table.add_argument("--seconds", type=_positive, default=570, help="stop then, to go on later")
+
     run = commands.add_parser("run", help="time kb and its peers on a GPU")
     run.set_defaults(command=_run)
     run.add_argument("runs", nargs="+", metavar="LABEL=FILE", help="kb-run's lines")
@@ -51,7 +67,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     run.add_argument("--sample", type=_positive, metavar="N", help="draw N of the cases")
     run.add_argument("--seed", type=int, default=0, help="for --sample")
-    run.add_argument("--runtime", type=Path, default=runtime.default_library())
     run.add_argument("--cub-library", type=Path, help="from build-cub, so that nvcc need not run")
     run.add_argument("--jobs", type=int, default=os.cpu_count(), help="workers that compile peers")
 
@@ -78,6 +93,10 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument("library", type=Path)
     build.add_argument("--arch", default="sm_90a")
     return parser
+
+
+def _table(args: argparse.Namespace) -> int:
+    return tables.take(args.names, args.work, args.data, args.seconds)
 
 
 def _summary(args: argparse.Namespace) -> int:
@@ -111,7 +130,10 @@ def _build_cub(args: argparse.Namespace) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
-    cases = sample(load_cases(parse_labelled(args.runs)), args.sample, args.seed)
+    runs = parse_labelled(args.runs)
+    if taken := runs.keys() & {*PEERS, "neg"}:
+        raise InputError(f"the label '{min(taken)}' is a peer's name")
+    cases = sample(load_cases(runs), args.sample, args.seed)
     if not cases:
         raise InputError("the runs hold no case")
     if args.compile_first:
@@ -129,41 +151,33 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _measure(cases: Sequence[Case], args: argparse.Namespace) -> None:
-    library = runtime.load_library(args.runtime)
     # The other commands work without PyTorch.
-    import torch
-
+    require("torch")
     from kb_bench import measure, precompile
 
-    if not torch.cuda.is_available():
-        raise InputError("PyTorch sees no GPU")
-    bench = measure.Bench(library, args.peers, args.cub_library)
-    precompile.run(precompile.plan(cases, args.peers, args.cub_library, bench.device), args.jobs)
+    if gpu.is_usable():
+        precompile.run(precompile.plan(cases, args.peers, args.cub_library), args.jobs)
+    else:
+        print("there is no GPU, so results are checked and not timed", file=sys.stderr)
     started = time.monotonic()
-    for case in cases:
-        row = measure.measure(case, bench)
-        with args.out.open("a") as out:
-            print(json.dumps(row), file=out)
-        for problem in report.problems(row)[:1]:
-            print(problem, file=sys.stderr, flush=True)
-        try:
-            measure.release_memory()
-        except RuntimeError:
-            _restart()
-    print(f"timed {len(cases)} cases in {time.monotonic() - started:.0f} s", file=sys.stderr)
-
-
-def _restart() -> None:
-    """After a fault only a new process can use the GPU. The peers are compiled by now."""
-    print("the GPU faulted; going on in a new process", file=sys.stderr, flush=True)
-    os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:], "--resume", "--jobs=0"])
+    # After a fault the peers are compiled already.
+    with Session(restart_flags=("--resume", "--jobs=0")).active() as session:
+        for case in cases:
+            rows = measure.measure(case, args.peers, args.cub_library)
+            session.benchmarks.clear()
+            with args.out.open("a") as out:
+                out.write(render(rows, None, "jsonl"))
+            for row in list(filter(has_problem, rows))[:1]:
+                said = f"{case.name}: {row['implementation']}: {row['message'][:240]}"
+                print(printable(said), file=sys.stderr, flush=True)
+    print(f"ran {len(cases)} cases in {time.monotonic() - started:.0f} s", file=sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     try:
         return int(args.command(args))
-    except (InputError, OSError, ModuleNotFoundError, RuntimeError) as error:
+    except (Error, InputError, OSError, ModuleNotFoundError, RuntimeError) as error:
         print(f"kb_bench: error: {error}", file=sys.stderr)
         return 2
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from kb_bench import tensors
+from kb.bench import compare
 from kb_bench.trace import Call, Symbol, TensorArg
 
 _PLACEMENT = ("device", "layout", "pin_memory")
@@ -106,4 +106,4 @@ def difference(
             if (got.sort(axis).values.diff(dim=axis) == 0).any():
                 return "an index is repeated"
             got, want = inputs[0].gather(axis, got), inputs[0].gather(axis, want)
-    return tensors.difference(got, want, exact=False)
+    return compare.difference(got, want)

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from kb.spec import ITEM_BYTES, TensorSpec
+
 Json = dict[str, Any]
 T = TypeVar("T")
 
@@ -16,25 +18,14 @@ class InputError(Exception):
     """The user's files or flags are unusable."""
 
 
-@dataclass(frozen=True)
-class Layout:
-    """Index `j` lies `offset + sum(j[k] * strides[k])` elements from an aligned base."""
-
-    dtype: str
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    offset: int = 0
-
+class Layout(TensorSpec):
     @property
     def elements(self) -> int:
         return math.prod(self.shape)
 
     @property
     def storage_elements(self) -> int:
-        if self.elements == 0:
-            return 0
-        axes = zip(self.shape, self.strides, strict=True)
-        return self.offset + 1 + sum((size - 1) * stride for size, stride in axes)
+        return self.storage_bytes // ITEM_BYTES[self.dtype]
 
     @property
     def is_contiguous(self) -> bool:
@@ -60,19 +51,14 @@ class Case:
     file: str
     name: str
     op: str
-    calls: int = 1
     # Of a trace row: its file, and its line there.
     trace: Path | None = None
     line: int = 0
     may_compile: bool = True
     inputs: list[Layout] = field(default_factory=list)
-    fills: list[Json] = field(default_factory=list)
     attrs: Json = field(default_factory=dict)
-    traffic_bytes: int = 0
-    flops: float = 0
-    # The flops at the peak that kb-run measured.
-    arithmetic_us: float = 0
-    floor_program: Path | None = None
+    # The line of the first run that saved a program.
+    description: Json = field(default_factory=dict)
     runs: dict[str, Run] = field(default_factory=dict)
 
     @property
@@ -145,8 +131,6 @@ def _add_run(case: Case, label: str, line: Json, folder: Path) -> None:
         _describe(case, line)
         case.line = line.get("line") or 0
         case.trace = _locate(line["file"], folder) if case.line else None
-    case.floor_program = case.floor_program or _locate(line.get("floor_program"), folder)
-    case.arithmetic_us = case.arithmetic_us or line.get("arithmetic_us") or 0
     case.runs[label] = Run(
         program, message, line.get("config"), line.get("compile_s"), line.get("latency_us")
     )
@@ -157,11 +141,8 @@ def _describe(case: Case, line: Json) -> None:
         Layout(entry["dtype"], tuple(entry["shape"]), tuple(entry["strides"]), entry["offset"])
         for entry in line["inputs"]
     ]
-    case.fills = [entry["fill"] for entry in line["inputs"]]
     case.attrs = line.get("attrs") or {}
-    case.traffic_bytes = int(line["bytes"])
-    case.flops = line.get("flops") or 0
-    case.calls = line.get("calls") or 1
+    case.description = {"flops": 0, "calls": 1, **line, "attrs": case.attrs, "bytes": line["bytes"]}
 
 
 def _locate(name: str | None, folder: Path) -> Path | None:

@@ -4,12 +4,12 @@ import ctypes
 import hashlib
 import math
 import os
-import shutil
 import subprocess
 from collections.abc import Sequence
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
 from pathlib import Path
 
+from kb.bench.ptx import nvcc
 from kb_bench.cases import Case
 
 SOURCE = Path(__file__).with_name("cub_select.cu")
@@ -42,10 +42,9 @@ def build(arch: str = "native", library: Path | None = None) -> Path:
             return library
     library.parent.mkdir(parents=True, exist_ok=True)
     partial = library.with_suffix(f".{os.getpid()}.so").absolute()
-    nvcc = shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc"
     flags = ["-O3", "-std=c++17", f"-arch={arch}", "-shared", "-Xcompiler=-fPIC"]
     done = subprocess.run(
-        [nvcc, *flags, SOURCE, "-o", partial], capture_output=True, text=True, check=False
+        [nvcc(), *flags, SOURCE, "-o", partial], capture_output=True, text=True, check=False
     )
     if done.returncode != 0:
         raise RuntimeError(f"nvcc failed: {done.stderr.strip()}")

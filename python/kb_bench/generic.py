@@ -1,6 +1,5 @@
 """PyTorch as the peer of any aten row of a trace, and of the graphs in cases/graphs/."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -8,13 +7,13 @@ from typing import Any
 
 import torch
 
-from kb_bench import aten, graphs, tensors, trace
+from kb.bench import Skip, compare, gpu, ruler
+from kb.bench.contender import Args, Contender
+from kb.bench.entrant import Judge
+from kb_bench import aten, graphs, trace
 from kb_bench.cases import Case
-from kb_bench.contender import Contender, Copies, NotApplicable, bind
 
 Function = Callable[..., Any]
-# Says how a list of results differs from the reference, or gives "".
-Judge = Callable[[Sequence[Any]], str]
 
 
 @cache
@@ -25,7 +24,7 @@ def _rows_by_line(path: Path) -> dict[int, trace.Row]:
 def _row(case: Case) -> trace.Row:
     row = _rows_by_line(case.trace).get(case.line) if case.trace else None
     if row is None or not row.op.startswith(case.op):
-        raise NotApplicable("the case is no row of a trace, or the trace has changed")
+        raise Skip("the case is no row of a trace, or the trace has changed")
     return row
 
 
@@ -36,50 +35,37 @@ def _function(case: Case) -> Function:
     return aten.function(row.op, row.call())
 
 
-def _waits_for_host(call: Callable[[], object], device: torch.device) -> bool:
-    """Capturing such a call would fail, and leave its stream unusable."""
-    if device.type != "cuda":
-        return False
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        call()
-    except RuntimeError as error:
-        if "synchroniz" not in str(error):
-            raise
-        return True
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    return False
-
-
-def _contender(case: Case, copies: Copies, function: Function) -> Contender:
+def _contender(case: Case, function: Function) -> Contender:
     changed = () if case.op == "graph" else aten.changed_inputs(_row(case).op, _row(case).call())
-    if not changed:
-        return Contender(bind(function, copies))
-
-    def run_once(_: object) -> Any:
-        return function(*(buffer.view for buffer in tensors.clone(copies[-1])))
-
-    # The others need the inputs as they were, and each replay changes them further.
-    own = [list(copy) for copy in copies]
-    for copy, place in itertools.product(own, changed):
-        (copy[place],) = tensors.clone([copy[place]])
-    return Contender(bind(function, own), read=run_once)
+    return Contender.of(function, overwrites=changed)
 
 
-def eager(case: Case, copies: Copies) -> Contender:
-    contender = _contender(case, copies, _function(case))
-    contender.waits_for_host = _waits_for_host(contender.calls[0], copies[0][0].storage.device)
-    return contender
+def eager(case: Case, args: Args) -> Contender:
+    return _contender(case, _function(case))
 
 
-def compiled(case: Case, copies: Copies, *, compiler: Callable[[Function], Function]) -> Contender:
-    if eager(case, copies[:1]).waits_for_host:
-        raise NotApplicable("the operator waits for the host")
-    return _contender(case, copies, compiler(_function(case)))
+def cudnn(case: Case, args: Args) -> Contender:
+    """In benchmark mode, a convolution's first call times cuDNN's algorithms."""
+    function = _function(case)
+
+    def run(*inputs: torch.Tensor) -> Any:
+        # Only for the call, or the reference would be searched for too.
+        earlier, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+        try:
+            return function(*inputs)
+        finally:
+            torch.backends.cudnn.benchmark = earlier
+
+    return Contender.of(run)
 
 
-def _difference(wants: Sequence[Any], compare: Callable[..., str], gots: Sequence[Any]) -> str:
+def compiled(case: Case, args: Args, *, compiler: Callable[[Function], Function]) -> Contender:
+    if gpu.is_usable() and ruler.waits_for_host(eager(case, args).bind(args)):
+        raise Skip("the operator waits for the host")
+    return _contender(case, compiler(_function(case)))
+
+
+def _difference(wants: Sequence[Any], differ: Callable[..., str], gots: Sequence[Any]) -> str:
     if len(gots) != len(wants):
         return f"has {len(gots)} results, should have {len(wants)}"
     for place, (got, want) in enumerate(zip(gots, wants, strict=True)):
@@ -87,20 +73,17 @@ def _difference(wants: Sequence[Any], compare: Callable[..., str], gots: Sequenc
         if want is None or (place > 0 and want.numel() == 0):
             continue
         rounded = want.to(got.dtype) if want.is_floating_point() else want
-        if message := compare(place, got, rounded):
+        if message := differ(place, got, rounded):
             return f"result {place}: {message}"
     return ""
 
 
-def judge(case: Case, copies: Copies) -> Judge:
+def judge(case: Case, inputs: Args) -> Judge:
     """The reference is eager PyTorch in float32, or in float64 if an input is."""
-    inputs = [buffer.view for buffer in copies[-1]]
     wide = torch.float64 if any(x.dtype == torch.float64 for x in inputs) else torch.float32
     if case.op == "graph":
         wants = graphs.function(case)(*(x.to(wide) for x in inputs))
-        return partial(
-            _difference, wants, lambda _, got, want: tensors.difference(got, want, exact=False)
-        )
+        return partial(_difference, wants, lambda _, got, want: compare.difference(got, want))
     op, call = _row(case).op, _row(case).call()
     wants = aten.reference(op, call, inputs, wide)
     return partial(_difference, wants, partial(aten.difference, op, inputs=inputs, call=call))

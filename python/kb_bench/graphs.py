@@ -6,8 +6,8 @@ from pathlib import Path
 import torch
 from torch.nn import functional
 
+from kb.bench import Skip
 from kb_bench.cases import Case
-from kb_bench.contender import NotApplicable
 
 
 def _softmax(x: torch.Tensor) -> list[torch.Tensor]:
@@ -34,4 +34,4 @@ _BY_FILE: dict[str, Callable[..., list[torch.Tensor]]] = {
 def function(case: Case) -> Callable[..., list[torch.Tensor]]:
     if found := _BY_FILE.get(Path(case.file).stem):
         return found
-    raise NotApplicable("only the graphs of cases/graphs/ have a twin in PyTorch")
+    raise Skip("only the graphs of cases/graphs/ have a twin in PyTorch")

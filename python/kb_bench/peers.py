@@ -1,4 +1,4 @@
-"""Other implementations of each operator. The first of an operator's peers is the reference."""
+"""Other implementations of each operator. The first of an operator's peers is the baseline."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,12 +7,13 @@ from pathlib import Path
 
 import torch
 
+from kb.bench import Skip, gpu
+from kb.bench.contender import Args, Contender
+from kb.bench.entrant import Judge
 from kb_bench import cub, generic
 from kb_bench.cases import Case
-from kb_bench.contender import Contender, Copies, NotApplicable, bind, current_stream
-from kb_bench.tensors import torch_dtype
 
-Peer = Callable[[Case, Copies], Contender]
+Peer = Callable[[Case, Args], Contender]
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,8 @@ class Family:
     peers: dict[str, Peer]
     # Whether results only move, and so must match bit for bit.
     exact: bool = False
-    # If set, contenders give lists of results, and this makes their judge.
-    judge: Callable[[Case, Copies], generic.Judge] | None = None
+    # If set, it makes the judge, which takes the place of the first peer's results.
+    judge: Callable[[Case, Args], Judge] | None = None
 
 
 def family_of(op: str, cub_library: Path | None = None) -> Family:
@@ -37,6 +38,8 @@ def family_of(op: str, cub_library: Path | None = None) -> Family:
         return Family(peers, exact=True)
     if op in ("aten.bmm", "aten.mm"):
         return Family({"cublas": cublas, "triton": triton})
+    if op in ("aten.convolution", "aten.convolution_backward"):
+        return Family({"cudnn": generic.cudnn}, judge=generic.judge)
     if op.startswith("aten.") or op == "graph":
         peers = {"eager": generic.eager, "compile": partial(generic.compiled, compiler=_compile)}
         return Family(peers, judge=generic.judge)
@@ -53,18 +56,18 @@ def _compile(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tenso
     return compiled
 
 
-def fold(case: Case, copies: Copies, *, compiled: bool = False) -> Contender:
+def fold(case: Case, args: Args, *, compiled: bool = False) -> Contender:
     attrs = case.attrs
     image, block = tuple(attrs["image_shape"]), tuple(attrs["block_shape"])
     dilations, strides = (tuple(attrs.get(name) or (1, 1)) for name in ("dilations", "strides"))
     pads = tuple(attrs.get("pads") or (0, 0, 0, 0))
     if len(image) != 2 or pads[:2] != pads[2:] or "float" not in case.inputs[0].dtype:
-        raise NotApplicable("fold needs floats, two spatial axes and symmetric pads")
+        raise Skip("fold needs floats, two spatial axes and symmetric pads")
 
     def run(columns: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.fold(columns, image, block, dilations, pads[:2], strides)
 
-    return Contender(bind(_compile(run) if compiled else run, copies))
+    return Contender.of(_compile(run) if compiled else run)
 
 
 def _take(data: torch.Tensor, axis: int | None, indices: torch.Tensor) -> torch.Tensor:
@@ -73,52 +76,56 @@ def _take(data: torch.Tensor, axis: int | None, indices: torch.Tensor) -> torch.
     return data.index_select(axis, indices.squeeze(1))
 
 
-def select_eager(case: Case, copies: Copies) -> Contender:
+def select_eager(case: Case, args: Args) -> Contender:
     axis = case.attrs.get("axis")
 
     def run(data: torch.Tensor, condition: torch.Tensor) -> torch.Tensor:
         return _take(data, axis, condition.nonzero())
 
-    return Contender(bind(run, copies), waits_for_host=True)
+    return Contender.of(run)
 
 
-def select_static(case: Case, copies: Copies, *, compiled: bool = False) -> Contender:
+def select_static(case: Case, args: Args, *, compiled: bool = False) -> Contender:
     """This peer is told the count beforehand, which kb has to find."""
-    axis, count = case.attrs.get("axis"), int(copies[0][1].view.count_nonzero())
+    axis, count = case.attrs.get("axis"), int(args[1].count_nonzero())
 
     def run(data: torch.Tensor, condition: torch.Tensor) -> torch.Tensor:
         return _take(data, axis, torch.nonzero_static(condition, size=count))
 
-    return Contender(bind(_compile(run) if compiled else run, copies))
+    return Contender.of(_compile(run) if compiled else run)
 
 
-def select_cub(case: Case, copies: Copies, *, library_path: Path | None) -> Contender:
-    dtype = torch_dtype(case.inputs[0].dtype)
+def select_cub(case: Case, args: Args, *, library_path: Path | None) -> Contender:
+    if not gpu.is_usable():
+        raise Skip("CUB needs a GPU")
+    dtype, device = args[0].dtype, args[0].device
     problem = cub.as_rows(case, dtype.itemsize)
     if problem is None:
-        raise NotApplicable(f"CUB needs contiguous rows of {cub.ROW_BYTES} bytes along axis 0")
+        raise Skip(f"CUB needs contiguous rows of {cub.ROW_BYTES} bytes along axis 0")
     rows, row_shape, row_bytes = problem
     select = cub.Select(library_path or cub.build(), rows, row_bytes)
-    device = copies[0][0].storage.device
     scratch = torch.empty(select.scratch_bytes, dtype=torch.uint8, device=device)
 
     def run(data: torch.Tensor, condition: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         out = torch.empty((rows, *row_shape), dtype=dtype, device=device)
         count = torch.empty(1, dtype=torch.int32, device=device)
-        select([t.data_ptr() for t in (scratch, data, condition, out, count)], current_stream())
+        select([t.data_ptr() for t in (scratch, data, condition, out, count)], gpu.current_stream())
         return out, count
 
-    return Contender(bind(run, copies), read=lambda result: result[0][: int(result[1])])
+    return Contender.of(run, read=lambda result: result[0][: int(result[1])])
 
 
-def cublas(case: Case, copies: Copies) -> Contender:
-    return Contender(bind(torch.bmm if len(case.inputs[0].shape) == 3 else torch.mm, copies))
+def cublas(case: Case, args: Args) -> Contender:
+    return Contender.of(torch.bmm if len(case.inputs[0].shape) == 3 else torch.mm)
 
 
-def triton(case: Case, copies: Copies) -> Contender:
+def triton(case: Case, args: Args) -> Contender:
+    if not gpu.is_usable():
+        raise Skip("Triton needs a GPU")
     # Only this peer needs Triton.
     from kb_bench import triton_matmul
 
-    variant = triton_matmul.tune(case, copies)
-    calls = bind(partial(triton_matmul.matmul, variant), copies)
-    return Contender(calls, details={"config": list(variant.tile)})
+    variant = triton_matmul.tune(case, args)
+    return Contender.of(
+        partial(triton_matmul.matmul, variant), details={"config": str(variant.tile)}
+    )

@@ -10,17 +10,19 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from kb_bench import cub, peers, tensors
+from kb.bench import Skip, arrays, files
+from kb_bench import cub, peers
 from kb_bench.cases import Case
-from kb_bench.contender import NotApplicable
 from kb_bench.triton_plan import Variant, variants_of
 
 
-def _compile_inductor(case: Case, device: str) -> None:
+def _compile_inductor(case: Case) -> None:
     try:
         peer = peers.family_of(case.op).peers["compile"]
-        peer(case, [tensors.make_inputs(case, device)]).calls[0]()
-    except NotApplicable:
+        # A copy has the offset that the benchmark's copies will have.
+        args = arrays.map_arrays(arrays.clone, files.case_of(case.description).args)
+        peer(case, args).bind(args)()
+    except Skip:
         pass
 
 
@@ -31,7 +33,7 @@ def _compile_triton(variant: Variant) -> None:
 
 
 def plan(
-    cases: Sequence[Case], chosen: Collection[str], cub_library: Path | None, device: str
+    cases: Sequence[Case], chosen: Collection[str], cub_library: Path | None
 ) -> list[Callable[[], object]]:
     """The slowest come first."""
 
@@ -40,9 +42,7 @@ def plan(
         return [c for c in wanted if c.is_runnable and peer in peers.family_of(c.op).peers]
 
     tasks: list[Callable[[], object]] = [cub.build] if cases_of("cub") and not cub_library else []
-    tasks += [
-        partial(_compile_inductor, case, device) for case in cases_of("compile") if case.may_compile
-    ]
+    tasks += [partial(_compile_inductor, case) for case in cases_of("compile") if case.may_compile]
     variants = {variant for case in cases_of("triton") for variant in variants_of(case)}
     by_size = sorted(variants, key=lambda variant: -variant.tile.m * variant.tile.n)
     return tasks + [partial(_compile_triton, variant) for variant in by_size]

@@ -3,11 +3,12 @@
 import math
 import statistics
 from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
 from pathlib import Path
 
+from kb.bench.rows import FORMAT_VERSION, has_problem
 from kb_bench.cases import InputError, Json, read_lines
 
-FORMAT_VERSION = 1
 _GROUPS = ("kb", "peers", "streams")
 
 Table = list[list[str]]
@@ -15,33 +16,38 @@ TimeOf = Callable[[Json], float | None]
 
 
 def read_rows(paths: Iterable[Path]) -> list[Json]:
-    """Where a case was measured again, the last row counts."""
-    rows = {}
+    """One for each case, with the loader's rows by group and name. Its last measurement counts."""
+    rows: dict[tuple[str, str], Json] = {}
     for path in paths:
-        for place, row in read_lines(path):
-            if row.get("version") != FORMAT_VERSION or not all(key in row for key in _GROUPS):
-                raise InputError(f"{place}: not a benchmark result of version {FORMAT_VERSION}")
-            rows[row["file"], row["name"]] = row
+        for place, line in read_lines(path):
+            try:
+                key = line["file"], line["input"]
+                if line["format_version"] != FORMAT_VERSION:
+                    raise KeyError
+                if line["baseline"]:
+                    rows[key] = {"file": key[0], "name": key[1], "op": line["benchmark"]}
+                    rows[key] |= {"calls": line["calls"], **{group: {} for group in _GROUPS}}
+                rows[key][line["group"]][line["implementation"]] = line
+                rows[key] |= {field: line.get(field) for field in ("floor_us", "stream_us")}
+            except (KeyError, TypeError):
+                message = f"{place}: not a result of kb_bench run, of version {FORMAT_VERSION}"
+                raise InputError(message) from None
     return list(rows.values())
 
 
+def _gpu_us(entry: Json) -> float | None:
+    return None if entry.get("timer") == "host" else entry.get("latency_us")
+
+
 def _time_of(group: str, name: str) -> TimeOf:
-    """A wrong result has no time that counts."""
-
-    def time_us(row: Json) -> float | None:
-        entry = row[group].get(name, {})
-        return entry.get("us") if entry.get("status") == "ok" else None
-
-    return time_us
+    return lambda row: _gpu_us(row[group].get(name, {}))
 
 
 def _best_peer_us(row: Json) -> float | None:
     return min(filter(None, (_time_of("peers", name)(row) for name in row["peers"])), default=None)
 
 
-def _floor_us(row: Json) -> float | None:
-    stream_us = _time_of("streams", "kb")(row)
-    return max(stream_us, row["arithmetic_us"]) if stream_us else None
+_floor_us: TimeOf = itemgetter("floor_us")
 
 
 def _ratio(over: TimeOf, under: TimeOf, row: Json) -> float | None:
@@ -63,9 +69,9 @@ def _number(value: float | None) -> str:
 
 
 def _cell(entry: Json) -> str:
-    if entry.get("status") in ("error", "wrong"):
+    if entry and has_problem(entry):
         return str(entry["status"]).upper()
-    return _number(entry.get("us")) + ("*" if entry.get("timer") == "events" else "")
+    return _number(_gpu_us(entry)) + ("*" if entry.get("timer") == "events" else "")
 
 
 def case_table(rows: Sequence[Json]) -> Table:
@@ -76,7 +82,7 @@ def case_table(rows: Sequence[Json]) -> Table:
     for row in rows:
         figures = (
             _floor_us(row),
-            _time_of("streams", "torch")(row),
+            _time_of("streams", "neg")(row),
             _ratio(_best_peer_us, first, row),
             _ratio(first, _floor_us, row),
         )
@@ -114,17 +120,16 @@ def summary_table(rows: Sequence[Json]) -> Table:
         if label != labels[0]:
             first = _time_of("kb", labels[0])
             table += _ratio_line(f"{label} / {labels[0]}", rows, own, first, is_speedup=False)
-    streams = _time_of("streams", "kb"), _time_of("streams", "torch")
+    streams = itemgetter("stream_us"), _time_of("streams", "neg")
     return table + _ratio_line("kb's stream / torch.neg", rows, *streams, is_speedup=False)
 
 
 def problems(row: Json) -> list[str]:
-    entries = [("", row)]
-    entries += [(f"{g} {name}: ", entry) for g in _GROUPS for name, entry in row[g].items()]
+    entries = [(f"{g} {name}: ", entry) for g in _GROUPS for name, entry in row[g].items()]
     return [
         f"{_short_name(row)}: {who}{entry['status']}: {' '.join(entry['message'].split())[:240]}"
         for who, entry in entries
-        if entry.get("status") in ("error", "wrong")
+        if has_problem(entry)
     ]
 
 
@@ -135,8 +140,10 @@ def _notes(rows: Sequence[Json]) -> list[str]:
         if times_s:
             notes.append(f"{label}: the median compile time is {statistics.median(times_s):.3f} s")
     if any(entry.get("timer") == "events" for row in rows for entry in row["peers"].values()):
-        notes.append("A time with * waits for the host, so events around one call measured it")
-    unchecked = sum(row.get("checked") is False for row in rows)
+        notes.append(
+            "A time with * cannot be captured in a graph, so events around one call measured it"
+        )
+    unchecked = sum(all(e["status"] != "passed" for e in row["peers"].values()) for row in rows)
     if unchecked:
         notes.append(f"Cases that only kb-run checked, as no peer computes them: {unchecked}")
     return notes + [problem for row in rows for problem in problems(row)]

@@ -8,10 +8,9 @@ import torch
 import triton
 import triton.language as tl
 
-from kb_bench import ruler
+from kb.bench import Skip, arrays, ruler
+from kb.bench.contender import Args
 from kb_bench.cases import Case
-from kb_bench.contender import Copies, NotApplicable, bind
-from kb_bench.tensors import torch_dtype
 from kb_bench.triton_plan import Variant, variants_of
 
 _SCALARS = ("m", "n", "k", "a_batch", "a_row", "a_col", "b_batch", "b_row", "b_col")
@@ -111,7 +110,7 @@ def _strides(matrix: torch.Tensor) -> Sequence[int]:
 
 def precompile(variant: Variant) -> Any:
     """Put a variant in Triton's cache on disk, and launch nothing."""
-    arguments = (*[torch_dtype(variant.dtype)] * 3, *[2] * len(_SCALARS), *_constants(variant))
+    arguments = (*[getattr(torch, variant.dtype)] * 3, *[2] * len(_SCALARS), *_constants(variant))
     return _kernel.warmup(*arguments, grid=(1,), **_options(variant))
 
 
@@ -124,14 +123,15 @@ def matmul(variant: Variant, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     return c
 
 
-def tune(case: Case, copies: Copies) -> Variant:
+def tune(case: Case, args: Args) -> Variant:
     variants = variants_of(case)
     if not variants:
-        raise NotApplicable("the kernel takes non-empty floats of up to 32 bits and 2^31 elements")
+        raise Skip("the kernel takes non-empty floats of up to 32 bits and 2^31 elements")
+    copies = [arrays.map_arrays(arrays.clone, args) for _ in range(_RACE_COPIES)]
     times_us = {}
     for variant in variants:
         try:
-            trial = ruler.capture(bind(partial(matmul, variant), copies[:_RACE_COPIES]))
+            trial = ruler.capture([partial(matmul, variant, *copy) for copy in copies])
         except triton.OutOfResources:
             continue
         times_us[variant] = ruler.time_us([trial], samples=3, warmups=1)[0]

@@ -25,11 +25,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from kb import Error, tool_path
 from kb_bench.tuning_plot import draw
 
 FORMAT = 1
 PARTS = ("short", "random", "long", "all", "triton")
-_KB_RUN = Path(__file__).resolve().parents[2] / "build" / "bin" / "kb-run"
 _KEPT = ("name", "device", "status", "config", "latency_us", "floor_us", "compile_s", "tuning")
 
 Record = dict[str, Any]
@@ -54,7 +54,8 @@ def _tune(args: argparse.Namespace, name: str, trace: Path, *flags: str, db: str
     if not db:
         for suffix in ("", "-wal", "-shm"):
             Path(f"{database}{suffix}").unlink(missing_ok=True)
-    command = [args.kb_run, trace, "--tune", "--no-shipped", "--format=jsonl", "--db", database]
+    kb_run = args.kb_run or tool_path("kb-run")
+    command = [kb_run, trace, "--tune", "--no-shipped", "--format=jsonl", "--db", database]
     lines = args.work / f"{name}.jsonl"
     started = time.monotonic()
     with lines.open("w") as out:
@@ -224,7 +225,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--budget", type=float, default=4, metavar="SECONDS")
     run.add_argument("--work", type=Path, help="keep each run's database and lines here")
     run.add_argument("--save-programs", action="store_true", help="of 'all', under --work")
-    run.add_argument("--kb-run", type=Path, default=_KB_RUN)
+    run.add_argument("--kb-run", type=Path, help="by default the one beside this package")
     plot = commands.add_parser("plot", help="draw the parts 'short' and 'random'")
     plot.set_defaults(command=_plot)
     plot.add_argument("results", type=Path)
@@ -239,7 +240,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args.flags = words[own + 1 :]
     try:
         args.command(args)
-    except (OSError, ModuleNotFoundError, RuntimeError, ValueError) as error:
+    except (Error, OSError, ModuleNotFoundError, RuntimeError, ValueError) as error:
         print(f"kb_bench.tuning: error: {error}", file=sys.stderr)
         return 2
     return 0

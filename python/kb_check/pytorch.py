@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from kb_bench import aten, tensors, trace
+from kb_bench import aten, trace
 from kb_bench.cases import Json
 from kb_check import traces
 from kb_check.results import parameter_names
@@ -25,7 +25,7 @@ _DEVICE_DEPENDENT = ("aten.native_batch_norm", "aten.native_layer_norm")
 def _load(folder: Path, role: str, entry: Json) -> torch.Tensor:
     name = re.sub("[^A-Za-z0-9]", "_", entry["name"])
     values = torch.from_numpy(np.load(folder / f"{role}.{name}.npy"))
-    return values.to(tensors.torch_dtype(entry["dtype"]))
+    return values.to(getattr(torch, entry["dtype"]))
 
 
 def _shrunk_call(row: trace.Row, line: Json, names: Sequence[str]) -> trace.Call:

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import BUILD
-from kb_bench import cub, report, runtime, trace
+from kb_bench import cub, report, trace
 from kb_bench.__main__ import main
 from kb_bench.cases import Case, InputError, Layout, load_cases, parse_labelled, sample
 from kb_bench.triton_plan import NO_UNIT_AXIS, Access, access_of, variants_of
@@ -57,38 +56,37 @@ def test_a_bad_line_is_named(tmp_path, capsys, text, message):
     assert f"run.jsonl:{message}" in capsys.readouterr().err
 
 
-def result(name, tuned_us, *, calls=1, arithmetic_us=0, status="ok", **peers_us):
-    def timed(us):
-        return {"status": "ok", "us": us}
-
-    return {
-        "version": 1,
-        "file": "t.csv",
-        "name": name,
-        "op": "aten.bmm",
-        "calls": calls,
-        "arithmetic_us": arithmetic_us,
-        "kb": {"tuned": {"status": status, "us": tuned_us, "message": "element 7"}},
-        "peers": {peer: timed(us) for peer, us in peers_us.items()},
-        "streams": {"kb": timed(1), "torch": timed(2)},
-    }
-
-
-def test_summary_figures():
-    rows = [
-        result("a", 1, calls=3, cublas=16, triton=32),
-        result("b", 8, arithmetic_us=2, cublas=8, triton=2),
-        result("c", 1, status="wrong", cublas=1000),
+def result(name, tuned_us, *, calls=1, floor_us=1, status="passed", **peers_us):
+    case = {"format_version": 1, "file": "t.csv", "input": name, "benchmark": "aten.bmm"}
+    case |= {"calls": calls, "floor_us": floor_us, "stream_us": 1, "status": "passed"}
+    entries = [("peers", *peer) for peer in peers_us.items()]
+    entries += [("streams", "neg", 2), ("kb", "tuned", tuned_us)]
+    lines = [
+        case | {"group": group, "implementation": who, "latency_us": us, "baseline": place == 0}
+        for place, (group, who, us) in enumerate(entries)
     ]
+    lines[-1] |= {"status": status, "message": "element 7"}
+    return lines
+
+
+def test_summary_figures(tmp_path):
+    path = write_lines(
+        tmp_path / "r",
+        *result("a", 1, calls=3, cublas=16, triton=32),
+        *result("b", 8, floor_us=2, cublas=8, triton=2),
+        *result("c", None, status="failed", cublas=1000),
+    )
+    rows = report.read_rows([path])
     lines = {line[0]: line[1:] for line in report.summary_table(rows)}
     assert lines["tuned: speed-up over cublas"] == ["2/3", "4.000", "8.000", "1.000", "b"]
     assert lines["tuned: speed-up over the best peer"] == ["2/3", "2.000", "5.657", "0.250", "b"]
     assert lines["tuned / floor"] == ["2/3", "2.000", "1.414", "4.000", "b"]
-    assert report.problems(rows[2]) == ["c: kb tuned: wrong: element 7"]
+    assert report.problems(rows[2]) == ["c: kb tuned: failed: element 7"]
 
 
 def test_markdown_has_the_latest_row_and_keeps_names_as_text(tmp_path, capsys):
-    path = write_lines(tmp_path / "r", result("a|<b>", 9, cublas=6), result("a|<b>", 2, cublas=6))
+    lines = result("a|<b>", 9, cublas=6) + result("a|<b>", 2, cublas=6)
+    path = write_lines(tmp_path / "r", *lines)
     assert main(["summary", str(path)]) == 0
     printed = capsys.readouterr().out
     assert r"| a\|\<b\> | 2.00 | 6.00 | 1.00 | 2.00 | 3.00 | 2.00 |" in printed
@@ -97,7 +95,7 @@ def test_markdown_has_the_latest_row_and_keeps_names_as_text(tmp_path, capsys):
 
 def test_results_of_another_version_are_refused(tmp_path):
     with pytest.raises(InputError, match="version 1"):
-        report.read_rows([write_lines(tmp_path / "r", {**result("a", 1), "version": 2})])
+        report.read_rows([write_lines(tmp_path / "r", result("a", 1)[0] | {"format_version": 2})])
 
 
 @pytest.mark.parametrize(
@@ -132,13 +130,6 @@ def test_triton_is_promised_only_true_alignment(shape, strides, offset, expected
 
 def test_triton_has_a_tile_for_the_smallest_product():
     assert variants_of(Case("", "", "", inputs=[Layout("float16", (1, 1), (1, 1))] * 2))
-
-
-def test_the_runtime_reports_a_damaged_program(tmp_path):
-    library = runtime.load_library(BUILD / "lib" / "libkb_runtime.so")
-    (tmp_path / "damaged").write_bytes(b"no program\0at all")
-    with pytest.raises(RuntimeError, match=r"(?i)program"):
-        runtime.Program(library, tmp_path / "damaged")
 
 
 def test_a_sample_of_trace_rows(tmp_path, capsys):

@@ -1,0 +1,145 @@
+"""The steps that take the figures of each table in the docs.
+
+A step's output appears only once it has ended, so a later call goes on from the first that
+has none.
+"""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kb import _kb_run, tool_path
+from kb_bench.cases import InputError
+
+#: The exit status of a call that ran out of time.
+UNFINISHED = 3
+_PYTHON = Path(__file__).resolve().parents[1]
+_BENCH = (sys.executable, "-m", "kb_bench")
+_CASES_OF_A_STEP = 32
+
+
+@dataclass(frozen=True)
+class _Table:
+    #: kb-run's files and `--case` flags, or "sample" and its arguments.
+    #: "{data}" and "{cases}" stand for folders.
+    source: str
+    peers: str
+    #: For each case. Without it nothing is tuned.
+    budget_s: float | None = 1
+    #: For `kb_bench run`.
+    flags: str = ""
+
+
+_TRACES = "sample {data}/traces --max-bytes=1e9"
+_GRAPHS = ("softmax", "layer_norm", "bias_gelu_residual")
+_TABLES = {
+    "col2im": _Table("{cases}/col2im.json", "eager,compile"),
+    "compress": _Table("{cases}/compress.json", "eager,static,compile,cub"),
+    "bmm": _Table("{data}/bmm.csv", "cublas"),
+    "bmm-triton": _Table("{data}/bmm.csv", "cublas,triton"),
+    "other-bmm": _Table("sample {data}/traces --op=bmm --not-in {data}/bmm.csv", "cublas", None),
+    "gemm": _Table("{cases}/gemm.txt", "cublas", 3),
+    "operators": _Table(
+        f"{_TRACES} --rows=150 --without convolution contraction view empty",
+        "eager,compile",
+        flags="--compile-first=30",
+    ),
+    "graphs": _Table(
+        " ".join(f"{{cases}}/graphs/{name}.mlir --case={name}" for name in _GRAPHS),
+        "eager,compile",
+    ),
+    "convolution": _Table(f"{_TRACES} --rows=60 --op=convolution", "cudnn", 2),
+}
+NAMES = (*_TABLES, "tuner")
+#: The parts of `kb_bench.tuning`, and the seconds to set aside for each.
+_TUNER_PARTS = {"short": 90, "random": 90, "triton": 60, "long": 360, "all": 560}
+
+
+@dataclass(frozen=True)
+class _Step:
+    output: Path
+    command: Sequence[str | Path]
+    #: One that cannot be resumed does not start with less time left.
+    needs_s: float = 0
+
+
+def _steps(name: str, work: Path, data: Path) -> Iterator[_Step]:
+    """Lazily, since a step may depend on the output of an earlier one. The last is the table."""
+    if name == "tuner":
+        for stage, needs_s in _TUNER_PARTS.items():
+            command = [sys.executable, "-m", "kb_bench.tuning", "run", str(data / "bmm.csv")]
+            flags = [f"--parts={stage}", f"--out={work / 'tuning.json'}"]
+            yield _Step(work / f"{stage}.json", [*command, *flags], needs_s)
+        return
+    table = _TABLES[name]
+    files = [
+        word.format(data=data, cases=_PYTHON.parent / "cases") for word in table.source.split()
+    ]
+    if files[0] == "sample":
+        yield _Step(work / "rows.txt", [*_BENCH, *files])
+        files = [str(work / "rows.txt")]
+    parts = -(-_kb_run.output(*files, "--list-cases").count("\n") // _CASES_OF_A_STEP)
+    tune = ["--tune", f"--budget={table.budget_s}", f"--db={work / 'fresh.db'}", "--no-shipped"]
+    labels = {"tuned": tune} if table.budget_s else {}
+    runs = []
+    for label, flags in (labels | {"untuned": ["--db=none", "--no-cache"]}).items():
+        for part in range(parts):
+            lines = work / f"{label}-{part}.jsonl"
+            saving = ["--format=jsonl", f"--save-programs={work / label}"]
+            yield _Step(
+                lines, [tool_path("kb-run"), *files, *flags, *saving, f"--shard={part}/{parts}"]
+            )
+            runs.append(f"{label}={lines}")
+    results = work / "results.jsonl"
+    flags = [f"--out={results}", "--resume", f"--peers={table.peers}", *table.flags.split()]
+    yield _Step(work / "run.txt", [*_BENCH, "run", *runs, *flags])
+    yield _Step(work / "table.md", [*_BENCH, "summary", "--together", results])
+
+
+def _run(step: _Step, seconds: float) -> bool:
+    """Return false if the time ran out."""
+    draft = step.output.with_suffix(".partial")
+    path = os.pathsep.join(filter(None, [str(_PYTHON), os.environ.get("PYTHONPATH")]))
+    with (
+        draft.open("w") as out,
+        subprocess.Popen(
+            step.command, stdout=out, env=os.environ | {"PYTHONPATH": path}, start_new_session=True
+        ) as process,
+    ):
+        try:
+            status = process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            return False
+        finally:
+            # With the workers that compile for it.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+    # 1 says that a case failed, which the table shows. So does an uncaught exception.
+    if status not in (0, 1) or draft.stat().st_size == 0:
+        raise InputError(f"the step that writes {step.output} ended with status {status}")
+    draft.replace(step.output)
+    return True
+
+
+def take(names: Sequence[str], work: Path, data: Path, seconds: float) -> int:
+    """Print each table that is complete within `seconds`, and return the exit status."""
+    deadline = time.monotonic() + seconds
+    for name in names:
+        folder = work.absolute() / name
+        folder.mkdir(parents=True, exist_ok=True)
+        for step in _steps(name, folder, data.absolute()):
+            if step.output.exists():
+                continue
+            left_s = deadline - time.monotonic()
+            print(f"{name}: {step.output.name}", file=sys.stderr, flush=True)
+            if left_s < min(step.needs_s, 0.9 * seconds) or not _run(step, max(left_s, 0)):
+                print(f"{name} is unfinished: run the same command again", file=sys.stderr)
+                return UNFINISHED
+        print(f"## {name}\n\n{step.output.read_text()}", flush=True)
+    return 0
