@@ -16,10 +16,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from helpers import BUILD, CASES, KB_RUN, ROOT, case, kb_run, write_cases
 from kb.sweep import schedule
-from kb.sweep.job import Ended, Finished
+from kb.sweep.command import _contents
+from kb.sweep.job import Ended, Finished, Job, Task
+from kb.sweep.worker import Worker
 
 NAMES = [f"size-{n}" for n in range(1, 10)]
 
@@ -173,6 +176,23 @@ def test_the_first_command_of_the_manual(site):
     assert status == 0, err
     assert re.search(r"^bmm\S+ +passed +\S+/sim:0", out, re.M)
     assert "time us" not in out
+
+
+def test_a_graphs_weights_travel_with_it(tmp_path):
+    save_file({"w": np.float32([1, 2])}, tmp_path / "w.safetensors")
+    (graph := tmp_path / "g.mlir").write_text("""
+        module attributes {kb.weights = "w.safetensors"} {
+          func.func @g(%w: tensor<2xf32> {kb.constant}, %x: tensor<2xf32>) -> tensor<2xf32> {
+            %y = kb.op "onnx.Add"(%w, %x) : (tensor<2xf32>, tensor<2xf32>) -> tensor<2xf32>
+            return %y : tensor<2xf32>
+          }
+        }""")
+    job = Job((str(graph),), (), (), (), 600, _contents([str(graph)]), str(tmp_path))
+    (tmp_path / "other.mlir").write_text(f'// kb.weights = "{graph}"')
+    assert str(graph) not in _contents([str(tmp_path / "other.mlir")])
+    (tmp_path / "w.safetensors").unlink()
+    finished, _ = Worker(job, Task(0, 1, 1), "w", "sim").run()
+    assert (finished.line["status"], finished.line["file"]) == ("passed", str(graph))
 
 
 class FlakyPool:

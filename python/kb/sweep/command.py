@@ -36,7 +36,7 @@ _TABLE = (
 )
 _CSV_MORE = "op file device launches max_error compile_s gb_per_s bytes flops calls attempts"
 _CSV = (*_TABLE, *map(Column, _CSV_MORE.split()))
-_WEIGHTS = re.compile(rb'kb\.weights\s*=\s*"([^"\\]+)"')
+_WEIGHTS = re.compile(rb'kb\.weights\s*=\s*"([^"\\\0]+)"')
 
 
 def _usable_name(path: str) -> str:
@@ -52,9 +52,11 @@ def _contents(paths: Iterable[str]) -> dict[str, bytes]:
     for path in map(os.path.abspath, paths):
         with contextlib.suppress(OSError):
             contents[path] = Path(path).read_bytes()
-            for name in _WEIGHTS.findall(contents[path]):
-                weights = os.path.normpath(Path(path).parent / os.fsdecode(name))
-                contents[weights] = Path(weights).read_bytes()
+            for name in map(Path, map(os.fsdecode, _WEIGHTS.findall(contents[path]))):
+                weights = Path(path).parent / name
+                # As for kb-run: a graph must not send just any file to the workers.
+                if not name.is_absolute() and ".." not in name.parts and weights.is_file():
+                    contents[str(weights)] = weights.read_bytes()
     return contents
 
 

@@ -13,7 +13,7 @@ from fake_gpu import PEAK_FLOPS_PER_US, CupyArray, FakeGpu
 import kb
 from helpers import CASES, ROOT, kb_run
 from kb.bench import arrays, fills, floor
-from kb_bench import report, tables
+from kb_bench import aten, cub, precompile, report, tables
 from kb_bench.__main__ import main
 
 X = torch.linspace(-1, 1, 12).reshape(3, 4)
@@ -193,6 +193,22 @@ cnt: 1, ((T([4], f32),), {})
 """  # noqa: E501
 
 
+class FakeSelect:
+    scratch_bytes = 1
+
+    def __init__(self, library, rows, row_bytes):
+        self.rows, self.row_bytes = rows, row_bytes
+
+    def __call__(self, addresses, stream):
+        _, data, flags, out, count = addresses
+        kept = [i for i, flag in enumerate(ctypes.string_at(flags, self.rows)) if flag]
+        for place, row in enumerate(kept):
+            ctypes.memmove(
+                out + place * self.row_bytes, data + row * self.row_bytes, self.row_bytes
+            )
+        ctypes.c_int.from_address(count).value = len(kept)
+
+
 def test_the_peers_on_the_loader(fake, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "rows.txt").write_text(ROWS)
@@ -200,19 +216,24 @@ def test_the_peers_on_the_loader(fake, tmp_path, monkeypatch):
     done = kb_run(*files, "--format=jsonl", "--save-programs=saved")
     (tmp_path / "run.jsonl").write_text(done.stdout)
     modes, convolve = [], torch.ops.aten.convolution.default
-    monkeypatch.setattr(
-        torch.ops.aten.convolution,
-        "default",
+    monkeypatch.setitem(
+        aten._ADAPTERS,
+        "aten.convolution.default",
         lambda *args: modes.append(torch.backends.cudnn.benchmark) or convolve(*args),
     )
-    command = ["run", "mine=run.jsonl", "--out=r.jsonl", "--peers=eager,static", "--jobs=0"]
+    command = ["run", "mine=run.jsonl", "--out=r.jsonl", "--peers=eager,static,compile,cub"]
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+    monkeypatch.setattr(precompile, "run", lambda tasks, _: [task() for task in tasks])
+    monkeypatch.setattr(cub, "build", lambda: tmp_path)
+    monkeypatch.setattr(cub, "Select", FakeSelect)
     assert main(command) == main([*command, "--resume"]) == 1
 
     rows = report.read_rows([tmp_path / "r.jsonl"])
     assert len(rows) == done.stdout.count("\n")
     (problem,) = (problem for row in rows for problem in report.problems(row))
     assert "no_such_operator" in problem
-    assert [list(row["peers"]) for row in rows[:3]] == [["cublas"], ["cudnn"], ["eager"]]
+    assert [list(row["peers"]) for row in rows[:3]] == [["cublas"], ["cudnn"], ["eager", "compile"]]
+    assert [e["status"] for e in rows[-2]["peers"].values()] == ["passed"] * 4
     timed = [row for row in rows if row["peers"]]
     assert {(r["kb"]["mine"]["status"], r["kb"]["mine"]["timer"]) for r in timed} == {
         ("passed", "graph")
