@@ -60,13 +60,21 @@ Error record::prepareDirectory(StringRef directory) {
 Expected<std::string> record::write(StringRef directory,
                                     const Workload &workload, const Run &run) {
   KB_ASSIGN(std::string text, format(workload, run));
+  return writeNew(directory, stemOf(workload), ".record.json", text);
+}
+
+std::string record::stemOf(const Workload &workload) {
+  return slug(workload.op + "-" + workload.name, '-');
+}
+
+Expected<std::string> record::writeNew(StringRef directory, StringRef stem,
+                                       StringRef ending, StringRef text) {
   KB_ASSIGN(std::string draft, writeDraft(directory, text));
   llvm::FileRemover remover(draft);
-  std::string stem = directory.rtrim('/').str() + "/" +
-                     slug(workload.op + "-" + workload.name, '-');
   for (int64_t copy = 1;; ++copy) {
+    std::string number = copy == 1 ? "" : "." + std::to_string(copy);
     std::string path =
-        stem + (copy == 1 ? "" : "." + std::to_string(copy)) + ".record.json";
+        (directory.rtrim('/') + "/" + stem + number + ending).str();
     std::error_code error = publish(draft, path);
     if (!error)
       return path;

@@ -41,7 +41,8 @@ def digest(document):
 
 
 def read_records(folder):
-    return [json.loads(path.read_text(encoding="utf-8")) for path in sorted(folder.iterdir())]
+    paths = sorted(folder.glob("*.json"))
+    return [json.loads(path.read_text(encoding="utf-8")) for path in paths]
 
 
 def compress_case(name, kept):
@@ -108,3 +109,16 @@ def test_the_examples_of_the_manual_pass_under_the_names_it_gives():
         rows = run_jsonl("-", "--check-only", input=example)
         assert_all_passed(rows)
         assert rows[0]["name"] in manual
+
+
+def test_a_defined_operator_is_known_by_its_text_and_not_its_layout(tmp_path):
+    path = write_cases(
+        tmp_path, "mine", [case("zero", {"x": np.float32([0])}, {"y": np.float32([0])})]
+    )
+    digests = []
+    for body in ("y[i] = 2 * x[i]", "y[ i ]=2*x[i]  # doubled", "y[i] = 3 * x[i]"):
+        text = f"op mine(x: [N]) -> y: [N]\n  {body}\n"
+        (row,) = run_jsonl(path, "--define", "-", "--out", tmp_path / "out", input=text)
+        with open(row["record"], encoding="utf-8") as file:
+            digests.append(json.load(file)["run"]["spec"]["workloadDigest"])
+    assert digests[0] == digests[1] != digests[2]

@@ -75,6 +75,8 @@ struct Run {
   std::vector<GraphInput> outputs;
   std::vector<Kernel> kernels;
   int launches = 0;
+  /// The text of each operator of the graph that a user defined, by its name.
+  std::map<std::string, std::string> definitions;
 
   /// The largest absolute error, if the outputs were compared.
   std::optional<double> maxError;
@@ -98,6 +100,13 @@ Error prepareDirectory(StringRef directory);
 /// It never replaces a file, even one that another process has just written.
 Expected<std::string> write(StringRef directory, const Workload &workload,
                             const Run &run);
+
+/// Does the same for any text. The file is STEM + `ending`, or if that is taken
+/// STEM.2 + `ending`, and so on.
+Expected<std::string> writeNew(StringRef directory, StringRef stem,
+                               StringRef ending, StringRef text);
+/// What the names of a case's files begin with.
+std::string stemOf(const Workload &workload);
 
 /// "0.1.0".
 StringRef version();

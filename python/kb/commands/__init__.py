@@ -6,6 +6,7 @@ Each module here is a subcommand. It has a docstring, `add_arguments(parser)` an
 
 import argparse
 import importlib
+import io
 import os
 import pkgutil
 import signal
@@ -38,6 +39,9 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Return the exit status: the subcommand's own, or 2 after a `kb.Error` or an `OSError`."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A user's name may hold what the locale cannot.
+        sys.stdout.reconfigure(errors="backslashreplace")
     args = _parser().parse_args(argv)
     try:
         status: int = args._run(args)
