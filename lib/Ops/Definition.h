@@ -156,6 +156,7 @@ void registerPooling(Registry &registry);
 void registerRanking(Registry &registry);
 void registerReductions(Registry &registry);
 void registerSoftmax(Registry &registry);
+void registerFolding(Registry &registry);
 void registerGathers(Registry &registry);
 void registerGrids(Registry &registry);
 void registerPadding(Registry &registry);

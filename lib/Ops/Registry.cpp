@@ -2,6 +2,7 @@
 
 #include "kb/Ops/Registry.h"
 #include "Definition.h"
+#include "kb/Support/Limits.h"
 #include "kb/Support/Words.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -240,6 +241,9 @@ Expected<Values> kb::expandCall(OpBuilder &builder, Location loc,
   const Definition *definition = findDefinition(name);
   if (!definition)
     return unknownOperator(name);
+  if (operands.size() > kMaxOperands)
+    return invalid("{0} has {1} inputs, must have at most {2}", name,
+                   operands.size(), kMaxOperands);
   builder.getContext()->getOrLoadDialect<mlir::math::MathDialect>();
   BuildScope scope(builder, loc);
   KB_ASSIGN(Call call, bind(*definition, operands,
