@@ -1,25 +1,24 @@
 """Turns a node test of the `onnx` package into a case.
 
 A test of several nodes becomes a `graph`. What depends only on constants and shapes is
-computed here by ONNX's reference, as an exporter would; what depends on an input is left to kb.
+folded as for any model; what depends on an input is left to kb.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx.reference import ReferenceEvaluator
 
+from kb import UnsupportedError
+from kb.onnx.nodes import Node, opsets_of
+from kb.onnx.walk import Array, Walk, attributes_of, evaluate, is_random
 from kb_bench.cases import Json
-
-Array = np.ndarray[Any, Any]
 
 _DTYPES = {"bool", "bfloat16", "float16", "float32", "float64"}
 _DTYPES |= {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
-# A case has no opset, so it spells out what an older version had built in.
-_OLD_CONSTANTS = {("HammingWindow", 17): {"alpha": 25 / 46, "beta": 21 / 46}}
 _DISPUTED = {
     # At [0, 0, 1, 4] the test expects 0.46948, float64 gives 0.46919, and kb 0.46899.
     "test_attention_4d_causal_fp16_expanded": (
@@ -31,10 +30,6 @@ _DISPUTED = {
 }
 
 
-class Unsupported(Exception):
-    """The test needs something that a case file cannot say."""
-
-
 class Disputed(Exception):
     """The test's expected values disagree with another oracle's."""
 
@@ -43,12 +38,12 @@ def _array(value: object) -> Array:
     if isinstance(value, onnx.TensorProto):
         value = onnx.numpy_helper.to_array(value)
     if not isinstance(value, np.ndarray | np.generic):
-        raise Unsupported("kb has no sequences or optional values")
+        raise UnsupportedError("kb has no sequences or optional values")
     array = np.asarray(value)
     if array.dtype.kind in "OSU":
-        raise Unsupported("kb has no strings")
+        raise UnsupportedError("kb has no strings")
     if array.dtype.name not in _DTYPES:
-        raise Unsupported(f"kb has no {array.dtype.name}")
+        raise UnsupportedError(f"kb has no {array.dtype.name}")
     return array
 
 
@@ -70,23 +65,20 @@ def _tensor(value: object) -> Json:
     return {"dtype": array.dtype.name, "shape": list(array.shape), "data": data}
 
 
-def _attrs(node: onnx.NodeProto) -> Json:
-    attrs: Json = {}
-    for attribute in node.attribute:
-        name, value = attribute.name, onnx.helper.get_attribute_value(attribute)
-        if attribute.type == attribute.GRAPH:
-            raise Unsupported("kb has no control flow or subgraphs")
-        if attribute.type in (attribute.INT, attribute.FLOAT):
-            attrs[name] = _number(value)
-        elif attribute.type in (attribute.INTS, attribute.FLOATS):
-            attrs[name] = [_number(item) for item in value]
-        elif attribute.type == attribute.STRING:
-            attrs[name] = value.decode()
-        elif attribute.type == attribute.TENSOR and node.op_type == "ConstantOfShape":
-            attrs[name], attrs["dtype"] = _elements(_array(value))[0], value.data_type
-        else:
-            raise Unsupported("kb has no attributes that are tensors, types or lists of strings")
-    return attrs
+def _attrs(node: Node) -> Json:
+    def spelt(value: Any) -> Any:
+        if isinstance(value, list):
+            return [_number(item) for item in value]
+        return value if isinstance(value, str) else _number(value)
+
+    if node.op == "ConstantOfShape":
+        _array(node.attribute("value", np.float32(0)))
+    return {name: spelt(value) for name, value in attributes_of(node).items()}
+
+
+def _refuse_random(node: Node) -> None:
+    if is_random(node):
+        raise UnsupportedError("the expected values depend on ONNX's random numbers")
 
 
 def _by_formal_name(names: Iterable[str], formals: list[Any], tensors: Json) -> Json:
@@ -99,77 +91,73 @@ def _by_formal_name(names: Iterable[str], formals: list[Any], tensors: Json) -> 
     return named
 
 
-class _Folder:
-    """Sorts nodes into those that are computed now and those that kb runs."""
+@dataclass(frozen=True)
+class _Varying:
+    """A value of the case, which kb is to compute although it is known here."""
 
-    def __init__(self, inputs: Json, outputs: Iterable[str], opsets: dict[str, int]) -> None:
-        self.values: Json = {"": None, **inputs}
-        self.varying = set(inputs)
-        self.outputs = set(outputs)
-        self.opsets = opsets
-        self.kept: list[onnx.NodeProto] = []
+    name: str
+    array: Array
 
-    def add_graph(self, graph: onnx.GraphProto) -> None:
-        for tensor in graph.initializer:
-            self.values[tensor.name] = onnx.numpy_helper.to_array(tensor)
-        for node in graph.node:
-            if node.op_type == "If" and node.input[0] not in self.varying:
-                self._add_branch(node)
-            else:
-                self._add_node(node)
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
 
-    def _add_branch(self, node: onnx.NodeProto) -> None:
-        taken = "then_branch" if self.values[node.input[0]].item() else "else_branch"
-        branch = onnx.helper.get_node_attr_value(node, taken)
-        self.add_graph(branch)
-        for inner, outer in zip(branch.output, node.output, strict=True):
-            self._add_node(onnx.helper.make_node("Identity", [inner.name], [outer]))
-
-    def _add_node(self, node: onnx.NodeProto) -> None:
-        if node.op_type.startswith(("Random", "Bernoulli")):
-            raise Unsupported("the expected values depend on ONNX's random numbers")
-        if node.op_type != "Constant":
-            _attrs(node)
-        feeds = {name: self.values[name] for name in node.input if name}
-        results: Any = ReferenceEvaluator(node, opsets=self.opsets).run(None, feeds)
-        self.values.update(zip(filter(None, node.output), map(_array, results), strict=False))
-        read = {"Shape": [], "Size": [], "CastLike": node.input[:1]}.get(node.op_type, node.input)
-        if self.varying.intersection(read) or self.outputs.intersection(node.output):
-            self.varying.update(filter(None, node.output))
-            self.kept.append(node)
-
-    def live_nodes(self) -> list[onnx.NodeProto]:
-        needed, nodes = set(self.outputs), []
-        for node in reversed(self.kept):
-            if needed.intersection(node.output):
-                needed.update(filter(None, node.input))
-                nodes.append(node)
-        return nodes[::-1]
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.array.dtype
 
 
-def _graph_case(test: Any, inputs: Json, outputs: Json, opsets: dict[str, int]) -> Json:
-    folder = _Folder(inputs, outputs, opsets)
-    folder.add_graph(test.model.graph)
+class _Recorder(Walk):
+    """Lists the calls that the importer leaves to kb."""
+
+    def __init__(self, values: Json) -> None:
+        super().__init__(values, {})
+        self.calls: list[Json] = []
+        self.arrays: dict[str, Array] = {}
+
+    def emit(self, node: Node, inputs: Sequence[Any]) -> Sequence[Any]:
+        _refuse_random(node)
+        attrs = _attrs(node)
+        pairs = list(zip(node.proto.input, inputs, strict=True))
+        feeds = {name: getattr(value, "array", value) for name, value in pairs}
+        names = [getattr(value, "name", name) for name, value in pairs]
+        self.arrays.update(zip(names, (feeds[name] for name, _ in pairs), strict=True))
+        outputs = list(node.proto.output)
+        self.calls.append(
+            {"op": f"onnx.{node.op}", "inputs": names, "outputs": outputs, "attrs": attrs}
+        )
+        return list(map(_Varying, node.writes, map(_array, evaluate(node, feeds))))
+
+    def result(self, name: str) -> Array:
+        """A case's output must be that of a call, under its own name."""
+        value = self.values[name]
+        if getattr(value, "name", None) != name:
+            copy = onnx.helper.make_node("Identity", [name + " as known"], [name])
+            (value,) = self.emit(Node.of(copy, {"": 21}), [value])
+        return _array(value.array)
+
+    def live_calls(self, outputs: Iterable[str]) -> list[Json]:
+        needed, calls = set(outputs), []
+        for call in reversed(self.calls):
+            if needed.intersection(call["outputs"]):
+                needed.update(filter(None, call["inputs"]))
+                calls.append(call)
+        return calls[::-1]
+
+
+def _graph_case(test: Any, inputs: Json, outputs: Json, nodes: Sequence[Node]) -> Json:
+    values: Json = {t.name: onnx.numpy_helper.to_array(t) for t in test.model.graph.initializer}
+    recorder = _Recorder(values | {name: _Varying(name, array) for name, array in inputs.items()})
+    recorder.run(nodes)
     for (name, output), want in zip(outputs.items(), test.data_sets[0][1], strict=True):
-        pair = [_array(value).astype(np.float64) for value in (folder.values[name], want)]
+        pair = [_array(value).astype(np.float64) for value in (recorder.result(name), want)]
         tolerance = output.get("relTolerance", test.rtol)
         if not np.allclose(pair[0], pair[1], tolerance, test.atol, equal_nan=True):
             raise Disputed("ONNX's own reference fails this test")
-    nodes = folder.live_nodes()
-    made = {"", *(name for node in nodes for name in node.output)}
-    leaves = [name for node in nodes for name in node.input if name not in made]
-    return {
-        "inputs": {name: _tensor(folder.values[name]) for name in leaves},
-        "graph": [
-            {
-                "op": f"onnx.{node.op_type}",
-                "inputs": list(node.input),
-                "outputs": list(node.output),
-                "attrs": _attrs(node),
-            }
-            for node in nodes
-        ],
-    }
+    calls = recorder.live_calls(outputs)
+    made = {"", *(name for call in calls for name in call["outputs"])}
+    leaves = [name for call in calls for name in call["inputs"] if name not in made]
+    return {"inputs": {name: _tensor(recorder.arrays[name]) for name in leaves}, "graph": calls}
 
 
 def convert(test: Any) -> Json:
@@ -177,7 +165,7 @@ def convert(test: Any) -> Json:
     if test.name in _DISPUTED:
         raise Disputed(_DISPUTED[test.name])
     graph = test.model.graph
-    opsets = {entry.domain: entry.version for entry in test.model.opset_import}
+    nodes = [Node.of(proto, opsets_of(test.model.opset_import)) for proto in graph.node]
     given, expected = test.data_sets[0]
     inputs = {info.name: _array(value) for info, value in zip(graph.input, given, strict=True)}
     outputs = {i.name: _tensor(value) for i, value in zip(graph.output, expected, strict=True)}
@@ -188,17 +176,18 @@ def convert(test: Any) -> Json:
             output.update(tolerance=test.atol, relTolerance=max(test.rtol, 2**-6))
     if len(graph.node) > 1 or graph.initializer or "_expanded" in test.name:
         with np.errstate(all="ignore"):
-            return {**case, **_graph_case(test, inputs, outputs, opsets), "outputs": outputs}
+            return {**case, **_graph_case(test, inputs, outputs, nodes), "outputs": outputs}
 
-    node = graph.node[0]
-    is_training = node.op_type == "Dropout" and len(given) == 3 and given[1] > 0 and given[2]
-    if is_training or node.op_type.startswith(("Random", "Bernoulli")):
-        raise Unsupported("the expected values depend on ONNX's random numbers")
-    schema = onnx.defs.get_schema(node.op_type, opsets[node.domain], node.domain)
+    node = nodes[0]
+    _refuse_random(node)
+    if node.op == "Dropout" and len(given) == 3 and given[1] > 0 and given[2]:
+        raise UnsupportedError("the expected values depend on ONNX's random numbers")
+    schema = node.schema()
+    assert schema is not None
     tensors = {name: _tensor(value) for name, value in inputs.items()}
     return {
         **case,
-        "attrs": {**_OLD_CONSTANTS.get((schema.name, schema.since_version), {}), **_attrs(node)},
-        "inputs": _by_formal_name(node.input, list(schema.inputs), tensors),
-        "outputs": _by_formal_name(node.output, list(schema.outputs), outputs),
+        "attrs": _attrs(node),
+        "inputs": _by_formal_name(node.proto.input, list(schema.inputs), tensors),
+        "outputs": _by_formal_name(node.proto.output, list(schema.outputs), outputs),
     }

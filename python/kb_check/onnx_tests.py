@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
+from kb import UnsupportedError
 from kb_bench.cases import Json
 from kb_bench.trace import select
 from kb_check.results import BUILD, kb_run
@@ -18,7 +19,7 @@ def _write_cases(folder: Path) -> None:
     """A file for each operator and one for its expansions, and an index of all tests."""
     from onnx.backend.test.case.node import collect_testcases
 
-    from kb_check.onnx_cases import Disputed, Unsupported, convert
+    from kb_check.onnx_cases import Disputed, convert
 
     tests = {test.name: test for test in collect_testcases(None)}
     files: dict[str, list[Json]] = {}
@@ -30,7 +31,7 @@ def _write_cases(folder: Path) -> None:
         index.append({"name": name, "op": op})
         try:
             case = convert(test)
-        except Unsupported as reason:
+        except UnsupportedError as reason:
             index[-1].update(status="unsupported", message=str(reason))
         except Disputed as reason:
             index[-1].update(status="skipped", message=str(reason))
@@ -43,7 +44,9 @@ def _write_cases(folder: Path) -> None:
 
 
 def case_folder() -> Path:
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("onnx_*")))
+    root = Path(__file__).parents[1]
+    paths = sorted([*root.glob("kb_check/onnx_*"), *root.glob("kb/onnx/*.py")])
+    sources = b"".join(path.read_bytes() for path in paths)
     digest = hashlib.sha256(sources).hexdigest()[:8]
     folder = BUILD / "onnx-node" / f"{metadata.version('onnx')}-{digest}"
     if not folder.is_dir():

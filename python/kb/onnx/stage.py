@@ -1,0 +1,221 @@
+"""Builds a graph of as much of a model as the known sizes allow.
+
+A node must wait if it reads a value whose size depends on data, or if a value that varies decides
+its shape or its branch. Those nodes are the next stage, which is built once this one has run.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kb.errors import InvalidError, UnsupportedError
+from kb.graph import Graph, Value, infer
+from kb.onnx.loading import Loaded
+from kb.onnx.nodes import Node
+from kb.onnx.walk import Array, Walk, attributes_of, blaming, is_constant
+from kb.signatures import operators
+from kb.spec import TensorSpec, dtype_name
+
+#: Larger constants are left to kb, which fuses them or computes them once on the device.
+_MAX_FOLDED_ELEMENTS = 1 << 16
+
+
+@dataclass(frozen=True)
+class Work:
+    """What is still to be computed."""
+
+    nodes: Sequence[Node]
+    outputs: Sequence[str]
+    constants: Mapping[str, Any]
+    #: The arrays of earlier stages that it takes as they are, and those whose values it needs.
+    takes: Sequence[str] = ()
+    reads: Sequence[str] = ()
+
+    @staticmethod
+    def of(model: Loaded) -> "Work":
+        absent = {item.name: None for item in model.inputs if item.is_optional}
+        return Work(model.nodes, model.outputs, absent | model.initializers)
+
+
+def _numbers(array: Array) -> Any:
+    is_whole = array.dtype.kind in "biu"
+    numbers = array.astype(np.int64 if is_whole else np.float64)
+    return numbers.item() if array.ndim == 0 else numbers.ravel().tolist()
+
+
+def _named(node: Node, results: Sequence[Any]) -> list[Any]:
+    """Without those that the node leaves out."""
+    return [value for value, name in zip(results, node.proto.output, strict=False) if name]
+
+
+class Stage(Walk):
+    def __init__(
+        self,
+        model: Loaded,
+        work: Work,
+        specs: Mapping[str, TensorSpec],
+        *,
+        tf32: bool,
+        ranges: Mapping[str, tuple[float, float]] | None = None,
+    ) -> None:
+        """The graph's arguments are `specs`, each of which overrides a constant of its name."""
+        self.graph = Graph(tf32=tf32)
+        self._inputs = {
+            name: self.graph.input(spec, name or None, value_range=(ranges or {}).get(name))
+            for name, spec in specs.items()
+        }
+        super().__init__({**work.constants, **self._inputs}, model.functions)
+        self._signatures = operators()
+        #: The graph's constant inputs.
+        self.weights: dict[str, Array] = {}
+        self._placed: dict[int, Value] = {}
+        self._postponed: list[Node] = []
+        self._awaited: set[str] = set()
+        self._to_read: dict[str, None] = {}
+        with blaming(model.name):
+            self.run(work.nodes)
+            self.rest = self._rest(work)
+            #: Which of the graph's outputs holds each value that is ready.
+            self.results = self._add_outputs(work)
+
+    def has_operator(self, node: Node) -> bool:
+        return f"onnx.{node.op}" in self._signatures
+
+    def postpone(self, node: Node) -> bool:
+        def is_unsized(name: str) -> bool:
+            return getattr(self.values[name], "dynamic_axis", None) is not None
+
+        waits = any(name in self._awaited for name in node.reads)
+        if not waits and node.op != "Identity":
+            waits = any(map(is_unsized, node.reads))
+        deciding = [
+            name
+            for name in self._deciding(node)
+            if name not in self._awaited and not is_constant(self.values[name])
+        ]
+        if waits or deciding:
+            self._to_read |= dict.fromkeys(deciding)
+            self._awaited.update(node.writes)
+            self._postponed.append(node)
+        return bool(waits or deciding)
+
+    def _deciding(self, node: Node) -> list[str]:
+        if node.op == "If":
+            return list(node.proto.input[:1])
+        if not self.has_operator(node):
+            return []
+        parameters = self._signatures[f"onnx.{node.op}"].parameters
+        pairs = zip(node.proto.input, parameters, strict=False)
+        return [name for name, parameter in pairs if parameter.kind == "constant"]
+
+    def _arguments(
+        self, node: Node, inputs: Sequence[Any], tensor: Callable[[str], object]
+    ) -> dict[str, Any]:
+        """For `Graph.call`. A signature has ONNX's inputs first, and in their order."""
+        names, arguments = node.proto.input, attributes_of(node)
+        parameters = self._signatures[f"onnx.{node.op}"].parameters
+        for place, (name, value) in enumerate(zip(names, inputs, strict=True)):
+            if value is None:
+                continue
+            if place >= len(parameters) or parameters[place].kind == "attribute":
+                raise InvalidError(f"has {len(names)} inputs, must have at most {place}")
+            parameter = parameters[place]
+            if parameter.kind == "tensors":
+                arguments[parameter.name] = [tensor(name) for name in names[place:]]
+                break
+            if parameter.kind == "tensor":
+                arguments[parameter.name] = tensor(name)
+            elif value.size > 0 or node.op != "Resize":
+                arguments[parameter.name] = _numbers(value)
+        count = 1 + max(place for place, name in enumerate(node.proto.output) if name)
+        # Split divides by the number of its outputs, whether or not they have names.
+        arguments["results"] = len(node.proto.output) if node.op == "Split" else count
+        if node.op == "Range":
+            arguments["results"] = [inputs[0].dtype]
+        return arguments
+
+    def fold(self, node: Node, feeds: Mapping[str, Any]) -> Sequence[Any] | None:
+        is_plain = self.has_operator(node) and not any(isinstance(v, list) for v in feeds.values())
+        if not is_plain or node.op in ("Constant", "Shape", "Size"):
+            return super().fold(node, feeds)
+
+        def spec(name: str) -> TensorSpec:
+            return TensorSpec(feeds[name].dtype, feeds[name].shape)
+
+        inputs = [feeds.get(name) for name in node.proto.input]
+        try:
+            specs = _named(node, infer(f"onnx.{node.op}", **self._arguments(node, inputs, spec)))
+        except UnsupportedError:
+            return super().fold(node, feeds)
+        tensors = [*specs, *(value for value in inputs if value is not None)]
+        if max(math.prod(tensor.shape) for tensor in tensors) > _MAX_FOLDED_ELEMENTS:
+            return None
+        results = super().fold(node, feeds)
+        if results is None or node.op in ("Compress", "NonZero"):
+            return results
+        # The reference follows NumPy where ONNX does not, as in the type of a sum of int32.
+        pairs = list(zip(results, specs, strict=True))
+        if any(result.shape != wanted.shape for result, wanted in pairs):
+            return None
+        return [result.astype(wanted.dtype, copy=False) for result, wanted in pairs]
+
+    def emit(self, node: Node, inputs: Sequence[Any]) -> Sequence[Any]:
+        if not self.has_operator(node):
+            raise UnsupportedError(f"kb has no operator {node.op!r}")
+        results = self.graph.call(f"onnx.{node.op}", **self._arguments(node, inputs, self._tensor))
+        return _named(node, results)
+
+    def _tensor(self, name: str) -> Value:
+        value = self.values[name]
+        if isinstance(value, Value):
+            return value
+        if not isinstance(value, np.ndarray):
+            raise UnsupportedError(f"{name!r} is a sequence or is absent, must be a tensor")
+        if id(value) not in self._placed:
+            dtype = dtype_name(value.dtype)
+            if value.size == 1 and dtype != "uint64":
+                # One number is better written into the kernel than loaded by it.
+                (placed,) = self.graph.call(
+                    "onnx.ConstantOfShape", value.shape, _numbers(value.reshape(())), dtype
+                )
+            else:
+                placed = self.graph.constant(value, name)
+                self.weights[name] = value
+            self._placed[id(value)] = placed
+        return self._placed[id(value)]
+
+    def _rest(self, work: Work) -> Work | None:
+        if not self._postponed:
+            return None
+        read = dict.fromkeys(name for node in self._postponed for name in node.reads)
+        ready = {name: self.values[name] for name in read if name not in self._awaited}
+        return Work(
+            self._postponed,
+            [name for name in work.outputs if name in self._awaited],
+            {name: value for name, value in ready.items() if is_constant(value)},
+            [n for n, value in ready.items() if not is_constant(value) and n not in self._to_read],
+            list(self._to_read),
+        )
+
+    def _add_outputs(self, work: Work) -> dict[str, int]:
+        names = [name for name in work.outputs if name not in self._awaited]
+        if self.rest:
+            names += [n for n in (*self.rest.takes, *self.rest.reads) if n not in self._inputs]
+        places: dict[Value, int] = {}
+        results = {}
+        for name in dict.fromkeys(names):
+            if self.values[name] is None:
+                continue
+            with blaming(f"output {name!r}"):
+                value = self._tensor(name)
+                # Each output is an array of its own, as far as its size is known.
+                is_taken = value in places or value in self._inputs.values()
+                if value.dynamic_axis is None and (is_taken or is_constant(self.values[name])):
+                    (value,) = self.graph.call("onnx.Identity", value)
+                if value not in places:
+                    self.graph.output(value)
+            results[name] = places.setdefault(value, len(places))
+        return results
