@@ -1,8 +1,9 @@
-// Gives each tensor of a graph a buffer. Temporaries whose lifetimes do not
-// overlap share the workspace.
+// Gives each tensor of a graph a buffer, and finds the launches that need to
+// run only once.
 
 #include "Job.h"
 
+#include "kb/Analysis/Places.h"
 #include "kb/Dialect/KBT/KBT.h"
 
 using namespace mlir;
@@ -15,19 +16,19 @@ public:
   Error addBound(func::FuncOp graph);
   Error addTie(Operation *op);
   Error addLaunch(Operation *op);
+  void markSetUp();
 
   Program program;
 
 private:
   unsigned add(Value tensor, Role role, std::string name);
-  int64_t findRoom(int64_t bytes) const;
 
   llvm::DenseMap<Value, unsigned> bufferOf;
   /// For a tensor that a launch overwrites, the last one to take its buffer.
   llvm::DenseMap<Value, Value> heirs;
   Value ownerOf(Value tensor) const { return heirs.lookup_or(tensor, tensor); }
-  /// The workspace in use: the end of each piece, by its start.
-  std::map<int64_t, int64_t> taken;
+  /// For each launch, how many of its operands it reads.
+  std::vector<unsigned> numInputs;
 };
 } // namespace
 
@@ -53,7 +54,9 @@ Error BufferPlanner::addBound(func::FuncOp graph) {
           "argument {0} of the graph must be a tensor of static shape", i);
     add(input, Role::Input,
         nameOf(graph.getArgAttr(i, kNameAttr), "input" + Twine(i)));
+    program.buffers[i].constant = graph.getArgAttr(i, kConstantAttr) != nullptr;
   }
+  KB_ASSIGN(std::vector<ResultPlace> places, placesOf(graph));
   SmallVector<std::pair<unsigned, TrimOp>> trimmed;
   for (auto [i, result] : llvm::enumerate(yieldedBy(graph.front()))) {
     auto trim = result.getDefiningOp<TrimOp>();
@@ -66,6 +69,8 @@ Error BufferPlanner::addBound(func::FuncOp graph) {
     unsigned buffer =
         add(stored, Role::Output,
             nameOf(graph.getResultAttr(i, kNameAttr), "output" + Twine(i)));
+    if (std::optional<unsigned> input = places[i].replaces)
+      program.buffers[buffer].replaces = static_cast<int>(*input);
     if (trim)
       trimmed.emplace_back(buffer, trim);
   }
@@ -78,16 +83,6 @@ Error BufferPlanner::addBound(func::FuncOp graph) {
     program.buffers[buffer].countAxis = static_cast<int>(trim.getAxis());
   }
   return Error::success();
-}
-
-int64_t BufferPlanner::findRoom(int64_t bytes) const {
-  int64_t start = 0;
-  for (auto [first, end] : taken) {
-    if (start + bytes <= first)
-      break;
-    start = end;
-  }
-  return start;
 }
 
 /// Takes the launches last first.
@@ -114,34 +109,40 @@ Error BufferPlanner::addLaunch(Operation *op) {
   if (!isa<KernelOp, kbt::LaunchOp>(op))
     return invalid("the graph holds {0}, which no kernel runs",
                    op->getName().getStringRef());
-  for (Value own : op->getResults()) {
-    Value result = ownerOf(own);
-    if (bufferOf.contains(result))
-      continue;
-    ProgramBuffer &buffer =
-        program.buffers[add(result, Role::Temporary, "temporary")];
-    auto bytes = static_cast<int64_t>(
-        llvm::alignTo(buffer.spec.storageBytes() + 1, 256));
-    buffer.workspaceOffset = findRoom(bytes);
-    taken[buffer.workspaceOffset] = buffer.workspaceOffset + bytes;
-    program.workspaceBytes =
-        std::max(program.workspaceBytes, buffer.workspaceOffset + bytes);
-  }
+  for (Value own : op->getResults())
+    if (!bufferOf.contains(ownerOf(own)))
+      add(ownerOf(own), Role::Temporary, "temporary");
   Launch launch{static_cast<unsigned>(program.launches.size())};
-  Values tensors = op->getOperands();
-  llvm::append_range(tensors, op->getResults());
-  for (Value own : tensors) {
-    Value tensor = ownerOf(own);
-    const ProgramBuffer &buffer =
-        program.buffers[launch.operands.emplace_back(bufferOf[tensor])];
-    if (buffer.role == Role::Temporary && own == tensor &&
-        llvm::none_of(tensor.getUsers(), [&](Operation *user) {
-          return op->isBeforeInBlock(user);
-        }))
-      taken.erase(buffer.workspaceOffset);
-  }
+  for (ValueRange tensors :
+       {ValueRange(op->getOperands()), ValueRange(op->getResults())})
+    for (Value own : tensors)
+      launch.operands.push_back(bufferOf[ownerOf(own)]);
   program.launches.push_back(std::move(launch));
+  numInputs.push_back(op->getNumOperands());
   return Error::success();
+}
+
+/// A launch sets up unless it touches a buffer that each run binds or writes.
+/// That includes one that a later launch of the run overwrites.
+void BufferPlanner::markSetUp() {
+  std::vector<SmallVector<unsigned, 2>> launchesOf(program.buffers.size());
+  for (auto [i, launch] : llvm::enumerate(program.launches)) {
+    launch.setUp = true;
+    for (unsigned buffer : launch.operands)
+      launchesOf[buffer].push_back(i);
+  }
+  SmallVector<unsigned> changing;
+  for (auto [i, buffer] : llvm::enumerate(program.buffers))
+    if (buffer.role != Role::Temporary && !buffer.constant)
+      changing.push_back(i);
+  while (!changing.empty()) {
+    for (unsigned i : std::exchange(launchesOf[changing.pop_back_val()], {})) {
+      Launch &launch = program.launches[i];
+      if (std::exchange(launch.setUp, false))
+        llvm::append_range(changing,
+                           llvm::drop_begin(launch.operands, numInputs[i]));
+    }
+  }
 }
 
 Expected<Program> kb::planBuffers(func::FuncOp graph, const Target &target) {
@@ -154,5 +155,7 @@ Expected<Program> kb::planBuffers(func::FuncOp graph, const Target &target) {
   for (Operation &op : graph.front().without_terminator())
     if (!isa<TrimOp>(op))
       KB_TRY(planner.addLaunch(&op));
+  planner.markSetUp();
+  placeTemporaries(planner.program);
   return std::move(planner.program);
 }

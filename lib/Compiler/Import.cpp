@@ -64,22 +64,38 @@ static Expected<CallOp> importNode(OpBuilder &builder, const Node &node,
                         operands, params);
 }
 
-static Error importPlaces(const Graph &graph, func::FuncOp function) {
-  Builder builder(function);
-  for (auto [i, input] : llvm::enumerate(graph.inputs))
-    if (input.constant)
-      function.setArgAttr(i, kConstantAttr, builder.getUnitAttr());
-  if (!graph.places.empty() && graph.places.size() != function.getNumResults())
+/// Sets all at once, since setting one attribute copies the whole list.
+static Error annotate(const Graph &graph, func::FuncOp function,
+                      ValueRange results) {
+  if (!graph.places.empty() && graph.places.size() != results.size())
     return invalid("the graph has {0} results, and places for {1}",
-                   function.getNumResults(), graph.places.size());
-  for (auto [i, place] : llvm::enumerate(graph.places)) {
-    if (!place.strides.empty())
-      function.setResultAttr(i, kStridesAttr,
-                             builder.getI64ArrayAttr(place.strides));
-    if (std::optional<unsigned> input = place.replaces)
-      function.setResultAttr(i, kReplacesAttr,
-                             builder.getI64IntegerAttr(*input));
+                   results.size(), graph.places.size());
+  Builder builder(function);
+  SmallVector<DictionaryAttr> all;
+  for (const GraphInput &input : graph.inputs) {
+    NamedAttrList attrs;
+    attrs.set(kNameAttr, builder.getStringAttr(input.name));
+    if (input.constant)
+      attrs.set(kConstantAttr, builder.getUnitAttr());
+    all.push_back(attrs.getDictionary(builder.getContext()));
   }
+  function.setAllArgAttrs(std::exchange(all, {}));
+  for (auto [i, result] : llvm::enumerate(results)) {
+    NamedAttrList attrs;
+    if (auto call = result.getDefiningOp<CallOp>())
+      attrs.set(
+          kNameAttr,
+          builder.getStringAttr(
+              findSignature(call.getCallee())
+                  ->resultName(cast<OpResult>(result).getResultNumber())));
+    ResultPlace place = graph.places.empty() ? ResultPlace() : graph.places[i];
+    if (!place.strides.empty())
+      attrs.set(kStridesAttr, builder.getI64ArrayAttr(place.strides));
+    if (place.replaces)
+      attrs.set(kReplacesAttr, builder.getI64IntegerAttr(*place.replaces));
+    all.push_back(attrs.getDictionary(builder.getContext()));
+  }
+  function.setAllResultAttrs(all);
   return placesOf(function).takeError();
 }
 
@@ -110,14 +126,5 @@ Error kb::importGraph(const Graph &graph, ModuleOp module) {
   func::ReturnOp::create(builder, builder.getUnknownLoc(), results);
   function.setType(
       builder.getFunctionType(inputs, ValueRange(results).getTypes()));
-  for (auto [i, input] : llvm::enumerate(graph.inputs))
-    function.setArgAttr(i, kNameAttr, builder.getStringAttr(input.name));
-  for (auto [i, result] : llvm::enumerate(results))
-    if (auto call = result.getDefiningOp<CallOp>())
-      function.setResultAttr(
-          i, kNameAttr,
-          builder.getStringAttr(
-              findSignature(call.getCallee())
-                  ->resultName(cast<OpResult>(result).getResultNumber())));
-  return importPlaces(graph, function);
+  return annotate(graph, function, results);
 }

@@ -46,6 +46,7 @@ void kb::addPassesFor(Stage stage, OpPassManager &passes) {
     passes.addPass(createSplitSorts());
     passes.addPass(createSimplifyIndex());
     passes.addPass(createFuse());
+    passes.addPass(createPlaceResults());
     passes.addPass(createAssignLayout());
     passes.addPass(createSimplifyIndex());
     break;

@@ -19,7 +19,7 @@ namespace endian = llvm::support::endian;
 
 namespace {
 
-constexpr uint32_t kVersion = 1;
+constexpr uint32_t kVersion = 2;
 constexpr size_t kVersionAt = 4, kChecksumAt = 8, kHeaderBytes = 16;
 constexpr llvm::StringLiteral kProgramMagic = "KBPG", kKernelMagic = "KBKN";
 
@@ -42,17 +42,18 @@ auto fieldsOf(MaybeConst<SimSite> auto &x) {
 auto fieldsOf(MaybeConst<Kernel> auto &x) {
   // A binding of every field stops the build when Kernel gains one.
   auto &[name, schedule, config, blocks, threads, clusterBlocks, sharedBytes,
-         waits, params, checks, ptx, cubin, hostObject, sites, collectives] = x;
+         waits, params, checks, ptx, cubin, hostObject, sites, collectives,
+         dependent] = x;
   return std::tie(name, schedule, config, blocks, threads, clusterBlocks,
                   sharedBytes, waits, params, checks, ptx, cubin, hostObject,
-                  sites, collectives);
+                  sites, collectives, dependent);
 }
 auto fieldsOf(MaybeConst<ProgramBuffer> auto &x) {
   return std::tie(x.role, x.name, x.spec, x.countBuffer, x.countAxis,
-                  x.workspaceOffset);
+                  x.workspaceOffset, x.constant, x.replaces);
 }
 auto fieldsOf(MaybeConst<Launch> auto &x) {
-  return std::tie(x.kernel, x.operands);
+  return std::tie(x.kernel, x.operands, x.setUp);
 }
 auto fieldsOf(MaybeConst<Program> auto &x) {
   return std::tie(x.arch, x.simulated, x.buffers, x.workspaceBytes, x.kernels,

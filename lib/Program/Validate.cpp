@@ -58,11 +58,16 @@ static Error validateFields(const Kernel &kernel) {
   KB_TRY(inRange("'clusterBlocks'", kernel.clusterBlocks, 1, 16));
   KB_TRY(multipleOf("'blocks'", kernel.blocks, kernel.clusterBlocks));
   KB_TRY(inRange("'sharedBytes'", kernel.sharedBytes, 0, 1 << 20));
+  int64_t paramBytes = 0;
   for (const KernelParam &param : kernel.params) {
+    paramBytes = param.kind == KernelParam::Kind::TensorMap
+                     ? (paramBytes + 63) / 64 * 64 + 128
+                     : paramBytes + 8;
     KB_TRY(inRange("'scratchBytes'", param.scratchBytes, 0, int64_t(1) << 40));
     if (param.kind == KernelParam::Kind::TensorMap && kernel.blocks > 0)
       KB_TRY(validate(param.map));
   }
+  KB_TRY(inRange("the size of the parameters", paramBytes, 0, 32764));
   for (const SimSite &site : kernel.sites) {
     KB_TRY(inRange("a site's size", site.bytes, 0, 1 << 20));
     if (site.param != -1)
@@ -76,11 +81,28 @@ Error kb::validate(const Kernel &kernel) {
                      validateFields(kernel));
 }
 
+static Error validateReplacement(const ProgramBuffer &output,
+                                 const Program &program) {
+  KB_TRY(isIndex("'replaces'", output.replaces, program.buffers.size()));
+  const ProgramBuffer &input = program.buffers[output.replaces];
+  if (output.role != ProgramBuffer::Role::Output ||
+      input.role != ProgramBuffer::Role::Input || input.constant ||
+      input.spec != output.spec)
+    return invalid("'replaces' is {0}, must lead from an output to an input "
+                   "that is laid out alike and is not constant",
+                   output.replaces);
+  return Error::success();
+}
+
 static Error validateBuffer(const ProgramBuffer &buffer, bool isBound,
                             const Program &program) {
   KB_TRY(buffer.spec.validate());
   if (isBound == (buffer.role == ProgramBuffer::Role::Temporary))
     return invalid("temporaries must come after all other buffers");
+  if (buffer.constant && buffer.role != ProgramBuffer::Role::Input)
+    return invalid("only an input can be constant");
+  if (buffer.replaces != -1)
+    KB_TRY(validateReplacement(buffer, program));
   if (!isBound)
     return inRange("'workspaceOffset'", buffer.workspaceOffset, 0,
                    program.workspaceBytes - buffer.spec.storageBytes());
@@ -94,13 +116,35 @@ static Error validateBuffer(const ProgramBuffer &buffer, bool isBound,
 
 static Error validateLaunch(const Launch &launch, const Program &program) {
   KB_TRY(isIndex("the kernel", launch.kernel, program.kernels.size()));
-  for (unsigned operand : launch.operands)
+  for (unsigned operand : launch.operands) {
     KB_TRY(isIndex("an operand", operand, program.buffers.size()));
+    const ProgramBuffer &buffer = program.buffers[operand];
+    if (launch.setUp && !buffer.constant &&
+        buffer.role != ProgramBuffer::Role::Temporary)
+      return invalid("it sets up, so '{0}' must be a constant or a temporary",
+                     buffer.name);
+  }
   for (const KernelParam &param : program.kernels[launch.kernel].params)
     if (param.kind == KernelParam::Kind::Buffer ||
         param.kind == KernelParam::Kind::TensorMap)
       KB_TRY(isIndex("a parameter's operand", param.operand,
                      launch.operands.size()));
+  return Error::success();
+}
+
+/// No launch may read an input once the output that replaces it has been
+/// written.
+static Error validateOrder(const Program &program) {
+  std::vector<bool> replaced(program.buffers.size());
+  for (size_t i = 0; i < program.launches.size(); ++i) {
+    for (unsigned operand : program.launches[i].operands)
+      if (replaced[operand])
+        return invalid("launch {0} reads '{1}' after an output has replaced it",
+                       i, program.buffers[operand].name);
+    for (unsigned operand : program.launches[i].operands)
+      if (int input = program.buffers[operand].replaces; input >= 0)
+        replaced[input] = true;
+  }
   return Error::success();
 }
 
@@ -116,5 +160,5 @@ Error kb::validate(const Program &program) {
   for (size_t i = 0; i < program.launches.size(); ++i)
     KB_TRY(withContext("launch " + llvm::Twine(i),
                        validateLaunch(program.launches[i], program)));
-  return Error::success();
+  return validateOrder(program);
 }

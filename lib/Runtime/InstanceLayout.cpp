@@ -12,6 +12,8 @@ static int64_t padded(int64_t bytes) {
 }
 
 InstanceLayout::InstanceLayout(const Program &program) : program(program) {
+  for (size_t i = 0, count = program.numBound(); i < count; ++i)
+    boundBytes.push_back(program.buffers[i].spec.storageBytes());
   for (const Kernel &kernel : program.kernels)
     for (const KernelParam &param : kernel.params)
       if (param.kind == KernelParam::Kind::ErrorWord)
@@ -30,12 +32,12 @@ InstanceLayout::InstanceLayout(const Program &program) : program(program) {
 }
 
 Error InstanceLayout::checkBound(ArrayRef<Span> bound) const {
-  if (bound.size() != program.numBound())
+  if (bound.size() != boundBytes.size())
     return invalid("{0} buffers are bound, and the program needs {1}",
-                   bound.size(), program.numBound());
+                   bound.size(), boundBytes.size());
   for (size_t i = 0; i < bound.size(); ++i) {
     const ProgramBuffer &buffer = program.buffers[i];
-    int64_t needed = buffer.spec.storageBytes();
+    int64_t needed = boundBytes[i];
     if (bound[i].bytes < needed)
       return invalid("buffer '{0}' is bound to {1} bytes, and needs {2}",
                      buffer.name, bound[i].bytes, needed);
@@ -48,20 +50,28 @@ Error InstanceLayout::checkBound(ArrayRef<Span> bound) const {
   return Error::success();
 }
 
-Span InstanceLayout::spanOf(size_t launch, size_t param, ArrayRef<Span> bound,
-                            uint64_t base) const {
+InstanceLayout::Origin InstanceLayout::originOf(size_t launch,
+                                                size_t param) const {
+  constexpr int64_t kWordBytes = sizeof(uint32_t);
   const Launch &call = program.launches[launch];
   const KernelParam &info = program.kernels[call.kernel].params[param];
   if (info.kind == KernelParam::Kind::ErrorWord)
-    return {base + launch * sizeof(uint32_t), sizeof(uint32_t)};
+    return {-1, static_cast<int64_t>(launch) * kWordBytes, kWordBytes};
   if (info.kind == KernelParam::Kind::Scratch)
-    return {base + scratchOffsets[launch][param], info.scratchBytes};
+    return {-1, scratchOffsets[launch][param], info.scratchBytes};
   unsigned index = call.operands[info.operand];
-  if (index < bound.size())
-    return bound[index];
+  if (index < boundBytes.size())
+    return {static_cast<int>(index)};
   const ProgramBuffer &temporary = program.buffers[index];
-  return {base + workspaceOffset + temporary.workspaceOffset,
+  return {-1, workspaceOffset + temporary.workspaceOffset,
           temporary.spec.storageBytes()};
+}
+
+Span InstanceLayout::spanOf(size_t launch, size_t param, ArrayRef<Span> bound,
+                            uint64_t base) const {
+  Origin origin = originOf(launch, param);
+  return origin.buffer >= 0 ? bound[origin.buffer]
+                            : Span{base}.slice(origin.offset, origin.bytes);
 }
 
 Error InstanceLayout::failedCheck(ArrayRef<uint32_t> words) const {

@@ -56,6 +56,9 @@ public:
       : real(real), tamper(std::move(tamper)) {}
 
   const Program &program() const override { return real.program(); }
+  Error prepare(ArrayRef<Span> buffers) override {
+    return real.prepare(buffers);
+  }
   Error run(ArrayRef<Span> buffers) override {
     tamper(buffers, [&] { must(real.run(buffers)); });
     return Error::success();
@@ -76,6 +79,30 @@ inline ProgramCache &sharedPrograms() {
   static ProgramCache programs(must(openSimulator())->info().target);
   return programs;
 }
+
+using Attrs = std::map<std::string, AttrValue>;
+
+/// Takes all inputs first, since values are numbered in that order.
+struct Net {
+  Net(DType dtype, const std::vector<Shape> &shapes) {
+    for (const Shape &shape : shapes)
+      graph.inputs.push_back({"x" + std::to_string(graph.inputs.size()),
+                              TensorSpec::rowMajor(dtype, shape)});
+  }
+
+  unsigned operator()(const std::string &op, std::vector<unsigned> operands,
+                      Attrs attrs = {}) {
+    graph.nodes.push_back(
+        {"onnx." + op, std::move(operands), std::move(attrs), {std::nullopt}});
+    return graph.inputs.size() + graph.nodes.size() - 1;
+  }
+
+  Plan plan() const {
+    return must(planGraph(graph, sharedPrograms().target()));
+  }
+
+  Graph graph;
+};
 
 struct Compiled {
   Problem problem;

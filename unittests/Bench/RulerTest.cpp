@@ -2,6 +2,8 @@
 
 #include "Fixture.h"
 
+#include "kb/Bench/Launches.h"
+
 #include <set>
 
 using namespace kb;
@@ -24,6 +26,9 @@ public:
       : real(std::move(real)), log(log) {}
 
   const Program &program() const override { return real->program(); }
+  Error prepare(ArrayRef<Span> buffers) override {
+    return real->prepare(buffers);
+  }
   Error run(ArrayRef<Span> buffers) override {
     if (log.capturing) {
       log.captured.push_back(buffers);
@@ -191,4 +196,28 @@ TEST_F(Timed, AFloorIsMeasuredOnce) {
   EXPECT_DOUBLE_EQ(must(station.floor(4096, {})).us(), 100);
   EXPECT_DOUBLE_EQ(must(station.floor(4096, {})).us(), 100);
   EXPECT_EQ(gpu.timings, 17);
+}
+
+TEST(Profile, EqualKernelsAreTimedOnceAndSharesAddUp) {
+  Net net(DType::F32, {{8, 8}, {8, 8}});
+  net("Softmax", {net("MatMul", {net("MatMul", {0, 1}), 1})});
+  Plan plan = net.plan();
+  Compiled compiled = compilePlan(plan, fillsFor(net.graph), {});
+  // The peak's kernel is too long to simulate.
+  plan.kernels[0].arithmetic.flops = 0;
+  ScriptedGpu gpu;
+  Station station(gpu, sharedPrograms());
+  Ruler ruler = {Protocol::Replay, 0, 2, 2, 0, 1};
+  std::vector<Profile::Entry> entries =
+      must(profile(station, plan, *compiled.program, compiled.problem.fills,
+                   ruler))
+          .entries;
+  ASSERT_EQ(entries.size(), 3U);
+  // The product, its floor, the softmax and its floor: each over two copies.
+  EXPECT_EQ(entries[0].latencyUs, 50);
+  EXPECT_EQ(entries[1].latencyUs, 50);
+  EXPECT_EQ(entries[1].floorUs, 200);
+  EXPECT_EQ(entries[2].latencyUs, 450);
+  EXPECT_EQ(entries[2].floorUs, 800);
+  EXPECT_DOUBLE_EQ(entries[2].share, 450.0 / 550);
 }

@@ -256,3 +256,64 @@ TEST_P(RandomGraph, MatchesPlainLoops) {
   Model m(GetParam());
   verify(m, Grower(m).grow(3 + GetParam() % 6), {.configs = 1});
 }
+
+static ResultPlace anyPlace(Model &m, const Array &result) {
+  for (auto [i, input] : llvm::enumerate(m.inputs)) {
+    auto isTaken = [&](const ResultPlace &place) {
+      return place.replaces == i;
+    };
+    if (input->shape() == result.shape() &&
+        input->spec.dtype == result.spec.dtype && input->spec.isDense() &&
+        input->spec.offset == 0 && !llvm::is_contained(m.constants, input) &&
+        llvm::none_of(m.places, isTaken))
+      return {input->spec.strides, static_cast<unsigned>(i)};
+  }
+  Shape order(result.shape().size()), strides = order;
+  std::iota(order.begin(), order.end(), 0);
+  for (int64_t next = 1; !order.empty(); order.pop_back()) {
+    std::swap(order.back(),
+              order[m.draw(0, static_cast<int64_t>(order.size()) - 1)]);
+    strides[order.back()] =
+        std::exchange(next, next * result.shape()[order.back()]);
+  }
+  return {strides};
+}
+
+class PlacedGraph : public testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(Seeds, PlacedGraph, testing::Range(100, 124));
+
+TEST_P(PlacedGraph, MatchesPlainLoopsWhereverItsResultsLie) {
+  Model m(GetParam());
+  std::vector<const Array *> results = Grower(m).grow(2 + GetParam() % 4);
+  for (const Array *input : m.inputs)
+    if (m.draw(0, 1) == 0)
+      m.constants.push_back(input);
+  // A state that is updated from its own elements, or from its mirror image.
+  const Array &last = *results.back();
+  TensorSpec spec = TensorSpec::rowMajor(last.spec.dtype, last.shape());
+  spec.strides = anyPlace(m, last).strides;
+  const Array &state = m.input(spec, -3, 3);
+  int64_t size = state.shape()[2];
+  const Array &mirror = m.window(state, 2, size - 1, -1, size);
+  results.insert(results.begin(),
+                 &m.binary("sub", last, GetParam() % 2 ? state : mirror));
+  results.push_back(GetParam() % 3 == 0 ? &state : results[GetParam() % 2]);
+  for (const Array *result : results)
+    m.places.push_back(anyPlace(m, *result));
+  verify(m, results, {.configs = 1});
+}
+
+TEST(Graph, AContractionWritesAnyOrderOfAxesInPlace) {
+  for (DType dtype : {DType::F16, DType::F32}) {
+    for (const Shape &strides :
+         {Shape{1, 3, 1, 120}, Shape{1920, 1, 1, 40}, Shape{48, 144, 1, 1}}) {
+      Model m(strides[0]);
+      const Array &sums = m.input({DType::F32, {3, 40, 1, 48}, strides}, -9, 9);
+      const Array &y = m.contract(
+          m.input(TensorSpec::rowMajor(dtype, {3, 40, 32, 1}), -3, 3),
+          m.input(TensorSpec::rowMajor(dtype, {3, 1, 32, 48}), -3, 3), {2});
+      m.places = {{strides, 0}, {strides}};
+      verify(m, {&m.binary("add", y, sums), &y}, {.configs = 1, .launches = 1});
+    }
+  }
+}

@@ -490,12 +490,20 @@ const Array &Model::compress(const Array &x, const Array &condition,
 std::string Model::text(ArrayRef<const Array *> results) const {
   Names arguments, names, types;
   for (const Array *x : inputs)
-    arguments.push_back(x->name + ": " + x->type);
+    arguments.push_back(
+        x->name + ": " + x->type +
+        (llvm::is_contained(constants, x) ? " {kb.constant}" : ""));
   for (const Array *y : results) {
     names.push_back(y->name);
     types.push_back(y->type);
   }
+  Names placed = types;
+  for (auto [type, place] : llvm::zip(placed, places))
+    if (std::optional<unsigned> input = place.replaces)
+      type += " {kb.replaces = " + std::to_string(*input) + "}";
+    else if (!place.strides.empty())
+      type += " {kb.strides = " + toString(place.strides) + "}";
   return "func.func @main(" + llvm::join(arguments, ", ") + ") -> (" +
-         llvm::join(types, ", ") + ") {\n" + body + "return " +
+         llvm::join(placed, ", ") + ") {\n" + body + "return " +
          llvm::join(names, ", ") + " : " + llvm::join(types, ", ") + "\n}\n";
 }

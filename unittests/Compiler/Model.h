@@ -6,6 +6,8 @@
 
 #include "Array.h"
 
+#include "kb/Support/Graph.h"
+
 #include <deque>
 #include <random>
 
@@ -66,6 +68,10 @@ public:
   std::string text(ArrayRef<const Array *> results) const;
 
   std::vector<const Array *> inputs;
+  /// The inputs that are marked as constant.
+  std::vector<const Array *> constants;
+  /// One for each result, or none.
+  std::vector<ResultPlace> places;
 
 private:
   using Element = llvm::function_ref<double(const Shape &)>;

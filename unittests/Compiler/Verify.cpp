@@ -98,6 +98,12 @@ Error Runner::checkOutputs(const Program &program, ArrayRef<Span> spans) {
       if (count != want)
         return invalid("the count is {0}, not {1}", count, want);
     }
+    if (i < model.places.size())
+      for (auto [size, got, want] : llvm::zip(
+               buffer.spec.shape, buffer.spec.strides, model.places[i].strides))
+        if (size > 1 && got != want)
+          return invalid("result {0} has the strides {1}", i,
+                         toString(buffer.spec.strides));
     Bytes bytes(spans[which].bytes);
     KB_TRY(device->download(bytes.data(), spans[which]));
     KB_TRY(compare(bytes, buffer.spec, *expected, trials.tolerance));
@@ -120,6 +126,9 @@ Error Runner::check(Program program) {
   for (StringRef order : {"forward", "reversed"}) {
     for (Span span : ArrayRef(spans).drop_front(model.inputs.size()))
       KB_TRY(device->setBytes(span, kPoison));
+    for (auto [span, buffer] : llvm::zip(spans, instance->program().buffers))
+      if (buffer.replaces >= 0 && order == "reversed")
+        KB_TRY(device->copy(span, std::exchange(spans[buffer.replaces], span)));
     KB_TRY(instance->run(spans));
     KB_TRY(instance->finish());
     KB_TRY(withContext(order, checkOutputs(instance->program(), spans)));

@@ -22,7 +22,8 @@ struct Trials {
 };
 
 /// Checks the reference and each sampled config. A Program runs twice, the
-/// second time with its threads in reverse.
+/// second time with its threads in reverse and its results in the memory of the
+/// inputs that they replace.
 void verify(Model &model, ArrayRef<const Array *> results,
             const Trials &trials = {});
 

@@ -100,9 +100,9 @@ TEST(Serialize, RefusesOtherKindsAndVersions) {
   EXPECT_EQ(refusal(serialize(sample().kernels[0])),
             "the bytes are not a kb program");
   std::string bytes = serialize(sample());
-  bytes[4] = 2;
-  EXPECT_EQ(refusal(bytes), "the program has format version 2, and this build "
-                            "of kb reads version 1");
+  bytes[4] = 3;
+  EXPECT_EQ(refusal(bytes), "the program has format version 3, and this build "
+                            "of kb reads version 2");
 }
 
 TEST(Serialize, RefusesEveryChangedByte) {

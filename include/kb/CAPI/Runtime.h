@@ -56,6 +56,12 @@ typedef struct kb_buffer {
   /// is the index of its count, and the axis that the count cuts. Else -1.
   int32_t count_buffer;
   int32_t count_axis;
+  /// Not 0 for an input that keeps its values from run to run, as a weight
+  /// does; see `kb_program_prepare`.
+  int32_t constant;
+  /// For an output: the input whose pointer may be bound for it too, which
+  /// updates that input in place. Else -1.
+  int32_t replaces;
 } kb_buffer;
 
 /// A Program on a device, with its own workspace and error words.
@@ -68,7 +74,7 @@ int32_t kb_abi_version(void);
 const char *kb_last_error(void);
 
 /// Loads `size` bytes of a serialised Program into the primary context of the
-/// CUDA device `device`. It allocates and waits, so call it before a capture.
+/// CUDA device `device`. It waits for no stream of the caller's.
 kb_status kb_program_load(const void *bytes, size_t size, int32_t device,
                           kb_program **program);
 
@@ -76,13 +82,23 @@ kb_status kb_program_load(const void *bytes, size_t size, int32_t device,
 int32_t kb_program_num_buffers(const kb_program *program);
 kb_status kb_program_buffer(const kb_program *program, int32_t index,
                             kb_buffer *buffer);
-/// The kernel launches of one run.
+/// The kernel launches of one run, without those of `kb_program_prepare`.
 int32_t kb_program_num_launches(const kb_program *program);
 
+/// Enqueues the work that depends on constant inputs alone, and keeps its
+/// results for all later runs. Call it whenever a constant's values change. The
+/// arguments are those of a run, and constants stay bound in each run.
+kb_status kb_program_prepare(kb_program *program, const uint64_t *pointers,
+                             int32_t count, void *stream);
+
 /// Enqueues one run on `stream`, a `CUstream`; null is the legacy default
-/// stream. `pointers` has a device address for each of the `count` buffers,
-/// aligned to 16 bytes; that of an empty buffer may be 0. It only launches
-/// kernels, so a CUDA graph can capture it.
+/// stream. It does not wait, and a CUDA graph can capture it. It prepares first
+/// if nobody has; in a capture, every replay then does so too.
+///
+/// `pointers` has a device address for each of the `count` buffers, aligned to
+/// 16 bytes; that of an empty buffer may be 0. An output or count may overlap
+/// no other buffer, except that it may have the pointer of the input it
+/// `replaces`.
 kb_status kb_program_run(kb_program *program, const uint64_t *pointers,
                          int32_t count, void *stream);
 
@@ -90,7 +106,8 @@ kb_status kb_program_run(kb_program *program, const uint64_t *pointers,
 /// such as an index out of range, gives `KB_INVALID`. Not for use in a capture.
 kb_status kb_program_finish(kb_program *program, void *stream);
 
-/// Null is fine. Graphs that captured the program must not run afterwards.
+/// Null is fine. Its runs must have ended, and graphs that captured it must not
+/// run afterwards.
 void kb_program_destroy(kb_program *program);
 
 #ifdef __cplusplus

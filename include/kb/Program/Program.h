@@ -87,12 +87,16 @@ struct Kernel {
   std::vector<SimSite> sites;
   /// Whether threads ever wait for each other. If not, they need no fibers.
   bool hasCollectives = false;
+
+  /// Whether it waits by itself for the launch before it, and so may start
+  /// while that one runs: programmatic dependent launch, from sm_90 on.
+  bool dependent = false;
 };
 
 struct ProgramBuffer {
   enum class Role : uint8_t {
     Input,
-    Output,    ///< Row-major with offset 0.
+    Output,    ///< Has no gaps and no offset.
     Count,     ///< One int64: the true size of an axis of some output.
     Temporary, ///< Lies in the Instance's workspace.
   };
@@ -105,12 +109,19 @@ struct ProgramBuffer {
   int countBuffer = -1;
   int countAxis = 0;
   int64_t workspaceOffset = 0;
+  /// For an input: whether set-up launches may read it.
+  bool constant = false;
+  /// For an output: the input whose memory may be bound for it too, or -1.
+  int replaces = -1;
 };
 
 struct Launch {
   unsigned kernel = 0;
   /// Indices of buffers: what the kernel reads, then what it writes.
   std::vector<unsigned> operands;
+  /// Whether it runs once, before any run, and not in each. It reads only
+  /// constants and what set-up launches wrote, and writes only temporaries.
+  bool setUp = false;
 };
 
 struct Program {
@@ -121,7 +132,8 @@ struct Program {
   std::vector<ProgramBuffer> buffers;
   int64_t workspaceBytes = 0;
   std::vector<Kernel> kernels;
-  /// They run one after another.
+  /// In the graph's order. Those of a run go one after another, and so do the
+  /// set-up launches, which may stand anywhere among them.
   std::vector<Launch> launches;
 
   /// How many buffers the caller binds.
@@ -131,7 +143,18 @@ struct Program {
       count += buffer.role != ProgramBuffer::Role::Temporary;
     return count;
   }
+  /// The launches of one run: not those that set up, or whose grid is empty.
+  size_t numRunLaunches() const {
+    size_t count = 0;
+    for (const Launch &launch : launches)
+      count += !launch.setUp && kernels[launch.kernel].blocks > 0;
+    return count;
+  }
 };
+
+/// Sets the offsets of the temporaries, and the size of the workspace. Those
+/// that are never needed together share bytes. Launches need no kernels yet.
+void placeTemporaries(Program &program);
 
 /// The bytes begin with a magic word and the format's version.
 std::string serialize(const Program &program);

@@ -69,8 +69,12 @@ public:
   virtual ~Instance() = default;
 
   virtual const Program &program() const = 0;
-  /// Enqueues every launch on the device's stream. `buffers` has a span for
-  /// each bound buffer, aligned to 16 bytes and at least as large as its spec.
+  /// Enqueues the set-up launches, which must follow each change of a constant
+  /// input's values. `buffers` is as for `run`.
+  virtual Error prepare(ArrayRef<Span> buffers) = 0;
+  /// Enqueues the launches of a run on the device's stream, after `prepare` if
+  /// nobody has called that. `buffers` has a span for each bound buffer,
+  /// aligned to 16 bytes and at least as large as its spec.
   virtual Error run(ArrayRef<Span> buffers) = 0;
   /// Waits for the stream. A failed `kb.check` gives an `Invalid` error with
   /// its message, once.
@@ -78,7 +82,7 @@ public:
   /// One for each kernel; empty on the simulator.
   virtual std::vector<KernelResources> resources() const = 0;
   /// Runs sampled blocks, and so leaves outputs incomplete. One for each
-  /// launch; `Unsupported` on a GPU.
+  /// launch, set-up included; `Unsupported` on a GPU.
   virtual Expected<std::vector<KernelCounts>> count(ArrayRef<Span> buffers) = 0;
 };
 

@@ -25,8 +25,15 @@ public:
   /// Refuses too few or too many spans, and short or misaligned ones.
   Error checkBound(ArrayRef<Span> bound) const;
 
-  /// The memory behind parameter `param` of launch `launch`, in an Instance
-  /// whose allocation starts at `base`. For a tensor map it is the buffer.
+  /// The memory behind a parameter. For a tensor map it is the buffer.
+  struct Origin {
+    /// A bound buffer; or -1, for `bytes` at `offset` in the allocation.
+    int buffer = -1;
+    int64_t offset = 0;
+    int64_t bytes = 0;
+  };
+  Origin originOf(size_t launch, size_t param) const;
+  /// The same in an Instance whose allocation starts at `base`.
   Span spanOf(size_t launch, size_t param, ArrayRef<Span> bound,
               uint64_t base) const;
 
@@ -35,6 +42,8 @@ public:
 
 private:
   const Program &program;
+  /// What each bound buffer needs.
+  std::vector<int64_t> boundBytes;
   size_t errorWords = 0;
   /// By launch, then by parameter.
   std::vector<SmallVector<int64_t>> scratchOffsets;

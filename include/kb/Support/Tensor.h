@@ -69,6 +69,8 @@ struct TensorSpec {
   int64_t storageBytes() const { return storageElements() * byteWidth(dtype); }
   /// Whether the elements lie in row-major order with no gaps.
   bool isContiguous() const;
+  /// The same for some order of the axes.
+  bool isDense() const;
   /// Refuses negative sizes, strides and offsets, and what passes the limits.
   /// The message names the field: "shape", "strides" or "offset".
   Error validate() const;

@@ -33,6 +33,10 @@ def Fuse : KB_Pass<"kb-fuse"> {
   let summary = "Inline maps and group the primitives into kernels";
 }
 
+def PlaceResults : KB_Pass<"kb-place-results"> {
+  let summary = "Give the graph's results their strides, and copy those that need it";
+}
+
 def AssignLayout : KB_Pass<"kb-assign-layout"> {
   let summary = "Give strides to the tensors between kernels";
 }

@@ -34,6 +34,7 @@ public:
   Error load(const CodeLoader &loader);
 
   const Program &program() const override { return *source; }
+  Error prepare(ArrayRef<Span> buffers) override;
   Error run(ArrayRef<Span> buffers) override;
   Error finish() override;
   std::vector<KernelResources> resources() const override { return {}; }
@@ -42,6 +43,7 @@ public:
 private:
   Error checkBound(ArrayRef<Span> buffers) const;
   Grid makeGrid(size_t launch, ArrayRef<Span> buffers) const;
+  Error runLaunches(bool setUp, ArrayRef<Span> buffers);
   bool steersLaterLaunch(size_t launch) const;
   /// After a launch that did not run to its end has left its counters midway.
   void resetState() {
@@ -53,6 +55,7 @@ private:
   InstanceLayout layout;
   std::vector<HostCode> code;
   std::unique_ptr<Allocation> memory;
+  bool prepared = false;
 };
 
 class SimDevice final : public Device {
@@ -193,15 +196,30 @@ Grid SimInstance::makeGrid(size_t launch, ArrayRef<Span> buffers) const {
   return grid;
 }
 
-Error SimInstance::run(ArrayRef<Span> buffers) {
+Error SimInstance::runLaunches(bool setUp, ArrayRef<Span> buffers) {
   KB_TRY(checkBound(buffers));
   for (size_t launch = 0; launch < source->launches.size(); ++launch) {
+    if (source->launches[launch].setUp != setUp)
+      continue;
     if (Error error = runGrid(makeGrid(launch, buffers), machine.stacks)) {
       resetState();
       return error;
     }
   }
   return Error::success();
+}
+
+Error SimInstance::prepare(ArrayRef<Span> buffers) {
+  prepared = false;
+  KB_TRY(runLaunches(/*setUp=*/true, buffers));
+  prepared = true;
+  return Error::success();
+}
+
+Error SimInstance::run(ArrayRef<Span> buffers) {
+  if (!prepared)
+    KB_TRY(prepare(buffers));
+  return runLaunches(/*setUp=*/false, buffers);
 }
 
 Error SimInstance::finish() {
@@ -229,15 +247,18 @@ bool SimInstance::steersLaterLaunch(size_t launch) const {
 
 Expected<std::vector<KernelCounts>> SimInstance::count(ArrayRef<Span> buffers) {
   KB_TRY(checkBound(buffers));
-  std::vector<KernelCounts> all;
-  for (size_t launch = 0; launch < source->launches.size(); ++launch) {
-    Expected<KernelCounts> counts =
-        countGrid(makeGrid(launch, buffers), machine.stacks.front(),
-                  steersLaterLaunch(launch));
-    resetState();
-    if (!counts)
-      return counts.takeError();
-    all.push_back(*counts);
+  prepared = false;
+  std::vector<KernelCounts> all(source->launches.size());
+  for (bool setUp : {true, false}) {
+    for (size_t launch = 0; launch < all.size(); ++launch) {
+      if (source->launches[launch].setUp != setUp)
+        continue;
+      Expected<KernelCounts> counts =
+          countGrid(makeGrid(launch, buffers), machine.stacks.front(),
+                    steersLaterLaunch(launch));
+      resetState();
+      KB_TRY(std::move(counts).moveInto(all[launch]));
+    }
   }
   return all;
 }

@@ -1,6 +1,7 @@
 #include "Prepare.h"
 
 #include "kb/Analysis/Access.h"
+#include "kb/Analysis/Places.h"
 #include "kb/Emit/Primitives.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -136,7 +137,36 @@ static void breakChains(Block &block) {
   }
 }
 
-void kb::prepareForReference(Block &block) {
+/// Copies each result that is not simply a row-major tensor of its own. One
+/// that replaces an input is copied twice, so that all reading is over by then.
+static LogicalResult placeResults(func::FuncOp graph) {
+  Expected<std::vector<ResultPlace>> places = placesOf(graph);
+  if (!places)
+    return graph.emitError(llvm::toString(places.takeError()));
+  Operation *end = &graph.front().back();
+  OpBuilder builder(end);
+  auto copy = [&](OpOperand &use, const ResultPlace &place) {
+    MapOp map = buildCopy(builder, use.get().getLoc(), use.get());
+    map->setAttr(kStoredAttr, builder.getUnitAttr());
+    Value(map).setType(typeIn(place, map));
+    use.set(map);
+  };
+  llvm::DenseSet<Value> taken;
+  for (auto [use, place] : llvm::zip(end->getOpOperands(), *places))
+    if (!use.get().getDefiningOp<TrimOp>() &&
+        isa<RankedTensorType>(use.get().getType()) &&
+        (isa<BlockArgument>(use.get()) || place.replaces ||
+         typeIn(place, use.get()) != use.get().getType() ||
+         !taken.insert(use.get()).second))
+      copy(use, place);
+  for (auto [use, place] : llvm::zip(end->getOpOperands(), *places))
+    if (place.replaces)
+      copy(use, place);
+  updateResultTypes(graph);
+  return success();
+}
+
+LogicalResult kb::prepareForReference(Block &block) {
   for (Operation &op : llvm::make_early_inc_range(block)) {
     if (auto reduce = dyn_cast<ReduceOp>(op))
       cut(reduce);
@@ -147,4 +177,5 @@ void kb::prepareForReference(Block &block) {
       isolate(scatter);
   }
   breakChains(block);
+  return placeResults(cast<func::FuncOp>(block.getParentOp()));
 }

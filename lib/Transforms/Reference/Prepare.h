@@ -13,7 +13,7 @@ constexpr llvm::StringLiteral kStoredAttr = "kb.stored";
 /// Cuts long sums and scans into pieces, so that they have threads enough for a
 /// GPU; gives each scatter a copy of its initial tensor; and breaks long
 /// chains.
-void prepareForReference(Block &block);
+LogicalResult prepareForReference(Block &block);
 
 } // namespace kb
 

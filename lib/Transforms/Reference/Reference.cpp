@@ -315,7 +315,6 @@ void PlainEmitter::run(Operation *op, int64_t count) {
 
 static void lowerPrimitives(ModuleOp module, Block &block, bool magnitudes) {
   constexpr int64_t kThreads = 128;
-  prepareForReference(block);
   IRMapping lowered;
   SmallVector<Operation *> primitives;
   for (Operation &op : block) {
@@ -367,9 +366,14 @@ struct ReferencePass : kb::impl::ReferenceBase<ReferencePass> {
   using ReferenceBase::ReferenceBase;
 
   void runOnOperation() override {
-    for (auto function : llvm::to_vector(getOperation().getOps<func::FuncOp>()))
-      if (!function.isExternal())
-        lowerPrimitives(getOperation(), function.front(), magnitudes);
+    for (auto function :
+         llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
+      if (function.isExternal())
+        continue;
+      if (failed(prepareForReference(function.front())))
+        return signalPassFailure();
+      lowerPrimitives(getOperation(), function.front(), magnitudes);
+    }
   }
 };
 } // namespace

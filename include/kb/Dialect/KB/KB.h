@@ -42,6 +42,10 @@ constexpr llvm::StringLiteral kSmsAttr = "kb.sms";
 constexpr llvm::StringLiteral kTf32Attr = "kb.tf32";
 /// On the graph's arguments and results.
 constexpr llvm::StringLiteral kNameAttr = "kb.name";
+/// On an argument: `GraphInput::constant`. On a result: its `ResultPlace`.
+constexpr llvm::StringLiteral kConstantAttr = "kb.constant";
+constexpr llvm::StringLiteral kStridesAttr = "kb.strides";
+constexpr llvm::StringLiteral kReplacesAttr = "kb.replaces";
 /// On a primitive that gives an operator's result, where the reference rounds.
 constexpr llvm::StringLiteral kRoundsAttr = "kb.rounds";
 

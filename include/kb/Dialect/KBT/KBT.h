@@ -17,6 +17,8 @@ constexpr llvm::StringLiteral kScheduleAttr = "kbt.schedule";
 constexpr llvm::StringLiteral kConfigAttr = "kbt.config";
 /// On a kernel whose indices take 64 bits, whatever their ranges.
 constexpr llvm::StringLiteral kWideAttr = "kbt.wide";
+/// On a kernel, or on the module for all: see `Kernel::dependent`.
+constexpr llvm::StringLiteral kDependentAttr = "kbt.dependent";
 /// On a launch: the number of the input whose buffer its result takes over.
 constexpr llvm::StringLiteral kIntoAttr = "kbt.into";
 
