@@ -103,6 +103,7 @@ Kernel kb::readKernelInfo(Operation *function) {
   kernel.clusterBlocks = static_cast<int>(grid.getCluster());
   kernel.waitsForEarlierBlocks = grid.getOrdered();
   kernel.sharedBytes = numberOf(function->getAttr(kSharedAttr));
+  kernel.dependent = function->hasAttr(kbt::kDependentAttr);
   kernel.hasCollectives = function->hasAttr(kCollectivesAttr);
   for (Attribute param : itemsOf(function->getAttr(kParamsAttr)))
     if (auto fields = dyn_cast<DictionaryAttr>(param))

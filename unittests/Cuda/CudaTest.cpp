@@ -1,67 +1,15 @@
 // The CUDA device and the C interface, against the mock driver.
 
-#include "Mock/MockDriver.h"
+#include "Fixture.h"
 
 #include "kb/CAPI/Runtime.h"
-#include "kb/Runtime/Device.h"
 
-#include <cstdlib>
 #include <cuda.h>
 
-#include <gtest/gtest.h>
-
 using namespace kb;
-using llvm::cantFail;
-using Kind = KernelParam::Kind;
-using Log = std::vector<std::string>;
-using Role = ProgramBuffer::Role;
+using namespace kb::test;
 
 namespace {
-
-template <typename T> Failure failureOf(Expected<T> value) {
-  return value ? Failure{ErrorKind::Internal, "no failure"}
-               : takeFailure(value.takeError());
-}
-
-uint32_t &wordAt(uint64_t address) {
-  return *reinterpret_cast<uint32_t *>(address);
-}
-
-class Cuda : public testing::Test {
-protected:
-  void SetUp() override {
-    setenv("KB_CUDA_DRIVER", KB_MOCK_DRIVER, 1);
-    mock = {.numParams = 3};
-    device = cantFail(openCudaDevice(0));
-  }
-  void TearDown() override {
-    device.reset();
-    EXPECT_EQ(mock.liveObjects, 0);
-    EXPECT_EQ(mock.contextDepth, 0);
-  }
-
-  Kernel &kernel() { return program.kernels[0]; }
-  Expected<std::unique_ptr<Instance>> instantiate() {
-    return device->instantiate(std::make_shared<Program>(program));
-  }
-
-  MockState &mock = mockState();
-  std::unique_ptr<Device> device;
-  Program program = {
-      .arch = "sm_90a",
-      .buffers = {{Role::Input, "x", {DType::BF16, {2, 3}, {4, 1}, 1}}},
-      .kernels = {{.name = "k",
-                   .blocks = 32,
-                   .threads = 128,
-                   .params = {{Kind::Buffer},
-                              {Kind::Scratch, 0, 8},
-                              {Kind::ErrorWord}},
-                   .checks = {"index out of range"},
-                   .ptx = "ptx",
-                   .cubin = "cubin"}},
-      .launches = {{0, {0}}}};
-  Span x = {0x1000, 16};
-};
 
 TEST_F(Cuda, DescribesTheDevice) {
   const DeviceInfo &info = device->info();
@@ -74,8 +22,8 @@ TEST_F(Cuda, DescribesTheDevice) {
   EXPECT_EQ(info.target.arch, "sm_90a");
   EXPECT_EQ(info.target.numSms, 114);
   EXPECT_EQ(info.target.maxThreadsPerSm, 1536);
-  EXPECT_EQ(info.target.sharedBytesPerBlock, 1000);
-  EXPECT_EQ(info.target.sharedBytesPerSm, 2000);
+  EXPECT_EQ(info.target.sharedBytesPerBlock, 232448);
+  EXPECT_EQ(info.target.sharedBytesPerSm, 233000);
   EXPECT_EQ(cantFail(device->freeBytes()), 1 << 20);
 }
 

@@ -295,10 +295,11 @@ LogicalResult HostLowering::lowerNvvm(Operation *op) {
       })
       // What these order can be tested only on a GPU.
       .Case<NVVM::FenceProxyOp, NVVM::FenceMbarrierInitOp,
-            NVVM::WgmmaFenceAlignedOp>([](Operation *fence) {
-        fence->erase();
-        return success();
-      })
+            NVVM::WgmmaFenceAlignedOp, NVVM::GriddepcontrolOp>(
+          [](Operation *fence) {
+            fence->erase();
+            return success();
+          })
       .Default([](Operation *other) {
         return other->emitOpError("has no model in the simulator");
       });

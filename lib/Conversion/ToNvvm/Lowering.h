@@ -28,6 +28,7 @@ private:
   Value resize(Value integer, unsigned bits);
   Value addParam(const KernelParam &param);
   void placeResources();
+  void awaitEarlierLaunch();
   Value pointerTo(Value buffer, Value index, int64_t offset = 0);
   /// The 32-bit address that PTX takes for shared memory.
   Value sharedAddress(Value buffer, Value index, int64_t offset = 0);

@@ -102,8 +102,30 @@ void KernelLowering::placeResources() {
   });
 }
 
+/// Every thread first waits until the launch before has ended and its stores
+/// can be seen, and only then lets the next one start. So at most two launches
+/// overlap, and a buffer that the one before last used is free. The next starts
+/// once all blocks of this one have, so it takes no room from a grid that must
+/// be resident all at once.
+void KernelLowering::awaitEarlierLaunch() {
+  builder.setInsertionPointToStart(&kernel.front());
+  emit<NVVM::GriddepcontrolOp>(NVVM::GridDepActionKind::wait);
+  emit<NVVM::GriddepcontrolOp>(NVVM::GridDepActionKind::launch_dependents);
+  // An invariant load could move above the wait, and PTX allows one only of
+  // what does not change while the kernel is alive.
+  writtenBuffers.insert_range(kernel.getArguments());
+}
+
 LogicalResult KernelLowering::run(const Target &target) {
   lowerIndices(kernel);
+  if (kernel->getParentOp()->hasAttr(kbt::kDependentAttr))
+    kernel->setAttr(kbt::kDependentAttr, builder.getUnitAttr());
+  if (kernel->hasAttr(kbt::kDependentAttr)) {
+    if (target.capability < 90)
+      return kernel.emitError() << "the kernel is launched as a dependent, and "
+                                << target.arch << " has no such launch";
+    awaitEarlierLaunch();
+  }
   unsigned numBuffers = kernel.getNumArguments();
   placeResources();
   if (info.sharedBytes > target.sharedBytesPerBlock)

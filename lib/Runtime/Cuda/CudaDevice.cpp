@@ -30,6 +30,9 @@ public:
   ~CudaInstance() override { Current(context)->streamWait(stream); }
 
   const Program &program() const override { return loaded->program(); }
+  Error prepare(ArrayRef<Span> buffers) override {
+    return loaded->prepare(buffers, stream);
+  }
   Error run(ArrayRef<Span> buffers) override {
     return loaded->run(buffers, stream);
   }
@@ -166,8 +169,7 @@ Error CudaDevice::synchronize() {
 
 Expected<std::unique_ptr<Instance>>
 CudaDevice::instantiate(std::shared_ptr<const Program> program) {
-  KB_ASSIGN(auto loaded,
-            LoadedProgram::load(context, std::move(program), stream));
+  KB_ASSIGN(auto loaded, LoadedProgram::load(context, std::move(program)));
   return std::make_unique<CudaInstance>(*context, stream, std::move(loaded));
 }
 
@@ -232,48 +234,25 @@ static std::string formatUuid(ArrayRef<uint8_t> bytes) {
   return text;
 }
 
-static Expected<int> attribute(const Context &context, int which) {
-  int value = 0;
-  KB_TRY(context.driver.check(
-      context.driver.deviceAttribute(&value, which, context.device),
-      "reading attribute " + llvm::Twine(which) + " of the GPU"));
-  return value;
-}
-
-static Expected<Target> targetOf(const Context &context) {
-  KB_ASSIGN(int major, attribute(context, kDeviceMajor));
-  KB_ASSIGN(int minor, attribute(context, kDeviceMinor));
-  KB_ASSIGN(Target target, Target::forCapability(10 * major + minor));
-  KB_ASSIGN(target.numSms, attribute(context, kDeviceSmCount));
-  KB_ASSIGN(target.maxThreadsPerSm, attribute(context, kDeviceThreadsPerSm));
-  KB_ASSIGN(target.sharedBytesPerSm, attribute(context, kDeviceSharedPerSm));
-  KB_ASSIGN(target.sharedBytesPerBlock,
-            attribute(context, kDeviceSharedPerBlockOptIn));
-  return target;
-}
-
 static Expected<DeviceInfo> describe(const Context &context, int ordinal) {
   const Driver &driver = context.driver;
   std::array<char, 256> name = {};
   std::array<uint8_t, 16> uuid = {};
   size_t memoryBytes = 0;
-  int version = 0;
   for (Result result :
        {driver.deviceName(name.data(), name.size() - 1, context.device),
         driver.deviceUuid(uuid.data(), context.device),
-        driver.deviceMemory(&memoryBytes, context.device),
-        driver.driverVersion(&version)})
+        driver.deviceMemory(&memoryBytes, context.device)})
     KB_TRY(driver.check(result, "describing the GPU"));
 
   DeviceInfo info;
   info.id = "cuda:" + std::to_string(ordinal);
   info.product = name.data();
   info.uuid = formatUuid(uuid);
-  info.driverVersion =
-      llvm::formatv("{0}.{1}", version / 1000, version % 1000 / 10);
+  info.driverVersion = driver.version;
   info.memoryBytes = static_cast<int64_t>(memoryBytes);
-  KB_ASSIGN(info.l2Bytes, attribute(context, kDeviceL2Bytes));
-  KB_ASSIGN(info.target, targetOf(context));
+  KB_ASSIGN(info.l2Bytes, context.attribute(kDeviceL2Bytes));
+  KB_ASSIGN(info.target, context.target());
   return info;
 }
 

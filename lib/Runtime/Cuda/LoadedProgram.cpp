@@ -1,178 +1,138 @@
-// Loads a Program's kernels into a CUDA context and launches them.
+// Owns a Program's memory on a GPU, and decides how its launches are enqueued.
 
 #include "kb/Runtime/Cuda/LoadedProgram.h"
 
+#include "Graphs.h"
+
 #include "llvm/ADT/STLExtras.h"
+
+#include <cstdlib>
 
 using namespace kb;
 using namespace kb::cuda;
 
-/// The cubin needs no compiling. The PTX serves a driver that is older than the
-/// assembler, or a GPU that is newer than the target.
-static Expected<Module> loadModule(const Current &cuda, const Kernel &kernel) {
-  Module module = nullptr;
-  if (!kernel.cubin.empty()) {
-    Result result =
-        cuda->moduleLoad(&module, kernel.cubin.data(), 0, nullptr, nullptr);
-    if (result == 0)
-      return module;
-    if (kernel.ptx.empty())
-      return cuda->check(result, "loading the cubin");
-  }
-  if (kernel.ptx.empty())
-    return invalid("it has neither a cubin nor PTX");
+/// Below this, keeping a graph up to date saves the host next to nothing.
+static constexpr size_t kFewestGraphLaunches = 4;
 
-  std::array<char, 4096> log = {};
-  std::array<int, 2> options = {kJitErrorLog, kJitErrorLogBytes};
-  auto *logBytes = reinterpret_cast<void *>(log.size() - 1);
-  std::array<void *, 2> values = {log.data(), logBytes};
-  Result result = cuda->moduleLoad(&module, kernel.ptx.c_str(), options.size(),
-                                   options.data(), values.data());
-  if (result == 0)
-    return module;
-  Failure failure = takeFailure(cuda->check(result, "loading the PTX"));
-  if (StringRef text = StringRef(log.data()).trim(); !text.empty())
-    failure.message += ": " + text.str();
-  return makeError(std::move(failure));
-}
-
-/// The CUtensorMapDataType. A plain copy cares only for the width.
-static int tensorMapType(DType type) {
-  switch (type) {
-  case DType::F16:
-    return 6;
-  case DType::F32:
-    return 7;
-  case DType::F64:
-    return 8;
-  case DType::BF16:
-    return 9;
-  default: // UINT8, UINT16 and UINT32 are 0, 1 and 2, and UINT64 is 4.
-    return static_cast<int>(byteWidth(type) / 2);
-  }
-}
-
-static Error encode(const Current &cuda, const TensorMapSpec &spec,
-                    DevicePointer base, TensorMap &map) {
-  constexpr int kNoInterleave = 0, kPromote128Bytes = 2, kFillZeros = 0;
-  std::array<uint64_t, 5> sizes = {}, strides = {};
-  std::array<uint32_t, 5> box = {}, steps = {1, 1, 1, 1, 1};
-  llvm::copy(spec.sizes, sizes.begin());
-  llvm::copy(spec.strideBytes, strides.begin());
-  llvm::copy(spec.box, box.begin());
-  int swizzle = spec.swizzleBytes == 128 ? 3 : spec.swizzleBytes / 32;
-  return cuda->check(cuda->encodeTensorMap(
-                         &map, tensorMapType(spec.dtype), spec.sizes.size(),
-                         base + spec.offsetBytes, sizes.data(), strides.data(),
-                         box.data(), steps.data(), kNoInterleave, swizzle,
-                         kPromote128Bytes, kFillZeros),
-                     "encoding a tensor map");
-}
-
-LoadedProgram::LoadedProgram(std::shared_ptr<const Context> context,
-                             std::shared_ptr<const Program> program)
-    : context(std::move(context)), source(std::move(program)), layout(*source) {
-}
+LoadedProgram::LoadedProgram(std::shared_ptr<const Modules> modules)
+    : modules(std::move(modules)), context(*this->modules->context),
+      layout(program()) {}
 
 LoadedProgram::~LoadedProgram() {
-  Current cuda(*context);
+  Current cuda(context);
+  RelaxedCapture relaxed(context.driver);
   if (memory)
     cuda->memoryFree(memory);
-  for (Module module : modules)
-    cuda->moduleUnload(module);
+}
+
+const Program &LoadedProgram::program() const { return *modules->program; }
+
+std::vector<KernelResources> LoadedProgram::resources() const {
+  return modules->resources();
 }
 
 Expected<std::unique_ptr<LoadedProgram>>
 LoadedProgram::load(const std::shared_ptr<const Context> &context,
-                    std::shared_ptr<const Program> program, Stream stream) {
-  if (program->simulated)
-    return invalid("the program was compiled for the simulator, not a GPU");
-  KB_TRY(validate(*program));
-  std::unique_ptr<LoadedProgram> loaded(
-      new LoadedProgram(context, std::move(program)));
-  Current cuda(*context);
-  for (const Kernel &kernel : loaded->source->kernels)
-    KB_TRY(withContext("kernel '" + llvm::Twine(kernel.name) + "' for " +
-                           loaded->source->arch,
-                       loaded->loadKernel(cuda, kernel)));
-  if (int64_t bytes = loaded->layout.totalBytes()) {
-    KB_TRY(cuda->check(cuda->memoryAllocate(&loaded->memory, bytes),
-                       "allocating a workspace of " + llvm::Twine(bytes) +
-                           " bytes"));
-    KB_TRY(cuda->check(cuda->setBytes(loaded->memory, 0, bytes, stream),
-                       "zeroing the workspace"));
-  }
+                    std::shared_ptr<const Program> program) {
+  KB_ASSIGN(auto modules, Modules::load(context, std::move(program)));
+  return create(std::move(modules));
+}
+
+Expected<std::unique_ptr<LoadedProgram>> LoadedProgram::another() const {
+  return create(modules);
+}
+
+Expected<std::unique_ptr<LoadedProgram>>
+LoadedProgram::create(std::shared_ptr<const Modules> modules) {
+  std::unique_ptr<LoadedProgram> loaded(new LoadedProgram(std::move(modules)));
+  KB_TRY(loaded->allocate());
+  loaded->addCalls();
   return loaded;
 }
 
-Error LoadedProgram::loadKernel(const Current &cuda, const Kernel &kernel) {
-  constexpr int kPortableClusterBlocks = 8;
-  Function &function = functions.emplace_back();
-  if (kernel.blocks == 0)
+Error LoadedProgram::allocate() {
+  if (layout.totalBytes() == 0)
     return Error::success();
-  KB_ASSIGN(Module module, loadModule(cuda, kernel));
-  modules.push_back(module);
-  KB_TRY(
-      cuda->check(cuda->moduleFunction(&function, module, kernel.name.c_str()),
-                  "finding its entry"));
-  if (kernel.sharedBytes > 0)
-    KB_TRY(cuda->check(cuda->functionSet(function, kFunctionMaxDynamicShared,
-                                         static_cast<int>(kernel.sharedBytes)),
-                       "asking for " + llvm::Twine(kernel.sharedBytes) +
-                           " bytes of shared memory"));
-  if (kernel.clusterBlocks > kPortableClusterBlocks)
-    KB_TRY(
-        cuda->check(cuda->functionSet(function, kFunctionNonPortableCluster, 1),
-                    "asking for a large cluster"));
+  Current cuda(context);
+  RelaxedCapture relaxed(context.driver);
+  KB_TRY(cuda->check(cuda->memoryAllocate(&memory, layout.totalBytes()),
+                     "allocating a workspace of " +
+                         llvm::Twine(layout.totalBytes()) + " bytes"));
+  if (layout.stateBytes() == 0)
+    return Error::success();
+  // The default stream would wait for the caller's, or break into its capture.
+  Stream own = nullptr;
+  KB_TRY(cuda->check(cuda->streamCreate(&own, kStreamNonBlocking),
+                     "creating a stream"));
+  Result result = cuda->setBytes(memory, 0, layout.stateBytes(), own);
+  if (result == 0)
+    result = cuda->streamWait(own);
+  cuda->streamDestroy(own);
+  return cuda->check(result, "zeroing the workspace");
+}
+
+void LoadedProgram::addCalls() {
+  for (auto [i, launch] : llvm::enumerate(program().launches)) {
+    const Kernel &kernel = program().kernels[launch.kernel];
+    if (kernel.blocks == 0)
+      continue;
+    // The first launch follows another run, or work that is not kb's.
+    bool overlaps = kernel.dependent && !launch.setUp && !runCalls.empty() &&
+                    context.driver.graphAddEdges != nullptr;
+    (launch.setUp ? setUpCalls : runCalls)
+        .emplace_back(*modules, layout, i, memory, overlaps);
+  }
+  prepared = setUpCalls.empty();
+  if (runCalls.size() >= kFewestGraphLaunches &&
+      StringRef(std::getenv("KB_CUDA_GRAPHS")) != "0")
+    graphs = std::make_unique<Graphs>(context, runCalls);
+}
+
+static Error launchAll(const Current &cuda, std::vector<Call> &calls,
+                       ArrayRef<Span> bound, Stream stream) {
+  for (Call &call : calls)
+    KB_TRY(call.launch(cuda, bound, stream));
   return Error::success();
 }
 
-Error LoadedProgram::launch(const Current &cuda, size_t index,
-                            ArrayRef<Span> bound, Stream stream) {
-  unsigned which = source->launches[index].kernel;
-  const Kernel &kernel = source->kernels[which];
-  if (kernel.blocks == 0)
-    return Error::success();
+static Expected<bool> isCapturing(const Current &cuda, Stream stream) {
+  int status = 0;
+  KB_TRY(cuda->check(cuda->captureStatus(stream, &status),
+                     "asking whether the stream is being captured"));
+  return status != 0;
+}
 
-  // Each parameter has a slot that can hold a map; a pointer takes its start.
-  // The driver copies the values before the launch returns.
-  SmallVector<TensorMap, 8> slots;
-  slots.resize_for_overwrite(kernel.params.size());
-  SmallVector<void *, 8> arguments;
-  for (auto [i, param] : llvm::enumerate(kernel.params)) {
-    DevicePointer address = layout.spanOf(index, i, bound, memory).address;
-    if (param.kind == KernelParam::Kind::TensorMap)
-      KB_TRY(encode(cuda, param.map, address, slots[i]));
-    else
-      slots[i].opaque[0] = address;
-    arguments.push_back(&slots[i]);
-  }
-
-  LaunchAttribute cluster = {
-      .id = kLaunchClusterSize,
-      .value = {static_cast<unsigned>(kernel.clusterBlocks), 1, 1}};
-  LaunchConfig config = {
-      .grid = {static_cast<unsigned>(kernel.blocks), 1, 1},
-      .block = {static_cast<unsigned>(kernel.threads), 1, 1},
-      .sharedBytes = static_cast<unsigned>(kernel.sharedBytes),
-      .stream = stream,
-      .attributes = kernel.clusterBlocks > 1 ? &cluster : nullptr,
-      .numAttributes = kernel.clusterBlocks > 1 ? 1U : 0U};
-  return cuda->check(
-      cuda->launch(&config, functions[which], arguments.data(), nullptr),
-      "launching kernel '" + llvm::Twine(kernel.name) + "'");
+Error LoadedProgram::prepare(ArrayRef<Span> bound, Stream stream) {
+  KB_TRY(layout.checkBound(bound));
+  Current cuda(context);
+  prepared = false;
+  KB_TRY(launchAll(cuda, setUpCalls, bound, stream));
+  prepared = true;
+  return Error::success();
 }
 
 Error LoadedProgram::run(ArrayRef<Span> bound, Stream stream) {
   KB_TRY(layout.checkBound(bound));
-  Current cuda(*context);
-  for (size_t index = 0; index < source->launches.size(); ++index)
-    KB_TRY(launch(cuda, index, bound, stream));
-  return Error::success();
+  Current cuda(context);
+  if (prepared && !graphs)
+    return launchAll(cuda, runCalls, bound, stream);
+  KB_ASSIGN(bool capturing, isCapturing(cuda, stream));
+  if (!prepared) {
+    KB_TRY(launchAll(cuda, setUpCalls, bound, stream));
+    // What was captured has not run, and perhaps never will.
+    prepared = !capturing;
+  }
+  // A Program that runs only once is not worth a graph.
+  if (capturing || !graphs || !std::exchange(hasRun, true))
+    return launchAll(cuda, runCalls, bound, stream);
+  return graphs->run(cuda, bound, stream);
 }
 
 Error LoadedProgram::finish(Stream stream) {
-  Current cuda(*context);
+  Current cuda(context);
+  KB_ASSIGN(bool capturing, isCapturing(cuda, stream));
+  if (capturing)
+    return invalid("cannot wait for a stream that is being captured");
   SmallVector<uint32_t> words(layout.numErrorWords());
   size_t bytes = words.size_in_bytes();
   if (bytes > 0)
@@ -186,22 +146,4 @@ Error LoadedProgram::finish(Stream stream) {
                      "clearing the error words"));
   KB_TRY(cuda->check(cuda->streamWait(stream), "clearing the error words"));
   return layout.failedCheck(words);
-}
-
-std::vector<KernelResources> LoadedProgram::resources() const {
-  Current cuda(*context);
-  std::vector<KernelResources> all;
-  for (auto [kernel, function] : llvm::zip_equal(source->kernels, functions)) {
-    KernelResources &used = all.emplace_back();
-    if (!function)
-      continue;
-    // A query that fails leaves its zero.
-    int localBytes = 0;
-    cuda->functionGet(&used.registers, kFunctionRegisters, function);
-    cuda->functionGet(&localBytes, kFunctionLocalBytes, function);
-    cuda->occupancy(&used.blocksPerSm, function, kernel.threads,
-                    kernel.sharedBytes);
-    used.localBytes = localBytes;
-  }
-  return all;
 }

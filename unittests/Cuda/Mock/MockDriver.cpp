@@ -1,29 +1,15 @@
 // A CUDA driver with one device, whose memory is the host's and whose kernels
 // do nothing. An image loads unless its text starts with "bad".
 
-#include "MockDriver.h"
+#include "Common.h"
 
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <cuda.h>
-#include <sstream>
 
 MockState &mockState() {
   static MockState state;
   return state;
-}
-
-static MockState &mock = mockState();
-
-template <typename... Args> static CUresult note(const Args &...args) {
-  if (mock.contextDepth == 0)
-    return CUDA_ERROR_INVALID_CONTEXT;
-  std::ostringstream text;
-  ((text << args), ...);
-  if (!text.str().empty())
-    mock.log.push_back(text.str());
-  return CUDA_SUCCESS;
 }
 
 template <typename T> static CUresult create(T *handle, size_t bytes = 16) {
@@ -41,16 +27,14 @@ template <typename T> static CUresult destroy(T handle) {
   return CUDA_SUCCESS;
 }
 
-template <typename T, typename V> static CUresult give(T *result, V value) {
-  *result = value;
-  return CUDA_SUCCESS;
-}
-
 static void *host(CUdeviceptr address) {
   return reinterpret_cast<void *>(address);
 }
 
-CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
+CUresult cuInit(unsigned) {
+  MOCK_MAY_FAIL();
+  return CUDA_SUCCESS;
+}
 CUresult cuDriverGetVersion(int *version) { return give(version, 12040); }
 CUresult cuGetErrorName(CUresult, const char **name) {
   return give(name, "NAME");
@@ -76,9 +60,9 @@ CUresult cuDeviceTotalMem(size_t *bytes, CUdevice) {
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice) {
   switch (which) {
   case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
-    return give(value, 9);
+    return give(value, mock.capability / 10);
   case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
-    return give(value, 0);
+    return give(value, mock.capability % 10);
   case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
     return give(value, 114);
   case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
@@ -86,9 +70,9 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice) {
   case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR:
     return give(value, 1536);
   case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR:
-    return give(value, 2000);
+    return give(value, 233000);
   case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
-    return give(value, 1000);
+    return give(value, 232448);
   default:
     return CUDA_ERROR_INVALID_VALUE;
   }
@@ -113,6 +97,7 @@ CUresult cuMemGetInfo(size_t *free, size_t *total) {
   return note();
 }
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+  MOCK_UNSAFE_IN_CAPTURE();
   if (bytes == 0)
     return CUDA_ERROR_INVALID_VALUE;
   if (bytes > 1 << 20)
@@ -121,7 +106,10 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
   std::memset(host(*address), 0xab, bytes);
   return note("allocate ", bytes);
 }
-CUresult cuMemFree(CUdeviceptr address) { return destroy(address); }
+CUresult cuMemFree(CUdeviceptr address) {
+  MOCK_UNSAFE_IN_CAPTURE();
+  return destroy(address);
+}
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes,
                            CUstream) {
   std::memcpy(host(to), from, bytes);
@@ -147,30 +135,13 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
                                          : CUDA_ERROR_INVALID_VALUE;
 }
 CUresult cuStreamDestroy(CUstream stream) { return destroy(stream); }
-CUresult cuStreamSynchronize(CUstream) {
-  if (mock.capturing)
-    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+CUresult cuStreamSynchronize(CUstream stream) {
+  MOCK_UNSAFE_IN_CAPTURE();
+  // The default stream waits for the one that is being captured.
+  if (mock.capturing && !stream)
+    return mock.captureSpoilt = true, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
   return mock.faulted ? CUDA_ERROR_ILLEGAL_ADDRESS : note();
 }
-CUresult cuStreamBeginCapture(CUstream, CUstreamCaptureMode mode) {
-  mock.capturing = true;
-  return note("capture ", mode == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
-                              ? "this thread"
-                              : "other");
-}
-CUresult cuStreamEndCapture(CUstream, CUgraph *graph) {
-  mock.capturing = false;
-  return create(graph);
-}
-CUresult cuGraphInstantiateWithFlags(CUgraphExec *graph, CUgraph,
-                                     unsigned long long) {
-  return create(graph);
-}
-CUresult cuGraphUpload(CUgraphExec, CUstream) { return note("upload graph"); }
-CUresult cuGraphLaunch(CUgraphExec, CUstream) { return note("launch graph"); }
-CUresult cuGraphDestroy(CUgraph graph) { return destroy(graph); }
-CUresult cuGraphExecDestroy(CUgraphExec graph) { return destroy(graph); }
-
 CUresult cuEventCreate(CUevent *event, unsigned) { return create(event); }
 CUresult cuEventDestroy(CUevent event) { return destroy(event); }
 CUresult cuEventRecord(CUevent event, CUstream) {
@@ -187,8 +158,9 @@ CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count,
                             CUjit_option *options, void **values) {
   std::string text = static_cast<const char *>(image);
   note("load ", text);
+  MOCK_MAY_FAIL();
   if (!text.starts_with("bad"))
-    return create(module);
+    return make(module);
   if (count == 2 && options[0] == CU_JIT_ERROR_LOG_BUFFER &&
       options[1] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
     std::snprintf(static_cast<char *>(values[0]),
@@ -196,10 +168,14 @@ CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count,
                   "line 1: unknown word\n");
   return CUDA_ERROR_INVALID_PTX;
 }
-CUresult cuModuleUnload(CUmodule module) { return destroy(module); }
+CUresult cuModuleUnload(CUmodule module) {
+  MOCK_UNSAFE_IN_CAPTURE();
+  return release(module);
+}
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module,
                              const char *name) {
-  *function = reinterpret_cast<CUfunction>(module);
+  module->function.name = name;
+  *function = &module->function;
   return note("find ", name);
 }
 CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute which, int value) {
@@ -220,35 +196,15 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction,
   return give(blocks, 1536 / threads);
 }
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction,
-                          void **params, void **) {
-  mock.params.resize(mock.numParams);
-  for (size_t i = 0; i < mock.numParams; ++i)
-    std::memcpy(&mock.params[i], params[i], 8);
-  mock.launchStream = config->hStream;
-  mock.clockMs += 1;
-  note("launch ", config->gridDimX, "x", config->gridDimY, "x",
-       config->gridDimZ, " of ", config->blockDimX, "x", config->blockDimY, "x",
-       config->blockDimZ, " shared ", config->sharedMemBytes);
-  for (unsigned i = 0; i < config->numAttrs; ++i) {
-    if (config->attrs[i].id != CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
-      return CUDA_ERROR_INVALID_VALUE;
-    auto size = config->attrs[i].value.clusterDim;
-    note("cluster ", size.x, "x", size.y, "x", size.z);
-  }
-  return note();
-}
-
-/// Takes only maps of rank 2, and puts the address at the map's start.
+/// Notes the first two axes, and puts the address at the map's start.
 CUresult cuTensorMapEncodeTiled(
     CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *address,
     const cuuint64_t *sizes, const cuuint64_t *strides, const cuuint32_t *box,
     const cuuint32_t *steps, CUtensorMapInterleave interleave,
     CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion,
     CUtensorMapFloatOOBfill fill) {
-  if (reinterpret_cast<uintptr_t>(map) % 64 != 0 || rank != 2 ||
-      steps[0] != 1 || steps[1] != 1 ||
-      interleave != CU_TENSOR_MAP_INTERLEAVE_NONE ||
+  if (reinterpret_cast<uintptr_t>(map) % 64 != 0 || rank < 2 || steps[0] != 1 ||
+      steps[1] != 1 || interleave != CU_TENSOR_MAP_INTERLEAVE_NONE ||
       promotion != CU_TENSOR_MAP_L2_PROMOTION_L2_128B ||
       fill != CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)
     return CUDA_ERROR_INVALID_VALUE;

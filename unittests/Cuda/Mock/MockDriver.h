@@ -4,8 +4,19 @@
 #define KB_UNITTESTS_CUDA_MOCK_MOCKDRIVER_H
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
+
+/// A kernel that ran, alone or in a graph.
+struct MockLaunch {
+  std::string name;
+  unsigned blocks = 0, threads = 0, sharedBytes = 0, clusterBlocks = 1;
+  bool overlaps = false;
+  std::vector<uint64_t> params;
+
+  bool operator==(const MockLaunch &) const = default;
+};
 
 struct MockState {
   /// The calls that matter, in words.
@@ -16,10 +27,20 @@ struct MockState {
   /// The first 8 bytes of this many parameters are kept from each launch.
   size_t numParams = 0;
   std::vector<uint64_t> params;
+  std::vector<MockLaunch> launches;
   void *launchStream = nullptr;
+  std::map<void *, int> launchesByStream;
   /// Makes waits fail as after a stray access.
   bool faulted = false;
+  /// What the functions of these names return, in place of their work.
+  std::map<std::string, int> failures;
+  /// Whether the caller's stream is being captured. A call that is not allowed
+  /// then spoils the capture, unless the thread's mode is relaxed.
   bool capturing = false;
+  bool captureSpoilt = false;
+  bool relaxed = false;
+  uint64_t captureId = 1;
+  int capability = 90;
   /// Each launch takes a millisecond.
   float clockMs = 0;
 };

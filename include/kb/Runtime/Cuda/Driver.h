@@ -4,7 +4,7 @@
 #ifndef KB_RUNTIME_CUDA_DRIVER_H
 #define KB_RUNTIME_CUDA_DRIVER_H
 
-#include "kb/Support/Error.h"
+#include "kb/Support/Target.h"
 
 #include <array>
 #include <memory>
@@ -19,7 +19,9 @@ using Event = struct OpaqueEvent *;
 using Module = struct OpaqueModule *;
 using Function = struct OpaqueFunction *;
 using GraphHandle = struct OpaqueGraph *;
+using GraphNode = struct OpaqueGraphNode *;
 using GraphExec = struct OpaqueGraphExec *;
+using UserObject = struct OpaqueUserObject *;
 
 // Values of the driver's enumerations, each of which is passed as an int.
 constexpr int kDeviceSmCount = 16, kDeviceL2Bytes = 38,
@@ -28,11 +30,11 @@ constexpr int kDeviceSmCount = 16, kDeviceL2Bytes = 38,
 constexpr int kFunctionLocalBytes = 3, kFunctionRegisters = 4,
               kFunctionMaxDynamicShared = 8, kFunctionNonPortableCluster = 14;
 constexpr int kJitErrorLog = 5, kJitErrorLogBytes = 6;
-constexpr int kLaunchClusterSize = 4;
+constexpr int kLaunchClusterSize = 4, kLaunchDependent = 6;
 constexpr int kStreamNonBlocking = 1;
-constexpr int kCaptureThreadLocal = 1;
+constexpr int kCaptureThreadLocal = 1, kCaptureRelaxed = 2;
 
-/// CUlaunchAttribute, with the member of its union that sizes a cluster.
+/// CUlaunchAttribute, whose union is taken as words.
 struct alignas(8) LaunchAttribute {
   int id = 0;
   int padding = 0;
@@ -49,13 +51,33 @@ struct LaunchConfig {
   unsigned numAttributes = 0;
 };
 
+/// CUDA_KERNEL_NODE_PARAMS_v2.
+struct KernelNode {
+  Function function = nullptr;
+  std::array<unsigned, 3> grid = {1, 1, 1};
+  std::array<unsigned, 3> block = {1, 1, 1};
+  unsigned sharedBytes = 0;
+  void **arguments = nullptr;
+  std::array<void *, 3> unused = {};
+};
+
+/// CUgraphEdgeData, for an edge to a kernel that waits by itself.
+struct ProgrammaticEdge {
+  uint8_t fromPort = 1, toPort = 0, type = 1;
+  std::array<uint8_t, 5> reserved = {};
+};
+
 /// CUtensorMap.
 struct alignas(128) TensorMap {
   std::array<uint64_t, 16> opaque;
 };
 
 static_assert(sizeof(LaunchAttribute) == 72 && sizeof(LaunchConfig) == 56 &&
-              sizeof(TensorMap) == 128);
+              sizeof(KernelNode) == 72 && sizeof(TensorMap) == 128);
+
+/// The CUtensorMapDataType and the CUtensorMapSwizzle.
+int tensorMapType(DType type);
+int tensorMapSwizzle(int bytes);
 
 /// X(member, symbol, parameter types...). All are in drivers from CUDA 12.0 on.
 #define KB_CUDA_FUNCTIONS(X)                                                   \
@@ -73,6 +95,11 @@ static_assert(sizeof(LaunchAttribute) == 72 && sizeof(LaunchConfig) == 56 &&
   X(contextRelease, cuDevicePrimaryCtxRelease_v2, int)                         \
   X(contextPush, cuCtxPushCurrent_v2, ContextHandle)                           \
   X(contextPop, cuCtxPopCurrent_v2, ContextHandle *)                           \
+  X(contextWait, cuCtxSynchronize, void)                                       \
+  X(userObjectCreate, cuUserObjectCreate, UserObject *, void *,                \
+    void (*)(void *), unsigned, unsigned)                                      \
+  X(graphRetainObject, cuGraphRetainUserObject, GraphHandle, UserObject,       \
+    unsigned, unsigned)                                                        \
   X(memoryInfo, cuMemGetInfo_v2, size_t *, size_t *)                           \
   X(memoryAllocate, cuMemAlloc_v2, DevicePointer *, size_t)                    \
   X(memoryFree, cuMemFree_v2, DevicePointer)                                   \
@@ -85,6 +112,17 @@ static_assert(sizeof(LaunchAttribute) == 72 && sizeof(LaunchConfig) == 56 &&
   X(streamWait, cuStreamSynchronize, Stream)                                   \
   X(captureBegin, cuStreamBeginCapture_v2, Stream, int)                        \
   X(captureEnd, cuStreamEndCapture, Stream, GraphHandle *)                     \
+  X(captureStatus, cuStreamIsCapturing, Stream, int *)                         \
+  X(captureInfo, cuStreamGetCaptureInfo_v2, Stream, int *, uint64_t *,         \
+    GraphHandle *, const GraphNode **, size_t *)                               \
+  X(exchangeCaptureMode, cuThreadExchangeStreamCaptureMode, int *)             \
+  X(graphCreate, cuGraphCreate, GraphHandle *, unsigned)                       \
+  X(graphAddKernel, cuGraphAddKernelNode_v2, GraphNode *, GraphHandle,         \
+    const GraphNode *, size_t, const KernelNode *)                             \
+  X(graphSetAttribute, cuGraphKernelNodeSetAttribute, GraphNode, int,          \
+    const void *)                                                              \
+  X(graphUpdateKernel, cuGraphExecKernelNodeSetParams_v2, GraphExec,           \
+    GraphNode, const KernelNode *)                                             \
   X(graphInstantiate, cuGraphInstantiateWithFlags, GraphExec *, GraphHandle,   \
     unsigned long long)                                                        \
   X(graphUpload, cuGraphUpload, GraphExec, Stream)                             \
@@ -114,14 +152,23 @@ struct Driver {
   Result (*member)(__VA_ARGS__) = nullptr;
   KB_CUDA_FUNCTIONS(KB_CUDA_MEMBER)
 #undef KB_CUDA_MEMBER
+  /// cuGraphAddDependencies_v2. It is null before CUDA 12.3, whose graphs
+  /// cannot hold a dependent launch.
+  Result (*graphAddEdges)(GraphHandle, const GraphNode *, const GraphNode *,
+                          const ProgrammaticEdge *, size_t) = nullptr;
+  /// As in "12.4".
+  std::string version;
 
   /// Opens and initialises the library that `KB_CUDA_DRIVER` names, by default
   /// libcuda.so.1. It stays loaded for the rest of the process.
   static Expected<Driver> load();
 
-  /// Turns a failure into "`action`: NAME (text)". An error that spoils the
-  /// context is a `Fault`.
-  Error check(Result result, const llvm::Twine &action) const;
+  /// Turns a failure into "`action`: NAME (text)", and what to do about it. An
+  /// error that spoils the context is a `Fault`.
+  Error check(Result result, const llvm::Twine &action) const {
+    return result == 0 ? Error::success() : describe(result, action);
+  }
+  Error describe(Result result, const llvm::Twine &action) const;
 };
 
 /// A reference to a device's primary context.
@@ -129,11 +176,15 @@ class Context {
 public:
   static Expected<std::shared_ptr<const Context>> open(int ordinal);
 
-  Context(const Driver &driver, int device, ContextHandle handle)
-      : driver(driver), device(device), handle(handle) {}
+  Context(Driver driver, int device, ContextHandle handle)
+      : driver(std::move(driver)), device(device), handle(handle) {}
   Context(const Context &) = delete;
   Context &operator=(const Context &) = delete;
   ~Context() { driver.contextRelease(device); }
+
+  Expected<int> attribute(int which) const;
+  /// With the GPU's own counts and sizes.
+  Expected<Target> target() const;
 
   const Driver driver;
   const int device;
@@ -160,6 +211,25 @@ public:
 private:
   const Driver &driver;
   bool pushed;
+};
+
+/// While it lives, the thread may allocate, free and wait for a stream of its
+/// own without spoiling a capture that is under way elsewhere.
+class RelaxedCapture {
+public:
+  explicit RelaxedCapture(const Driver &driver)
+      : driver(driver), exchanged(driver.exchangeCaptureMode(&mode) == 0) {}
+  RelaxedCapture(const RelaxedCapture &) = delete;
+  RelaxedCapture &operator=(const RelaxedCapture &) = delete;
+  ~RelaxedCapture() {
+    if (exchanged)
+      driver.exchangeCaptureMode(&mode);
+  }
+
+private:
+  const Driver &driver;
+  int mode = kCaptureRelaxed;
+  bool exchanged;
 };
 
 } // namespace kb::cuda

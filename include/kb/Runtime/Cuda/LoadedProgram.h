@@ -9,39 +9,51 @@
 
 namespace kb::cuda {
 
+class Call;
+class Graphs;
+class Modules;
+
+/// It may be made and destroyed while a stream is being captured. Its runs must
+/// have ended before it is destroyed.
 class LoadedProgram {
 public:
-  /// Enqueues the zeroing of its memory on `stream`, and does not wait.
   static Expected<std::unique_ptr<LoadedProgram>>
   load(const std::shared_ptr<const Context> &context,
-       std::shared_ptr<const Program> program, Stream stream);
+       std::shared_ptr<const Program> program);
+  /// One for another stream. It shares the code, and has memory of its own, so
+  /// it is not prepared.
+  Expected<std::unique_ptr<LoadedProgram>> another() const;
 
   LoadedProgram(const LoadedProgram &) = delete;
   LoadedProgram &operator=(const LoadedProgram &) = delete;
   ~LoadedProgram();
 
-  const Program &program() const { return *source; }
-  /// Does nothing but launch kernels, so `stream` may be capturing.
+  const Program &program() const;
+  /// These two never wait, and `stream` may be capturing. A run prepares first
+  /// if nobody has. One of many launches is one CUDA graph from the second time
+  /// on, unless `KB_CUDA_GRAPHS` is 0.
+  Error prepare(ArrayRef<Span> bound, Stream stream);
   Error run(ArrayRef<Span> bound, Stream stream);
   /// Waits for `stream`, then reports and clears a failed check.
   Error finish(Stream stream);
   std::vector<KernelResources> resources() const;
 
 private:
-  LoadedProgram(std::shared_ptr<const Context> context,
-                std::shared_ptr<const Program> program);
+  explicit LoadedProgram(std::shared_ptr<const Modules> modules);
+  static Expected<std::unique_ptr<LoadedProgram>>
+  create(std::shared_ptr<const Modules> modules);
+  Error allocate();
+  void addCalls();
 
-  Error loadKernel(const Current &cuda, const Kernel &kernel);
-  Error launch(const Current &cuda, size_t index, ArrayRef<Span> bound,
-               Stream stream);
-
-  std::shared_ptr<const Context> context;
-  std::shared_ptr<const Program> source;
+  std::shared_ptr<const Modules> modules;
+  const Context &context;
   InstanceLayout layout;
-  std::vector<Module> modules;
-  /// One for each kernel; null where the grid is empty.
-  std::vector<Function> functions;
   DevicePointer memory = 0;
+  std::vector<Call> setUpCalls, runCalls;
+  /// Null where plain launches serve.
+  std::unique_ptr<Graphs> graphs;
+  bool prepared = false;
+  bool hasRun = false;
 };
 
 } // namespace kb::cuda

@@ -1,0 +1,122 @@
+#include "Call.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+using namespace kb;
+using namespace kb::cuda;
+
+static bool isMap(const KernelParam &param) {
+  return param.kind == KernelParam::Kind::TensorMap;
+}
+
+static Error encode(const Current &cuda, const TensorMapSpec &spec,
+                    DevicePointer base, TensorMap &map) {
+  constexpr int kNoInterleave = 0, kPromote128Bytes = 2, kFillZeros = 0;
+  std::array<uint64_t, 5> sizes = {}, strides = {};
+  std::array<uint32_t, 5> box = {}, steps = {1, 1, 1, 1, 1};
+  llvm::copy(spec.sizes, sizes.begin());
+  llvm::copy(spec.strideBytes, strides.begin());
+  llvm::copy(spec.box, box.begin());
+  return cuda->check(
+      cuda->encodeTensorMap(&map, tensorMapType(spec.dtype), spec.sizes.size(),
+                            base + spec.offsetBytes, sizes.data(),
+                            strides.data(), box.data(), steps.data(),
+                            kNoInterleave, tensorMapSwizzle(spec.swizzleBytes),
+                            kPromote128Bytes, kFillZeros),
+      "encoding a tensor map");
+}
+
+Call::Call(const Modules &modules, const InstanceLayout &layout, size_t launch,
+           DevicePointer memory, bool overlaps)
+    : kernel(
+          modules.program->kernels[modules.program->launches[launch].kernel]),
+      overlaps(overlaps), arguments(kernel.params.size()),
+      maps(llvm::count_if(kernel.params, isMap)) {
+  TensorMap *nextMap = maps.data();
+  for (auto [i, param, argument] : llvm::enumerate(kernel.params, arguments)) {
+    InstanceLayout::Origin origin = layout.originOf(launch, i);
+    argument.buffer = origin.buffer;
+    argument.address = memory + origin.offset;
+    values.push_back(isMap(param) ? static_cast<void *>(nextMap++)
+                                  : &argument.address);
+  }
+  shape = {.function =
+               modules.function(modules.program->launches[launch].kernel),
+           .grid = {static_cast<unsigned>(kernel.blocks), 1, 1},
+           .block = {static_cast<unsigned>(kernel.threads), 1, 1},
+           .sharedBytes = static_cast<unsigned>(kernel.sharedBytes),
+           .arguments = values.data()};
+}
+
+bool Call::differs(ArrayRef<Span> a, ArrayRef<Span> b) const {
+  return llvm::any_of(arguments, [&](const Argument &argument) {
+    return argument.buffer >= 0 &&
+           a[argument.buffer].address != b[argument.buffer].address;
+  });
+}
+
+Error Call::bind(const Current &cuda, ArrayRef<Span> bound) {
+  for (auto [param, argument, value] :
+       llvm::zip(kernel.params, arguments, values)) {
+    if (argument.buffer >= 0)
+      argument.address = bound[argument.buffer].address;
+    if (!isMap(param) || argument.encodedFor == argument.address)
+      continue;
+    argument.encodedFor.reset();
+    KB_TRY(encode(cuda, param.map, argument.address,
+                  *static_cast<TensorMap *>(value)));
+    argument.encodedFor = argument.address;
+  }
+  return Error::success();
+}
+
+LaunchAttribute Call::clusterSize() const {
+  return {.id = kLaunchClusterSize,
+          .value = {static_cast<unsigned>(kernel.clusterBlocks), 1, 1}};
+}
+
+Error Call::launch(const Current &cuda, ArrayRef<Span> bound, Stream stream) {
+  KB_TRY(bind(cuda, bound));
+  SmallVector<LaunchAttribute, 2> attributes;
+  if (kernel.clusterBlocks > 1)
+    attributes.push_back(clusterSize());
+  if (overlaps)
+    attributes.push_back({.id = kLaunchDependent, .value = {1}});
+  LaunchConfig config = {
+      .grid = shape.grid,
+      .block = shape.block,
+      .sharedBytes = shape.sharedBytes,
+      .stream = stream,
+      .attributes = attributes.empty() ? nullptr : attributes.data(),
+      .numAttributes = static_cast<unsigned>(attributes.size())};
+  // The driver copies the values before it returns.
+  return cuda->check(
+      cuda->launch(&config, shape.function, shape.arguments, nullptr),
+      "launching kernel '" + llvm::Twine(kernel.name) + "'");
+}
+
+Expected<GraphNode> Call::addTo(const Current &cuda, ArrayRef<Span> bound,
+                                GraphHandle graph, GraphNode previous) {
+  KB_TRY(bind(cuda, bound));
+  GraphNode node = nullptr;
+  bool follows = previous && !overlaps;
+  Result result = cuda->graphAddKernel(
+      &node, graph, follows ? &previous : nullptr, follows ? 1 : 0, &shape);
+  LaunchAttribute cluster = clusterSize();
+  if (result == 0 && kernel.clusterBlocks > 1)
+    result = cuda->graphSetAttribute(node, cluster.id, cluster.value.data());
+  ProgrammaticEdge edge;
+  if (result == 0 && previous && overlaps)
+    result = cuda->graphAddEdges(graph, &previous, &node, &edge, 1);
+  KB_TRY(cuda->check(result, "adding kernel '" + llvm::Twine(kernel.name) +
+                                 "' to a graph"));
+  return node;
+}
+
+Error Call::update(const Current &cuda, ArrayRef<Span> bound, GraphExec graph,
+                   GraphNode node) {
+  KB_TRY(bind(cuda, bound));
+  return cuda->check(cuda->graphUpdateKernel(graph, node, &shape),
+                     "updating kernel '" + llvm::Twine(kernel.name) +
+                         "' in a graph");
+}

@@ -1,0 +1,56 @@
+// One launch in the form that the driver takes. Its arguments are kept from run
+// to run, and only those of bound buffers change.
+
+#ifndef KB_LIB_RUNTIME_CUDA_CALL_H
+#define KB_LIB_RUNTIME_CUDA_CALL_H
+
+#include "Modules.h"
+
+#include "kb/Runtime/InstanceLayout.h"
+
+namespace kb::cuda {
+
+class Call {
+public:
+  /// `memory` is the Instance's allocation. With `overlaps`, the launch may
+  /// start before the one before it has ended.
+  Call(const Modules &modules, const InstanceLayout &layout, size_t launch,
+       DevicePointer memory, bool overlaps);
+  Call(Call &&) = default;
+  Call(const Call &) = delete;
+
+  /// Whether its arguments differ between two bindings.
+  bool differs(ArrayRef<Span> a, ArrayRef<Span> b) const;
+
+  Error launch(const Current &cuda, ArrayRef<Span> bound, Stream stream);
+  /// Adds it after `previous`, which may be null.
+  Expected<GraphNode> addTo(const Current &cuda, ArrayRef<Span> bound,
+                            GraphHandle graph, GraphNode previous);
+  Error update(const Current &cuda, ArrayRef<Span> bound, GraphExec graph,
+               GraphNode node);
+
+private:
+  struct Argument {
+    DevicePointer address = 0;
+    /// The bound buffer that gives `address`, or -1.
+    int buffer = -1;
+    /// For a tensor map: the address that it was last encoded for.
+    std::optional<DevicePointer> encodedFor;
+  };
+
+  Error bind(const Current &cuda, ArrayRef<Span> bound);
+  LaunchAttribute clusterSize() const;
+
+  const Kernel &kernel;
+  bool overlaps;
+  KernelNode shape;
+  std::vector<Argument> arguments;
+  /// Not a SmallVector, which would not align them.
+  std::vector<TensorMap> maps;
+  /// For each parameter, its address in `arguments` or its place in `maps`.
+  std::vector<void *> values;
+};
+
+} // namespace kb::cuda
+
+#endif // KB_LIB_RUNTIME_CUDA_CALL_H

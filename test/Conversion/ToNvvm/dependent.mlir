@@ -1,0 +1,23 @@
+// RUN: kb-opt %s --kb-pipeline -split-input-file -verify-diagnostics | FileCheck %s
+
+// CHECK-LABEL: llvm.func @pointwise
+// CHECK-SAME:    kbt.dependent
+// CHECK-NEXT:    nvvm.griddepcontrol wait
+// CHECK-NEXT:    nvvm.griddepcontrol launch_dependents
+// CHECK-NOT:     invariant
+// CHECK:         llvm.return
+module attributes {kbt.dependent} {
+  func.func @waits_first_and_loads_coherently(%x: tensor<64xf32>) -> tensor<64xf32> {
+    %y = kb.op "onnx.Neg"(%x) : (tensor<64xf32>) -> tensor<64xf32>
+    return %y : tensor<64xf32>
+  }
+}
+
+// -----
+
+module attributes {kbt.dependent, kb.target = "sm_80"} {
+  // expected-error @below {{the kernel is launched as a dependent, and sm_80 has no such launch}}
+  func.func @too_old() attributes {kbt.grid = #kbt.grid<blocks = 1, threads = 32>} {
+    return
+  }
+}
