@@ -1,4 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
+if(SKBUILD AND NOT DEFINED ENV{MLIR_DIR})
+  include(cmake/WheelToolchain.cmake)
+endif()
 project(kb VERSION 0.1.0 LANGUAGES C CXX)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -30,3 +33,6 @@ foreach(part IN LISTS parts)
   cmake_path(GET part PARENT_PATH folder)
   add_subdirectory(${folder})
 endforeach()
+include(cmake/Install.cmake)
+# Last, since it changes how some of the libraries are built.
+add_subdirectory(fuzz)

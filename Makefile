@@ -7,6 +7,11 @@ JOBS ?= $(shell nproc)
 XZ_LEVEL ?= 6
 # Seconds of tuning for each case of the demo.
 DEMO_BUDGET ?= 3
+# Seconds for each of the fuzzers.
+FUZZ_SECONDS ?= 60
+FUZZERS ?= case_file trace expression notation
+# Parts and flags for `make test-gpu`; see `python3 -m kb_soak --help`.
+SOAK ?=
 # What `make format` and `make lint` look at; by default everything.
 FILES ?=
 
@@ -18,8 +23,8 @@ ENV := . .toolchain/env.sh &&
 NINJA := $(ENV) ninja -C $(BUILD) -j $(JOBS)
 PYTHON := $(ENV) .venv/bin/python
 
-.PHONY: all kb-opt kb-run kb_runtime demo test bundle format lint clean configure \
-        setup-toolchain setup-python setup-lint setup-torch
+.PHONY: all kb kb-opt kb-run kb_runtime demo test test-gpu fuzz bundle wheel format lint clean configure \
+        setup-toolchain setup-fuzz setup-python setup-lint setup-torch setup-browser
 # Ninja does the work in parallel, and two of it must not share a build folder.
 .NOTPARALLEL:
 .SILENT:
@@ -27,18 +32,39 @@ PYTHON := $(ENV) .venv/bin/python
 all: configure
 	$(NINJA) kb-opt kb-run kb_runtime
 
-kb-opt kb-run kb_runtime: configure
+kb kb-opt kb-run kb_runtime: configure
 	$(NINJA) $@
 
 demo: all
 	$(BUILD)/bin/kb-run cases/demo/* --tune --budget $(DEMO_BUDGET)
 
-test: setup-python setup-torch configure
+test: setup-python setup-torch setup-browser configure
 	$(NINJA) kb-opt kb-run kb_runtime kb-unittests
 	$(PYTHON) scripts/run_tests.py --build $(BUILD) --jobs $(JOBS)
 
+test-gpu: kb-run
+	KB_BUILD=$(BUILD) PYTHONPATH=python python3 -m kb_soak --out $(BUILD)/soak $(SOAK)
+
+# New inputs collect in the build folder, and so does one that fails.
+fuzz: setup-fuzz
+	test -e $(BUILD)-fuzz/build.ninja || { $(ENV) cmake -S . -B $(BUILD)-fuzz -G Ninja -DKB_FUZZ=ON; }
+	$(ENV) ninja -C $(BUILD)-fuzz -j $(JOBS) kb-fuzzers
+	$(ENV) for name in $(FUZZERS); do \
+	  mkdir -p $(BUILD)-fuzz/corpus/$$name && \
+	  $(BUILD)-fuzz/bin/kb-fuzz-$$name -max_total_time=$(FUZZ_SECONDS) -max_len=2048 -timeout=10 \
+	    -verbosity=0 -print_funcs=0 -print_final_stats=1 -artifact_prefix=$(BUILD)-fuzz/$$name- \
+	    $(BUILD)-fuzz/corpus/$$name fuzz/inputs/$$name || exit; \
+	done
+
 bundle: kb-run kb_runtime
 	$(ENV) scripts/bundle.sh $(BUILD) $(XZ_LEVEL)
+
+# After `all`, ccache has every object.
+wheel: setup-python all
+	rm -rf $(BUILD)/dist
+	$(ENV) CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) .venv/bin/python -m pip wheel . --quiet --no-deps \
+	  --no-build-isolation --config-settings=build-dir=$(BUILD)-wheel --wheel-dir $(BUILD)/dist
+	ls $(BUILD)/dist/*.whl
 
 format: setup-lint
 	$(PYTHON) scripts/lint.py --format $(FILES)
@@ -48,10 +74,10 @@ lint: setup-lint configure
 	$(PYTHON) scripts/lint.py --build $(BUILD) --jobs $(JOBS) $(FILES)
 
 clean:
-	rm -rf $(BUILD)
+	rm -rf $(BUILD) $(BUILD)-fuzz $(BUILD)-wheel
 
 configure: setup-toolchain
 	test -e $(BUILD)/build.ninja || { $(ENV) cmake -S . -B $(BUILD) -G Ninja; }
 
-setup-toolchain setup-python setup-lint setup-torch:
+setup-toolchain setup-fuzz setup-python setup-lint setup-torch setup-browser:
 	scripts/setup.sh $(@:setup-%=%)

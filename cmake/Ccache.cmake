@@ -9,6 +9,10 @@ if(KB_USE_CCACHE AND KB_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
     CCACHE_PCH_EXTSUM=1
     CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
     ${KB_CCACHE})
+  # The Makefile says why, and sets it for every other build.
+  if(SKBUILD)
+    list(INSERT CMAKE_CXX_COMPILER_LAUNCHER 1 CCACHE_IGNOREOPTIONS=-Xclang)
+  endif()
 endif()
 
 # A precompiled header holds the paths of its clone. So it is never cached, and

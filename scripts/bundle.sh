@@ -12,24 +12,12 @@ limit_mib=30
 stage=$(mktemp -d "$build/bundle.XXXXXX")
 trap 'rm -rf "$stage"' EXIT
 top=$stage/kb
-mkdir -p "$top"/{bin,lib,share/kb,python}
-
-strip=$(command -v llvm-strip || command -v strip)
-"$strip" -o "$top/bin/kb-run" "$build/bin/kb-run"
-"$strip" -o "$top/lib/libkb_runtime.so" "$build/lib/libkb_runtime.so"
-cp "$build/share/kb/libdevice.10.bc" "$top/share/kb/"
-cp -r "$root/cases" "$top/"
-cp -r "$root/python/kb_bench" "$top/python/"
-
-# The host has its own C library, and a C++ library as new as a distribution's.
-ldd "$build/bin/kb-run" "$build/lib/libkb_runtime.so" | awk '$2 == "=>" { print $1, $3 }' | sort -u |
-  while read -r name path; do
-    case $name:$path in
-      lib[cm].so.* | libdl.so.* | libpthread.so.* | librt.so.*) ;;
-      libstdc++*:/lib* | libstdc++*:/usr/lib* | libgcc_s*:/lib* | libgcc_s*:/usr/lib*) ;;
-      *) "$strip" -o "$top/lib/$name" "$path" ;;
-    esac
-  done
+mkdir -p "$top/python"
+for component in core vendored; do
+  cmake --install "$build" --prefix "$top" --component $component --strip >/dev/null
+done
+cp -r "$root"/{cases,examples} "$top/"
+cp -r "$root"/python/{kb,kb_bench,kb_soak} "$top/python/"
 
 archive=$build/kb-bundle.tar.xz
 tar -C "$stage" --owner=0 --group=0 --exclude=__pycache__ -c kb | xz "-$level" -T0 >"$stage/archive"

@@ -11,7 +11,8 @@ USES: dict[str, tuple[str, ...]] = {
     "Support": (),
     "Program": ("Support",),
     "Runtime": ("Program",),
-    "CAPI": ("Runtime",),
+    "CAPI": ("Driver",),
+    "Export": ("Runtime",),
     "Dialect": ("Support",),
     "Analysis": ("Dialect",),
     "Ops": ("Analysis",),
@@ -25,7 +26,7 @@ USES: dict[str, tuple[str, ...]] = {
     "Record": ("Workload",),
     "Bench": ("Compiler", "Runtime", "Workload"),
     "Tune": ("Bench",),
-    "Driver": ("Tune", "Record"),
+    "Driver": ("Tune", "Record", "Export"),
 }
 # The compiler's libraries.
 SEES_MLIR = {

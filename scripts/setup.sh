@@ -2,9 +2,12 @@
 # Installs what is missing, and is quick when nothing is.
 #
 #   scripts/setup.sh toolchain   compilers and libraries; writes .toolchain/env.sh
+#   scripts/setup.sh wheel       the same, for pip: it changes nothing outside the checkout
 #   scripts/setup.sh python      the same, and the Python tools in .venv/
 #   scripts/setup.sh lint        the same, and clang-format and clang-tidy
+#   scripts/setup.sh fuzz        the toolchain, and libFuzzer and the sanitizers
 #   scripts/setup.sh torch       PyTorch for the CPU in .toolchain/torch/, if it can be had
+#   scripts/setup.sh browser     a headless Chromium for the tests of `kb report`, likewise
 #
 # KB_TOOLCHAIN=debian or conda overrides the choice between the two sources.
 set -euo pipefail
@@ -40,7 +43,7 @@ debian_has() {
 
 debian_install() {
   debian_has "$@" && return
-  [ "$(id -u)" = 0 ] && grep -qsx ID=debian /etc/os-release || return 1
+  [ -z "${leave_system:-}" ] && [ "$(id -u)" = 0 ] && grep -qsx ID=debian /etc/os-release || return 1
   say "installing Debian's packages"
   apt-get update -qq || say "some package lists could not be updated"
   DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@" >/dev/null
@@ -179,6 +182,14 @@ setup_lint() {
   fi
 }
 
+setup_fuzz() {
+  if [ "$toolchain" = debian ]; then
+    debian_install libclang-rt-22-dev || die "as root, run: apt-get install libclang-rt-22-dev"
+  elif ! compgen -G "$prefix/conda-meta/compiler-rt-[0-9]*" >/dev/null; then
+    conda_run install "compiler-rt=$llvm_version"
+  fi
+}
+
 # The tests that need it skip without it.
 setup_torch() {
   local prefix=$home/torch
@@ -194,10 +205,19 @@ setup_torch() {
   fi
 }
 
+setup_browser() {
+  have chromium-headless-shell || have chromium ||
+    debian_install chromium-headless-shell fonts-dejavu-core ||
+    say "Chromium could not be installed, so the tests in a browser will be skipped"
+}
+
 case ${1:-} in
+  browser) setup_browser ;;
   torch) setup_torch ;;
   toolchain) setup_toolchain ;;
+  wheel) leave_system=1; setup_toolchain ;;
   python) setup_toolchain; setup_python ;;
+  fuzz) setup_toolchain; setup_fuzz ;;
   lint) setup_toolchain; setup_python; setup_lint ;;
-  *) die "usage: $0 toolchain|python|lint|torch" ;;
+  *) die "usage: $0 toolchain|wheel|python|lint|fuzz|torch|browser" ;;
 esac

@@ -2,79 +2,29 @@
 
 #include "kb/CAPI/Runtime.h"
 
+#include "Common.h"
+
 #include "kb/Runtime/Cuda/LoadedProgram.h"
 
 using namespace kb;
+using namespace kb::capi;
 
 struct kb_program {
   std::unique_ptr<cuda::LoadedProgram> loaded;
   std::vector<kb_buffer> buffers;
+  /// Kept, so that a run allocates nothing.
+  std::vector<Span> bound;
 };
-
-static thread_local std::string lastError;
-
-static kb_status report(Error error) {
-  if (!error)
-    return KB_OK;
-  Failure failure = takeFailure(std::move(error));
-  lastError = std::move(failure.message);
-  switch (failure.kind) {
-  case ErrorKind::Invalid:
-    return KB_INVALID;
-  case ErrorKind::Unsupported:
-    return KB_UNSUPPORTED;
-  case ErrorKind::OutOfMemory:
-    return KB_OUT_OF_MEMORY;
-  case ErrorKind::Fault:
-    return KB_FAULT;
-  case ErrorKind::Internal:
-    break;
-  }
-  return KB_INTERNAL;
-}
-
-static kb_status reportNull(const char *function) {
-  return report(invalid("{0} was given a null pointer", function));
-}
-
-static kb_role roleOf(const ProgramBuffer &buffer) {
-  if (buffer.role == ProgramBuffer::Role::Input)
-    return KB_ROLE_INPUT;
-  return buffer.role == ProgramBuffer::Role::Output ? KB_ROLE_OUTPUT
-                                                    : KB_ROLE_COUNT;
-}
-
-static kb_buffer describe(const ProgramBuffer &buffer) {
-  const TensorSpec &spec = buffer.spec;
-  return {
-      .name = buffer.name.c_str(),
-      // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): a literal.
-      .dtype = toString(spec.dtype).data(),
-      .shape = spec.shape.data(),
-      .strides = spec.strides.data(),
-      .offset = spec.offset,
-      .storage_bytes = spec.storageBytes(),
-      .role = roleOf(buffer),
-      .rank = static_cast<int32_t>(spec.shape.size()),
-      .count_buffer = buffer.countBuffer,
-      .count_axis = buffer.countBuffer < 0 ? -1 : buffer.countAxis};
-}
 
 static Error load(StringRef bytes, int device, kb_program &handle) {
   KB_ASSIGN(Program parsed, deserializeProgram(bytes));
   auto program = std::make_shared<const Program>(std::move(parsed));
   KB_ASSIGN(auto context, cuda::Context::open(device));
-  KB_ASSIGN(handle.loaded,
-            cuda::LoadedProgram::load(context, program, nullptr));
+  KB_ASSIGN(handle.loaded, cuda::LoadedProgram::load(context, program));
   for (size_t i = 0, count = program->numBound(); i < count; ++i)
     handle.buffers.push_back(describe(program->buffers[i]));
-  // The caller's stream may not be ordered after the one that zeroes.
-  return handle.loaded->finish(nullptr);
+  return Error::success();
 }
-
-int32_t kb_abi_version(void) { return KB_ABI_VERSION; }
-
-const char *kb_last_error(void) { return lastError.c_str(); }
 
 kb_status kb_program_load(const void *bytes, size_t size, int32_t device,
                           kb_program **program) {
@@ -98,34 +48,44 @@ kb_status kb_program_buffer(const kb_program *program, int32_t index,
                             kb_buffer *buffer) {
   if (!program || !buffer)
     return reportNull(__func__);
-  if (index < 0 || index >= kb_program_num_buffers(program))
-    return report(invalid("there is no buffer {0}: the program binds {1}",
-                          index, program->buffers.size()));
-  *buffer = program->buffers[index];
-  return KB_OK;
+  return report(bufferAt(program->buffers, index, *buffer));
 }
 
 int32_t kb_program_num_launches(const kb_program *program) {
-  if (!program)
-    return 0;
-  const Program &source = program->loaded->program();
-  int32_t count = 0;
-  for (const Launch &launch : source.launches)
-    count += source.kernels[launch.kernel].blocks > 0 ? 1 : 0;
-  return count;
+  return program
+             ? static_cast<int32_t>(program->loaded->program().numRunLaunches())
+             : 0;
+}
+
+static Error bind(kb_program &program, const uint64_t *pointers,
+                  int32_t count) {
+  if (count != kb_program_num_buffers(&program))
+    return invalid("{0} buffers are bound, and the program needs {1}", count,
+                   program.buffers.size());
+  program.bound.resize(count);
+  for (int32_t i = 0; i < count; ++i)
+    program.bound[i] = {pointers[i], program.buffers[i].storage_bytes};
+  return Error::success();
+}
+
+kb_status kb_program_prepare(kb_program *program, const uint64_t *pointers,
+                             int32_t count, void *stream) {
+  if (!program || (!pointers && count != 0))
+    return reportNull(__func__);
+  if (Error error = bind(*program, pointers, count))
+    return report(std::move(error));
+  return report(program->loaded->prepare(program->bound,
+                                         static_cast<cuda::Stream>(stream)));
 }
 
 kb_status kb_program_run(kb_program *program, const uint64_t *pointers,
                          int32_t count, void *stream) {
   if (!program || (!pointers && count != 0))
     return reportNull(__func__);
-  if (count != kb_program_num_buffers(program))
-    return report(invalid("{0} buffers are bound, and the program needs {1}",
-                          count, program->buffers.size()));
-  SmallVector<Span, 16> spans;
-  for (int32_t i = 0; i < count; ++i)
-    spans.push_back({pointers[i], program->buffers[i].storage_bytes});
-  return report(program->loaded->run(spans, static_cast<cuda::Stream>(stream)));
+  if (Error error = bind(*program, pointers, count))
+    return report(std::move(error));
+  return report(
+      program->loaded->run(program->bound, static_cast<cuda::Stream>(stream)));
 }
 
 kb_status kb_program_finish(kb_program *program, void *stream) {

@@ -2,10 +2,11 @@
 
 #include "kb/Target/Codegen.h"
 
+#include "kb/Support/Prefix.h"
+
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FileUtilities.h"
 #include "llvm/Support/MemoryBuffer.h"
-#include "llvm/Support/Path.h"
 #include "llvm/Support/Program.h"
 
 using namespace kb;
@@ -16,10 +17,10 @@ static std::string findFile(const char *variable, StringRef besideKb,
                             StringRef onPath, StringRef inToolkit) {
   if (const char *chosen = std::getenv(variable))
     return chosen;
-  std::string executable = fs::getMainExecutable(nullptr, nullptr);
-  StringRef prefix =
-      llvm::sys::path::parent_path(llvm::sys::path::parent_path(executable));
-  std::vector<std::string> places = {(prefix + "/" + besideKb).str()};
+  // The second is where NVIDIA's wheels lie, if kb came as a wheel too.
+  std::vector<std::string> places = {
+      installPrefix() + "/" + besideKb.str(),
+      installPrefix() + "/../nvidia/cu13/" + inToolkit.str()};
   if (!onPath.empty())
     if (llvm::ErrorOr<std::string> found = llvm::sys::findProgramByName(onPath))
       places.push_back(*found);

@@ -16,6 +16,8 @@ void Store::warnOnce(Error error) {
 }
 
 void Store::open() {
+  if (path == "none")
+    return;
   // Past a limit on the size of files, a write then fails as on a full disk,
   // instead of ending the process.
   std::signal(SIGXFSZ, SIG_IGN);

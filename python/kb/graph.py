@@ -2,24 +2,33 @@
 
 graph = kb.Graph()
 x = graph.input(kb.TensorSpec("float16", (64, 32)))
-(y,) = graph.call("aten.softmax", x, dim=-1)
+(y,) = graph.call("aten._softmax", x, dim=-1)
 graph.output(y)
 result = graph.compile()(array)[0]
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import ctypes
+import weakref
+from collections.abc import Mapping, Sequence
+from ctypes import byref, c_char_p, c_double, c_int32
+from dataclasses import dataclass, field
 from typing import Any, Unpack
 
-from kb.program import Options, Program
-from kb.spec import TensorSpec
+from kb import _native
+from kb._arguments import by_name, encode_attribute
+from kb._arrays import HOST, view_of
+from kb._native import CArgument, CBuffer, c_integers, c_text, check, library
+from kb.errors import InvalidError
+from kb.program import Options, Program, compile_graph
+from kb.signatures import Signature, find_signature
+from kb.spec import TensorSpec, dtype_name
 
 
 @dataclass(frozen=True, eq=False)
 class Value:
     """An input of a graph, or a result of one of its calls."""
 
-    graph: "Graph"
+    graph: "Graph" = field(repr=False)
     number: int
     dtype: str
     #: Along `dynamic_axis`, whose size depends on data, an upper bound.
@@ -28,16 +37,29 @@ class Value:
 
 
 class Graph:
-    """Operator calls with fixed shapes. A method that raises leaves the graph as it was."""
+    """Operator calls with fixed shapes. A method that raises leaves the graph as it was.
+
+    One thread at a time may change a graph.
+    """
 
     def __init__(self, *, tf32: bool = False) -> None:
         """With `tf32`, contractions of float32 may round their factors to TF32."""
-        raise NotImplementedError
+        self._adopt(_native.get_handle(library().kb_graph_create, bool(tf32)))
+
+    def _adopt(self, handle: int) -> None:
+        self._handle = handle
+        weakref.finalize(self, library().kb_graph_destroy, handle).atexit = False
+        self._num_inputs = 0
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a kb.Graph cannot be copied or pickled; use mlir() and Graph.parse()")
 
     @staticmethod
     def parse(text: str, *, file_name: str = "<text>") -> "Graph":
         """Read a graph file, which must have one public function."""
-        raise NotImplementedError
+        graph = Graph.__new__(Graph)
+        graph._adopt(_native.get_handle(library().kb_graph_parse, c_text(text), c_text(file_name)))
+        return graph
 
     def input(
         self,
@@ -53,14 +75,47 @@ class Graph:
         constants alone is computed once. Tuning fills the input from `[low, high)` of
         `value_range`, which indices need.
         """
-        raise NotImplementedError
+        return self._add_input(spec, name, constant, value_range, None)
 
     def constant(self, array: Any, name: str | None = None) -> Value:
         """Add a constant input that the program holds itself, from an array on the host.
 
         It is no argument of the program. It is copied to the device when the graph is compiled.
         """
-        raise NotImplementedError
+        view = view_of(array)
+        if view.device != HOST:
+            raise InvalidError("Graph.constant takes an array on the host; use Graph.input")
+        spec = TensorSpec(view.spec.dtype, view.spec.shape)
+        if not view.usable or view.spec.strides != spec.strides:
+            view = view_of(view.library.allocator(spec, HOST)())
+            view.library.copy(view.array, array)
+        # An empty array may have no address, and any will do.
+        return self._add_input(spec, name, True, None, view.address or self._handle)
+
+    def _add_input(
+        self,
+        spec: TensorSpec,
+        name: str | None,
+        constant: bool,
+        value_range: tuple[float, float] | None,
+        data: int | None,
+    ) -> Value:
+        buffer = CBuffer(
+            name=c_text(name or f"input{self._num_inputs}"),
+            dtype=spec.dtype.encode(),
+            shape=c_integers(spec.shape),
+            strides=c_integers(spec.strides),
+            offset=c_integers([spec.offset])[0],
+            rank=len(spec.shape),
+            constant=bool(constant),
+        )
+        bounds = None if value_range is None else (c_double * 2)(*value_range)
+        number = c_int32()
+        check(
+            library().kb_graph_add_input(self._handle, byref(buffer), bounds, data, byref(number))
+        )
+        self._num_inputs += 1
+        return Value(self, number.value, spec.dtype, spec.shape)
 
     def call(
         self,
@@ -79,7 +134,54 @@ class Graph:
 
         Raises `UnsupportedError` or `InvalidError` if kb does not take the call.
         """
-        raise NotImplementedError
+        signature = find_signature(op)
+        return self._call(signature, by_name(signature, args, params), results)
+
+    def _call(
+        self, signature: Signature, given: Mapping[str, object], results: Any
+    ) -> tuple[Value, ...]:
+        kinds = {parameter.name: parameter.kind for parameter in signature.parameters}
+        encoded = {name: self._encode(name, kinds[name], value) for name, value in given.items()}
+        arguments = (CArgument * len(encoded))()
+        for place, (name, (kind, data)) in enumerate(encoded.items()):
+            arguments[place] = CArgument(name.encode(), kind, len(data), ctypes.addressof(data))
+        wishes = [None] * results if isinstance(results, int) else list(results or ())
+        if results is not None and not wishes:
+            raise InvalidError(f"{signature.name}: at least one result must be wanted")
+        dtypes = [None if wish is None else dtype_name(wish).encode() for wish in wishes]
+        count, first = c_int32(len(wishes)), c_int32()
+        check(
+            library().kb_graph_add_call(
+                self._handle,
+                signature.name.encode(),
+                arguments,
+                len(arguments),
+                (c_char_p * len(dtypes))(*dtypes),
+                byref(count),
+                byref(first),
+            )
+        )
+        return tuple(map(self._value, range(first.value, first.value + count.value)))
+
+    def _encode(self, name: str, kind: str, value: object) -> tuple[int, "ctypes.Array[Any]"]:
+        items = value if isinstance(value, list | tuple) else [value]
+        if kind == "tensors" or any(isinstance(item, Value) for item in items):
+            numbers = [-1 if item is None else self._number(item, f"'{name}'") for item in items]
+            return _native.VALUES, c_integers(numbers)
+        if kind == "tensor" and getattr(value, "ndim", 0) > 0:
+            raise InvalidError(f"'{name}' is an array: add it with Graph.input or Graph.constant")
+        return encode_attribute(name, value)
+
+    def _number(self, value: object, role: str) -> int:
+        if not isinstance(value, Value) or value.graph is not self:
+            raise InvalidError(f"{role} must be a value of this graph, not {value!r:.80}")
+        return value.number
+
+    def _value(self, number: int) -> Value:
+        buffer = CBuffer()
+        check(library().kb_graph_value(self._handle, number, byref(buffer)))
+        axis = buffer.count_axis if buffer.count_axis >= 0 else None
+        return Value(self, number, buffer.dtype.decode(), tuple(buffer.shape[: buffer.rank]), axis)
 
     def output(
         self,
@@ -92,23 +194,45 @@ class Graph:
 
         With `replaces`, the program writes it over that input, and returns the same array.
         """
-        raise NotImplementedError
+        number = self._number(value, "an output")
+        replaced = -1 if replaces is None else self._number(replaces, "'replaces'")
+        steps = None
+        if strides is not None:
+            steps = c_integers(TensorSpec(value.dtype, value.shape, strides).strides)
+        check(library().kb_graph_add_output(self._handle, number, steps, replaced))
 
     def mlir(self) -> str:
         """Return the text of a graph file. Its arguments are in the order they were added."""
-        raise NotImplementedError
+        return _native.get_text(library().kb_graph_text, self._handle)
 
     def compile(self, device: object = None, **options: Unpack[Options]) -> Program:
         """Compile for "cuda:N", "cuda", or "sim" ("cpu" means the same), or a `torch.device`.
 
         The default is the current GPU, or the simulator where there is none.
         """
-        raise NotImplementedError
+        return compile_graph(self, device, options)
 
 
-def infer(op: str, /, *args: object, **params: object) -> tuple[TensorSpec, ...]:
+def add_call(
+    graph: Graph, signature: Signature, given: Mapping[str, object], results: object
+) -> tuple[Value, ...]:
+    """Add a call, with a new input for each `TensorSpec` among the arguments."""
+
+    def convert(name: str, value: object) -> object:
+        if isinstance(value, list | tuple):
+            return [convert(f"{name}_{place}", item) for place, item in enumerate(value)]
+        return graph.input(value, name) if isinstance(value, TensorSpec) else value
+
+    return graph._call(signature, {name: convert(name, v) for name, v in given.items()}, results)
+
+
+def infer(
+    op: str, /, *args: object, results: int | Sequence[object] | None = None, **params: object
+) -> tuple[TensorSpec, ...]:
     """Return the results of `Graph.call` for `TensorSpec`s in place of values; compiles nothing.
 
     It raises as that does, so it also answers whether kb takes a call.
     """
-    raise NotImplementedError
+    signature = find_signature(op)
+    values = add_call(Graph(), signature, by_name(signature, args, params), results)
+    return tuple(TensorSpec(value.dtype, value.shape) for value in values)

@@ -1,11 +1,26 @@
-"""A compiled graph, and calling it on arrays."""
+"""A compiled graph."""
 
+import ctypes
+import json
 import os
+import struct
+import time
+import warnings
+import weakref
 from collections.abc import Sequence
+from contextlib import suppress
+from ctypes import byref, c_int32, c_size_t, c_void_p
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, ClassVar, TypedDict
 
+from kb import _arrays, _native
+from kb._calls import call_program
+from kb._native import CBuffer, c_text, check, get_handle, interruptibly, library
+from kb.errors import InvalidError
 from kb.spec import TensorSpec
+
+if TYPE_CHECKING:
+    from kb.graph import Graph
 
 
 class Options(TypedDict, total=False):
@@ -19,10 +34,12 @@ class Options(TypedDict, total=False):
     budget: float
     #: Knobs to pin, as in "threads=128,items=2".
     config: str
-    #: The tuning database, which also caches binaries.
+    #: The tuning database, which also caches binaries; or "none".
     db: str | os.PathLike[str]
     #: False compiles every kernel again.
     cache: bool
+    #: Measure each launch, for `Program.profile`.
+    profile: bool
 
 
 @dataclass(frozen=True)
@@ -36,18 +53,23 @@ class Buffer:
     dynamic_axis: int | None = None
     #: For a result, the argument that it is written over.
     replaces: int | None = None
+    #: With `dynamic_axis`: which of the program's counts has the true size.
+    count: int | None = None
 
 
 @dataclass(frozen=True)
 class Launch:
-    kernel: str
+    #: Launches of the same code have the same number.
+    kernel: int
     schedule: str
     config: str
-    #: "default", "pinned", "shipped", "database" or "tuned".
+    #: "default", "pinned", "shipped", "database" or "tuned"; empty in a loaded program.
     config_source: str
     blocks: int
     threads: int
     shared_bytes: int
+    #: What it holds all or part of, such as "aten.relu#12" for call 12; empty if it was loaded.
+    operators: tuple[str, ...]
 
 
 class Program:
@@ -57,17 +79,92 @@ class Program:
     device: str
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]
+    #: How many sizes of outputs depend on data.
+    num_counts: int
     #: Those of one call, without what is computed once from constants.
     launches: tuple[Launch, ...]
-    #: What any implementation must move and multiply.
+    #: What any implementation must move and multiply; 0 in a loaded program.
     bytes_moved: int
     flops: float
     #: Device memory that the program takes for each stream that runs it.
     workspace_bytes: int
     #: All that `compile` took, tuning included.
-    compile_seconds: float
+    compile_seconds: float = 0
     #: The `tuning` field of `kb-run --format jsonl`, if there was a search.
     tuning: dict[str, Any] | None
+    #: Likewise `profile`, with that option: one entry for each of `launches`.
+    profile: list[dict[str, Any]] | None
+
+    #: By all programs. A benchmark tells from it that a callable's time is the simulator's.
+    _simulated_runs: ClassVar[int] = 0
+
+    def __init__(self, handle: int) -> None:
+        """Programs come from `Graph.compile` and `Program.load`."""
+        self._handle = handle
+        facts = _native.get_json(library().kb_executable_describe, handle)
+        self.device = facts["device"]
+        self._gpu = _arrays.HOST if self.device == "sim" else int(self.device.partition(":")[2])
+        weakref.finalize(self, _destroy, handle, self.device != "sim").atexit = False
+        self.launches = tuple(
+            Launch(
+                **{name: launch[name] for name in ("kernel", "schedule", "config")},
+                **{name: launch[name] for name in ("blocks", "threads", "shared_bytes")},
+                config_source=launch.get("config_source", ""),
+                operators=tuple(launch.get("operators", ())),
+            )
+            for launch in facts["launches"]
+        )
+        self.bytes_moved, self.flops = facts.get("bytes", 0), float(facts.get("flops", 0))
+        self.workspace_bytes, self.tuning = facts["workspace_bytes"], facts.get("tuning")
+        self.profile = facts.get("profile")
+        self._warnings: list[str] = facts.get("warnings", [])
+        self._read_buffers()
+        self._pack = struct.Struct(f"={self._num_buffers}Q").pack
+        self._enqueue = library().kb_executable_launch
+        #: The latest constants stay alive, so that no other array can take their addresses.
+        self._constants: list[object] = []
+
+    def _read_buffers(self) -> None:
+        self._num_buffers: int = library().kb_executable_num_buffers(self._handle)
+        raw = [CBuffer() for _ in range(self._num_buffers)]
+        for index, buffer in enumerate(raw):
+            check(library().kb_executable_buffer(self._handle, index, byref(buffer)))
+        self.num_counts = sum(buffer.role == _native.ROLE_COUNT for buffer in raw)
+        first_count = len(raw) - self.num_counts
+
+        def read(buffer: CBuffer) -> Buffer:
+            is_dynamic = buffer.count_buffer >= 0
+            return Buffer(
+                buffer.name.decode(errors="replace"),
+                buffer.spec(),
+                bool(buffer.constant),
+                buffer.count_axis if is_dynamic else None,
+                buffer.replaces if buffer.replaces >= 0 else None,
+                buffer.count_buffer - first_count if is_dynamic else None,
+            )
+
+        self.inputs = tuple(read(buffer) for buffer in raw if buffer.role == _native.ROLE_INPUT)
+        self.outputs = tuple(read(buffer) for buffer in raw if buffer.role == _native.ROLE_OUTPUT)
+
+    def __repr__(self) -> str:
+        return f"<kb.Program on {self.device}, with {len(self.launches)} launches>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a kb.Program cannot be pickled; use serialize() and Program.load()")
+
+    def __deepcopy__(self, memo: object) -> "Program":
+        return self
+
+    def __copy__(self) -> "Program":
+        return self
+
+    @staticmethod
+    def load(data: bytes, device: object = None) -> "Program":
+        """Load what `serialize` or `kb-run --save-programs` wrote. It is code: trust its source."""
+        name = c_text(_device_name(device))
+        if device is None and _native.count_gpus() > 0 and _arrays.current_gpu() == 0:
+            name = b"auto"
+        return Program(get_handle(library().kb_executable_load, bytes(data), len(data), name))
 
     def __call__(
         self, *inputs: Any, out: Sequence[Any] | None = None, stream: int | None = None
@@ -79,24 +176,94 @@ class Program:
         are copied there and back. An input in another layout than its spec is copied first.
         `out` has an array, or `None`, for each output.
         """
-        raise NotImplementedError
+        return call_program(self, inputs, out, stream)
 
     def launch(self, addresses: Sequence[int], stream: int = 0) -> None:
         """Run on the addresses of element 0 of each input and each output, such as `data_ptr()`.
 
         This is the quickest way: nothing but alignment is checked, and nothing is allocated.
-        No output's size may depend on data.
+        After those comes the address of an int64 for each of `num_counts`.
         """
-        raise NotImplementedError
+        if self._gpu == _arrays.HOST:
+            self._run_on_host(addresses, None)
+            return
+        try:
+            packed = self._pack(*addresses)
+        except struct.error as error:
+            raise self._bad_addresses(error) from None
+        if status := self._enqueue(self._handle, packed, self._num_buffers, stream):
+            check(status)
+
+    def _run_on_host(self, addresses: Sequence[int], owners: object) -> None:
+        """With the `owners` of the memory, Ctrl-C need not wait for the simulator."""
+        try:
+            packed = self._pack(*addresses)
+        except struct.error as error:
+            raise self._bad_addresses(error) from None
+
+        Program._simulated_runs += self.device == "sim"
+
+        def run(_kept: object = owners) -> None:
+            check(library().kb_executable_run_host(self._handle, packed, self._num_buffers))
+
+        if owners is not None and self._gpu == _arrays.HOST:
+            interruptibly(run)
+        else:
+            run()
+
+    def _bad_addresses(self, error: Exception) -> InvalidError:
+        return InvalidError(f"the program takes {self._num_buffers} addresses: {error}")
 
     def constants_changed(self) -> None:
         """Say that a constant input was changed in place. One at a new address is noticed."""
-        raise NotImplementedError
+        library().kb_executable_constants_changed(self._handle)
 
     def synchronize(self) -> None:
         """Wait for all calls so far. Raises `InvalidError` if one met an index out of range."""
-        raise NotImplementedError
+        check(library().kb_executable_finish(self._handle))
 
     def serialize(self) -> bytes:
-        """Return the bytes that `kb_program_load` of libkb_runtime.so takes."""
-        raise NotImplementedError
+        """Return the bytes that `load` and `kb_program_load` take, without held constants."""
+        data, size = c_void_p(), c_size_t()
+        check(library().kb_executable_serialize(self._handle, byref(data), byref(size)))
+        return ctypes.string_at(data, size.value)
+
+
+#: Programs that were collected during a capture, which freeing them would have spoilt.
+_doomed: list[int] = []
+
+
+def _destroy(handle: int, on_gpu: bool) -> None:
+    if not on_gpu:
+        library().kb_executable_destroy(handle)
+        return
+    _doomed.append(handle)
+    if not _arrays.is_capturing():
+        with suppress(IndexError):
+            while True:
+                library().kb_executable_destroy(_doomed.pop())
+
+
+def _device_name(device: object) -> str:
+    name = "auto" if device is None else str(device)
+    if name in ("auto", "cuda") and _native.count_gpus() > 0:
+        return f"cuda:{_arrays.current_gpu()}"
+    return "sim" if name == "cpu" else name
+
+
+def compile_graph(graph: "Graph", device: object, options: Options) -> Program:
+    start = time.perf_counter()
+    given = {name: value for name, value in options.items() if value is not None}
+    try:
+        text = json.dumps({**given, "device": _device_name(device)}, default=os.fspath)
+    except TypeError:
+        raise InvalidError(f"options must be numbers, strings or paths: {given}") from None
+    stop = c_int32()
+    program = interruptibly(
+        lambda: Program(get_handle(library().kb_compile, graph._handle, c_text(text), byref(stop))),
+        stop,
+    )
+    program.compile_seconds = time.perf_counter() - start
+    for message in program._warnings:
+        warnings.warn(f"kb: {message}", RuntimeWarning, stacklevel=3)
+    return program

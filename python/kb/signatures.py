@@ -1,7 +1,12 @@
 """Which operators kb has, and what their parameters are."""
 
+import threading
 from dataclasses import dataclass
-from typing import Literal
+from functools import cache
+from typing import Any, Literal
+
+from kb._native import c_text, get_json, library
+from kb.errors import UnsupportedError
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,45 @@ class Signature:
     variadic: bool
 
 
+_lock = threading.Lock()
+#: What each text defined, so that defining it again costs no compilation.
+_by_text: dict[str, list[Signature]] = {}
+#: The latest definition of each name, and every definition under its own, such as "name@2".
+_latest: dict[str, Signature] = {}
+_defined: dict[str, Signature] = {}
+
+
+def _read(entry: dict[str, Any]) -> Signature:
+    parameters = tuple(Parameter(p["name"], p["kind"], p["optional"]) for p in entry["parameters"])
+    return Signature(entry["name"], parameters, tuple(entry["results"]), entry["variadic"])
+
+
+@cache
+def _built_in() -> dict[str, Signature]:
+    entries = get_json(library().kb_operators)
+    return {entry["name"]: _read(entry) for entry in entries if "." in entry["name"]}
+
+
 def operators() -> dict[str, Signature]:
-    """Return the built-in operators and those defined so far, by name."""
-    raise NotImplementedError
+    """Return the built-in operators and the latest of each that was defined, by name."""
+    return _built_in() | _latest
+
+
+def find_signature(name: str) -> Signature:
+    if found := _built_in().get(name) or _latest.get(name) or _defined.get(name):
+        return found
+    raise UnsupportedError(f"unknown operator '{name}'")
+
+
+def latest_definition(name: str) -> Signature | None:
+    return _latest.get(name)
+
+
+def add_definitions(text: str, file_name: str) -> list[Signature]:
+    with _lock:
+        if text not in _by_text:
+            entries = get_json(library().kb_define, c_text(text), c_text(file_name))
+            _by_text[text] = list(map(_read, entries))
+        for signature in _by_text[text]:
+            _defined[signature.name] = _latest[signature.name.partition("@")[0]] = signature
+        return _by_text[text]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kb.errors import UnsupportedError
+from kb.errors import InvalidError, UnsupportedError
 
 #: Bytes of an element, by the names that kb gives to types.
 ITEM_BYTES = {
@@ -25,7 +25,8 @@ _SHORT = {"bf16": "bfloat16"} | {
 
 def dtype_name(dtype: object) -> str:
     """Return kb's name for "f16", "float16", `torch.float16`, `np.float16` and the like."""
-    name = getattr(dtype, "__name__", None) or str(dtype).removeprefix("torch.")
+    name = getattr(dtype, "__name__", None) or getattr(dtype, "name", None) or str(dtype)
+    name = name.removeprefix("torch.")
     name = _SHORT.get(name, name)
     if name not in ITEM_BYTES:
         raise UnsupportedError(f"kb has no element type '{name}'")
@@ -58,6 +59,8 @@ class TensorSpec:
     ) -> None:
         """`dtype` is a name, or a type of NumPy or PyTorch. Strides default to row-major."""
         steps = row_major_strides(shape) if strides is None else strides
+        if len(steps) != len(shape):
+            raise InvalidError(f"the shape {tuple(shape)} cannot have the strides {tuple(steps)}")
         object.__setattr__(self, "dtype", dtype_name(dtype))
         object.__setattr__(self, "shape", tuple(map(int, shape)))
         object.__setattr__(self, "strides", tuple(map(int, steps)))
@@ -65,8 +68,13 @@ class TensorSpec:
 
     @staticmethod
     def of(array: Any) -> "TensorSpec":
-        """Return the layout in which kb takes a PyTorch, CuPy or NumPy array without a copy."""
-        raise NotImplementedError
+        """Return the layout in which kb takes a PyTorch, CuPy or NumPy array without a copy.
+
+        Where there is none, as for negative strides, it is row-major.
+        """
+        from kb._arrays import view_of  # That module needs this one.
+
+        return view_of(array).spec
 
     @property
     def storage_bytes(self) -> int:

@@ -1,2 +1,3 @@
 add_executable(kb-run kb-run.cpp)
-target_link_libraries(kb-run PRIVATE KBDriver)
+target_include_directories(kb-run PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(kb-run PRIVATE kb)

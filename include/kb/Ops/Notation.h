@@ -12,9 +12,19 @@ namespace kb {
 /// line and column, then the line and a caret. Any thread may call it.
 Error defineOperators(StringRef text, StringRef fileName);
 
+/// The same, but an operator whose name is taken becomes "name@2", "name@3" and
+/// so on, so what was built on the earlier one keeps its meaning. Gives the
+/// names.
+Expected<std::vector<std::string>> defineOperatorsAnew(StringRef text,
+                                                       StringRef fileName);
+
 /// Stands for all text that was defined; empty if there is none. A graph only
 /// names its operators, so what is stored under a graph's text needs this too.
 std::string definitionsDigest();
+
+/// The tokens that defined an operator, so without comments and layout; empty
+/// for one that is built in.
+std::string definitionText(StringRef name);
 
 } // namespace kb
 

@@ -35,7 +35,8 @@ CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object,
 }
 
 extern "C" {
-void mockBeginCapture() {
+void mockBeginCapture(void *stream) {
+  mock.capturedStream = stream;
   mock.capturing = true;
   mock.captureSpoilt = false;
   mock.launchesByStream.clear();

@@ -40,6 +40,8 @@ struct MockState {
   bool captureSpoilt = false;
   bool relaxed = false;
   uint64_t captureId = 1;
+  /// If set, other streams are not being captured.
+  void *capturedStream = nullptr;
   int capability = 90;
   /// Each launch takes a millisecond.
   float clockMs = 0;

@@ -71,9 +71,10 @@ CUresult cuStreamEndCapture(CUstream, CUgraph *graph) {
   mock.capturing = false;
   return make(graph);
 }
-CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus *status) {
-  *status = mock.capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE
-                           : CU_STREAM_CAPTURE_STATUS_NONE;
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+  bool isOther = mock.capturedStream && mock.capturedStream != stream;
+  *status = mock.capturing && !isOther ? CU_STREAM_CAPTURE_STATUS_ACTIVE
+                                       : CU_STREAM_CAPTURE_STATUS_NONE;
   return note();
 }
 // The toolkit's header has moved on to a later version.

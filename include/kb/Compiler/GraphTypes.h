@@ -1,0 +1,33 @@
+// What a builder of graphs asks of the compiler. This header is free of MLIR.
+
+#ifndef KB_COMPILER_GRAPHTYPES_H
+#define KB_COMPILER_GRAPHTYPES_H
+
+#include "kb/Ops/Signature.h"
+#include "kb/Support/Graph.h"
+
+namespace kb {
+
+struct ValueType {
+  /// Along `dynamicAxis`, an upper bound.
+  TensorSpec spec;
+  /// The axis whose size depends on data, or -1.
+  int dynamicAxis = -1;
+};
+
+/// Null for an operator that kb lacks.
+const Signature *signatureOf(StringRef op);
+
+/// The results of `node`, whose operands are numbers of `operands`. It refuses
+/// a call as `planGraph` does.
+Expected<std::vector<ValueType>> inferResults(const Node &node,
+                                              ArrayRef<TensorSpec> operands);
+
+/// The text of a graph file. `ranges` has an entry for each input.
+Expected<std::string>
+printGraph(const Graph &graph,
+           ArrayRef<std::optional<std::pair<double, double>>> ranges);
+
+} // namespace kb
+
+#endif // KB_COMPILER_GRAPHTYPES_H

@@ -1,0 +1,105 @@
+// What this copy of kb has: its version, its operators, and what it found on
+// the machine.
+
+#include "kb/CAPI/Compiler.h"
+
+#include "../Common.h"
+#include "Text.h"
+
+#include "kb/Compiler/GraphTypes.h"
+#include "kb/Ops/Notation.h"
+#include "kb/Record/Record.h"
+#include "kb/Runtime/Cuda/Driver.h"
+#include "kb/Target/Codegen.h"
+#include "kb/Tune/Tuner.h"
+
+using namespace kb;
+using namespace kb::capi;
+namespace json = llvm::json;
+
+const char *kb_version(void) {
+  static const std::string version = record::version().str();
+  return version.c_str();
+}
+
+int32_t kb_num_gpus(void) { return countCudaDevices(); }
+
+static json::Object describeGpu(int ordinal) {
+  json::Object gpu{{"id", "cuda:" + std::to_string(ordinal)}};
+  Expected<std::unique_ptr<Device>> device = openCudaDevice(ordinal);
+  if (!device) {
+    gpu["error"] = asUtf8(takeFailure(device.takeError()).message);
+    return gpu;
+  }
+  const DeviceInfo &info = (*device)->info();
+  gpu["product"] = asUtf8(info.product);
+  gpu["arch"] = info.target.arch;
+  gpu["memory_bytes"] = info.memoryBytes;
+  gpu["driver"] = info.driverVersion;
+  return gpu;
+}
+
+kb_status kb_describe_system(const char **json) {
+  if (!json)
+    return reportNull(__func__);
+  json::Array gpus;
+  for (int ordinal = 0, count = countCudaDevices(); ordinal < count; ++ordinal)
+    gpus.push_back(describeGpu(ordinal));
+  json::Object system{{"gpus", std::move(gpus)},
+                      {"assembler", asUtf8(findAssembler())},
+                      {"libdevice", asUtf8(findLibdevice())},
+                      {"database", asUtf8(defaultDatabasePath())}};
+  if (Error error = cuda::Driver::load().takeError())
+    system["driver_error"] = asUtf8(takeFailure(std::move(error)).message);
+  *json = keepJson(std::move(system));
+  return KB_OK;
+}
+
+static StringRef nameOf(Parameter::Kind kind) {
+  switch (kind) {
+  case Parameter::Kind::Tensor:
+    return "tensor";
+  case Parameter::Kind::TensorList:
+    return "tensors";
+  case Parameter::Kind::Constant:
+    return "constant";
+  case Parameter::Kind::Attribute:
+    break;
+  }
+  return "attribute";
+}
+
+static json::Value describeOperator(const Signature &signature) {
+  json::Array parameters;
+  for (const Parameter &parameter : signature.parameters)
+    parameters.push_back(json::Object{{"name", parameter.name},
+                                      {"kind", nameOf(parameter.kind)},
+                                      {"optional", parameter.optional}});
+  return json::Object{{"name", signature.name},
+                      {"parameters", std::move(parameters)},
+                      {"results", json::Array(signature.results)},
+                      {"variadic", signature.variadic}};
+}
+
+kb_status kb_operators(const char **json) {
+  if (!json)
+    return reportNull(__func__);
+  *json =
+      keepJson(json::Array(llvm::map_range(allSignatures(), describeOperator)));
+  return KB_OK;
+}
+
+kb_status kb_define(const char *text, const char *file_name,
+                    const char **json) {
+  if (!text || !file_name || !json)
+    return reportNull(__func__);
+  Expected<std::vector<std::string>> names =
+      defineOperatorsAnew(text, file_name);
+  if (!names)
+    return report(names.takeError());
+  json::Array added;
+  for (const std::string &name : *names)
+    added.push_back(describeOperator(*signatureOf(name)));
+  *json = keepJson(std::move(added));
+  return KB_OK;
+}

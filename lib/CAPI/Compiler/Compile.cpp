@@ -1,0 +1,215 @@
+// kb_compile: from a graph and options to an executable, by way of the Tuner.
+
+#include "../Common.h"
+#include "Executable.h"
+#include "GraphBuilder.h"
+#include "Text.h"
+
+#include "kb/Bench/Launches.h"
+#include "kb/Support/Prefix.h"
+#include "kb/Tune/Machine.h"
+#include "kb/Tune/Tuner.h"
+
+#include <future>
+#include <nlohmann/json.hpp>
+
+using namespace kb;
+using namespace kb::capi;
+namespace json = llvm::json;
+
+namespace {
+struct Request {
+  std::string device = "auto";
+  bool tune = false, profile = false;
+  TunerOptions tuner;
+  KnobRequest knobs;
+  const volatile int32_t *stop = nullptr;
+
+  bool isStopped() const { return stop && *stop != 0; }
+};
+} // namespace
+
+static Error readOption(StringRef key, const json::Value &value,
+                        Request &request) {
+  constexpr double kMaxBudgetSeconds = 1e6;
+  TunerOptions &tuner = request.tuner;
+  if (key == "tune" || key == "retune" || key == "cache" || key == "profile") {
+    std::optional<bool> flag = value.getAsBoolean();
+    if (!flag)
+      return invalid("must be true or false");
+    (key == "tune"      ? request.tune
+     : key == "retune"  ? tuner.retune
+     : key == "profile" ? request.profile
+                        : tuner.useBinaryCache) = *flag;
+    return Error::success();
+  }
+  if (key == "budget") {
+    tuner.budgetSeconds = value.getAsNumber().value_or(0);
+    if (tuner.budgetSeconds <= 0 || tuner.budgetSeconds > kMaxBudgetSeconds)
+      return invalid("must be above 0 seconds, and at most a million");
+    return Error::success();
+  }
+  if (key != "device" && key != "db" && key != "config")
+    return invalid("there are only device, tune, retune, budget, config, db, "
+                   "cache and profile");
+  std::optional<StringRef> text = value.getAsString();
+  if (!text)
+    return invalid("must be a string");
+  if (key == "config")
+    return parseKnobLimits(*text).moveInto(request.knobs.pins);
+  (key == "device" ? request.device : tuner.databasePath) = *text;
+  return Error::success();
+}
+
+static Expected<Request> readOptions(StringRef text) {
+  Expected<json::Value> parsed = json::parse(text.empty() ? "{}" : text);
+  if (!parsed || !parsed->getAsObject()) {
+    llvm::consumeError(parsed.takeError());
+    return invalid("the options must be a JSON object of finite numbers, "
+                   "booleans and strings");
+  }
+  Request request;
+  for (const auto &[key, value] : *parsed->getAsObject())
+    KB_TRY(withContext("the option '" + StringRef(key) + "'",
+                       readOption(key, value, request)));
+  TunerOptions &tuner = request.tuner;
+  request.tune |= tuner.retune;
+  tuner.workerPath = installPrefix() + "/bin/kb-run";
+  if (tuner.databasePath == "none") {
+    if (request.tune)
+      return invalid("tuning keeps its results, so db cannot be 'none'");
+    tuner.useBinaryCache = tuner.useShipped = false;
+  }
+  return request;
+}
+
+/// Held constants take part with their own values, which may be indices.
+static Workload workloadOf(const kb_graph &source, const Graph &graph) {
+  Workload workload{
+      .file = "graph",
+      .name = graph.nodes.size() == 1
+                  ? graph.nodes.front().op
+                  : llvm::formatv("{0} calls", graph.nodes.size()).str(),
+      .fills = bench::fillsFor(graph, source.ranges)};
+  for (auto [input, held, fill] :
+       llvm::zip_equal(graph.inputs, source.held, workload.fills))
+    if (held && !held->empty() && input.spec.isContiguous() &&
+        input.spec.offset == 0)
+      fill = {.kind = Fill::Kind::Values, .values = *held};
+  return workload;
+}
+
+/// The tuner has one flag for interrupts, and searches would spoil each other's
+/// timings, so they take turns.
+static Expected<Chosen> search(Tuner &tuner, const Workload &workload,
+                               const Plan &plan, const Request &request) {
+  constexpr std::chrono::milliseconds kPoll(20);
+  static std::timed_mutex mutex;
+  std::unique_lock lock(mutex, std::defer_lock);
+  while (!lock.try_lock_for(kPoll))
+    if (request.isStopped())
+      return invalid("the compilation was stopped");
+  std::promise<void> done;
+  std::thread watcher([&request, kPoll, ended = done.get_future()] {
+    while (ended.wait_for(kPoll) == std::future_status::timeout)
+      if (request.isStopped())
+        setInterrupted(true);
+  });
+  Expected<Chosen> chosen =
+      tuner.tune(workload, plan, workload.name, request.knobs);
+  done.set_value();
+  watcher.join();
+  setInterrupted(false);
+  return chosen;
+}
+
+static json::Value convert(const nlohmann::ordered_json &value) {
+  return llvm::cantFail(json::parse(
+      value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)));
+}
+
+static Expected<bench::Profile> profile(Site &site, const Plan &plan,
+                                        const Program &program,
+                                        ArrayRef<Fill> fills) {
+  TimingLock lock(site.device->info());
+  Site::Turn turn(site);
+  bench::ProgramCache programs(plan.target);
+  bench::Station station(*site.device, programs);
+  return bench::profile(station, plan, program, fills);
+}
+
+static void addFacts(const Plan &plan, const Chosen &chosen,
+                     json::Object &description) {
+  json::Value *entry = description.getArray("launches")->data();
+  const Program &program = *chosen.program;
+  for (auto [launch, operators] : llvm::zip(program.launches, plan.operators)) {
+    if (!isInRun(program, launch))
+      continue;
+    json::Object &facts = *entry++->getAsObject();
+    facts["config_source"] = toString(chosen.kernels[launch.kernel].source);
+    facts["operators"] = json::Array(operators);
+  }
+  int64_t bytes = 0;
+  for (const Traffic &traffic : plan.traffic)
+    bytes += traffic.bytes;
+  description["bytes"] = bytes;
+  description["flops"] = plan.arithmetic.flops;
+  if (chosen.report)
+    description["tuning"] = convert(chosen.report->toJson());
+}
+
+static Expected<std::unique_ptr<kb_executable>>
+compile(const kb_graph &source, StringRef options,
+        const volatile int32_t *stop) {
+  KB_ASSIGN(Request request, readOptions(options));
+  request.stop = stop;
+  KB_ASSIGN(Graph graph, source.finish());
+  KB_ASSIGN(Site * site, Site::open(request.device));
+  const DeviceInfo &device = site->device->info();
+
+  std::mutex mutex;
+  json::Array warnings;
+  request.tuner.warn = [&](StringRef message) {
+    std::scoped_lock lock(mutex);
+    warnings.push_back(asUtf8(message));
+  };
+  // A search would store such a refusal as the candidate's own failure.
+  if (!request.tune)
+    request.tuner.compile = [&](const KernelPlan &kernel, const Config &config,
+                                const Target &target) -> Expected<Kernel> {
+      if (request.isStopped())
+        return invalid("the compilation was stopped");
+      return compileKernel(kernel, config, target);
+    };
+  Chosen chosen;
+  std::optional<Tuner> tuner(std::in_place, device, request.tuner);
+  KB_ASSIGN(Plan plan, planGraph(graph, device.target, tuner->byteStore()));
+  if (request.tune) {
+    KB_ASSIGN(chosen, search(*tuner, workloadOf(source, graph), plan, request));
+  } else {
+    KB_ASSIGN(chosen, tuner->choose(plan, request.knobs));
+  }
+  // Its worker holds memory on the device.
+  tuner.reset();
+  KB_ASSIGN(auto executable,
+            kb_executable::create(*site, chosen.program, source.held));
+  addFacts(plan, chosen, executable->description);
+  if (request.profile) {
+    KB_ASSIGN(
+        bench::Profile launches,
+        profile(*site, plan, *chosen.program, workloadOf(source, graph).fills));
+    executable->description["profile"] = convert(launches.toJson());
+  }
+  executable->description["warnings"] = std::move(warnings);
+  return executable;
+}
+
+kb_status kb_compile(const kb_graph *graph, const char *options,
+                     const volatile int32_t *stop, kb_executable **executable) {
+  if (!graph || !executable)
+    return reportNull(__func__);
+  std::unique_ptr<kb_executable> compiled;
+  kb_status status = report(compile(*graph, options, stop).moveInto(compiled));
+  *executable = compiled.release();
+  return status;
+}

@@ -1,0 +1,207 @@
+// The kb_executable functions.
+
+#include "Executable.h"
+
+#include "../Common.h"
+#include "DLPack.h"
+#include "HostRunner.h"
+#include "StreamRunner.h"
+#include "Text.h"
+
+using namespace kb;
+using namespace kb::capi;
+namespace json = llvm::json;
+
+kb_executable::kb_executable(Site &site, std::shared_ptr<const Program> program)
+    : site(site), program(std::move(program)) {}
+
+kb_executable::~kb_executable() {
+  Site::Turn turn(site);
+  onStreams.reset();
+  onHost.reset();
+  held.clear();
+}
+
+static json::Object describeProgram(const Program &program,
+                                    const DeviceInfo &device) {
+  json::Array launches;
+  for (const Launch &launch : program.launches) {
+    const Kernel &kernel = program.kernels[launch.kernel];
+    if (isInRun(program, launch))
+      launches.push_back(json::Object{{"kernel", launch.kernel},
+                                      {"schedule", asUtf8(kernel.schedule)},
+                                      {"config", asUtf8(kernel.config)},
+                                      {"blocks", kernel.blocks},
+                                      {"threads", kernel.threads},
+                                      {"shared_bytes", kernel.sharedBytes}});
+  }
+  return json::Object{
+      {"device", device.id},
+      {"launches", std::move(launches)},
+      {"workspace_bytes", InstanceLayout(program).totalBytes()}};
+}
+
+static Error hold(kb_executable &executable,
+                  ArrayRef<std::optional<std::string>> data) {
+  executable.held.resize(executable.program->numBound());
+  for (auto [bytes, memory] : llvm::zip_first(data, executable.held)) {
+    if (!bytes)
+      continue;
+    KB_ASSIGN(memory, executable.site.hold(*bytes));
+  }
+  return Error::success();
+}
+
+static void listBuffers(kb_executable &executable) {
+  std::vector<int32_t> indexOf;
+  for (auto [place, memory] : llvm::enumerate(executable.held)) {
+    indexOf.push_back(static_cast<int32_t>(executable.buffers.size()));
+    if (memory)
+      continue;
+    const ProgramBuffer &buffer = executable.program->buffers[place];
+    if (buffer.constant)
+      executable.constants.push_back(indexOf.back());
+    executable.buffers.push_back(describe(buffer));
+    executable.places.push_back(place);
+  }
+  for (kb_buffer &buffer : executable.buffers)
+    for (int32_t *other : {&buffer.count_buffer, &buffer.replaces})
+      if (*other >= 0)
+        *other = indexOf[*other];
+}
+
+Expected<std::unique_ptr<kb_executable>>
+kb_executable::create(Site &site, std::shared_ptr<const Program> program,
+                      ArrayRef<std::optional<std::string>> held) {
+  auto executable = std::make_unique<kb_executable>(site, std::move(program));
+  KB_TRY(hold(*executable, held));
+  listBuffers(*executable);
+  executable->description =
+      describeProgram(*executable->program, site.device->info());
+  executable->onHost = std::make_unique<HostRunner>(*executable);
+  if (site.context)
+    executable->onStreams = std::make_unique<StreamRunner>(*executable);
+  return executable;
+}
+
+ConstantsKey kb_executable::constantsKey(const uint64_t *addresses) const {
+  ConstantsKey key;
+  if (constants.empty())
+    return key;
+  key.reserve(constants.size() + 1);
+  key.push_back(constantsVersion);
+  for (unsigned index : constants)
+    key.push_back(addresses[index]);
+  return key;
+}
+
+static Expected<std::unique_ptr<kb_executable>> load(StringRef bytes,
+                                                     const char *device) {
+  KB_ASSIGN(Program program, deserializeProgram(bytes));
+  KB_TRY(validate(program));
+  const char *own = program.simulated ? "sim" : "cuda";
+  KB_ASSIGN(Site * site,
+            Site::open(device && StringRef(device) != "auto" ? device : own));
+  if (site->device->isSimulator() != program.simulated)
+    return invalid("the program was compiled for {0}, not for {1}", own,
+                   site->device->info().id);
+  return kb_executable::create(
+      *site, std::make_shared<const Program>(std::move(program)), {});
+}
+
+kb_status kb_executable_load(const void *bytes, size_t size, const char *device,
+                             kb_executable **executable) {
+  if (!bytes || !executable)
+    return reportNull(__func__);
+  std::unique_ptr<kb_executable> loaded;
+  kb_status status = report(
+      load({static_cast<const char *>(bytes), size}, device).moveInto(loaded));
+  *executable = loaded.release();
+  return status;
+}
+
+kb_status kb_executable_serialize(const kb_executable *executable,
+                                  const void **bytes, size_t *size) {
+  if (!executable || !bytes || !size)
+    return reportNull(__func__);
+  std::string serialized = serialize(*executable->program);
+  *size = serialized.size();
+  *bytes = keepText(std::move(serialized));
+  return KB_OK;
+}
+
+kb_status kb_executable_describe(const kb_executable *executable,
+                                 const char **json) {
+  if (!executable || !json)
+    return reportNull(__func__);
+  *json = keepJson(json::Object(executable->description));
+  return KB_OK;
+}
+
+int32_t kb_executable_num_buffers(const kb_executable *executable) {
+  return executable ? static_cast<int32_t>(executable->buffers.size()) : 0;
+}
+
+kb_status kb_executable_buffer(const kb_executable *executable, int32_t index,
+                               kb_buffer *buffer) {
+  if (!executable || !buffer)
+    return reportNull(__func__);
+  return report(bufferAt(executable->buffers, index, *buffer));
+}
+
+static Error checkCount(const char *function, const kb_executable *executable,
+                        const void *list, int32_t count) {
+  if (!executable || (!list && count != 0))
+    return invalid("{0} was given a null pointer", function);
+  if (count != kb_executable_num_buffers(executable))
+    return invalid("{0} buffers are bound, and the program needs {1}", count,
+                   executable->buffers.size());
+  return Error::success();
+}
+
+kb_status kb_executable_launch(kb_executable *executable,
+                               const uint64_t *addresses, int32_t count,
+                               void *stream) {
+  if (Error error = checkCount(__func__, executable, addresses, count))
+    return report(std::move(error));
+  if (!executable->onStreams)
+    return report(executable->onHost->run(addresses));
+  return report(
+      executable->onStreams->run(addresses, static_cast<cuda::Stream>(stream)));
+}
+
+kb_status kb_executable_run_host(kb_executable *executable,
+                                 const uint64_t *addresses, int32_t count) {
+  if (Error error = checkCount(__func__, executable, addresses, count))
+    return report(std::move(error));
+  return report(executable->onHost->run(addresses));
+}
+
+kb_status kb_executable_call(kb_executable *executable,
+                             const void *const *tensors, int32_t count,
+                             void *stream) {
+  if (Error error = checkCount(__func__, executable, tensors, count))
+    return report(std::move(error));
+  Expected<Located> located =
+      locateTensors(tensors, executable->buffers, executable->site.ordinal);
+  if (!located)
+    return report(located.takeError());
+  const uint64_t *addresses = located->addresses.data();
+  return located->onHost
+             ? kb_executable_run_host(executable, addresses, count)
+             : kb_executable_launch(executable, addresses, count, stream);
+}
+
+void kb_executable_constants_changed(kb_executable *executable) {
+  if (executable)
+    ++executable->constantsVersion;
+}
+
+kb_status kb_executable_finish(kb_executable *executable) {
+  if (!executable)
+    return reportNull(__func__);
+  return executable->onStreams ? report(executable->onStreams->finish())
+                               : KB_OK;
+}
+
+void kb_executable_destroy(kb_executable *executable) { delete executable; }

@@ -1,0 +1,34 @@
+// A graph that grows a value at a time, with each value's type at hand.
+
+#ifndef KB_LIB_CAPI_COMPILER_GRAPHBUILDER_H
+#define KB_LIB_CAPI_COMPILER_GRAPHBUILDER_H
+
+#include "kb/CAPI/Compiler.h"
+#include "kb/Compiler/GraphTypes.h"
+
+#include <deque>
+
+struct kb_graph {
+  using Range = std::optional<std::pair<double, double>>;
+
+  struct Value {
+    kb::ValueType type;
+    bool isInput = false;
+    /// Among the inputs, or among the results of all calls.
+    unsigned place = 0;
+  };
+
+  /// With the builder's own numbers, in which inputs and results alternate.
+  kb::Graph draft;
+  /// A deque, since callers keep pointers to the shapes.
+  std::deque<Value> values;
+  /// For each input.
+  std::vector<Range> ranges;
+  /// For each input: its storage, if the executable is to hold it.
+  std::vector<std::optional<std::string>> held;
+
+  /// With the inputs numbered first.
+  kb::Expected<kb::Graph> finish() const;
+};
+
+#endif // KB_LIB_CAPI_COMPILER_GRAPHBUILDER_H

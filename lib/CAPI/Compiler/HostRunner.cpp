@@ -1,0 +1,72 @@
+#include "HostRunner.h"
+
+using namespace kb;
+using namespace kb::capi;
+
+static void *pointerTo(uint64_t address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): addresses come as integers.
+  return reinterpret_cast<void *>(address);
+}
+
+Expected<std::vector<Span>> HostRunner::copyIn(const uint64_t *addresses) {
+  Device &device = *executable.site.device;
+  std::vector<Span> spans;
+  for (const std::shared_ptr<Allocation> &memory : executable.held)
+    spans.push_back(memory ? memory->span() : Span());
+  for (auto [index, buffer, place, copy] :
+       llvm::enumerate(executable.buffers, executable.places, copies)) {
+    if (addresses[index] == 0 && buffer.storage_bytes > 0)
+      return invalid("buffer '{0}' is bound to a null pointer", buffer.name);
+    // An update in place stays one, so that the simulator tests it.
+    if (buffer.replaces >= 0 &&
+        addresses[index] == addresses[buffer.replaces]) {
+      spans[place] = copies[buffer.replaces]->span();
+      continue;
+    }
+    bool isCurrent = copy && prepared;
+    if (!copy) {
+      KB_ASSIGN(copy, device.allocate(buffer.storage_bytes));
+    }
+    spans[place] = copy->span();
+    if (isCurrent || buffer.role != KB_ROLE_INPUT || buffer.storage_bytes == 0)
+      continue;
+    const TensorSpec &spec = executable.program->buffers[place].spec;
+    int64_t skipped = spec.offset * byteWidth(spec.dtype);
+    KB_TRY(device.upload(
+        spans[place].slice(skipped, buffer.storage_bytes - skipped),
+        pointerTo(addresses[index])));
+  }
+  return spans;
+}
+
+Error HostRunner::runOnCopies(const uint64_t *addresses) {
+  Device &device = *executable.site.device;
+  if (!instance) {
+    KB_ASSIGN(instance, device.instantiate(executable.program));
+  }
+  ConstantsKey constants = executable.constantsKey(addresses);
+  if (prepared != constants)
+    prepared.reset();
+  KB_ASSIGN(std::vector<Span> spans, copyIn(addresses));
+  if (!prepared)
+    KB_TRY(instance->prepare(spans));
+  // After a failure, the next run must meet it again if it was in the set-up.
+  prepared.reset();
+  KB_TRY(instance->run(spans));
+  KB_TRY(instance->finish());
+  prepared = std::move(constants);
+  for (auto [index, buffer, place] :
+       llvm::enumerate(executable.buffers, executable.places))
+    if (buffer.role != KB_ROLE_INPUT)
+      KB_TRY(device.download(pointerTo(addresses[index]), spans[place]));
+  return Error::success();
+}
+
+Error HostRunner::run(const uint64_t *addresses) {
+  Site::Turn turn(executable.site);
+  Error error = runOnCopies(addresses);
+  for (auto [buffer, copy] : llvm::zip_equal(executable.buffers, copies))
+    if (!buffer.constant)
+      copy.reset();
+  return error;
+}

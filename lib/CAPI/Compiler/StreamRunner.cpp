@@ -1,0 +1,154 @@
+#include "StreamRunner.h"
+
+using namespace kb;
+using namespace kb::capi;
+
+StreamRunner::StreamRunner(const kb_executable &executable)
+    : executable(executable), context(*executable.site.context),
+      hasSetUp(
+          llvm::any_of(executable.program->launches,
+                       [](const Launch &launch) { return launch.setUp; })) {
+  const std::vector<ProgramBuffer> &buffers = executable.program->buffers;
+  for (auto [memory, buffer] : llvm::zip_first(executable.held, buffers))
+    spans.push_back(
+        {memory ? memory->span().address : 0, buffer.spec.storageBytes()});
+  for (unsigned place : executable.places)
+    offsetBytes.push_back(buffers[place].spec.offset *
+                          byteWidth(buffers[place].spec.dtype));
+}
+
+StreamRunner::~StreamRunner() {
+  if (workspaces.empty())
+    return;
+  // The driver's callback may not call the driver. So what a graph still uses
+  // waits here, and is freed along with some later executable.
+  static std::mutex orphansMutex;
+  static auto &orphans = *new std::vector<std::unique_ptr<Workspace>>;
+  cuda::Current(context)->contextWait();
+  std::scoped_lock lock(orphansMutex);
+  llvm::append_range(orphans, llvm::map_range(workspaces, [](auto &workspace) {
+                       return std::move(workspace);
+                     }));
+  llvm::erase_if(orphans, [](auto &workspace) { return !workspace->inGraph; });
+}
+
+Expected<StreamRunner::Workspace *>
+StreamRunner::addWorkspace(const Owner &owner) {
+  auto workspace = std::make_unique<Workspace>();
+  KB_ASSIGN(workspace->loaded,
+            workspaces.empty()
+                ? cuda::LoadedProgram::load(executable.site.context,
+                                            executable.program)
+                : workspaces.front()->loaded->another());
+  workspace->held = executable.held;
+  workspace->owner = owner;
+  return workspaces.emplace_back(std::move(workspace)).get();
+}
+
+Expected<StreamRunner::Workspace *>
+StreamRunner::forStream(const Owner &owner, const ConstantsKey &constants) {
+  auto found = llvm::find_if(
+      workspaces, [&](auto &workspace) { return workspace->owner == owner; });
+  KB_ASSIGN(Workspace * workspace,
+            found == workspaces.end() ? addWorkspace(owner) : found->get());
+  if (workspace->prepared != constants) {
+    KB_TRY(workspace->loaded->prepare(spans, owner.stream));
+    workspace->prepared = constants;
+  }
+  return workspace;
+}
+
+/// Clears `flag` once `graph` and all that were made from it are gone.
+static Error tieToGraph(const cuda::Context &context, cuda::GraphHandle graph,
+                        std::atomic<bool> &flag) {
+  constexpr unsigned kNoDestructorSync = 1, kMoveReference = 1;
+  cuda::Current cuda(context);
+  cuda::UserObject object = nullptr;
+  auto clear = [](void *flag) {
+    *static_cast<std::atomic<bool> *>(flag) = false;
+  };
+  KB_TRY(cuda->check(
+      cuda->userObjectCreate(&object, &flag, clear, 1, kNoDestructorSync),
+      "tying a workspace to the capture"));
+  flag = true;
+  return cuda->check(cuda->graphRetainObject(graph, object, 1, kMoveReference),
+                     "tying a workspace to the capture");
+}
+
+Expected<StreamRunner::Workspace *>
+StreamRunner::forCapture(const Owner &owner, cuda::GraphHandle graph,
+                         const ConstantsKey &constants) {
+  Workspace *workspace = nullptr;
+  // Constants that an ordinary run has met hold their values already. Others
+  // may be computed by the graph itself.
+  bool areReady = constants.empty();
+  for (const std::unique_ptr<Workspace> &other : workspaces) {
+    bool isPrepared = other->prepared == constants;
+    if (other->owner == owner && isPrepared)
+      return other.get();
+    areReady |= !other->owner.capture && isPrepared;
+    if (other->owner.capture && !other->inGraph)
+      workspace = other.get();
+  }
+  if (!workspace) {
+    KB_ASSIGN(workspace, addWorkspace(owner));
+  }
+  workspace->owner = owner;
+  workspace->prepared.reset();
+  KB_TRY(tieToGraph(context, graph, workspace->inGraph));
+  if (hasSetUp && areReady) {
+    // Done now and apart, so that replays do not repeat it.
+    cuda::RelaxedCapture relaxed(context.driver);
+    KB_TRY(workspace->loaded->prepare(spans, executable.site.stream));
+    KB_TRY(workspace->loaded->finish(executable.site.stream));
+  } else {
+    KB_TRY(workspace->loaded->prepare(spans, owner.stream));
+  }
+  workspace->prepared = constants;
+  return workspace;
+}
+
+Error StreamRunner::run(const uint64_t *addresses, cuda::Stream stream) {
+  constexpr uintptr_t kPerThreadStream = 2;
+  constexpr int kCapturing = 1, kInvalidated = 2;
+  Owner owner = {stream};
+  if (reinterpret_cast<uintptr_t>(stream) == kPerThreadStream)
+    owner.thread = std::this_thread::get_id();
+  cuda::Current cuda(context);
+  int status = 0;
+  uint64_t capture = 0;
+  cuda::GraphHandle graph = nullptr;
+  KB_TRY(cuda->check(
+      cuda->captureInfo(stream, &status, &capture, &graph, nullptr, nullptr),
+      "asking whether the stream is capturing"));
+  if (status == kInvalidated)
+    return invalid("the stream's capture has failed already");
+  if (status == kCapturing)
+    owner.capture = capture;
+
+  std::scoped_lock lock(mutex);
+  for (auto [index, place, offset] :
+       llvm::enumerate(executable.places, offsetBytes))
+    spans[place].address = addresses[index] - offset;
+  ConstantsKey constants;
+  if (hasSetUp)
+    constants = executable.constantsKey(addresses);
+  KB_ASSIGN(Workspace * workspace, owner.capture
+                                       ? forCapture(owner, graph, constants)
+                                       : forStream(owner, constants));
+  return workspace->loaded->run(spans, stream);
+}
+
+Error StreamRunner::finish() {
+  std::scoped_lock lock(mutex);
+  // The streams themselves may be gone by now.
+  cuda::Current cuda(context);
+  KB_TRY(cuda->check(cuda->contextWait(), "running the program"));
+  std::optional<Failure> first;
+  for (const std::unique_ptr<Workspace> &workspace : workspaces)
+    if (Error error = workspace->loaded->finish(executable.site.stream)) {
+      Failure failure = takeFailure(std::move(error));
+      first = first.value_or(failure);
+    }
+  return first ? makeError(*first) : Error::success();
+}

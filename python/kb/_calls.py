@@ -1,0 +1,191 @@
+"""Calls a program on arrays of any layout, by way of copies where it must."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from kb._arrays import HOST, Library, View, library_named, view_of
+from kb.errors import Error, InvalidError
+from kb.spec import ITEM_BYTES, TensorSpec
+
+if TYPE_CHECKING:
+    from kb.program import Buffer, Program
+
+
+@contextmanager
+def blaming(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise type(error)(f"{what}: {error}") from None
+
+
+def _place(device: int) -> str:
+    return "the host" if device == HOST else f"cuda:{device}"
+
+
+def _checked_view(array: object, buffer: "Buffer", role: str, *, written: bool) -> View:
+    with blaming(f"{role} '{buffer.name}'"):
+        view, wanted = view_of(array), buffer.spec
+        if (view.spec.dtype, view.spec.shape) != (wanted.dtype, wanted.shape):
+            raise InvalidError(
+                f"it is {view.spec.dtype} {list(view.spec.shape)}, "
+                f"must be {wanted.dtype} {list(wanted.shape)}"
+            )
+        if written:
+            view.library.will_write(array)
+        return view
+
+
+def _fits(view: View, spec: TensorSpec) -> bool:
+    if 0 in spec.shape:
+        return True
+    axes = zip(spec.shape, view.spec.strides, spec.strides, strict=True)
+    # The host's memory is copied to the device, so its alignment is of no account.
+    aligned = view.device == HOST or view.spec.offset == spec.offset % (
+        16 // ITEM_BYTES[spec.dtype]
+    )
+    return view.usable and aligned and all(size == 1 or has == needs for size, has, needs in axes)
+
+
+def _overlaps_itself(spec: TensorSpec) -> bool:
+    reach = 0
+    for stride, size in sorted(zip(spec.strides, spec.shape, strict=True)):
+        if size > 1 and stride <= reach:
+            return True
+        reach += (size - 1) * stride
+    return False
+
+
+def _overlap(a: View, b: View) -> bool:
+    def end(view: View) -> int:
+        return (
+            view.address + view.spec.storage_bytes - view.spec.offset * ITEM_BYTES[view.spec.dtype]
+        )
+
+    return a.address < end(b) and b.address < end(a)
+
+
+def _fresh(library: Library, spec: TensorSpec, device: int) -> View:
+    array = library.allocator(spec, device)()
+    return View(array, library, device, library.address(array), spec, True)
+
+
+def _copy(view: View, buffer: "Buffer") -> View:
+    if _overlaps_itself(buffer.spec):
+        raise InvalidError(
+            f"input '{buffer.name}' must have the strides {list(buffer.spec.strides)} and the "
+            f"offset {buffer.spec.offset}: elements share memory in that layout, so no copy can"
+        )
+    copy = _fresh(view.library, buffer.spec, view.device)
+    view.library.copy(copy.array, view.array)
+    return copy
+
+
+def _bind_inputs(program: "Program", given: list[View]) -> list[View]:
+    bound = [
+        view if _fits(view, buffer.spec) else _copy(view, buffer)
+        for view, buffer in zip(given, program.inputs, strict=True)
+    ]
+    # An input that is written over must not be read under another name meanwhile.
+    for place in (output.replaces for output in program.outputs if output.replaces is not None):
+        if any(_overlap(bound[place], view) for at, view in enumerate(bound) if at != place):
+            bound[place] = _copy(given[place], program.inputs[place])
+    constants = [at for at, buffer in enumerate(program.inputs) if buffer.constant]
+    if any(bound[at] is not given[at] for at in constants):
+        program.constants_changed()
+    program._constants = [bound[at].array for at in constants]
+    return bound
+
+
+def _bind_outputs(
+    program: "Program",
+    inputs: list[View],
+    targets: list[View | None],
+    library: Library,
+    device: int,
+) -> list[View]:
+    bound: list[View] = []
+    for target, buffer in zip(targets, program.outputs, strict=True):
+        if target is None:
+            bound.append(_fresh(library, buffer.spec, device))
+            continue
+        in_place = buffer.replaces is not None and inputs[buffer.replaces] is target
+        others = [*inputs, *bound]
+        if in_place or (
+            _fits(target, buffer.spec) and not any(_overlap(target, v) for v in others)
+        ):
+            bound.append(target)
+        else:
+            bound.append(_fresh(target.library, buffer.spec, device))
+    return bound
+
+
+def _device_of(program: "Program", views: list[View]) -> int:
+    devices = sorted({view.device for view in views}) or [HOST]
+    if len(devices) > 1:
+        raise InvalidError(f"the arrays are on {' and on '.join(map(_place, devices))}")
+    if devices[0] not in (HOST, program._gpu):
+        raise InvalidError(
+            f"the arrays are on {_place(devices[0])}, and the program is for {program.device}"
+        )
+    return devices[0]
+
+
+def _targets(program: "Program", given: list[View], out: Sequence[Any] | None) -> list[View | None]:
+    """For each output, the caller's array that must end up holding it."""
+    if out is None:
+        out = [None] * len(program.outputs)
+    if not isinstance(out, list | tuple) or len(out) != len(program.outputs):
+        raise InvalidError(f"'out' must be a list of {len(program.outputs)} arrays or None")
+    targets: list[View | None] = []
+    for array, buffer in zip(out, program.outputs, strict=True):
+        replaced = None if buffer.replaces is None else given[buffer.replaces]
+        if replaced is not None and (array is None or array is replaced.array):
+            with blaming(f"the input that '{buffer.name}' replaces"):
+                replaced.library.will_write(replaced.array)
+            targets.append(replaced)
+        else:
+            targets.append(
+                None if array is None else _checked_view(array, buffer, "output", written=True)
+            )
+    return targets
+
+
+def call_program(
+    program: "Program", inputs: Sequence[Any], out: Sequence[Any] | None, stream: int | None
+) -> tuple[Any, ...]:
+    if len(inputs) != len(program.inputs):
+        raise InvalidError(f"the program takes {len(program.inputs)} inputs, not {len(inputs)}")
+    given = [
+        _checked_view(array, buffer, "input", written=False)
+        for array, buffer in zip(inputs, program.inputs, strict=True)
+    ]
+    targets = _targets(program, given, out)
+    views = given + [target for target in targets if target is not None]
+    device = _device_of(program, views)
+    library = views[0].library if views else library_named("numpy")
+    with library.using(device, stream):
+        if program.num_counts and device != HOST and library.is_capturing():
+            raise InvalidError("an output's size depends on data, so only launch() can be captured")
+        bound = _bind_inputs(program, given)
+        outputs = _bind_outputs(program, bound, targets, library, device)
+        counts = [
+            _fresh(library, TensorSpec("int64", ()), device) for _ in range(program.num_counts)
+        ]
+        everything = bound + outputs + counts
+        addresses = [view.address for view in everything]
+        if device == HOST:
+            program._run_on_host(addresses, everything)
+        else:
+            program.launch(addresses, library.stream_getter(device)() if stream is None else stream)
+        results = []
+        for target, output, buffer in zip(targets, outputs, program.outputs, strict=True):
+            if target is not None and target is not output:
+                target.library.copy(target.array, output.array)
+            array = (target or output).array
+            if buffer.count is not None and buffer.dynamic_axis is not None:
+                size = int(counts[buffer.count].array.item())
+                array = array[(slice(None),) * buffer.dynamic_axis + (slice(size),)]
+            results.append(array)
+    return tuple(results)

@@ -1,0 +1,275 @@
+"""Operators as functions of arrays, compiled at the first call of each layout."""
+
+import sys
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, Unpack
+
+from kb._arguments import by_name
+from kb._arrays import HOST, PROBES, View, library_named, library_of, view_of
+from kb._calls import blaming
+from kb.errors import InvalidError
+from kb.graph import Graph, Value
+from kb.program import Options, Program
+from kb.signatures import Signature, add_definitions
+
+#: How many programs an operator keeps. Compiling one again finds its kernels in the database.
+_MAX_PROGRAMS = 1024
+_PLAIN = frozenset({int, bool, str, type(None)})
+
+
+class OperatorOptions(Options, total=False):
+    #: Let contractions of float32 round their factors to TF32.
+    tf32: bool
+    #: Where arrays on the host run; by default on the simulator.
+    device: str
+
+
+class _Warm:
+    """What a call needs when its arrays fit the program as they lie."""
+
+    __slots__ = ("address", "allocators", "needs_no_grad", "program", "stream")
+
+    def __init__(self, program: Program, views: list[View]) -> None:
+        library, device = views[0].library, views[0].device
+        self.program, self.address = program, library.address
+        self.allocators = [library.allocator(output.spec, device) for output in program.outputs]
+        self.stream = library.stream_getter(device)
+        self.needs_no_grad = any(getattr(view.array, "requires_grad", False) for view in views)
+
+
+def _key_of(value: Any, addresses: list[int]) -> Hashable:
+    """Equal only for arguments that one program serves. Raises `TypeError` if it cannot tell."""
+    kind = type(value)
+    if probe := PROBES.get(kind):
+        address, key = probe(value)
+        addresses.append(address)
+        return key
+    if kind in _PLAIN:
+        return kind, value
+    if kind is float:
+        # 0.0 equals -0.0, and NaN does not equal itself.
+        return kind, value.hex()
+    if isinstance(value, list | tuple):
+        return list, *[_key_of(item, addresses) for item in value]
+    if library_of(value):
+        raise TypeError
+    return kind, repr(value)
+
+
+def _refuse_gradients(name: str) -> None:
+    if library_named("torch").module.is_grad_enabled():
+        raise InvalidError(
+            f"{name} would drop the gradient that an argument requires: "
+            "detach() it, use torch.no_grad(), or register a backward with Operator.torch_op"
+        )
+
+
+class Operator:
+    """A built-in or defined operator. `kb.ops` and `kb.define` give these."""
+
+    def __init__(self, signature: Signature, options: OperatorOptions | None = None) -> None:
+        self.signature = signature
+        self._options: OperatorOptions = options or {}
+        self._kinds = {parameter.name: parameter.kind for parameter in signature.parameters}
+        self._in_place = signature.name.startswith("aten.") and (
+            signature.name.split(".")[1].endswith("_") and "__" not in signature.name
+        )
+        self._lock = threading.Lock()
+        self._programs: dict[Hashable, Program] = {}
+        self._warm: dict[Hashable, _Warm] = {}
+
+    def __repr__(self) -> str:
+        parameters = ", ".join(p.name + "=None" * p.optional for p in self.signature.parameters)
+        results = ", ".join(self.signature.results)
+        return f"<kb.Operator {self.signature.name}({parameters}) -> {results}>"
+
+    def __deepcopy__(self, memo: object) -> "Operator":
+        return self
+
+    def __call__(self, /, *args: Any, **params: Any) -> Any:
+        """Return the result, or a tuple of several, as arrays of the first array's library.
+
+        Arguments are as for `Graph.call`, with arrays for values. Two keywords are kb's own:
+        `results`, as there, and `out`, an array or a list of them to write into.
+        """
+        torch = sys.modules.get("torch")
+        if torch is not None and torch.compiler.is_dynamo_compiling():
+            # Tracing all of this would be slow, and end in a break of the graph anyway.
+            return torch.compiler.disable(self.__call__)(*args, **params)
+        addresses: list[int] = []
+        try:
+            key = [_key_of(value, addresses) for value in args]
+            for name, value in params.items():
+                key.append((name, _key_of(value, addresses), None))
+        except (TypeError, RuntimeError):
+            return self._call_cold(None, args, params)
+        warm = self._warm.get(frozen := tuple(key))
+        if warm is None:
+            return self._call_cold(frozen, args, params)
+        if warm.needs_no_grad:
+            _refuse_gradients(self.signature.name)
+        outputs = [allocate() for allocate in warm.allocators]
+        program = warm.program
+        addresses += map(warm.address, outputs)
+        if program._gpu == HOST:
+            program._run_on_host(addresses, (args, params, outputs))
+        else:
+            program.launch(addresses, warm.stream())
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _call_cold(self, key: Hashable | None, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        out = params.pop("out", None)
+        program, views = self._program_for(args, params)
+        arrays = [view.array for view in views]
+        if any(getattr(array, "requires_grad", False) for array in arrays):
+            _refuse_gradients(self.signature.name)
+        if key is not None and out is None and self._can_be_warm(program, views, args, params):
+            with self._lock:
+                _remember(self._warm, key, _Warm(program, views))
+        if out is None and self._in_place:
+            out = arrays[0]
+        if out is not None and not isinstance(out, list | tuple):
+            out = [out] + [None] * (len(program.outputs) - 1)
+        with blaming(self.signature.name):
+            outputs = program(*arrays, out=out)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def _can_be_warm(
+        self, program: Program, views: list[View], args: Sequence[Any], params: Mapping[str, Any]
+    ) -> bool:
+        addresses: list[int] = []
+        _key_of([*args, *params.values()], addresses)
+        return (
+            not self._in_place
+            and program.num_counts == 0
+            # Else an array was taken for its values, which no key holds.
+            and 0 < len(addresses) == len(views)
+            and all(view.usable and view.device == program._gpu for view in views)
+        )
+
+    def _program_for(
+        self, args: Sequence[Any], params: Mapping[str, Any]
+    ) -> tuple[Program, list[View]]:
+        """The program's inputs are in the caller's order, which a warm call relies on."""
+        named = {name: value for name, value in params.items() if name != "results"}
+        given = by_name(self.signature, args, named)
+        order = [*list(self._kinds)[: len(args)], *named]
+        views: list[View] = []
+        names: list[str] = []
+
+        def convert(name: str, value: Any) -> Any:
+            if isinstance(value, list | tuple):
+                return [convert(name, item) for item in value]
+            if library_of(value) is None:
+                return value
+            if self._kinds[name] not in ("tensor", "tensors"):
+                return value.tolist()
+            with blaming(f"{self.signature.name}: '{name}'"):
+                views.append(view_of(value))
+            names.append(name)
+            return _Input(len(views) - 1)
+
+        given = {name: convert(name, given[name]) for name in order if name in given}
+        results = params.get("results")
+        layouts = [(view.spec, view.device) for view in views]
+        key = (_key_of([list(given.items()), results], []), *layouts)
+        program = self._programs.get(key)
+        if program is None:
+            program = self._compile(given, results, views, names)
+            with self._lock:
+                program = _remember(self._programs, key, program)
+        return program, views
+
+    def _compile(
+        self, given: dict[str, Any], results: object, views: list[View], names: list[str]
+    ) -> Program:
+        options: dict[str, Any] = dict(self._options)
+        graph = Graph(tf32=options.pop("tf32", False))
+        device = options.pop("device", "sim")
+        if gpus := [view.device for view in views if view.device != HOST]:
+            device = f"cuda:{gpus[0]}"
+        tunes = options.get("tune") or options.get("retune")
+        inputs = [
+            graph.input(view.spec, name, value_range=_range_of(view) if tunes else None)
+            for view, name in zip(views, names, strict=True)
+        ]
+
+        def convert(value: Any) -> Value | Any:
+            if isinstance(value, list):
+                return [convert(item) for item in value]
+            return inputs[value.place] if isinstance(value, _Input) else value
+
+        for value in graph._call(
+            self.signature, {n: convert(v) for n, v in given.items()}, results
+        ):
+            graph.output(value)
+        return graph.compile(device, **options)
+
+    def compile(self, /, *args: Any, **params: Any) -> Program:
+        """Return the program of a call with these arguments, which takes its arrays in order."""
+        return self._program_for(args, params)[0]
+
+    def with_options(self, **options: Unpack[OperatorOptions]) -> "Operator":
+        """Return the same operator with other options. Keep it: it has its own programs."""
+        if unknown := set(options) - OperatorOptions.__optional_keys__:
+            known = ", ".join(sorted(OperatorOptions.__optional_keys__))
+            raise InvalidError(f"there is no option '{min(unknown)}', only {known}")
+        return Operator(self.signature, self._options | options)
+
+    def synchronize(self) -> None:
+        """Wait for all calls on GPUs. Raises `InvalidError` if one met an index out of range."""
+        for program in list(self._programs.values()):
+            program.synchronize()
+
+    def torch_op(self, name: str, /, **params: Any) -> Callable[..., Any]:
+        """Register a PyTorch custom operator "namespace::name", with `params` fixed.
+
+        It takes the tensor parameters that are left, and `torch.compile` traces through it. The
+        result is that of `torch.library.custom_op`, whose `register_autograd` adds a backward.
+        """
+        from kb._torch_op import register  # It imports PyTorch.
+
+        return register(self, name, params)
+
+
+class _Input:
+    """Stands for an array among the arguments."""
+
+    def __init__(self, place: int) -> None:
+        self.place = place
+
+    def __repr__(self) -> str:
+        return f"input {self.place}"
+
+
+def _remember(table: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
+    if len(table) >= _MAX_PROGRAMS:
+        del table[next(iter(table))]
+    return table.setdefault(key, value)
+
+
+def _range_of(view: View) -> tuple[float, float] | None:
+    """Integers may be indices, so tuning keeps to those that the caller has."""
+    if view.spec.dtype not in ("int32", "int64") or 0 in view.spec.shape:
+        return None
+    low, high = int(view.array.min()), int(view.array.max()) + 1
+    return (low, high) if -(2**53) <= low and high <= 2**53 else None
+
+
+def define(text: str, *, file_name: str = "<text>") -> Operator:
+    """Define the operators of `text`, in index notation, and return the last of them.
+
+    Each is `kb.ops.NAME` too. Defining a name again changes that, and no earlier `Operator`.
+    """
+    signatures = add_definitions(text, file_name)
+    if not signatures:
+        raise InvalidError(f"{file_name}: defines no operator")
+    return operator_of(signatures[-1])
+
+
+_shared: dict[str, Operator] = {}
+
+
+def operator_of(signature: Signature) -> Operator:
+    return _shared.get(signature.name) or _shared.setdefault(signature.name, Operator(signature))

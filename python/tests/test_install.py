@@ -1,0 +1,88 @@
+"""kb outside its checkout: installed by CMake, and from the wheel of `make wheel`."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from helpers import BUILD, CASES, ROOT, assert_all_passed
+from kb.commands import main
+
+
+def run(*command, **options):
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=900, check=False, **options
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def bare_environment():
+    kept = {name: os.environ[name] for name in ("KB_DB", "XDG_CACHE_HOME")}
+    return {**kept, "PATH": os.defpath, "CUDA_VISIBLE_DEVICES": ""}
+
+
+@pytest.mark.skipif(not shutil.which("cmake"), reason="cmake is not on the path")
+def test_a_c_program_finds_the_installed_package_after_a_move(tmp_path):
+    run("cmake", "--install", BUILD, "--prefix", tmp_path / "first")
+    prefix = (tmp_path / "first").rename(tmp_path / "moved here")
+    source, build = ROOT / "python/tests/consumer", tmp_path / "build"
+    run("cmake", "-S", source, "-B", build, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", build)
+    assert run(build / "consumer", env=bare_environment()) == "0 0 1 2\n"
+    assert run(prefix / "bin/kb-run", "--version", env=bare_environment()).startswith("kb ")
+    shutil.rmtree(prefix)
+
+
+def test_the_wheel_tunes_a_case_file_in_a_fresh_environment(tmp_path):
+    wheels = list(BUILD.glob("dist/kb-*-py3-none-linux_*.whl"))
+    if not wheels:
+        pytest.skip("run `make wheel` first")
+    home = tmp_path / "fresh"
+    run(sys.executable, "-m", "venv", "--without-pip", home)
+    pip = [sys.executable, "-m", "pip", "--python", home / "bin/python"]
+    run(*pip, "install", "--no-index", "--no-deps", "--no-compile", *wheels)
+    shutil.copy(CASES / "demo/compress.json", tmp_path)
+    shutil.copy(ROOT / "test/Compiler/example.mlir", tmp_path)
+
+    def tool(name, *args):
+        return run(home / "bin" / name, *args, cwd=tmp_path, env=bare_environment())
+
+    report = tool("kb", "doctor")
+    for subject in ("library", "kb-run", "libdevice"):
+        assert f"ok     {subject:11}{home}" in report
+    lines = tool("kb-run", "compress.json", "--tune", "--budget", "1", "--format", "jsonl")
+    rows = [json.loads(line) for line in lines.splitlines()]
+    assert_all_passed(rows)
+    assert all(row["tuning"] for row in rows)
+    assert "kb.kernel" in tool("kb-opt", "example.mlir", "--kb-fuse")
+    facts = """from importlib import metadata, resources
+(entry,) = metadata.entry_points(group="torch_dynamo_backends")
+files = resources.files("kb")
+print(entry.name, entry.value, [(files / n).is_file() for n in ("py.typed", "results/page.js")])"""
+    assert tool("python", "-c", facts) == "kb kb.torch:backend [True, True]\n"
+    shutil.rmtree(home)
+
+
+def test_the_doctor_says_what_to_do(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("KB_CUDA_DRIVER", str(tmp_path / "no-driver.so"))
+    assert main(["doctor"]) == 0
+    report = capsys.readouterr().out
+    assert "absent driver     no CUDA driver was found" in report
+    assert "ok     sim        the simulator; a test kernel ran" in report
+
+    (tmp_path / "file").touch()
+    broken = {"KB_PTXAS": "/nowhere/ptxas", "KB_LIBDEVICE": "", "KB_DB": f"{tmp_path}/file/db"}
+    for variables, subjects in [
+        (broken, ["assembler", "libdevice", "database"]),
+        ({"KB_BUILD": str(tmp_path)}, ["library"]),
+    ]:
+        env = {**os.environ, "PYTHONPATH": str(ROOT / "python"), **variables}
+        command = [sys.executable, "-m", "kb", "doctor"]
+        done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+        assert done.returncode == 1
+        lines = [line.split() for line in done.stdout.splitlines()]
+        assert [words[1] for words in lines if words[0] == "BROKEN"] == subjects
