@@ -19,6 +19,11 @@ Values kb::inputsOf(Operation *primitive) {
   return inputs;
 }
 
+Operation *kb::readerOf(OpOperand &use) {
+  Operation *owner = use.getOwner();
+  return isa<ReadOp>(owner) ? owner->getParentOp() : owner;
+}
+
 SmallVector<Operation *> kb::sliceOf(Value value) {
   llvm::DenseSet<Value> needed = {value};
   SmallVector<Operation *> slice;
@@ -46,12 +51,28 @@ llvm::SmallBitVector kb::axesUsedBy(Value value) {
   return used;
 }
 
-static Index indexAt(Value value, ArrayRef<Index> point) {
-  if (auto axis = dyn_cast<BlockArgument>(value))
+static bool isAffineValue(Value value) {
+  Operation *op = value.getDefiningOp();
+  if (!op)
+    return true;
+  bool isLogic =
+      isa<arith::CmpIOp, arith::AndIOp, arith::OrIOp, arith::XOrIOp>(op) &&
+      value.getType().isInteger(1);
+  return (isLogic || isa<IndexOp, arith::ConstantOp>(op)) &&
+         llvm::all_of(op->getOperands(), isAffineValue);
+}
+
+bool kb::isAffine(ReadOp read) {
+  return llvm::all_of(read.getIndices(), isAffineValue) &&
+         (!read.getGuard() || isAffineValue(read.getGuard()));
+}
+
+Index kb::indexAt(Value index, ArrayRef<Index> point) {
+  if (auto axis = dyn_cast<BlockArgument>(index))
     return point[axis.getArgNumber()];
-  if (APInt constant; matchPattern(value, m_ConstantInt(&constant)))
+  if (APInt constant; matchPattern(index, m_ConstantInt(&constant)))
     return constant.getSExtValue();
-  auto op = value.getDefiningOp<IndexOp>();
+  auto op = index.getDefiningOp<IndexOp>();
   if (!op)
     return 0;
   Indices inputs;
@@ -60,21 +81,42 @@ static Index indexAt(Value value, ArrayRef<Index> point) {
   return evaluate(op.getMap().getResult(0), inputs);
 }
 
-Index kb::addressAt(ReadOp read, ArrayRef<Index> point) {
+static Indices indicesAt(ReadOp read, ArrayRef<Index> point) {
   Indices indices;
   for (Value index : read.getIndices())
     indices.push_back(indexAt(index, point));
-  return addressOf(specOf(read.getSource().getType()), indices);
+  return indices;
 }
 
-int64_t kb::strideAlong(ReadOp read, unsigned axis) {
+Indices kb::elementAt(ReadOp read, ArrayRef<Index> point) {
+  Indices indices = indicesAt(read, point);
+  ArrayRef<int64_t> shape = shapeOf(read.getSource());
+  return indices.size() == shape.size()
+             ? indices
+             : delinearize(indices[0].recombined(), shape);
+}
+
+Index kb::addressAt(ReadOp read, ArrayRef<Index> point,
+                    const TensorSpec &layout) {
+  return addressOf(layout, indicesAt(read, point)).recombined();
+}
+
+Index kb::addressAt(ReadOp read, ArrayRef<Index> point) {
+  return addressAt(read, point, specOf(read.getSource().getType()));
+}
+
+int64_t kb::stepAlong(ReadOp read, unsigned axis, const TensorSpec &layout) {
   Shape shape = iterationShapeOf(read->getParentOp());
   if (shape[axis] < 2)
     return 0;
   Indices point(shape.size());
-  int64_t first = addressAt(read, point).constant();
+  int64_t first = addressAt(read, point, layout).constant();
   point[axis] = 1;
-  return std::abs(addressAt(read, point).constant() - first);
+  return addressAt(read, point, layout).constant() - first;
+}
+
+int64_t kb::strideAlong(ReadOp read, unsigned axis) {
+  return std::abs(stepAlong(read, axis, specOf(read.getSource().getType())));
 }
 
 int64_t kb::elementsTouched(ReadOp read) {

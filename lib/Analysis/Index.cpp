@@ -250,6 +250,13 @@ Index IndexPool::divide(Atom::Kind kind, const Index &dividend,
   return Index(*atom);
 }
 
+Indices kb::anyPointOf(ArrayRef<int64_t> shape, IndexPool &pool) {
+  Indices point;
+  for (int64_t size : shape)
+    point.push_back(pool.below(size));
+  return point;
+}
+
 static Index dot(ArrayRef<Index> indices, ArrayRef<int64_t> shape,
                  ArrayRef<int64_t> strides) {
   Index sum;

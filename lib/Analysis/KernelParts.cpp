@@ -1,5 +1,7 @@
 #include "kb/Analysis/KernelParts.h"
 
+#include "llvm/ADT/SetVector.h"
+
 using namespace mlir;
 using namespace kb;
 
@@ -29,9 +31,7 @@ static bool sharesRows(Operation *op, Operation *first,
       iterationShapeOf(op) != iterationShapeOf(first))
     return false;
   IndexPool pool;
-  Indices row;
-  for (int64_t size : domainOf(first))
-    row.push_back(pool.below(size));
+  Indices row = anyPointOf(domainOf(first), pool);
   Indices point = attachment.point(row, 0);
   return ArrayRef(point).take_front(row.size()) == ArrayRef(row);
 }
@@ -41,7 +41,8 @@ static bool fanOutFits(const KernelParts &parts, Operation *op,
   Operation *anchor = parts.anchors.front();
   int64_t fanOut = attachment.fanOut();
   if (auto reduce = dyn_cast<ReduceOp>(anchor))
-    return fanOut == 1 || fanOut == product(reduce.getInner());
+    return fanOut == 1 ||
+           (fanOut == product(reduce.getInner()) && !parts.producer);
   if (isa<ContractOp>(anchor) || attachment.readsTotal())
     return fanOut == 1 && isa<MapOp>(op);
   return llvm::all_of(parts.consumers, [&](const Consumer &other) {
@@ -49,30 +50,107 @@ static bool fanOutFits(const KernelParts &parts, Operation *op,
   });
 }
 
+/// Those of `ops` that `op` reads.
+static llvm::SmallSetVector<Operation *, 2>
+sourcesOf(Operation *op, ArrayRef<Operation *> ops) {
+  llvm::SmallSetVector<Operation *, 2> sources;
+  for (ReadOp read : readsOf(op))
+    if (llvm::is_contained(ops, read.getSource().getDefiningOp()))
+      sources.insert(read.getSource().getDefiningOp());
+  return sources;
+}
+
+static std::optional<Statistics> statisticsOf(ReduceOp reduce,
+                                              ContractOp contract) {
+  std::optional<Partition> partition = Partition::match(reduce, contract);
+  if (!partition || llvm::any_of(reduce.getResultTypes(),
+                                 [](Type type) { return byteWidth(type) < 4; }))
+    return std::nullopt;
+  for (unsigned kept : {0U, 1U}) {
+    llvm::SmallBitVector reduced =
+        axesUsedBy(yieldedBy(contract->getRegion(1 - kept).front())[0]);
+    reduced.reset(axesUsedBy(yieldedBy(contract->getRegion(kept).front())[0]));
+    if (llvm::all_of(llvm::enumerate(contract.getDomain()), [&](auto axis) {
+          return axis.value() == 1 ||
+                 partition->keeps(axis.index()) != reduced[axis.index()];
+        }))
+      return Statistics{reduce, *partition, kept};
+  }
+  return std::nullopt;
+}
+
+/// Adds `op` to the statistics of a contraction, if it is their reduction or
+/// reads nothing else of `ops`.
+static bool addToStatistics(KernelParts &parts, Operation *op,
+                            ArrayRef<Operation *> ops) {
+  if (sourcesOf(op, ops).size() != 1)
+    return false;
+  if (!parts.statistics) {
+    parts.statistics =
+        statisticsOf(cast<ReduceOp>(op), cast<ContractOp>(parts.anchors[0]));
+    return parts.statistics.has_value();
+  }
+  std::optional<Attachment> attachment =
+      isa<MapOp>(op) ? Attachment::match(op, parts.statistics->reduce)
+                     : std::nullopt;
+  if (!attachment || attachment->fanOut() != 1)
+    return false;
+  parts.statistics->consumers.push_back({op, *attachment});
+  return true;
+}
+
+static bool attach(KernelParts &parts, Operation *op,
+                   ArrayRef<Operation *> ops) {
+  // A sort has its own schedule, and an initial tensor is written in place.
+  if (isa<SortOp>(op) || op->getNumOperands() > 0 ||
+      product(iterationShapeOf(op)) == 0)
+    return false;
+  if (isa<ContractOp>(parts.anchors[0]) &&
+      (isa<ReduceOp>(op) ||
+       (parts.statistics &&
+        sourcesOf(op, ops).contains(parts.statistics->reduce))))
+    return addToStatistics(parts, op, ops);
+  std::optional<Attachment> attachment = attachmentOf(op, ops);
+  if (!attachment)
+    return false;
+  if (isAnchor(op)) {
+    parts.anchors.push_back(op);
+    return !parts.producer && sharesRows(op, parts.anchors[0], *attachment);
+  }
+  if (!fanOutFits(parts, op, *attachment))
+    return false;
+  parts.consumers.push_back({op, *attachment});
+  return true;
+}
+
 std::optional<KernelParts> KernelParts::match(ArrayRef<Operation *> ops) {
   KernelParts parts;
-  if (!isAnchor(ops.front())) {
-    parts.lone = ops.front();
-    return ops.size() == 1 ? std::optional(parts) : std::nullopt;
+  if (ops.size() == 1 && !isAnchor(ops[0])) {
+    parts.lone = ops[0];
+    return parts;
   }
-  if (product(iterationShapeOf(ops.front())) == 0)
+  if (llvm::all_of(ops, [&](Operation *op) {
+        return isa<MapOp>(op) && sourcesOf(op, ops).empty();
+      })) {
+    for (Operation *op : ops)
+      parts.siblings.push_back(cast<MapOp>(op));
+    return parts;
+  }
+  ArrayRef<Operation *> rest = ops;
+  if (auto map = dyn_cast<MapOp>(ops[0]); map && isa<ReduceOp>(ops[1])) {
+    std::optional<Partition> partition =
+        Partition::match(cast<ReduceOp>(ops[1]), map);
+    if (!partition)
+      return std::nullopt;
+    parts.producer = {map, *partition};
+    rest = rest.drop_front();
+  }
+  if (!isAnchor(rest[0]) || product(iterationShapeOf(rest[0])) == 0)
     return std::nullopt;
-  parts.anchors.push_back(ops.front());
-  for (Operation *op : ops.drop_front()) {
-    // A sort has its own schedule, and an initial tensor is written in place.
-    if (isa<SortOp>(op) || op->getNumOperands() > 0)
+  parts.anchors.push_back(rest[0]);
+  for (Operation *op : rest.drop_front())
+    if (!attach(parts, op, ops))
       return std::nullopt;
-    std::optional<Attachment> attachment = attachmentOf(op, ops);
-    if (!attachment || product(iterationShapeOf(op)) == 0)
-      return std::nullopt;
-    if (isAnchor(op) ? !sharesRows(op, ops.front(), *attachment)
-                     : !fanOutFits(parts, op, *attachment))
-      return std::nullopt;
-    if (isAnchor(op))
-      parts.anchors.push_back(op);
-    else
-      parts.consumers.push_back({op, *attachment});
-  }
   return parts;
 }
 

@@ -48,7 +48,9 @@ void kb::addPassesFor(Stage stage, OpPassManager &passes) {
     passes.addPass(createFuse());
     passes.addPass(createPlaceResults());
     passes.addPass(createAssignLayout());
+    passes.addPass(createPackFactors());
     passes.addPass(createSimplifyIndex());
+    passes.addPass(createMergeSiblings());
     break;
   case Stage::Kbt:
     passes.addPass(createChooseConfig());

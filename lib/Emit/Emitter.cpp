@@ -132,6 +132,13 @@ Index Emitter::asIndex(Value integer, int64_t bound) {
   return index(make<AsIndexOp>(integer, bound));
 }
 
+Index Emitter::bounded(const Index &index, int64_t bound) {
+  if (index.range().within(0, bound - 1))
+    return index;
+  return bound == 1 ? 0
+                    : asIndex(toInteger(index, builder.getI64Type()), bound);
+}
+
 Index Emitter::min(const Index &a, const Index &b) {
   Interval difference = (a - b).range();
   if (difference.max <= 0 || difference.min >= 0)

@@ -2,6 +2,7 @@
 #include "kb/Analysis/Access.h"
 
 #include "mlir/IR/Matchers.h"
+#include "llvm/ADT/MapVector.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
@@ -64,9 +65,34 @@ bool Evaluation::isIndependent(Value value) {
 }
 
 void Evaluation::prefetch() {
+  llvm::MapVector<Value, SmallVector<ReadOp>> bySource;
   for (ReadOp read : body.getOps<ReadOp>())
     if (isIndependent(read))
-      values(read);
+      bySource[read.getSource()].push_back(read);
+  for (auto &[source, reads] : bySource) {
+    SmallVector<ReadOp> together;
+    SmallVector<Point> places;
+    for (ReadOp read : reads) {
+      if (valuesOf.contains(read) || bound.contains(source) ||
+          !isAffine(read)) {
+        values(read);
+        continue;
+      }
+      together.push_back(read);
+      places.append(placesOf(read));
+    }
+    if (together.empty())
+      continue;
+    llvm::SaveAndRestore location(emitter.loc, together[0].getLoc());
+    Values elements = reader(source, places);
+    for (auto [i, read] : llvm::enumerate(together)) {
+      Values own = finishRead(read,
+                              Values(ArrayRef(elements).slice(
+                                  i * pointList.size(), pointList.size())),
+                              /*isZeroed=*/true);
+      valuesOf[read] = std::move(own);
+    }
+  }
 }
 
 /// Emits what `value` needs in the body's order, which takes no recursion.
@@ -110,29 +136,70 @@ void Evaluation::emit(Operation *op) {
     valuesOf[result] = std::move(results);
 }
 
-Values Evaluation::emitRead(ReadOp read) {
+/// Whether the range of `index` holds even where guards fail. That of a value
+/// from data does not.
+static bool hasSureRange(const Index &index, const IndexAnalysis &analysis) {
+  return llvm::all_of(index.terms(), [&](const Index::Term &term) {
+    if (term.atom->kind != Atom::Kind::Variable)
+      return hasSureRange(term.atom->dividend, analysis);
+    Operation *op = analysis.valueOf(*term.atom).getDefiningOp();
+    return !op || !isPrimitive(op->getParentOp());
+  });
+}
+
+/// Many points read each element of a small tensor, such as a channel's scale.
+/// Guarded by its own bounds and not by each point's guard, it is read once.
+bool Evaluation::needsNoGuardOfPoint(ReadOp read, const Point &at) const {
+  constexpr int64_t kSharers = 8;
+  int64_t size = product(shapeOf(read.getSource()));
+  return !read.getGuard() && size > 0 &&
+         size <= product(iterationShapeOf(body.getParentOp())) / kSharers &&
+         isAffine(read) && llvm::all_of(at.indices, [&](const Index &index) {
+           return hasSureRange(index, emitter.analysis);
+         });
+}
+
+SmallVector<Point> Evaluation::placesOf(ReadOp read) {
   Values guards(pointList.size());
   if (read.getGuard())
     guards = values(read.getGuard());
-  Values elements = bound.lookup(read.getSource());
-  bool isBound = !elements.empty();
-  if (!isBound) {
-    SmallVector<Point> points;
-    for (auto [point, guard] : llvm::zip_equal(pointList, guards))
-      points.push_back({{}, emitter.both(point.guard, guard)});
-    for (Value index : read.getIndices())
-      for (auto [point, each] : llvm::zip_equal(points, indices(index)))
-        point.indices.push_back(each);
-    elements = reader(read.getSource(), points);
+  SmallVector<Point> places(pointList.size());
+  for (Value index : read.getIndices())
+    for (auto [place, each] : llvm::zip_equal(places, indices(index)))
+      place.indices.push_back(each);
+  Shape bounds(shapeOf(read.getSource()));
+  if (bounds.size() != read.getIndices().size())
+    bounds = {product(bounds)};
+  for (auto [place, point, guard] :
+       llvm::zip_equal(places, pointList, guards)) {
+    if (Emitter::isTrue(point.guard) || Emitter::isFalse(point.guard) ||
+        !needsNoGuardOfPoint(read, place)) {
+      place.guard = emitter.both(point.guard, guard);
+      continue;
+    }
+    for (auto [index, size] : llvm::zip_equal(place.indices, bounds))
+      place.guard = emitter.both(place.guard, emitter.inRange(index, 0, size));
   }
+  return places;
+}
+
+/// Puts in the read's other value. `isZeroed` says that zero is there already.
+Values Evaluation::finishRead(ReadOp read, Values elements, bool isZeroed) {
   Value other = read.getOther();
-  if (!other || (!isBound && (matchPattern(other, m_Zero()) ||
+  if (!other || (isZeroed && (matchPattern(other, m_Zero()) ||
                               matchPattern(other, m_PosZeroFloat()))))
     return elements;
   for (auto [element, guard, each] :
-       llvm::zip_equal(elements, guards, values(other)))
+       llvm::zip_equal(elements, values(read.getGuard()), values(other)))
     element = emitter.select(guard, element, each);
   return elements;
+}
+
+Values Evaluation::emitRead(ReadOp read) {
+  if (Values known = bound.lookup(read.getSource()); !known.empty())
+    return finishRead(read, std::move(known), /*isZeroed=*/false);
+  return finishRead(read, reader(read.getSource(), placesOf(read)),
+                    /*isZeroed=*/true);
 }
 
 /// Null for a comparison that is not understood.

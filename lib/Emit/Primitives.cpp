@@ -1,4 +1,7 @@
 #include "kb/Emit/Primitives.h"
+#include "kb/Analysis/Access.h"
+
+#include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
 using namespace kb;
@@ -28,6 +31,38 @@ MapOp kb::buildCopy(OpBuilder &builder, Location loc, Value tensor) {
                   shapeOf(tensor), [&](Emitter &emitter, const Indices &point) {
                     return readAt(emitter, tensor, point);
                   });
+}
+
+KernelOp kb::outlineKernel(ArrayRef<Operation *> primitives) {
+  llvm::SetVector<Value> inputs;
+  Values results;
+  auto isOutside = [&](OpOperand &use) {
+    return !llvm::is_contained(primitives, readerOf(use));
+  };
+  for (Operation *op : primitives) {
+    for (Value input : inputsOf(op))
+      if (!llvm::is_contained(primitives, input.getDefiningOp()))
+        inputs.insert(input);
+    for (Value result : op->getResults())
+      if (llvm::any_of(result.getUses(), isOutside))
+        results.push_back(result);
+  }
+  OpBuilder builder(primitives.back());
+  Location loc = primitives.front()->getLoc();
+  auto kernel = KernelOp::create(builder, loc, ValueRange(results).getTypes(),
+                                 inputs.getArrayRef(), StringAttr());
+  for (auto [inner, outer] : llvm::zip_equal(results, kernel.getResults()))
+    inner.replaceUsesWithIf(outer, isOutside);
+  Block *body = builder.createBlock(&kernel.getRegion());
+  for (Operation *op : primitives) {
+    op->removeAttr(kRoundsAttr);
+    op->moveBefore(body, body->end());
+  }
+  for (Value input : inputs)
+    replaceAllUsesInRegionWith(input, body->addArgument(input.getType(), loc),
+                               kernel.getRegion());
+  YieldOp::create(builder, loc, results);
+  return kernel;
 }
 
 Value kb::readAt(Emitter &emitter, Value tensor, const Indices &indices,

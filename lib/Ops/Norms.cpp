@@ -198,9 +198,20 @@ struct BatchNorm {
     });
   }
 
+  /// All that is the same for a channel is put together first, so that the rest
+  /// is cheap enough to do wherever an element is read.
   Tensor train(const Standardized &z) const {
-    return rows.perElement(
-        x.dtype(), [&](const Element &e) { return affine(z(e), e.row); });
+    DType wide = z.mean.dtype();
+    Tensor factor = rows.perRow(wide, [&](Idxs row) {
+      return Affine{affine.scale, {}}(z.inverseDeviation(row), row);
+    });
+    Tensor shift = rows.perRow(wide, [&](Idxs row) {
+      Val given = affine.shift ? affine.shift(row) : constant(0, wide);
+      return z.meanError ? given - z.meanError(row) * factor(row) : given;
+    });
+    return rows.perElement(x.dtype(), [&](const Element &e) {
+      return (x(e.at) - z.mean(e.row)) * factor(e.row) + shift(e.row);
+    });
   }
 
   /// `kept * running + added * batch`.

@@ -102,19 +102,21 @@ Extremes ops::extremesOf(const Rows &rows, Combiner combiner, DType dtype,
   return {found[0], found[1]};
 }
 
-/// A row of up to this many elements stays in a block's registers, so a second
-/// pass over it moves no bytes.
-static constexpr int64_t kShortRow = 8192;
-
 /// A value near each row's mean. That of a long row is the median of three of
 /// its elements, which takes no pass and ignores an outlier.
+///
+/// Long rows of f32 that the graph itself computes take 0, so that they can be
+/// summed while they are computed. Their sums are f64, and so cancel less than
+/// an update of mean and M2 in f32 would.
 static Tensor guessMean(const Rows &rows, const Tensor &x) {
   DType wide = computedIn(x.dtype());
-  if (rows.length <= kShortRow) {
+  if (rows.length <= kLongestRowInRegisters) {
     Tensor sums = rows.reduce(Combiner::Add, wide,
                               [&](const Element &e) { return x(e.at); });
     return rows.perRow(wide, [&](Idxs row) { return sums(row) / rows.length; });
   }
+  if (x.dtype() == DType::F32 && x.value.getDefiningOp())
+    return full(rows.outer, wide, 0);
   return rows.perRow(wide, [&](Idxs row) {
     auto sample = [&](int64_t sevenths) {
       return x(rows.element(row, rows.length / 7 * sevenths + sevenths).at)
@@ -131,7 +133,8 @@ static Tensor guessMean(const Rows &rows, const Tensor &x) {
 Moments::Moments(const Rows &rows, const Tensor &x) : x(x) {
   DType wide = computedIn(x.dtype());
   bool isCoarse = wide != x.dtype();
-  DType summed = isCoarse || rows.length <= kShortRow ? wide : DType::F64;
+  DType summed =
+      isCoarse || rows.length <= kLongestRowInRegisters ? wide : DType::F64;
   Tensor guess = guessMean(rows, x);
   Tensors sums = rows.reduce({{Combiner::Add, summed}, {Combiner::Add, summed}},
                              [&](const Element &e) {

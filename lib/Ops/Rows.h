@@ -82,11 +82,11 @@ public:
   Val centered(const Element &element) const;
 
   Tensor mean, variance;
+  /// What rounding took from `mean`. Null where `x` is too coarse to show it.
+  Tensor meanError;
 
 private:
   Tensor x;
-  /// What rounding took from `mean`. Null where `x` is too coarse to show it.
-  Tensor meanError;
 };
 
 /// The softmax of each row of `x`, or its logarithm, in f32 or f64.

@@ -1,8 +1,10 @@
-// What the schedules share: their factories, a kernel's tensors, and the cost
-// of streaming through memory.
+// What the schedules share: their factories, their knobs and a kernel's
+// tensors.
 
 #ifndef KB_LIB_SCHEDULES_COMMON_H
 #define KB_LIB_SCHEDULES_COMMON_H
+
+#include "BodyCost.h"
 
 #include "kb/Analysis/KernelParts.h"
 #include "kb/Emit/Evaluation.h"
@@ -12,6 +14,7 @@ namespace kb {
 
 std::unique_ptr<Schedule> pointwiseSchedule(const KernelParts &,
                                             const Target &);
+std::unique_ptr<Schedule> siblingsSchedule(const KernelParts &, const Target &);
 std::unique_ptr<Schedule> reductionSchedule(const KernelParts &,
                                             const Target &);
 std::unique_ptr<Schedule> scanSchedule(const KernelParts &, const Target &);
@@ -58,47 +61,6 @@ private:
   Values read(Value tensor, ArrayRef<Point> points);
 
   llvm::DenseMap<Value, Value> buffers;
-};
-
-/// What a primitive's body asks of memory and the ALUs for each point.
-struct BodyCost {
-  struct Access {
-    double bytes;
-    /// Elements from one point to the next, along the axis that threads walk.
-    int64_t stride;
-    /// The widest vector that neighbouring points can share.
-    int64_t maxWidth;
-  };
-  SmallVector<Access> accesses;
-  double operations = 0;
-
-  /// `pointAt` gives the body's arguments for a position along that axis.
-  void addReads(Operation *primitive,
-                function_ref<Indices(const Index &)> pointAt);
-  void addWrite(Value result, function_ref<Indices(const Index &)> pointAt);
-  /// The vector that makes a 16-byte access of the narrowest element.
-  int64_t widestVector() const;
-  double bytes() const;
-  /// Instructions, and cycles of the memory pipe, of a warp that takes `vector`
-  /// neighbouring points a thread.
-  double instructions(int64_t vector) const;
-  double memoryCycles(int64_t vector) const;
-};
-
-/// The bytes that `kernel` must move, and the bytes of its widest element.
-double trafficOf(KernelOp kernel);
-
-/// A launch that is bound by memory, in the terms that decide its time.
-struct StreamCost {
-  double bytes = 0;
-  int64_t blocks = 0, threads = 0;
-  int64_t registers = 32, sharedBytes = 0;
-  /// Dependent trips to memory that one block makes.
-  double rounds = 1;
-  /// For each warp.
-  double instructions = 0, memoryCycles = 0;
-
-  double estimateUs(const Target &target) const;
 };
 
 } // namespace kb

@@ -18,6 +18,8 @@ std::unique_ptr<Schedule> kb::scheduleFor(KernelOp kernel) {
     return sortSchedule(*parts, *target);
   if (parts->lone)
     return pointwiseSchedule(*parts, *target);
+  if (!parts->siblings.empty())
+    return siblingsSchedule(*parts, *target);
   if (isa<ReduceOp>(parts->anchors[0]))
     return reductionSchedule(*parts, *target);
   if (isa<ScanOp>(parts->anchors[0]))

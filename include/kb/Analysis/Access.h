@@ -16,18 +16,32 @@ SmallVector<ReadOp> readsOf(Operation *primitive);
 /// The tensors that it reads or starts from, with repeats.
 Values inputsOf(Operation *primitive);
 
+/// The primitive that `use` is in, or its owner if it is outside any.
+Operation *readerOf(mlir::OpOperand &use);
+
 /// The arguments of its body that `value` depends on.
 llvm::SmallBitVector axesUsedBy(Value value);
 
 /// The operations of its body that `value` depends on, in order.
 SmallVector<Operation *> sliceOf(Value value);
 
-/// The address that `read` has where its body's arguments are `point`. An index
-/// that comes from data counts as 0, so this is for estimates.
+/// Whether where and when `read` reads follows from its body's arguments by
+/// `kb.index` and comparisons alone.
+bool isAffine(ReadOp read);
+
+/// What an index is where its body's arguments are `point`. One that comes from
+/// data counts as 0, so for a read that is not affine these are estimates.
+Index indexAt(Value index, ArrayRef<Index> point);
+/// An index for each axis of the tensor, even if `read` gives a position.
+Indices elementAt(ReadOp read, ArrayRef<Index> point);
 Index addressAt(ReadOp read, ArrayRef<Index> point);
+/// As if the tensor had this `layout`.
+Index addressAt(ReadOp read, ArrayRef<Index> point, const TensorSpec &layout);
 
 /// How far the address moves with each step of a body's argument: 0 if it does
 /// not, and the typical distance if it is not linear.
+int64_t stepAlong(ReadOp read, unsigned axis, const TensorSpec &layout);
+/// The size of that step, in the tensor's own layout.
 int64_t strideAlong(ReadOp read, unsigned axis);
 
 /// How many distinct elements of its tensor `read` touches, at most.

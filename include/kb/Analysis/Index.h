@@ -117,6 +117,9 @@ private:
   std::map<std::vector<int64_t>, const Atom *> divisions;
 };
 
+/// A new variable for each axis.
+Indices anyPointOf(ArrayRef<int64_t> shape, IndexPool &pool);
+
 /// The row-major position of `indices`.
 Index linearize(ArrayRef<Index> indices, ArrayRef<int64_t> shape);
 /// The inverse. The outermost axis that is longer than 1 is not wrapped, so a

@@ -4,7 +4,7 @@
 #ifndef KB_ANALYSIS_KERNELPARTS_H
 #define KB_ANALYSIS_KERNELPARTS_H
 
-#include "kb/Analysis/Access.h"
+#include "kb/Analysis/Partition.h"
 
 namespace kb {
 
@@ -14,12 +14,33 @@ struct Consumer {
   Attachment attachment;
 };
 
-/// One lone map or scatter; or anchors, and what is attached to them.
+/// A reduction whose terms are taken while a contraction stores its tiles. Its
+/// rows are the contraction's batch and one factor's own axes.
+struct Statistics {
+  ReduceOp reduce;
+  Partition partition;
+  /// The body of the contraction whose own axes are kept.
+  unsigned keptRegion = 0;
+  /// Maps with an element for each row.
+  SmallVector<Consumer, 2> consumers;
+};
+
+/// A map that a reduction computes and stores as it goes.
+struct Producer {
+  MapOp map;
+  Partition partition;
+};
+
+/// One lone map or scatter; several unrelated maps; or anchors, and what is
+/// attached to them.
 struct KernelParts {
   Operation *lone = nullptr;
+  SmallVector<MapOp> siblings;
   /// One contraction, one scan, or reductions over the same rows, in order.
   SmallVector<Operation *, 2> anchors;
   SmallVector<Consumer, 2> consumers;
+  std::optional<Producer> producer;
+  std::optional<Statistics> statistics;
 
   /// Null if no schedule can run `ops`, which are in order, as one launch.
   static std::optional<KernelParts> match(ArrayRef<Operation *> ops);

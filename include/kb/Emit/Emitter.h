@@ -37,6 +37,8 @@ public:
   Index index(Value value) { return analysis.get(value); }
   Value toInteger(const Index &index, Type type);
   Index asIndex(Value integer, int64_t bound);
+  /// The same index, which the code around it ensures is in [0, bound).
+  Index bounded(const Index &index, int64_t bound);
   Index min(const Index &a, const Index &b);
 
   /// `low <= index < end`. It folds by the ranges, and drops a common factor:

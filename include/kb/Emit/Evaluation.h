@@ -42,11 +42,15 @@ public:
   /// Whether `value` needs no tensor that a primitive beside this one gives.
   bool isIndependent(Value value);
   /// Emits the independent reads, so that they are all in flight together.
+  /// Those of one tensor are asked for at once, and so may share vectors.
   void prefetch();
 
 private:
   void emit(Operation *op);
   void emitSlice(Value value);
+  bool needsNoGuardOfPoint(ReadOp read, const Point &at) const;
+  SmallVector<Point> placesOf(ReadOp read);
+  Values finishRead(ReadOp read, Values elements, bool isZeroed);
   Values emitRead(ReadOp read);
   Values emitComparison(arith::CmpIOp compare);
   Values emitClone(Operation *op);

@@ -18,6 +18,10 @@ MapOp buildMap(OpBuilder &builder, Location loc, Type type,
 /// A row-major copy.
 MapOp buildCopy(OpBuilder &builder, Location loc, Value tensor);
 
+/// Moves `primitives`, which are in order, into a kernel where the last one
+/// was. It gives the results that are used outside.
+KernelOp outlineKernel(ArrayRef<Operation *> primitives);
+
 /// One `kb.read`, which gives zero where `guard` fails.
 Value readAt(Emitter &emitter, Value tensor, const Indices &indices,
              Value guard = {});

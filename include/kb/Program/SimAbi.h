@@ -62,6 +62,8 @@ enum class SimInstruction : uint8_t {
   /// It may read the rest of the 16-byte chunk that holds a buffer's last byte,
   /// as may `BulkLoad`.
   CopyAsync,
+  /// The same, with the bytes to read last: all, or none so that zeros land.
+  CopyAsyncOrZeros,
   CopyCommit, ///< cp.async.commit_group ()
   CopyWait,   ///< cp.async.wait_group (groups that may stay pending)
 

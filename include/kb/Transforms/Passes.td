@@ -41,6 +41,14 @@ def AssignLayout : KB_Pass<"kb-assign-layout"> {
   let summary = "Give strides to the tensors between kernels";
 }
 
+def PackFactors : KB_Pass<"kb-pack-factors"> {
+  let summary = "Copy the factors of a contraction that would not load as vectors";
+}
+
+def MergeSiblings : KB_Pass<"kb-merge-siblings"> {
+  let summary = "Put small maps of the graph's inputs into one launch";
+}
+
 def ChooseConfig : KB_Pass<"kb-choose-config"> {
   let summary = "Give the cost model's config to each kernel that has none";
   let options = [

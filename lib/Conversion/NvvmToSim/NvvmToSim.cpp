@@ -180,6 +180,8 @@ LogicalResult HostLowering::lowerAssembly(LLVM::InlineAsmOp op) {
   }};
   StringRef text = op.getAsmString();
   ValueRange operands = op.getOperands();
+  if (text.contains("cp.async.c") && operands.size() == 4)
+    return model(op, Sim::CopyAsyncOrZeros, operands);
   for (auto [mnemonic, instruction] : kMnemonics)
     if (text.contains(mnemonic))
       return model(op, instruction, operands);

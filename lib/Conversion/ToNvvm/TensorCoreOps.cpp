@@ -112,13 +112,20 @@ Values KernelLowering::lower(CopyAsyncOp op) {
   Value from = pointerTo(op.getSource(), op.getFrom(), op.getFromOffset());
   // Only whole chunks may go round the L1.
   bool whole = op.getBytes() == 16;
-  if (op.getPrefetch())
+  if (op.getPrefetch() || op.getGuard()) {
+    Values operands = {
+        sharedAddress(op.getDest(), op.getTo(), op.getToOffset()), from,
+        i32(op.getBytes())};
+    // The last operand is the bytes to read; zeros make up the rest.
+    if (op.getGuard())
+      operands.push_back(
+          emit<LLVM::SelectOp>(op.getGuard(), operands[2], i32(0)));
     return instruction(
-        Twine("cp.async.") + (whole ? "cg" : "ca") +
-            ".shared.global.L2::256B [$0], [$1], $2;",
-        "r,l,n",
-        {sharedAddress(op.getDest(), op.getTo(), op.getToOffset()), from,
-         i32(op.getBytes())});
+        Twine("cp.async.") + (whole ? "cg" : "ca") + ".shared.global" +
+            (op.getPrefetch() ? ".L2::256B" : "") + " [$0], [$1], " +
+            operandList(2, operands.size() - 2) + ";",
+        op.getGuard() ? "r,l,n,r" : "r,l,n", operands);
+  }
   emit<NVVM::CpAsyncOp>(pointerTo(op.getDest(), op.getTo(), op.getToOffset()),
                         from, op.getBytes(),
                         whole ? NVVM::LoadCacheModifierKind::CG

@@ -18,19 +18,23 @@ static size_t checkSource(const Thread &thread, const Request &request) {
   return std::min(request.bytes, end - std::min(request.address, end));
 }
 
-void sim::copyAsync(Thread &thread) {
+void sim::copyAsync(Thread &thread, bool reads) {
+  static const std::array<uint8_t, 16> zeros = {};
   uint64_t shared = thread.words[0], global = thread.words[1],
            bytes = thread.words[2];
   if (bytes != 4 && bytes != 8 && bytes != 16)
     fault(thread, "cp.async of {0} bytes: needs 4, 8 or 16", bytes);
   uint8_t *to =
       checkOwnShared(thread, {"cp.async", shared, bytes, bytes}).data();
-  size_t present = checkSource(thread, {"cp.async", global, bytes, bytes});
+  size_t present =
+      reads ? checkSource(thread, {"cp.async", global, bytes, bytes}) : bytes;
   std::memset(to, kPoison, bytes);
-  thread.asyncCopies.add({to, hostPointer(global), present});
+  thread.asyncCopies.add(
+      {to, reads ? hostPointer(global) : zeros.data(), present});
   if (Counter *counter = thread.block->counter) {
     counter->addAccess(thread, /*shared=*/true, shared, bytes);
-    counter->addAccess(thread, /*shared=*/false, global, bytes);
+    if (reads)
+      counter->addAccess(thread, /*shared=*/false, global, bytes);
   }
 }
 

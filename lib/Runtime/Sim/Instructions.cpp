@@ -56,7 +56,9 @@ void sim::instructionHook(SimThread *self, uint32_t instruction, uint32_t site,
     fault(thread, "hang: the thread has run more than {0} operations",
           thread.stepLimit);
   case SimInstruction::CopyAsync:
-    return copyAsync(thread);
+    return copyAsync(thread, /*reads=*/true);
+  case SimInstruction::CopyAsyncOrZeros:
+    return copyAsync(thread, thread.words[3] != 0);
   case SimInstruction::CopyCommit:
     return thread.asyncCopies.commit();
   case SimInstruction::CopyWait:

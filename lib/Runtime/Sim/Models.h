@@ -33,7 +33,7 @@ uint8_t *startTransfer(Thread &thread, SharedPlace to, size_t bytes,
                        uint64_t address);
 
 // Copies.cpp
-void copyAsync(Thread &thread);
+void copyAsync(Thread &thread, bool reads);
 void bulkLoad(Thread &thread);
 void bulkStore(Thread &thread);
 /// `words[0]` groups may stay pending.

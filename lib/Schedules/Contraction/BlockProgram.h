@@ -1,5 +1,5 @@
 // Emits one block's part of a contraction. Its jobs have a file each: Pipeline,
-// Load, Multiply, Store and Split.
+// Load, MappedLoad, Multiply, Store, Split and Statistics.
 
 #ifndef KB_LIB_SCHEDULES_CONTRACTION_BLOCKPROGRAM_H
 #define KB_LIB_SCHEDULES_CONTRACTION_BLOCKPROGRAM_H
@@ -25,19 +25,28 @@ private:
   /// One sum, at a row and column of the tile.
   struct Cell {
     Index row, column;
-    Value sum;
+    Value sum, guard;
   };
   using Cells = SmallVector<Cell, 4>;
+  /// A thread's share of a rectangle of work.
+  struct Item {
+    Index row, column;
+    Value guard;
+  };
+  /// One vector of a factor, and where it starts in the ring.
+  struct Piece {
+    std::vector<Point> points;
+    Place inImage;
+  };
 
   // Pipeline.cpp
-  Index bounded(const Index &index, int64_t bound);
   /// The block's `which`-th tile.
   Tile tileAt(const Index &which);
   void openBarriers();
   void issue(const Index &step);
-  void awaitStage(const Index &step);
+  void awaitStage(const Tile &tile, const Index &step, const Index &inTile);
   Values runMmaSteps(const Tile &tile, const Index &firstStep, Values sums);
-  Values runWgmmaSteps(const Index &firstStep, Values sums);
+  Values runWgmmaSteps(const Tile &tile, const Index &firstStep, Values sums);
   void runTiles();
   void runLoader();
   void release(const Index &step);
@@ -45,7 +54,12 @@ private:
   void workerBarrier();
   /// Runs `work` in one thread of a warp.
   void elect(int64_t inWarp, function_ref<void()> work);
-  /// Deals rows x columns items to the workers.
+  /// Deals rows x columns items to the first `takers` workers.
+  SmallVector<Item> itemsAmong(int64_t takers, const Index &own, int64_t rows,
+                               int64_t columns);
+  /// Deals them to the workers: as a list, or one by one under a branch that
+  /// leaves out the idle.
+  SmallVector<Item> itemsOf(int64_t rows, int64_t columns);
   void deal(int64_t rows, int64_t columns,
             function_ref<void(const Index &, const Index &, Value guard)> item);
 
@@ -61,6 +75,15 @@ private:
                   const Index &slot);
   void gather(Side side, const Tile &tile, const Index &term,
               const Index &slot);
+
+  // MappedLoad.cpp
+  Index swizzled(const Image &image, const Index &row, const Index &column);
+  SmallVector<Piece> piecesOf(Side side, const Tile &tile, const Index &term,
+                              const Index &slot);
+  void copyPieces(Side side, const Tile &tile, const Index &term,
+                  const Index &slot);
+  void computeFactors(const Tile &tile, const Index &term, const Index &slot,
+                      function_ref<void()> await);
 
   // Multiply.cpp
   Index firstRowOf(int64_t fragment) const;
@@ -80,6 +103,7 @@ private:
   // Store.cpp
   Cells cellsOf(const Index &row, const Index &column, ValueRange sums) const;
   Cells cellsOf(int64_t i, int64_t j, ValueRange sums) const;
+  static Values sumsOf(ArrayRef<Cell> cells);
   SmallVector<Point> pointsOf(const Tile &tile, ArrayRef<Cell> cells);
   Evaluation startConsumer(const Consumer &consumer, const Tile &tile,
                            ArrayRef<Cell> cells);
@@ -89,6 +113,7 @@ private:
   Value chunkAcrossRows(Value image, const Index &from, const Index &own);
   void storeDirectly(const Tile &tile, ArrayRef<Cell> cells);
   void storeByWarp(const Tile &tile, Value image, ValueRange sums);
+  void storeTurned(const Tile &tile, Value image, ValueRange sums);
   void storeSpan(const Tile &tile, Value image);
   void storeRows(const Tile &tile, Value image);
   void storeTile(const Tile &tile, ValueRange sums);
@@ -96,6 +121,14 @@ private:
   // Split.cpp
   void openInbox();
   void mergeSplits(const Tile &tile, ValueRange sums);
+
+  // Statistics.cpp
+  Values noTerms();
+  Values startTotals();
+  Values addTerms(const Tile &tile, ValueRange sums, Values totals);
+  Values combineInBlock(ValueRange totals);
+  void mergeTotals(const Index &member, int64_t count, ValueRange totals);
+  void finishStatistics(ValueRange totals);
 
   const Problem &problem;
   const Tiling &tiling;

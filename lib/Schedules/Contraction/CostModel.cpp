@@ -40,10 +40,11 @@ static Demand factorDemand(const Problem &problem, const Tiling &tiling,
   bool isSpan =
       matrix.strided && bytes / rows >= real(matrix.pitch * matrix.bytes);
   Demand demand;
-  demand.linkClocks = (tiling.wgmma ? w.tensorByte : w.loadByte) *
+  bool isTensor = image.copy == Copy::Tensor;
+  demand.linkClocks = (isTensor ? w.tensorByte : w.loadByte) *
                       (bytes + (isSpan ? 0 : rows * w.shortRow));
   // The copy engine also writes the zeros around a small matrix.
-  if (tiling.wgmma)
+  if (isTensor)
     demand.linkClocks += w.tensorRow * real(image.size / kPanel);
   if (side == B && tiling.loader == Loader::Multicast)
     demand.linkClocks *= w.multicastShare;
@@ -53,6 +54,16 @@ static Demand factorDemand(const Problem &problem, const Tiling &tiling,
     double narrowness = real(matrix.chunk() / matrix.alignment);
     demand.instructions = copies * narrowness * w.paddedInstructions;
     lines *= 1 + (narrowness - 1) * w.narrowCopyPasses / 2;
+  } else if (image.isMapped()) {
+    double narrowness = real(matrix.chunk() / matrix.vector);
+    demand.instructions = copies * narrowness * w.paddedInstructions;
+    lines *= 1 + (narrowness - 1) * w.narrowCopyPasses / 2;
+    if (matrix.computed) {
+      demand.instructions +=
+          x * k / 32 * real(matrix.operations) +
+          copies * narrowness * real(2 + 2 * matrix.smallReads);
+      lines += 2 * bytes / 128;
+    }
   } else if (image.copy == Copy::Flat) {
     demand.instructions = copies * w.copyInstructions;
   } else if (image.copy == Copy::Skewed) {
@@ -71,6 +82,8 @@ static Demand factorDemand(const Problem &problem, const Tiling &tiling,
                                        : tiling.warpsM);
   double registers =
       real(tiling.tile(side)) * depth * real(matrix.bytes) / 128 * readers;
+  if (problem.kind == kbt::FactorKind::TF32)
+    demand.instructions += registers;
   if (tiling.wgmma) {
     demand.sharedPasses += registers * w.wgmmaPasses;
   } else if (problem.kind && image.aligned &&
@@ -100,7 +113,8 @@ static Demand resultDemand(const Problem &problem, const Tiling &tiling,
   double bytes =
       rows * real(problem.n) / real(tiling.tilesN) * real(result.bytes);
   double pairs = real(tiling.fragmentsInTile()) * 2;
-  double stores = pairs * (result.alignment > 1 ? 1 : 2);
+  int64_t width = result.strided ? result.alignment : result.vector;
+  double stores = pairs * (width > 1 ? 1 : 2);
   bool isSpan = tiling.tilesN == 1;
   Demand demand{stores * w.storeInstructions, 0,
                 w.storeByte * (bytes + (isSpan ? 0 : rows * w.shortRow)) /
@@ -113,14 +127,38 @@ static Demand resultDemand(const Problem &problem, const Tiling &tiling,
                              : 0;
     stores /= real(tiling.split);
   }
+  // One conversion is in the weight of a store. Statistics take about as many
+  // instructions for each sum as they have words.
+  demand.instructions +=
+      2 * pairs *
+      real(std::max<int64_t>(result.operations - 1, 0) / tiling.split +
+           problem.statisticsBytes / 2);
+  if (tiling.store == Store::Turned) {
+    double vectors = 2 * pairs / real(result.vector);
+    demand.instructions +=
+        vectors * w.chunkInstructions * real(1 + result.largeReads);
+    demand.sharedPasses += pairs * (result.vector > 4 ? 6 : 4) +
+                           vectors * real(1 + result.largeReads) *
+                               real(ceilDiv(result.vector * result.bytes, 4));
+    if (tiling.warpColumns * result.bytes < 128 &&
+        problem.n > tiling.warpColumns)
+      demand.linkClocks *=
+          1 + w.partialSector * 128 / real(tiling.warpColumns * result.bytes);
+    return demand;
+  }
+  // Any other store reads for its epilogue in the fragments' own pattern.
+  demand.sharedPasses += stores * w.directPasses * real(result.largeReads);
   if (tiling.store == Store::Direct) {
     // A store covers eight rows, which lie in fewer lines if they are short.
     double lines =
-        std::clamp(real(8 * result.pitch * result.bytes) / 128, 1.0, 8.0);
+        result.strided
+            ? std::clamp(real(8 * result.pitch * result.bytes) / 128, 1.0, 8.0)
+            : 8;
     demand.sharedPasses +=
-        stores * w.directPasses * (result.strided ? lines / 8 : 2);
-    demand.linkClocks *= 1 + w.partialSector * lines *
-                                 (result.isAligned() ? 1 : stores / pairs * 2);
+        stores * w.directPasses * (width > 0 ? lines / 8 : 2);
+    demand.linkClocks *=
+        1 + w.partialSector * lines *
+                (width == result.chunk() ? 1 : stores / pairs * 2);
     return demand;
   }
   demand.sharedPasses +=
@@ -131,11 +169,10 @@ static Demand resultDemand(const Problem &problem, const Tiling &tiling,
   if (!result.isAligned() && tiling.store == Store::Rows)
     demand.instructions +=
         (isSpan ? bytes / 256 : rows / 2) * w.raggedInstructions;
-  if (tiling.store == Store::Warp &&
-      tiling.warpColumns() * result.bytes < 128 &&
-      problem.n > tiling.warpColumns())
+  if (tiling.store == Store::Warp && tiling.warpColumns * result.bytes < 128 &&
+      problem.n > tiling.warpColumns)
     demand.linkClocks *=
-        1 + w.partialSector * 128 / real(tiling.warpColumns() * result.bytes);
+        1 + w.partialSector * 128 / real(tiling.warpColumns * result.bytes);
   return demand;
 }
 
@@ -143,9 +180,9 @@ static Demand resultDemand(const Problem &problem, const Tiling &tiling,
 static double setUpClocks(const Tiling &tiling, const Weights &w) {
   bool hasMbarriers =
       tiling.images[A].usesMbarrier() || tiling.images[B].usesMbarrier();
-  return (tiling.wgmma   ? w.tensorSetUp
-          : hasMbarriers ? w.bulkSetUp
-                         : 0) +
+  return (!hasMbarriers  ? 0
+          : tiling.wgmma ? w.tensorSetUp
+                         : w.bulkSetUp) +
          (tiling.loader != Loader::All ? w.loaderSetUp : 0) +
          (tiling.store == Store::Bulk ? w.bulkStore : 0) +
          (tiling.grid.cluster > 1 ? w.clusterSetUp : 0) +
@@ -177,16 +214,18 @@ double contraction::estimateUs(const Problem &problem, const Tiling &tiling,
 
   // What one block takes for a tile when it has the multiprocessor to itself.
 
-  double working = std::max({tile.instructions * w.warpIssue / warps,
-                             tile.sharedPasses * w.sharedPass,
-                             multiplyClocks * std::max(1.0, 4 / warps)}) +
-                   steps * (tiling.loader != Loader::All ? w.loaderStep
-                            : tiling.wgmma               ? w.wgmmaStep
-                                                         : w.barrier);
+  double working =
+      std::max({tile.instructions * w.warpIssue / warps,
+                tile.sharedPasses * w.sharedPass,
+                multiplyClocks * std::max(1.0, 4 / warps)}) +
+      steps * (tiling.loader != Loader::All                ? w.loaderStep
+               : tiling.wgmma && !tiling.hasMappedCopies() ? w.wgmmaStep
+                                                           : w.barrier);
   if (tiling.wgmma)
     working +=
         resultDemand(problem, tiling, w).instructions * w.wgmmaEpilogue / warps;
-  working += tiling.store == Store::Direct || tiling.store == Store::Warp
+  working += tiling.store == Store::Direct || tiling.store == Store::Warp ||
+                     tiling.store == Store::Turned
                  ? w.tileEnd
                  : w.stagedTileEnd;
   // A loading warp refills a stage only after the next one has been multiplied.
@@ -195,7 +234,13 @@ double contraction::estimateUs(const Problem &problem, const Tiling &tiling,
   double waiting = w.refillTrip *
                    (tiling.loops ? steps : steps - real(tiling.ahead)) /
                    inFlight;
-  double start = w.roundTrip + setUpClocks(tiling, w);
+  // A block arrives with its statistics after a fence and an atomic, and each
+  // level of their tree then takes as long again, and a load.
+  double arriving = problem.keptSide ? 1.5 * w.roundTrip : 0, merging = 0;
+  for (int64_t count = tiling.grid.blocks / tiling.groups;
+       problem.keptSide && count > 1; count = ceilDiv(count, fanInFor(count)))
+    merging += arriving + w.refillTrip;
+  double start = w.roundTrip + setUpClocks(tiling, w) + arriving;
   double alone = std::hypot(working, waiting);
 
   // Large clusters leave multiprocessors over in each of the GPU's sections.
@@ -222,7 +267,7 @@ double contraction::estimateUs(const Problem &problem, const Tiling &tiling,
     sum += std::pow(limit / largest, w.sharpness);
   double busy = largest * std::pow(sum, 1 / w.sharpness);
   // Nothing overlaps the first loads, or the last tiles' work.
-  double exposed = start + w.exposedWork * working / steps +
+  double exposed = start + merging + w.exposedWork * working / steps +
                    w.exposedTile * working +
                    (tiling.loops ? w.loopTail : w.exposedWave) * busy / waves;
   return (w.launch + busy + exposed) / target.clocksPerUs;

@@ -1,6 +1,6 @@
 // Moves one step of both factors into a stage of the ring. Chunks may overhang
-// a tile, and only tensor copies fill with zeros: the multiply masks the tail
-// of k, and sums past the edges of m and n are never stored.
+// a tile, and these copies fill nothing with zeros but panels: the multiply
+// masks the tail of k, and sums past the edges of m and n are never stored.
 
 #include "BlockProgram.h"
 
@@ -9,7 +9,7 @@ using namespace kb;
 using namespace kb::contraction;
 
 ReadOp BlockProgram::readOf(Side side) const {
-  return yieldedBy(problem.bodyOf(contract, side))[0].getDefiningOp<ReadOp>();
+  return problem.factorOf(contract, side).read;
 }
 
 Index BlockProgram::batchStart(Side side, const Tile &tile) const {
@@ -52,7 +52,7 @@ void BlockProgram::copyChunks(Side side, const Tile &tile, const Index &term,
     when(guard, [&] {
       emit<kbt::CopyAsyncOp>(source, globalBase, global.constant(), ring,
                              localBase, local.constant(), width * matrix.bytes,
-                             prefetch);
+                             prefetch, Value());
     });
   };
   switch (image.copy) {
@@ -175,27 +175,41 @@ void BlockProgram::gather(Side side, const Tile &tile, const Index &term,
     places.push_back(
         {imageOf(side, tile, slot) + at[0] * image.pitch + at[1], inImage});
   }
-  Evaluation evaluation = evaluate(problem.bodyOf(contract, side), points);
+  Evaluation evaluation =
+      evaluate(problem.factorOf(contract, side).body, points);
   evaluation.prefetch();
   storeAll(evaluation.yielded(), ring, places);
 }
 
 void BlockProgram::loadStep(const Tile &tile, const Index &term,
                             const Index &slot) {
-  auto copyBoth = [&] {
-    mbarrier(kbt::MbarrierKind::Expect, slot,
-             (tiling.images[A].size + tiling.images[B].size) *
-                 problem.factors[A].bytes);
-    copyPanels(A, tile, term, slot);
-    copyPanels(B, tile, term, slot);
+  auto each = [&](auto applies, auto copy) {
+    for (Side side : {A, B})
+      if (applies(tiling.images[side]))
+        (this->*copy)(side, tile, term, slot);
   };
-  if (tiling.wgmma)
-    return tiling.loader == Loader::All ? elect(0, copyBoth) : copyBoth();
+  auto isTensor = [](const Image &image) { return image.copy == Copy::Tensor; };
+  auto isGathered = [](const Image &image) {
+    return image.copy == Copy::Gather;
+  };
+  auto copyTensors = [&] {
+    int64_t elements = 0;
+    for (const Image &image : tiling.images)
+      elements += isTensor(image) ? image.size : 0;
+    mbarrier(kbt::MbarrierKind::Expect, slot,
+             elements * problem.factors[A].bytes);
+    each(isTensor, &BlockProgram::copyPanels);
+  };
+  if (tiling.loader != Loader::All)
+    return copyTensors();
+  if (llvm::any_of(tiling.images, isTensor))
+    elect(0, copyTensors);
+  each(std::mem_fn(&Image::isMapped), &BlockProgram::copyPieces);
+  each(
+      [&](const Image &image) {
+        return !isTensor(image) && !isGathered(image) && !image.isMapped();
+      },
+      &BlockProgram::copyChunks);
   // A gather waits for its loads, so the copies that do not wait go first.
-  for (Side side : {A, B})
-    if (tiling.images[side].copy != Copy::Gather)
-      copyChunks(side, tile, term, slot);
-  for (Side side : {A, B})
-    if (tiling.images[side].copy == Copy::Gather)
-      gather(side, tile, term, slot);
+  each(isGathered, &BlockProgram::gather);
 }

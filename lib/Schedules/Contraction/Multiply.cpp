@@ -28,6 +28,18 @@ Index BlockProgram::elementOf(Side side, const Index &image, const Index &x,
          (problem.factors[side].alongK ? x * pitch + term : term * pitch + x);
 }
 
+/// The instruction drops the low 13 bits, which would shrink every product.
+/// This first adds about half of what it can drop, so that errors have both
+/// signs. Unlike adding to the bits it keeps a NaN, and unlike `cvt.rna` it is
+/// one instruction. It is less than one unit, so what TF32 holds stays exact.
+static Value centreTruncation(Emitter &emitter, Value word) {
+  Type real = emitter.builder.getF32Type();
+  Value grown =
+      emitter.make<arith::MulFOp>(emitter.make<arith::BitcastOp>(real, word),
+                                  emitter.real(real, 1 + 0x1.68p-12));
+  return emitter.make<arith::BitcastOp>(word.getType(), grown);
+}
+
 /// Gives a register for each 8 of `height` in each half of a slice, the halves
 /// one after the other. Terms from `valid` on are zero: they may be NaN in both
 /// images.
@@ -65,6 +77,8 @@ Values BlockProgram::loadFragment(Side side, const Index &image, const Index &x,
         element(make<vector::BitCastOp>(VectorType::get({1}, word), pair), 0));
   }
   for (auto [i, each] : llvm::enumerate(words)) {
+    if (problem.kind == kbt::FactorKind::TF32)
+      each = centreTruncation(*this, each);
     Index first = lane % 4 * perWord + static_cast<int64_t>(i) / across * half;
     each = make<arith::AndIOp>(
         each, select(less(first + (perWord - 1), valid), i32(-1),

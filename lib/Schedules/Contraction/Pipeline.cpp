@@ -19,7 +19,7 @@ BlockProgram::BlockProgram(KernelOp kernel, func::FuncOp function,
     : KernelEmitter(kernel, function), problem(problem), tiling(tiling),
       contract(cast<ContractOp>(parts.anchors[0])) {
   loc = contract.getLoc();
-  Type factor = yieldedBy(problem.bodyOf(contract, A))[0].getType();
+  Type factor = yieldedBy(contract.getLhs().front())[0].getType();
   ring = shared(factor, tiling.barriersAtByte / problem.factors[A].bytes, 0);
   barriers = shared(builder.getI64Type(), 2 * tiling.stages + 1,
                     tiling.barriersAtByte);
@@ -44,17 +44,23 @@ void BlockProgram::elect(int64_t inWarp, function_ref<void()> work) {
   when(equal(ownWarp, inWarp), [&] { when(emit<kbt::ElectOp>(), work); });
 }
 
-/// The same index, with a range that the code around it ensures.
-Index BlockProgram::bounded(const Index &index, int64_t bound) {
-  if (index.range().within(0, bound - 1))
-    return index;
-  return bound == 1 ? 0
-                    : asIndex(toInteger(index, builder.getI64Type()), bound);
-}
-
 BlockProgram::Tile BlockProgram::tileAt(const Index &which) {
   Index number =
       bounded(block / tiling.split + which * tiling.grid.blocks, tiling.tiles);
+  if (problem.keptSide) {
+    // Written by the block's number, it is the same for all the block's tiles.
+    Side kept = *problem.keptSide;
+    Indices group =
+        delinearize(block % tiling.groups,
+                    {problem.batch, kept == A ? tiling.tilesM : tiling.tilesN});
+    Index member = bounded(block / tiling.groups +
+                               which * (tiling.grid.blocks / tiling.groups),
+                           tiling.tiles / tiling.groups);
+    return {number,
+            group[0],
+            {(kept == A ? group[1] : member) * tiling.tileM,
+             (kept == B ? group[1] : member) * tiling.tileN}};
+  }
   int64_t band = tiling.loader == Loader::Multicast
                      ? std::max<int64_t>(tiling.bandRows, 2)
                      : tiling.bandRows;
@@ -77,26 +83,48 @@ void BlockProgram::workerBarrier() {
                            : builder.getI64IntegerAttr(tiling.workers));
 }
 
+/// A thread keeps its column if few are left idle, so that its addresses differ
+/// by constants.
+static int64_t takersOf(int64_t columns, int64_t workers) {
+  int64_t inWholeRows = columns > 0 ? workers - workers % columns : 0;
+  return 4 * inWholeRows >= 3 * workers ? inWholeRows : workers;
+}
+
+SmallVector<BlockProgram::Item> BlockProgram::itemsAmong(int64_t takers,
+                                                         const Index &own,
+                                                         int64_t rows,
+                                                         int64_t columns) {
+  SmallVector<Item> items;
+  for (int64_t first = 0; first < rows * columns; first += takers) {
+    if (takers % columns == 0) {
+      Index row = own / columns + first / columns;
+      items.push_back({row, own % columns, less(row, rows)});
+    } else {
+      Indices at = delinearize(own + first, {rows, columns});
+      items.push_back({at[0], at[1], less(own + first, rows * columns)});
+    }
+  }
+  return items;
+}
+
+SmallVector<BlockProgram::Item> BlockProgram::itemsOf(int64_t rows,
+                                                      int64_t columns) {
+  int64_t takers = takersOf(columns, tiling.workers);
+  SmallVector<Item> items = itemsAmong(takers, thread, rows, columns);
+  for (Item &item : items)
+    item.guard = both(less(thread, takers), item.guard);
+  return items;
+}
+
 void BlockProgram::deal(
     int64_t rows, int64_t columns,
     function_ref<void(const Index &, const Index &, Value)> item) {
-  int64_t rowsPerPass = columns > 0 ? tiling.workers / columns : 0;
-  // A thread keeps its column if few are left idle, so that its addresses
-  // differ by constants.
-  if (4 * rowsPerPass * columns >= 3 * tiling.workers) {
-    when(less(thread, rowsPerPass * columns), [&] {
-      Index own = bounded(thread, rowsPerPass * columns);
-      for (int64_t first = 0; first < rows; first += rowsPerPass) {
-        Index row = own / columns + first;
-        item(row, own % columns, less(row, rows));
-      }
-    });
-    return;
-  }
-  for (int64_t first = 0; first < rows * columns; first += tiling.workers) {
-    Indices at = delinearize(thread + first, {rows, columns});
-    item(at[0], at[1], less(thread + first, rows * columns));
-  }
+  int64_t takers = takersOf(columns, tiling.workers);
+  when(less(thread, takers), [&] {
+    for (const Item &each :
+         itemsAmong(takers, bounded(thread, takers), rows, columns))
+      item(each.row, each.column, each.guard);
+  });
 }
 
 static int64_t countMbarrierCopies(const Tiling &tiling) {
@@ -104,7 +132,9 @@ static int64_t countMbarrierCopies(const Tiling &tiling) {
 }
 
 void BlockProgram::openBarriers() {
-  int64_t arrivals = tiling.wgmma ? 1 : countMbarrierCopies(tiling);
+  int64_t arrivals = countMbarrierCopies(tiling);
+  if (tiling.wgmma)
+    arrivals = std::min<int64_t>(arrivals, 1);
   if (arrivals == 0)
     return;
   elect(0, [&] {
@@ -143,9 +173,14 @@ void BlockProgram::release(const Index &step) {
   });
 }
 
-void BlockProgram::awaitStage(const Index &step) {
+/// `step` counts over all the block's tiles, and `inTile` within this one.
+void BlockProgram::awaitStage(const Tile &tile, const Index &step,
+                              const Index &inTile) {
   if (countMbarrierCopies(tiling) < 2)
-    sync(SyncKind::CopyWait, tiling.ahead - 1);
+    computeFactors(tile,
+                   bounded(firstStepOfK + inTile, tiling.steps) * tiling.tileK,
+                   step % tiling.stages,
+                   [&] { sync(SyncKind::CopyWait, tiling.ahead - 1); });
   if (countMbarrierCopies(tiling) > 0)
     mbarrier(MbarrierKind::Wait, step % tiling.stages,
              step / tiling.stages % 2);
@@ -158,7 +193,7 @@ Values BlockProgram::runMmaSteps(const Tile &tile, const Index &firstStep,
        commits = countMbarrierCopies(tiling) < 2;
   auto runStep = [&](const Index &j, int64_t length, ValueRange carried) {
     Index step = firstStep + j;
-    awaitStage(step);
+    awaitStage(tile, step, j);
     if (commits || refills)
       barrier();
     if (refills)
@@ -181,18 +216,24 @@ Values BlockProgram::runMmaSteps(const Tile &tile, const Index &firstStep,
       [&] { return sums; });
 }
 
-/// While a step multiplies, the stage of the one before is refilled. Tensor
+/// While a step multiplies, the stage of the one before is refilled. The
 /// copies fill a short last step with zeros.
 ///
 /// The last step waits for all of its sums at once. After a wait that leaves it
 /// pending, ptxas 13.0 may move uses of the sums above the full wait that
 /// follows.
-Values BlockProgram::runWgmmaSteps(const Index &firstStep, Values sums) {
+Values BlockProgram::runWgmmaSteps(const Tile &tile, const Index &firstStep,
+                                   Values sums) {
   bool hasLoader = tiling.loader != Loader::All,
        refills = tiling.ahead < tiling.stages;
   auto runStep = [&](const Index &j, bool isLast, Values carried) {
     Index step = firstStep + j;
-    awaitStage(step);
+    awaitStage(tile, step, j);
+    // wgmma reads through another proxy than threads' own copies write.
+    if (tiling.hasMappedCopies()) {
+      sync(SyncKind::ProxyFence);
+      barrier();
+    }
     carried = startWgmma(step % tiling.stages, std::move(carried));
     if (isLast)
       carried = emit<kbt::WgmmaDoneOp>(ValueRange(carried).getTypes(), carried)
@@ -205,10 +246,13 @@ Values BlockProgram::runWgmmaSteps(const Index &firstStep, Values sums) {
     } else if (refills) {
       barrier();
       issue(step + tiling.ahead);
+    } else if (tiling.hasMappedCopies() && !isLast) {
+      sync(SyncKind::CopyCommit);
     }
     return carried;
   };
-  if (numSteps.isConstant() && numSteps.constant() <= 4) {
+  if (numSteps.isConstant() &&
+      numSteps.constant() <= (tiling.hasMappedCopies() ? 2 : 4)) {
     for (int64_t j = 0; j + 1 < numSteps.constant(); ++j)
       sums = runStep(j, false, sums);
   } else {
@@ -225,18 +269,24 @@ void BlockProgram::runTiles() {
   Indices place =
       delinearize(own, {tiling.warpsK, tiling.warpsM, tiling.warpsN});
   std::tie(warpK, warpM, warpN) = std::tie(place[0], place[1], place[2]);
-  loop(0, numTiles, 1, [&](const Index &which) {
-    Tile tile = tileAt(which);
-    Values sums(4 * tiling.fragmentsM * tiling.fragmentsN,
-                zero(scalarTypeOf(contract.getType())));
-    Index firstStep = which * tiling.stepsPerBlock;
-    sums = tiling.wgmma ? runWgmmaSteps(firstStep, sums)
-                        : runMmaSteps(tile, firstStep, sums);
-    if (tiling.splits())
-      mergeSplits(tile, sums);
-    else
-      storeTile(tile, sums);
-  });
+  Values totals = loop(0, numTiles, 1, startTotals(),
+                       [&](const Index &which, ValueRange before) {
+                         Tile tile = tileAt(which);
+                         Values sums(4 * tiling.fragmentsM * tiling.fragmentsN,
+                                     zero(scalarTypeOf(contract.getType())));
+                         Index firstStep = which * tiling.stepsPerBlock;
+                         sums = tiling.wgmma
+                                    ? runWgmmaSteps(tile, firstStep, sums)
+                                    : runMmaSteps(tile, firstStep, sums);
+                         if (tiling.splits())
+                           mergeSplits(tile, sums);
+                         else
+                           storeTile(tile, sums);
+                         return addTerms(tile, sums, before);
+                       });
+  if (parts.statistics)
+    mergeTotals(block / tiling.groups, tiling.grid.blocks / tiling.groups,
+                combineInBlock(totals));
   // Shared memory must outlive the copy that reads it.
   if (tiling.store == Store::Bulk)
     when(equal(thread, 0), [&] { sync(SyncKind::BulkWait); });
@@ -266,7 +316,8 @@ void BlockProgram::runLoader() {
 void BlockProgram::run() {
   openBarriers();
   if (tiling.loader == Loader::All) {
-    if (tiling.ahead <= 2 || tiling.wgmma)
+    if (tiling.hasMappedCopies() ? tiling.ahead == 1
+                                 : tiling.ahead <= 2 || tiling.wgmma)
       for (int64_t step = 0; step < tiling.ahead; ++step)
         issue(step);
     else

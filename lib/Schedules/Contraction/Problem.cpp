@@ -29,10 +29,6 @@ Indices Problem::factorPoint(Side side, const Index &inBatch, const Index &x,
   return point;
 }
 
-Block &Problem::bodyOf(ContractOp op, Side side) const {
-  return op->getRegion((side == B) != swapped).front();
-}
-
 /// Fills in the layout, if `address` is rows along `column`.
 static void matchRows(Matrix &matrix, const Index &address, const Index &batch,
                       const Index &row, const Index &column) {
@@ -49,65 +45,155 @@ static void matchRows(Matrix &matrix, const Index &address, const Index &batch,
     matrix.batchStride = start.factorOf(batch);
 }
 
+/// Counts what `body` does besides its `main` read and those of the kernel's
+/// own primitives.
+static void countWork(Matrix &matrix, Block &body, Operation *main,
+                      int64_t elements) {
+  for (Operation &op : body) {
+    auto read = dyn_cast<ReadOp>(op);
+    if (read && &op != main && isa<BlockArgument>(read.getSource()))
+      ++(elementsTouched(read) > elements / 8 ? matrix.largeReads
+                                              : matrix.smallReads);
+    else if (!read && op.getNumResults() == 1 && !isa<arith::ConstantOp>(op) &&
+             !op.getResult(0).getType().isIndex() &&
+             !op.getResult(0).getType().isInteger(1))
+      ++matrix.operations;
+  }
+}
+
 Matrix Problem::describeFactor(ContractOp op, Side side) const {
-  Block &body = bodyOf(op, side);
-  Value factor = yieldedBy(body)[0];
+  Factor factor = factorOf(op, side);
   Matrix matrix;
-  matrix.bytes = byteWidth(factor.getType());
-  auto read = factor.getDefiningOp<ReadOp>();
-  bool isPlain =
-      read && llvm::all_of(body.without_terminator(), [&](Operation &other) {
-        return &other == read || isa<IndexOp, arith::ConstantOp>(other);
-      });
-  if (isPlain && !read.getGuard()) {
-    IndexPool pool;
-    Index inBatch = pool.below(batch), x = pool.below(extent(side)),
-          term = pool.below(k);
-    Index address = addressAt(read, factorPoint(side, inBatch, x, term));
+  matrix.bytes = byteWidth(yieldedBy(factor.body)[0].getType());
+  matrix.computed = !factor.isPlain();
+  countWork(matrix, factor.body, factor.read, factor.elements);
+  if (!factor.read)
+    return matrix;
+  IndexPool pool;
+  Index inBatch = pool.below(batch), x = pool.below(extent(side)),
+        term = pool.below(k);
+  if (factor.isPlain() && !factor.read.getGuard()) {
+    Index address = addressAt(factor.read, factorPoint(side, inBatch, x, term));
     matrix.alongK = address.factorOf(term) == 1;
     matchRows(matrix, address, inBatch, matrix.alongK ? x : term,
               matrix.alongK ? term : x);
   }
-  // Threads that gather walk the axis along which the first read moves least.
-  if (auto reads = body.getOps<ReadOp>(); !matrix.strided && !reads.empty()) {
-    auto distance = [&](int64_t x, int64_t term) {
-      return std::abs(
-          (addressAt(*reads.begin(), factorPoint(side, 0, x, term)) -
-           addressAt(*reads.begin(), factorPoint(side, 0, 0, 0)))
-              .constant());
-    };
-    matrix.alongK = distance(0, 1) <= distance(1, 0);
+  auto distance = [&](int64_t dx, int64_t dk) {
+    return std::abs((addressAt(factor.read, factorPoint(side, 0, dx, dk)) -
+                     addressAt(factor.read, factorPoint(side, 0, 0, 0)))
+                        .constant());
+  };
+  auto vectorAlong = [&](bool alongK) -> int64_t {
+    if (!factor.isCopyable() || (alongK ? distance(0, 1) : distance(1, 0)) != 1)
+      return 0;
+    return vectorWidthOf(factor.read, specOf(factor.read.getSource().getType()),
+                         pool, alongK ? k : extent(side), [&](const Index &at) {
+                           return factorPoint(side, inBatch, alongK ? x : at,
+                                              alongK ? at : term);
+                         });
+  };
+  if (!matrix.strided) {
+    // With no vectors, threads gather along the axis that moves least.
+    int64_t alongK = vectorAlong(true), alongX = vectorAlong(false);
+    matrix.alongK = std::max(alongK, alongX) > 1
+                        ? alongK >= alongX
+                        : distance(0, 1) < distance(1, 0);
+  }
+  matrix.vector = vectorAlong(matrix.alongK);
+  return matrix;
+}
+
+Values Problem::tileResults(const KernelParts &parts) {
+  Values results = yieldedBy(*parts.anchors[0]->getBlock());
+  llvm::erase_if(results, [&](Value result) {
+    Operation *op = result.getDefiningOp();
+    return op != parts.anchors[0] &&
+           llvm::none_of(parts.consumers, [&](const Consumer &consumer) {
+             return consumer.op == op;
+           });
+  });
+  return results;
+}
+
+Index Problem::resultAddress(const KernelParts &parts, ArrayRef<Index> point) {
+  Value first = tileResults(parts)[0];
+  for (const Consumer &consumer : parts.consumers)
+    if (consumer.op == first.getDefiningOp())
+      return KernelEmitter::addressIn(first,
+                                      consumer.attachment.point(point, 0));
+  return KernelEmitter::addressIn(first, point);
+}
+
+Matrix Problem::describeResult(const KernelParts &parts) const {
+  Values results = tileResults(parts);
+  Matrix matrix;
+  matrix.bytes = results.empty() ? 4 : byteWidth(results[0].getType());
+  for (const Consumer &consumer : parts.consumers)
+    countWork(matrix, consumer.op->getRegion(0).front(), nullptr,
+              product(domain));
+  if (results.empty())
+    return matrix;
+  IndexPool pool;
+  Index inBatch = pool.below(batch), row = pool.below(m);
+  auto addressOfColumn = [&](const Index &column) {
+    return resultAddress(parts, pointAt(inBatch, row, column));
+  };
+  if (Index column = pool.below(n); results.size() == 1)
+    matchRows(matrix, addressOfColumn(column), inBatch, row, column);
+  if (addressOfColumn(1) != addressOfColumn(0) + 1)
+    return matrix;
+  for (matrix.vector = std::gcd(n, std::min<int64_t>(matrix.chunk(), 8));
+       matrix.vector > 1; matrix.vector /= 2) {
+    Index first = pool.below(n / matrix.vector) * matrix.vector;
+    Index start = addressOfColumn(first);
+    if (start.isMultipleOf(matrix.vector) &&
+        addressOfColumn(first + (matrix.vector - 1)) ==
+            start + (matrix.vector - 1))
+      break;
   }
   return matrix;
 }
 
-Value Problem::soleResult(const KernelParts &parts) {
-  ValueRange results = yieldedBy(*parts.anchors[0]->getBlock());
-  return results.size() == 1 ? results[0] : Value();
+/// `batchAxes` go to the batch although only one factor uses them.
+void Problem::describe(const KernelParts &parts, bool swap,
+                       ArrayRef<unsigned> batchAxes) {
+  auto op = cast<ContractOp>(parts.anchors[0]);
+  swapped = swap;
+  llvm::SmallBitVector inA = factorOf(op, A).uses, inB = factorOf(op, B).uses;
+  roles.clear();
+  batch = m = n = 1;
+  for (auto [axis, size] : llvm::enumerate(domain)) {
+    bool isShared =
+        inA[axis] == inB[axis] || llvm::is_contained(batchAxes, axis);
+    roles.push_back(isShared ? Role::Batch : inA[axis] ? Role::M : Role::N);
+    (isShared ? batch : inA[axis] ? m : n) *= size;
+  }
+  result = describeResult(parts);
+  factors = {describeFactor(op, A), describeFactor(op, B)};
 }
 
-Index Problem::resultAddress(const KernelParts &parts,
-                             ArrayRef<Index> point) const {
-  Value only = soleResult(parts);
-  for (const Consumer &consumer : parts.consumers)
-    if (consumer.op == only.getDefiningOp())
-      return KernelEmitter::addressIn(only,
-                                      consumer.attachment.point(point, 0));
-  return KernelEmitter::addressIn(only, point);
+/// Makes the result's rows run along n, if they can.
+void Problem::orient(const KernelParts &parts, ArrayRef<unsigned> batchAxes) {
+  describe(parts, /*swap=*/false, batchAxes);
+  if (result.strided)
+    return;
+  Problem other = *this;
+  other.describe(parts, /*swap=*/true, batchAxes);
+  if (other.result.strided || other.result.vector > result.vector)
+    *this = other;
 }
 
-Matrix Problem::describeResult(const KernelParts &parts) const {
-  Matrix matrix;
-  matrix.bytes =
-      byteWidth(yieldedBy(*parts.anchors[0]->getBlock())[0].getType());
-  if (!soleResult(parts))
-    return matrix;
-  IndexPool pool;
-  Index inBatch = pool.below(batch), row = pool.below(m),
-        column = pool.below(n);
-  matchRows(matrix, resultAddress(parts, pointAt(inBatch, row, column)),
-            inBatch, row, column);
-  return matrix;
+/// A batch of images is one matrix whose rows break at each image, or else a
+/// matrix for each image, whose last tile is part empty.
+bool Problem::gainsFromBatches(const Problem &flat, Side side) const {
+  constexpr int64_t kShortest = 16, kLong = 512;
+  Side own = swapped == flat.swapped ? side : side == A ? B : A;
+  if (!factors[own].strided)
+    return false;
+  if (!flat.factors[side].isMappable())
+    return extent(own) >= kShortest;
+  return fitsTensorCopies(A) && fitsTensorCopies(B) &&
+         (extent(own) >= kLong || extent(own) % 128 == 0);
 }
 
 Problem::Problem(const KernelParts &parts) {
@@ -115,46 +201,49 @@ Problem::Problem(const KernelParts &parts) {
   domain = Shape(op.getDomain());
   inner = Shape(op.getInner());
   k = product(inner);
-  auto assignRoles = [&](bool swap) {
-    swapped = swap;
-    llvm::SmallBitVector inA = axesUsedBy(yieldedBy(bodyOf(op, A))[0]);
-    llvm::SmallBitVector inB = axesUsedBy(yieldedBy(bodyOf(op, B))[0]);
-    roles.clear();
-    batch = m = n = 1;
-    for (auto [axis, size] : llvm::enumerate(domain)) {
-      roles.push_back(inA[axis] == inB[axis] ? Role::Batch
-                      : inA[axis]            ? Role::M
-                                             : Role::N);
-      (roles.back() == Role::Batch ? batch
-       : roles.back() == Role::M   ? m
-                                   : n) *= size;
-    }
-    result = describeResult(parts);
-    return result.strided;
-  };
-  if (!assignRoles(false) && !assignRoles(true))
-    assignRoles(false);
-  factors = {describeFactor(op, A), describeFactor(op, B)};
-
-  Type type = yieldedBy(bodyOf(op, A))[0].getType();
+  Type type = yieldedBy(op.getLhs().front())[0].getType();
   if (type.isF16() || type.isBF16())
     kind = type.isF16() ? kbt::FactorKind::F16 : kbt::FactorKind::BF16;
   else if (type.isF32() && op.getTf32())
     kind = kbt::FactorKind::TF32;
   sumBytes = byteWidth(op.getType());
   trafficBytes = trafficOf(op->getParentOfType<KernelOp>());
+  orient(parts, {});
+
+  if (parts.statistics) {
+    keptSide = (parts.statistics->keptRegion == 1) != swapped ? B : A;
+    for (Type each : parts.statistics->reduce->getResultTypes())
+      statisticsBytes += byteWidth(each);
+    return;
+  }
+  for (Side side : {A, B}) {
+    SmallVector<unsigned> own;
+    for (auto [axis, role] : llvm::enumerate(roles))
+      if (role == (side == A ? Role::M : Role::N) && domain[axis] > 1)
+        own.push_back(axis);
+    if (factors[side].strided || own.size() < 2)
+      continue;
+    Problem batched = *this;
+    batched.orient(parts, own[0]);
+    if (batched.gainsFromBatches(*this, side)) {
+      *this = batched;
+      return;
+    }
+  }
 }
 
-bool Problem::fitsTensorCopies() const {
+bool Problem::fitsTensorCopies(Side side) const {
   constexpr int64_t kLargestStride = int64_t(1) << 38;
-  return std::max({batch, m, n, k}) < (1 << 30) &&
-         llvm::all_of(
-             factors,
-             [](const Matrix &factor) {
-               return factor.bytes == 2 && factor.strided &&
-                      factor.isAligned() && factor.pitch > 0 &&
-                      factor.offset >= 0 && factor.batchStride &&
-                      std::max(factor.pitch, *factor.batchStride) <
-                          kLargestStride;
-             });
+  const Matrix &factor = factors[side];
+  return std::max({batch, m, n, k}) < (1 << 30) && factor.bytes == 2 &&
+         factor.strided && factor.isAligned() && factor.pitch > 0 &&
+         factor.offset >= 0 && factor.batchStride &&
+         std::max(factor.pitch, *factor.batchStride) < kLargestStride;
+}
+
+bool Problem::fitsPanels() const {
+  return factors[A].bytes == 2 &&
+         llvm::all_of(std::array{A, B}, [&](Side side) {
+           return fitsTensorCopies(side) || factors[side].isMappable();
+         });
 }

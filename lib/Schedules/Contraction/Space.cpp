@@ -89,8 +89,6 @@ static std::vector<int> tileSizes(int64_t extent, int64_t unit,
 
 std::vector<int> Contraction::copiesFor(Side side) const {
   const Matrix &matrix = problem.factors[side];
-  if (!matrix.strided)
-    return {static_cast<int>(Copy::Gather)};
   std::vector<int> copies;
   auto allow = [&](Copy copy, bool applies) {
     if (applies)
@@ -98,11 +96,22 @@ std::vector<int> Contraction::copiesFor(Side side) const {
   };
   bool dense =
       matrix.pitch == (matrix.alongK ? problem.k : problem.extent(side));
-  allow(Copy::Padded, matrix.alignment * matrix.bytes >= 4);
-  allow(Copy::Flat, dense);
-  allow(Copy::Bulk, dense && target.hasWarpGroups());
-  allow(Copy::Skewed, !matrix.isAligned());
-  allow(Copy::Tensor, target.hasWarpGroups() && problem.fitsTensorCopies());
+  if (matrix.strided) {
+    allow(Copy::Padded, matrix.alignment * matrix.bytes >= 4);
+    allow(Copy::Flat, dense);
+    allow(Copy::Bulk, dense && target.hasWarpGroups());
+    allow(Copy::Skewed, !matrix.isAligned());
+  } else {
+    allow(matrix.isMappable() ? Copy::Mapped : Copy::Gather, true);
+  }
+  // Strided rows that are bound by memory have better copies than swizzled
+  // ones.
+  bool isWorthPanels =
+      !problem.factors[A].strided || !problem.factors[B].strided ||
+      std::min({problem.m, problem.n, problem.k}) >= 256 ||
+      (problem.fitsTensorCopies(A) && problem.fitsTensorCopies(B));
+  allow(problem.fitsTensorCopies(side) ? Copy::Tensor : Copy::Swizzled,
+        target.hasWarpGroups() && problem.fitsPanels() && isWorthPanels);
   return copies;
 }
 
@@ -123,8 +132,12 @@ Contraction::Contraction(const KernelParts &parts, const Target &target)
   std::vector<int> splits = powersOfTwo(1, problem.k / (4 * slice), 256);
   if (splits.size() > 2)
     splits.insert(splits.end(), {3, 6});
-  std::vector<std::string> copies = {"padded", "flat",   "bulk",
-                                     "skewed", "tensor", "gather"};
+  std::vector<std::string> copies = {"padded", "flat",   "bulk",   "skewed",
+                                     "tensor", "gather", "mapped", "swizzled"};
+  std::vector<int> stores = {0, 1, 2, 3, 4};
+  if (!problem.result.strided ||
+      problem.result.largeReads + problem.result.smallReads / 2 > 0)
+    stores.push_back(static_cast<int>(Store::Turned));
   knobList = {
       sizeKnob("tile_m", tileSizes(problem.m, 16, 1024),
                "rows of a block's tile"),
@@ -143,8 +156,8 @@ Contraction::Contraction(const KernelParts &parts, const Target &target)
                "a block a tile"),
       choiceKnob("copy_a", copies, copiesFor(A), "how A reaches shared memory"),
       choiceKnob("copy_b", copies, copiesFor(B), "how B reaches shared memory"),
-      choiceKnob("store", {"direct", "flat", "bulk", "rows", "warp"},
-                 {0, 1, 2, 3, 4}, "how the result leaves"),
+      choiceKnob("store", {"direct", "flat", "bulk", "rows", "warp", "turned"},
+                 stores, "how the result leaves"),
       choiceKnob("loader", {"all", "warp", "multicast"}, {0, 1, 2},
                  "who issues the copies")};
 }
@@ -224,8 +237,9 @@ void Contraction::forEachPipeline(const Values &values, Config config,
            (isTight(depth, problem.k, unit) || llvm::isPowerOf2_64(depth));
   };
   auto isUsefulSplit = [&](int64_t split) {
-    return split == 1 || (tiles * split <= 3 * target.numSms &&
-                          (!sketch || llvm::isPowerOf2_64(split)));
+    return split == 1 ||
+           (!problem.keptSide && tiles * split <= 3 * target.numSms &&
+            (!sketch || llvm::isPowerOf2_64(split)));
   };
   auto isUsefulWarpsK = [&](int64_t count) {
     return count == 1 ||
@@ -277,7 +291,7 @@ void Contraction::forEachLayout(const Values &values, Config config,
                                           : TileN] >= matrix.pitch;
     SmallVector<int, 6> kept = choices(knob, [&](int value) {
       auto copy = static_cast<Copy>(value);
-      return (copy == Copy::Tensor) == wgmma &&
+      return fillsPanels(copy) == wgmma &&
              (wholeRows || (copy != Copy::Flat && copy != Copy::Bulk));
     });
     if (sketch && kept.size() > 1)
@@ -291,8 +305,11 @@ void Contraction::forEachLayout(const Values &values, Config config,
   SmallVector<int, 6> stores = choices(StoreC, [&](int value) {
     auto store = static_cast<Store>(value);
     bool isFlat = store == Store::Flat || store == Store::Bulk;
+    if (store == Store::Turned)
+      return !splits;
     return store == Store::Direct ||
-           (!splits && (!isFlat || config[TileN] >= problem.n) &&
+           (!splits && problem.result.strided &&
+            (!isFlat || config[TileN] >= problem.n) &&
             (!sketch || store != Store::Bulk || values[StoreC].size() == 1));
   });
   SmallVector<int, 6> loaders = choices(Loads, [&](int value) {
@@ -317,8 +334,9 @@ void Contraction::forEachLayout(const Values &values, Config config,
 /// by a sketch of its pipelines, and only the best are taken further.
 void Contraction::forEachCandidate(const Values &values, Visitor visit) const {
   for (auto [wgmma, kept] : {std::pair<bool, size_t>(false, 32), {true, 12}}) {
-    if (wgmma &&
-        !llvm::is_contained(values[CopyA], static_cast<int>(Copy::Tensor)))
+    if (wgmma && llvm::none_of(values[CopyA], [](int copy) {
+          return fillsPanels(static_cast<Copy>(copy));
+        }))
       continue;
     std::vector<std::pair<double, Config>> ranked;
     for (const Config &shape : shapes(values, wgmma)) {

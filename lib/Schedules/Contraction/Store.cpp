@@ -25,6 +25,10 @@ BlockProgram::Cells BlockProgram::cellsOf(int64_t i, int64_t j,
                  sums.slice(4 * (i * tiling.fragmentsN + j), 4));
 }
 
+Values BlockProgram::sumsOf(ArrayRef<Cell> cells) {
+  return llvm::map_to_vector(cells, std::mem_fn(&Cell::sum));
+}
+
 SmallVector<Point> BlockProgram::pointsOf(const Tile &tile,
                                           ArrayRef<Cell> cells) {
   SmallVector<Point> points;
@@ -32,7 +36,8 @@ SmallVector<Point> BlockProgram::pointsOf(const Tile &tile,
     Index row = tile.origin[A] + cell.row,
           column = tile.origin[B] + cell.column;
     points.push_back({problem.pointAt(tile.batch, row, column),
-                      both(less(row, problem.m), less(column, problem.n))});
+                      both(cell.guard, both(less(row, problem.m),
+                                            less(column, problem.n)))});
   }
   return points;
 }
@@ -43,28 +48,26 @@ Evaluation BlockProgram::startConsumer(const Consumer &consumer,
   for (Point &point : points)
     point.indices = consumer.attachment.point(point.indices, 0);
   Evaluation evaluation = evaluate(consumer.op->getRegion(0).front(), points);
-  evaluation.bind(contract,
-                  llvm::map_to_vector(cells, std::mem_fn(&Cell::sum)));
+  evaluation.bind(contract, sumsOf(cells));
   return evaluation;
 }
 
-/// Of the kernel's one result.
+/// Of the tiles' one result.
 Values BlockProgram::resultsOf(const Tile &tile, ArrayRef<Cell> cells) {
   for (const Consumer &consumer : parts.consumers)
-    if (consumer.op == Problem::soleResult(parts).getDefiningOp())
+    if (consumer.op == Problem::tileResults(parts)[0].getDefiningOp())
       return startConsumer(consumer, tile, cells).yielded();
-  return llvm::map_to_vector(cells, std::mem_fn(&Cell::sum));
+  return sumsOf(cells);
 }
 
 Index BlockProgram::resultStart(const Tile &tile) const {
-  return problem.resultAddress(parts, problem.pointAt(tile.batch, 0, 0)) +
+  return Problem::resultAddress(parts, problem.pointAt(tile.batch, 0, 0)) +
          tile.origin[A] * problem.result.pitch + tile.origin[B];
 }
 
 void BlockProgram::storeDirectly(const Tile &tile, ArrayRef<Cell> cells) {
   if (bufferOf(contract))
-    write(contract, pointsOf(tile, cells),
-          llvm::map_to_vector(cells, std::mem_fn(&Cell::sum)));
+    write(contract, pointsOf(tile, cells), sumsOf(cells));
   for (const Consumer &consumer : parts.consumers) {
     Evaluation evaluation = startConsumer(consumer, tile, cells);
     write(consumer.op, evaluation);
@@ -77,9 +80,9 @@ static Type chunkType(OpBuilder &builder) {
 
 void BlockProgram::storeByWarp(const Tile &tile, Value image, ValueRange sums) {
   const Matrix &result = problem.result;
-  Value output = bufferOf(Problem::soleResult(parts));
+  Value output = bufferOf(Problem::tileResults(parts)[0]);
   Index own = (warpM * tiling.warpsN + warpN) * (16 * tiling.resultPitch);
-  int64_t perPiece = tiling.warpColumns() / 8;
+  int64_t perPiece = tiling.warpColumns / 8;
   for (int64_t i = 0; i < tiling.fragmentsM; ++i) {
     for (int64_t first = 0; first < tiling.fragmentsN; first += perPiece) {
       int64_t count = std::min(perPiece, tiling.fragmentsN - first);
@@ -108,6 +111,42 @@ void BlockProgram::storeByWarp(const Tile &tile, Value image, ValueRange sums) {
                both(inPiece, inMatrix)});
       }
       sync(SyncKind::Warp);
+    }
+  }
+}
+
+/// A lane takes vectors of sums from its warp's image. So all that the epilogue
+/// reads and writes moves as vectors, wherever those lie.
+void BlockProgram::storeTurned(const Tile &tile, Value image, ValueRange sums) {
+  Index own = (warpM * tiling.warpsN + warpN) * (16 * tiling.resultPitch);
+  int64_t perPiece = tiling.warpColumns / 8, width = problem.result.vector;
+  for (int64_t first = 0; first < tiling.fragmentsN; first += perPiece) {
+    int64_t count = std::min(perPiece, tiling.fragmentsN - first),
+            across = 8 * count / width;
+    for (int64_t i = 0; i < tiling.fragmentsM; ++i) {
+      Index row = firstRowOf(i), column = firstColumnOf(first);
+      auto placesOf = [&](ArrayRef<Cell> cells) {
+        return llvm::map_to_vector(cells, [&](const Cell &cell) {
+          return Place{own + (cell.row - row) * tiling.resultPitch +
+                           cell.column - column,
+                       cell.guard};
+        });
+      };
+      for (int64_t j = first; j < first + count; ++j) {
+        Cells cells = cellsOf(i, j, sums);
+        storeAll(sumsOf(cells), image, placesOf(cells));
+      }
+      sync(SyncKind::Warp);
+      Cells cells;
+      for (const Item &item : itemsAmong(kbt::kWarpSize, lane, 16, across))
+        for (int64_t e = 0; e < width; ++e)
+          cells.push_back({row + item.row, column + item.column * width + e,
+                           Value(), item.guard});
+      for (auto [cell, sum] :
+           llvm::zip_equal(cells, loadAll(image, placesOf(cells))))
+        cell.sum = sum;
+      sync(SyncKind::Warp);
+      storeDirectly(tile, cells);
     }
   }
 }
@@ -157,7 +196,7 @@ Place BlockProgram::raggedEnd(const Index &which, const Index &shift,
 /// A tile of whole rows is one span of the result.
 void BlockProgram::storeSpan(const Tile &tile, Value image) {
   const Matrix &result = problem.result;
-  Value output = bufferOf(Problem::soleResult(parts));
+  Value output = bufferOf(Problem::tileResults(parts)[0]);
   int64_t chunk = result.chunk(), rows = std::min(tiling.tileM, problem.m);
   Index start = resultStart(tile), shift = start % chunk,
         head = (chunk - shift) % chunk;
@@ -196,7 +235,7 @@ void BlockProgram::storeSpan(const Tile &tile, Value image) {
 
 void BlockProgram::storeRows(const Tile &tile, Value image) {
   const Matrix &result = problem.result;
-  Value output = bufferOf(Problem::soleResult(parts));
+  Value output = bufferOf(Problem::tileResults(parts)[0]);
   int64_t chunk = result.chunk(), rows = std::min(tiling.tileM, problem.m);
   int64_t columns = std::min(tiling.tileN, problem.n);
   Index start = resultStart(tile), shift = start % chunk;
@@ -236,16 +275,23 @@ void BlockProgram::storeTile(const Tile &tile, ValueRange sums) {
         [&](const Cells &cells) { storeDirectly(tile, cells); });
 
   const Matrix &result = problem.result;
-  Value image = shared(storageTypeOf(Problem::soleResult(parts).getType()),
-                       tiling.resultBytes / result.bytes, tiling.resultAtByte);
+  bool isTurned = tiling.store == Store::Turned;
+  Type type = isTurned
+                  ? sums[0].getType()
+                  : storageTypeOf(Problem::tileResults(parts)[0].getType());
+  Value image =
+      shared(type, tiling.resultBytes / byteWidth(type), tiling.resultAtByte);
   bool isBulk = tiling.store == Store::Bulk;
   if (isBulk && tiling.loops)
     when(equal(thread, 0), [&] { sync(SyncKind::BulkWait); });
   // The image may be the ring. If it is not, the last tile must have left it,
   // which the barrier of a step ensures where steps have one.
   if (!tiling.loops || isBulk ||
-      (tiling.loader != Loader::All && tiling.store != Store::Warp))
+      (tiling.loader != Loader::All && tiling.store != Store::Warp &&
+       !isTurned))
     workerBarrier();
+  if (isTurned)
+    return storeTurned(tile, image, sums);
   if (tiling.store == Store::Warp)
     return storeByWarp(tile, image, sums);
 

@@ -1,5 +1,6 @@
 #include "Tiling.h"
 
+#include <cmath>
 #include <numeric>
 
 using namespace kb;
@@ -24,6 +25,14 @@ int contraction::bankPasses(int64_t pitchInHalves, bool pairsAlongRows) {
     return passes;
   }();
   return table[pairsAlongRows][pitchInHalves % 64];
+}
+
+int64_t contraction::fanInFor(int64_t count) {
+  // A node's loads are all in flight at once, each in its own registers.
+  constexpr double kWidest = 24;
+  auto size = static_cast<double>(count);
+  double levels = std::max(1.0, std::ceil(std::log(size) / std::log(kWidest)));
+  return std::lround(std::ceil(std::pow(size, 1 / levels) - 1e-9));
 }
 
 /// An odd number of chunks, so that eight rows lie in different banks.
@@ -94,21 +103,42 @@ const char *Tiling::divide(const Problem &problem, int64_t resident,
   return grid.blocks > INT32_MAX ? "the grid has too many blocks" : nullptr;
 }
 
+const char *Tiling::groupTiles(const Problem &problem) {
+  if (!problem.keptSide)
+    return nullptr;
+  bool keepsRows = problem.keptSide == A;
+  if (splits() || loader != Loader::All || store == Store::Bulk ||
+      tile(*problem.keptSide) > workers)
+    return "statistics need a thread for each of a tile's kept positions, and "
+           "no split of k, loading warp or bulk store";
+  groups = problem.batch * (keepsRows ? tilesM : tilesN);
+  grid.blocks -= grid.blocks % groups;
+  totalsPerThread = 2 * (keepsRows ? fragmentsM : fragmentsN);
+  totalsSharers = keepsRows ? 4 * warpsN : 8 * warpsM;
+  totalsPitch = tile(*problem.keptSide) + 4;
+  return grid.blocks == 0 ? "a grid that loops needs a block for each group of "
+                            "tiles with the same statistics"
+                          : nullptr;
+}
+
 const char *Tiling::checkInstructions(const Problem &problem,
                                       const Target &target) const {
   bool bulk = images[A].copy == Copy::Bulk || images[B].copy == Copy::Bulk ||
               store == Store::Bulk;
   if ((bulk || wgmma) && !target.hasWarpGroups())
     return "bulk and tensor copies need sm_90a";
-  if (wgmma != (images[B].copy == Copy::Tensor) ||
-      (wgmma && !problem.fitsTensorCopies()))
-    return "tensor copies take both factors, as f16 or bf16 in rows that start "
-           "on 16 bytes";
+  if (wgmma != fillsPanels(images[B].copy) || (wgmma && !problem.fitsPanels()))
+    return "wgmma takes both factors, as f16 or bf16, by tensor or swizzled "
+           "copies";
+  for (Side side : {A, B})
+    if (images[side].copy == Copy::Tensor && !problem.fitsTensorCopies(side))
+      return "a tensor copy needs rows that start on 16 bytes";
   if (wgmma && (warpsM % 4 || warpsN * warpsK != 1 || tileK % kPanel ||
                 std::max({tileM, tileN, tileK}) > 256))
     return "wgmma needs warps_m by fours, no other warps, tile_k by 64s, and "
            "tiles up to 256";
-  if (loader != Loader::All && (!wgmma || split > 1 || store == Store::Bulk))
+  if (loader != Loader::All &&
+      (!wgmma || hasMappedCopies() || split > 1 || store == Store::Bulk))
     return "a loading warp needs tensor copies, no split_k and no bulk store";
   if (loader == Loader::Multicast &&
       (tilesM % 2 || tileN % (2 * kPanel) || grid.blocks % 2))
@@ -121,21 +151,24 @@ const char *Tiling::layOutFactor(const Problem &problem, Side side) {
   Image &image = images[side];
   int64_t x = std::min(tile(side), problem.extent(side)),
           k = std::min(tileK, problem.k);
-  if (image.copy == Copy::Tensor) {
+  if (fillsPanels(image.copy)) {
     x = matrix.alongK ? tile(side) : roundUp(tile(side), kPanel);
     k = roundUp(k, matrix.alongK ? kPanel : problem.slice());
   }
   image.rows = matrix.alongK ? x : k;
   image.columns = matrix.alongK ? k : x;
-  if (!matrix.strided && image.copy != Copy::Gather)
-    return "a factor that is not rows of neighbouring elements must be "
-           "gathered";
+  if (image.isMapped() && !matrix.isMappable())
+    return "a mapped copy needs vectors of at least 4 bytes";
+  if (!matrix.strided && image.copy != Copy::Gather && !image.isMapped())
+    return "a factor that is not rows of neighbouring elements must be mapped "
+           "or gathered";
   switch (image.copy) {
   case Copy::Padded:
     if (matrix.alignment * matrix.bytes < 4)
       return "a padded copy needs rows that start on 4 bytes";
     [[fallthrough]];
   case Copy::Gather:
+  case Copy::Mapped:
     image.pitch = paddedPitch(image.columns, matrix);
     // Four rows of eight 4-byte words are read together.
     if (!matrix.alongK && matrix.bytes == 4)
@@ -154,6 +187,7 @@ const char *Tiling::layOutFactor(const Problem &problem, Side side) {
     image.aligned = matrix.isAligned();
     break;
   case Copy::Tensor:
+  case Copy::Swizzled:
     image.pitch = image.columns;
     break;
   }
@@ -166,6 +200,19 @@ const char *Tiling::layOutFactor(const Problem &problem, Side side) {
 
 const char *Tiling::layOutResult(const Problem &problem) {
   const Matrix &result = problem.result;
+  warpColumns = std::min<int64_t>(8 * fragmentsN, 64);
+  if (store == Store::Turned) {
+    if (splits() || problem.sumBytes != 4 || result.vector == 0)
+      return "a turned store needs sums of 32 bits, a result whose rows run "
+             "along n, and no split of k";
+    warpColumns =
+        std::min(warpColumns, 128 / std::min<int64_t>(result.bytes, 4));
+    // Half a warp stores pairs in four rows, which this puts in different
+    // banks.
+    resultPitch = warpColumns | 8;
+    resultBytes = 16 * warpsM * warpsN * resultPitch * problem.sumBytes;
+    return nullptr;
+  }
   if (store != Store::Direct &&
       (splits() || !result.strided || result.chunk() > 8))
     return "a staged store needs one result with rows along n, and no split of "
@@ -189,11 +236,12 @@ const char *Tiling::layOutResult(const Problem &problem) {
   case Store::Rows:
     resultPitch = congruentPitch(std::min(tileN, problem.n), result, true);
     break;
+  case Store::Turned:
   case Store::Warp:
     if (!result.isAligned() || problem.n % result.chunk())
       return "a warp's store needs rows that start and end on 16 bytes";
     rows = 16 * warpsM * warpsN;
-    resultPitch = paddedPitch(warpColumns(), result);
+    resultPitch = paddedPitch(warpColumns, result);
     break;
   }
   resultBytes = roundUp(rows * resultPitch * result.bytes + 32, 16);
@@ -217,16 +265,33 @@ const char *Tiling::fitOnChip(const Problem &problem, const Target &target) {
       end = std::max(end,
                      ring + (image.start + reach - stageElements) * bytes + 16);
   }
+  end = std::max(end, totalsSharers * totalsPitch * problem.statisticsBytes);
   barriersAtByte = roundUp(end, 16);
   // Two barriers a stage, one for a split's sums, and room for `kbt.arrive`.
-  sharedBytes = barriersAtByte + 16 * stages + 32;
+  sharedBytes = barriersAtByte + 16 * stages + (problem.keptSide ? 128 : 32);
 
   registers = fragmentsM * fragmentsN * problem.sumBytes + 30;
   if (!wgmma)
     registers +=
         problem.kind ? 4 * fragmentsM + 4 : 8 * (fragmentsM + fragmentsN);
-  for (const Image &image : images)
+  for (auto [image, matrix] : llvm::zip_equal(images, problem.factors)) {
     registers += image.copy == Copy::Gather ? 24 : image.aligned ? 0 : 4;
+    if (!image.isMapped())
+      continue;
+    // Each copy keeps the part of its address that steps do not change.
+    int64_t copies = ceilDiv(image.size / matrix.vector, workers);
+    if (copies > 32)
+      return "a thread has too many copies";
+    registers += 8 + copies * (matrix.alongK && !matrix.strided ? 3 : 1);
+    if (matrix.computed)
+      registers +=
+          8 + matrix.smallReads * (matrix.alongK ? matrix.vector : copies);
+  }
+  // Without a loop, totals take the place of the sums that they consume.
+  registers += totalsPerThread * problem.statisticsBytes / (loops ? 4 : 8);
+  // An epilogue's values for each column are used again for each row.
+  if (problem.result.smallReads > 1)
+    registers += 24;
   fit = registers > 255
             ? 0
             : target.blocksPerSm(grid.threads, sharedBytes, registers);
@@ -248,8 +313,9 @@ Tiling::Tiling(const Problem &problem, const Config &config,
       loader(static_cast<Loader>(config[Loads])) {
   images[A].copy = static_cast<Copy>(config[CopyA]);
   images[B].copy = static_cast<Copy>(config[CopyB]);
-  wgmma = images[A].copy == Copy::Tensor;
+  wgmma = fillsPanels(images[A].copy);
   illegal = divide(problem, config[Resident], target);
+  illegal = illegal ? illegal : groupTiles(problem);
   illegal = illegal ? illegal : checkInstructions(problem, target);
   illegal = illegal ? illegal : layOutFactor(problem, A);
   illegal = illegal ? illegal : layOutFactor(problem, B);

@@ -15,13 +15,19 @@ namespace kb::contraction {
 
 /// How a factor reaches shared memory.
 enum class Copy : uint8_t {
-  Padded, ///< Aligned rows, by copies as wide as the rows' alignment allows.
-  Flat,   ///< A tile of whole rows, as one congruent span.
-  Bulk,   ///< That span, by one bulk copy.
-  Skewed, ///< A congruent span for each row, padded against bank conflicts.
-  Tensor, ///< Swizzled panels from the tensor copy engine, for wgmma.
-  Gather, ///< Aligned rows, by evaluating the factor's body.
+  Padded,   ///< Aligned rows, by copies as wide as the rows' alignment allows.
+  Flat,     ///< A tile of whole rows, as one congruent span.
+  Bulk,     ///< That span, by one bulk copy.
+  Skewed,   ///< A congruent span for each row, padded against bank conflicts.
+  Tensor,   ///< Swizzled panels from the tensor copy engine, for wgmma.
+  Gather,   ///< Aligned rows, by evaluating the factor's body.
+  Mapped,   ///< Aligned rows, by a copy from wherever each vector lies.
+  Swizzled, ///< Likewise, into the panels of wgmma.
 };
+
+inline bool fillsPanels(Copy copy) {
+  return copy == Copy::Tensor || copy == Copy::Swizzled;
+}
 
 /// How the result leaves.
 enum class Store : uint8_t {
@@ -30,6 +36,8 @@ enum class Store : uint8_t {
   Bulk,   ///< That span, by one bulk copy.
   Rows,   ///< Through an image with padded, congruent rows.
   Warp,   ///< Aligned rows, through a small image for each warp.
+  Turned, ///< The sums go through such an image, and the epilogue takes
+          ///< vectors.
 };
 
 /// Who issues the copies.
@@ -69,6 +77,9 @@ struct Image {
   bool usesMbarrier() const {
     return copy == Copy::Bulk || copy == Copy::Tensor;
   }
+  bool isMapped() const {
+    return copy == Copy::Mapped || copy == Copy::Swizzled;
+  }
 };
 
 /// The columns of a panel of the 128-byte swizzle.
@@ -77,6 +88,9 @@ constexpr int64_t kPanel = 64;
 /// Passes through the banks when a warp reads or writes a pair of halves for
 /// each lane, in the pattern of an mma fragment.
 int bankPasses(int64_t pitchInHalves, bool pairsAlongRows);
+
+/// How many of `count` partial statistics one node of their tree merges.
+int64_t fanInFor(int64_t count);
 
 struct Tiling {
   Tiling(const Problem &problem, const Config &config, const Target &target);
@@ -104,9 +118,15 @@ struct Tiling {
   /// splits.
   bool loops = false, clusterSplit = false;
 
+  /// With statistics: the sets of tiles that share theirs, the kept positions
+  /// of a thread, and the rows and pitch of the image that combines those.
+  int64_t groups = 1, totalsPerThread = 0, totalsSharers = 0, totalsPitch = 0;
+
   int64_t stageElements = 0;
   /// The result's image, or the partial sums of a split.
   int64_t resultPitch = 0, resultAtByte = 0, resultBytes = 0;
+  /// The columns of a warp's own image.
+  int64_t warpColumns = 0;
   int64_t barriersAtByte = 0, sharedBytes = 0, registers = 0;
   /// How many blocks a multiprocessor could hold.
   int64_t fit = 0;
@@ -115,12 +135,14 @@ struct Tiling {
   int64_t tile(Side side) const { return side == A ? tileM : tileN; }
   bool splits() const { return split * warpsK > 1; }
   int64_t fragmentsInTile() const { return tileM / 16 * (tileN / 8); }
-  /// The columns of a warp's own image.
-  int64_t warpColumns() const { return std::min<int64_t>(8 * fragmentsN, 64); }
+  bool hasMappedCopies() const {
+    return images[A].isMapped() || images[B].isMapped();
+  }
 
 private:
   const char *divide(const Problem &problem, int64_t resident,
                      const Target &target);
+  const char *groupTiles(const Problem &problem);
   const char *checkInstructions(const Problem &problem,
                                 const Target &target) const;
   const char *layOutFactor(const Problem &problem, Side side);

@@ -1,12 +1,15 @@
 // kb-assign-layout gives strides to each tensor that one kernel hands to
-// another. The graph's own results stay row-major. A map's result takes the
-// axis order of the input that it reads element for element, so that neither
-// side of the kernel is transposed; any other result is row-major too.
+// another; the graph's results keep theirs. Readers come first: a contraction
+// that could not load whole vectors from a row-major tensor asks for its k to
+// be the innermost axis, and a map passes that wish on to what it reads. With
+// no wish, a map's result takes the axis order of its inputs, so that neither
+// side of the kernel is transposed.
 //
-// Before:  kb.kernel(%x) : (tensor<4x8xf32, #kb.layout<[1, 4], offset 0>>) ->
-// tensor<4x8xf32> After:   ... -> tensor<4x8xf32, #kb.layout<[1, 4], offset 0>>
+// Before:  %y = kb.kernel(%x) : (tensor<4x8xf32, #kb.layout<[1, 4], offset 0>>)
+//                 -> tensor<4x8xf32>
+// After:          -> tensor<4x8xf32, #kb.layout<[1, 4], offset 0>>
 
-#include "kb/Analysis/Access.h"
+#include "kb/Analysis/Factor.h"
 #include "kb/Transforms/Passes.h"
 
 #include <numeric>
@@ -19,37 +22,143 @@ namespace kb {
 using namespace mlir;
 using namespace kb;
 
-/// Dense strides in the order in which `map` walks its inputs, if they agree.
-static std::optional<Shape> stridesLikeInputs(MapOp map) {
-  ArrayRef<int64_t> shape = shapeOf(map);
-  if (map.getDomain() != shape)
-    return std::nullopt;
-  std::optional<Shape> common;
-  for (ReadOp read : readsOf(map)) {
-    if (!isa<BlockArgument>(read.getSource()))
-      return std::nullopt;
-    if (elementsTouched(read) < product(shape))
-      continue;
-    SmallVector<unsigned> order(shape.size());
-    std::iota(order.rbegin(), order.rend(), 0);
+/// `order` has the axes from the innermost.
+static TensorSpec laidOut(Value tensor, ArrayRef<unsigned> order) {
+  TensorSpec spec = specOf(tensor.getType());
+  int64_t next = 1;
+  for (unsigned axis : order)
+    spec.strides[axis] = std::exchange(next, next * spec.shape[axis]);
+  return spec;
+}
+
+static SmallVector<unsigned> rowMajorOrder(Value tensor) {
+  SmallVector<unsigned> order(shapeOf(tensor).size());
+  std::iota(order.rbegin(), order.rend(), 0);
+  return order;
+}
+
+static TensorSpec withInnermost(Value tensor, unsigned axis) {
+  SmallVector<unsigned> order = rowMajorOrder(tensor);
+  llvm::erase(order, axis);
+  order.insert(order.begin(), axis);
+  return laidOut(tensor, order);
+}
+
+static Value innerOf(OpResult result) {
+  return yieldedBy(
+      *cast<KernelOp>(result.getOwner()).getBody())[result.getResultNumber()];
+}
+
+/// The tensor outside the kernel that `read` reads, or null.
+static Value outerOf(ReadOp read) {
+  auto argument = dyn_cast<BlockArgument>(read.getSource());
+  return argument ? argument.getOwner()->getParentOp()->getOperand(
+                        argument.getArgNumber())
+                  : Value();
+}
+
+/// The reads of `map` whose tensors are about as large as its result.
+static SmallVector<ReadOp> largeReadsOf(MapOp map) {
+  SmallVector<ReadOp> reads = readsOf(map);
+  int64_t size = product(shapeOf(map));
+  llvm::erase_if(reads, [&](ReadOp read) {
+    return !outerOf(read) || elementsTouched(read) < size;
+  });
+  return reads;
+}
+
+/// How far `read`, which is in `map`, moves in `layout` with one step along an
+/// axis of the map's result.
+static int64_t distanceAlong(MapOp map, ReadOp read, unsigned axis,
+                             const TensorSpec &layout) {
+  if (shapeOf(map)[axis] < 2)
+    return 0;
+  auto addressOfElement = [&](int64_t position) {
+    return addressAt(read, delinearize(position, map.getDomain()), layout)
+        .constant();
+  };
+  return std::abs(addressOfElement(rowMajorStrides(shapeOf(map))[axis]) -
+                  addressOfElement(0));
+}
+
+/// The order in which `map` walks its inputs, if they agree.
+static std::optional<TensorSpec> likeInputs(MapOp map) {
+  std::optional<TensorSpec> common;
+  for (ReadOp read : largeReadsOf(map)) {
+    SmallVector<unsigned> order = rowMajorOrder(map);
+    Shape distances;
+    for (unsigned axis : llvm::reverse(order))
+      distances.push_back(
+          distanceAlong(map, read, axis, specOf(read.getSource().getType())));
     llvm::sort(order, [&](unsigned a, unsigned b) {
-      return std::pair(strideAlong(read, a), b) <
-             std::pair(strideAlong(read, b), a);
+      return std::pair(distances[a], b) < std::pair(distances[b], a);
     });
-    Shape strides(shape.size());
-    int64_t next = 1;
-    for (unsigned axis : order)
-      strides[axis] = std::exchange(next, next * shape[axis]);
-    if (common && *common != strides)
+    TensorSpec spec = laidOut(map, order);
+    if (common && *common != spec)
       return std::nullopt;
-    common = strides;
+    common = spec;
   }
   return common;
 }
 
-static void assignLayout(KernelOp kernel, OpResult result) {
-  Value inner = yieldedBy(*kernel.getBody())[result.getResultNumber()];
-  auto map = inner.getDefiningOp<MapOp>();
+/// The axis that `factor`'s tensor should have innermost, if not its last.
+static std::optional<unsigned> wishOf(const Factor &factor) {
+  auto contract = cast<ContractOp>(factor.body.getParentOp());
+  ReadOp read = factor.read;
+  if (!factor.isCopyable() ||
+      factor.vectorBytesIn(specOf(read.getSource().getType())) == kVectorBytes)
+    return std::nullopt;
+  for (size_t k = 0; k < contract.getInner().size(); ++k)
+    if (std::optional<unsigned> axis =
+            factor.axisWalkedBy(contract.getDomain().size() + k);
+        axis && factor.vectorBytesIn(withInnermost(read.getSource(), *axis)) ==
+                    kVectorBytes)
+      return axis;
+  return std::nullopt;
+}
+
+namespace {
+class LayoutAssigner {
+public:
+  void run(Block &block);
+
+private:
+  void noteWishes(KernelOp kernel);
+  void passOn(MapOp map, unsigned axis);
+  void assign(OpResult result);
+
+  /// The innermost axis that a tensor's first reader wants.
+  llvm::DenseMap<Value, unsigned> wishes;
+};
+} // namespace
+
+void LayoutAssigner::passOn(MapOp map, unsigned axis) {
+  for (ReadOp read : largeReadsOf(map)) {
+    auto positions = TensorSpec::rowMajor(DType::U8, shapeOf(read.getSource()));
+    int64_t distance = distanceAlong(map, read, axis, positions);
+    for (auto [own, size, place] :
+         llvm::enumerate(positions.shape, positions.strides))
+      if (size > 1 && place == distance)
+        wishes[outerOf(read)] = own;
+  }
+}
+
+void LayoutAssigner::noteWishes(KernelOp kernel) {
+  for (OpResult result : kernel->getResults())
+    if (auto map = innerOf(result).getDefiningOp<MapOp>();
+        map && wishes.contains(result))
+      passOn(map, wishes.lookup(result));
+  for (ContractOp contract : kernel.getOps<ContractOp>()) {
+    for (unsigned region : {0U, 1U}) {
+      Factor factor(contract, region);
+      if (std::optional<unsigned> axis = wishOf(factor))
+        wishes[outerOf(factor.read)] = *axis;
+    }
+  }
+}
+
+void LayoutAssigner::assign(OpResult result) {
+  Value inner = innerOf(result);
   auto isOnlyRead = [](OpOperand &use) {
     auto user = dyn_cast<KernelOp>(use.getOwner());
     return user &&
@@ -57,14 +166,19 @@ static void assignLayout(KernelOp kernel, OpResult result) {
                user.getBody()->getArgument(use.getOperandNumber()).getUsers(),
                llvm::IsaPred<ReadOp>);
   };
-  if (!map || !llvm::all_of(result.getUses(), isOnlyRead))
+  auto map = inner.getDefiningOp<MapOp>();
+  if ((!map && !inner.getDefiningOp<ContractOp>()) ||
+      product(shapeOf(result)) == 0 ||
+      !llvm::all_of(result.getUses(), isOnlyRead))
     return;
-  std::optional<Shape> strides = stridesLikeInputs(map);
-  if (!strides)
+  std::optional<TensorSpec> spec;
+  if (wishes.contains(result))
+    spec = withInnermost(result, wishes.lookup(result));
+  else if (map)
+    spec = likeInputs(map);
+  if (!spec)
     return;
-  TensorSpec spec = specOf(result.getType());
-  spec.strides = *strides;
-  Type type = tensorTypeFor(spec, kernel.getContext());
+  Type type = tensorTypeFor(*spec, result.getContext());
   inner.setType(type);
   result.setType(type);
   for (OpOperand &use : result.getUses())
@@ -74,13 +188,21 @@ static void assignLayout(KernelOp kernel, OpResult result) {
         .setType(type);
 }
 
+void LayoutAssigner::run(Block &block) {
+  for (Operation &op : llvm::reverse(block))
+    if (auto kernel = dyn_cast<KernelOp>(op))
+      noteWishes(kernel);
+  for (KernelOp kernel : block.getOps<KernelOp>())
+    for (OpResult result : kernel->getResults())
+      assign(result);
+}
+
 namespace {
 struct AssignLayoutPass : kb::impl::AssignLayoutBase<AssignLayoutPass> {
   void runOnOperation() override {
-    getOperation().walk([](KernelOp kernel) {
-      for (OpResult result : kernel->getResults())
-        assignLayout(kernel, result);
-    });
+    for (auto function : getOperation().getOps<func::FuncOp>())
+      if (!function.isExternal())
+        LayoutAssigner().run(function.front());
   }
 };
 } // namespace

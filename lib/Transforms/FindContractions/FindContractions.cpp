@@ -44,6 +44,11 @@ static bool hasReuse(ReduceOp reduce, ArrayRef<Value> factors) {
   for (auto [axis, size] : llvm::enumerate(reduce.getDomain()))
     if (lhs[axis] != rhs[axis])
       (lhs[axis] ? m : n) *= size;
+  // A few filters over a small window share too little to fill a tile.
+  bool isWindow = llvm::count_if(reduce.getInner(),
+                                 [](int64_t size) { return size > 1; }) > 1;
+  if (isWindow && std::min(m, n) <= 4 && k <= kLargestUnrolledWindow)
+    return false;
   // Below this, one thread sums each result faster than a warp sets up a tile.
   return product(reduce.getDomain()) > 0 && m > 1 && n > 1 && k >= 4 &&
          product({m, n, k}) >= 128;

@@ -1,18 +1,20 @@
 // kb-fuse groups the primitives of a function into kernels. It inlines a map
 // into its readers where recomputing costs less than storing, and attaches a
-// primitive to the anchor that it reads one-to-one: an epilogue, a scatter to
-// its scan, or a further pass over a reduction's rows.
+// primitive to what it reads one-to-one: an epilogue, a scatter to its scan, a
+// further pass over a reduction's rows, or a reduction to the contraction or
+// map whose elements are its terms. Work on constants stays apart from the
+// rest.
 //
 // Before:  %s = kb.scan ...    %y = kb.scatter { reads %s[i] }
-// After:   %y = kb.kernel(...) { %s = kb.scan ...  %y = kb.scatter ... kb.yield
-// %y }
+// After:   %y = kb.kernel(...) { %s = kb.scan ...  %y = kb.scatter ... }
+
+#include "Inlining.h"
 
 #include "kb/Analysis/KernelParts.h"
 #include "kb/Emit/Primitives.h"
 #include "kb/Transforms/Passes.h"
 
 #include "mlir/Analysis/TopologicalSortUtils.h"
-#include "mlir/Transforms/RegionUtils.h"
 
 #include <list>
 
@@ -24,79 +26,64 @@ namespace kb {
 using namespace mlir;
 using namespace kb;
 
-static constexpr int64_t kLargestBody = 1024;
-
-/// The primitive that `use` is in, or its owner if it is outside any.
-static Operation *readerOf(OpOperand &use) {
-  Operation *owner = use.getOwner();
-  return isa<ReadOp>(owner) ? owner->getParentOp() : owner;
+/// A shorter row stays in a block's registers for all passes over it, which
+/// beats taking only the first pass where the row is made.
+static bool hasLongRows(ReduceOp reduce) {
+  return product(reduce.getInner()) > kLongestRowInRegisters;
 }
 
-/// Roughly the instructions that a map's element costs beyond one load.
-static int64_t costOf(MapOp map) {
-  int64_t cost = 0, reads = 0;
-  for (Operation &op : *map.getBody()) {
-    if (isa<ReadOp>(op))
-      cost += reads++ > 0 ? 4 : 0;
-    else if (isa<math::MathDialect>(op.getDialect()) || isa<arith::DivFOp>(op))
-      cost += 12;
-    else if (!isa<IndexOp, arith::ConstantOp, YieldOp>(op))
-      ++cost;
-  }
-  return cost;
-}
-
-static bool isWorthInlining(MapOp map, Operation *reader) {
-  constexpr int64_t kCheap = 24;
-  int64_t cost = costOf(map), readsHere = 0;
-  llvm::SmallPtrSet<Operation *, 4> readers;
-  for (OpOperand &use : map->getUses()) {
-    readers.insert(readerOf(use));
-    readsHere += readerOf(use) == reader;
-  }
-  if (cost == 0 || readsOf(map).empty())
-    return true;
-  // A factor that is a plain read moves by asynchronous copies.
-  if (isa<ContractOp>(reader) || cost * readsHere > kLargestBody)
-    return false;
-  double repeats =
-      static_cast<double>(product(iterationShapeOf(reader))) *
-      static_cast<double>(readsHere) /
-      static_cast<double>(std::max<int64_t>(product(map.getDomain()), 1));
-  return cost <= kCheap || (repeats <= 1 && readers.size() == 1);
-}
-
-/// A row kernel cannot split a row over blocks, so long rows must be many.
-static bool keepsGpuBusy(const KernelParts &parts) {
-  auto reduce = dyn_cast<ReduceOp>(parts.anchors[0]);
+static bool paysOff(const KernelParts &parts) {
+  // Statistics rule out a split of k and a loading warp, which deep products
+  // need more.
+  constexpr int64_t kDeepest = 2048;
+  if (parts.statistics)
+    return hasLongRows(parts.statistics->reduce) &&
+           product(cast<ContractOp>(parts.anchors[0]).getInner()) <= kDeepest;
+  auto reduce =
+      parts.anchors.empty() ? ReduceOp() : dyn_cast<ReduceOp>(parts.anchors[0]);
+  if (!reduce || parts.producer)
+    return reduce ? hasLongRows(reduce) : parts.siblings.empty();
+  // A row kernel cannot split a row over blocks, so long rows must be many.
   bool walksAgain = parts.anchors.size() > 1 ||
                     llvm::any_of(parts.consumers, [](const Consumer &consumer) {
                       return consumer.attachment.fanOut() > 1;
                     });
-  return !reduce || !walksAgain ||
+  return !walksAgain ||
          product(reduce.getInner()) <=
              std::max<int64_t>(16384, 1024 * product(reduce.getDomain()));
 }
 
 namespace {
-/// The primitives of one kernel, in order.
-using Group = SmallVector<Operation *, 4>;
+/// What a primitive's values depend on, in rising order.
+enum class Origin : uint8_t { Nothing, Constants, Inputs };
+
+/// The primitives of one kernel.
+struct Group {
+  /// In order.
+  SmallVector<Operation *, 4> ops;
+  /// The groups that they read.
+  llvm::SmallSetVector<Group *, 4> sources;
+  Origin origin = Origin::Nothing;
+  bool anchored = false;
+};
 
 class Fuser {
 public:
-  explicit Fuser(Block &block) : block(block) {}
+  explicit Fuser(func::FuncOp function) : function(function) {}
   void run();
 
 private:
   void place(Operation *op);
   bool tryToJoin(Operation *op, Group &group);
   bool tryToJoinReshaped(MapOp map);
+  bool inlines(MapOp map, Operation *reader, Origin origin) const;
   bool waitsFor(Operation *op, const Group &group) const;
+  void add(Operation *op, Group &group);
   void replace(Operation *op, Operation *replacement);
   Group *anchoredGroupOf(Operation *op) const;
-  void outline(const Group &group);
+  Origin originOf(Operation *op) const;
 
-  Block &block;
+  func::FuncOp function;
   std::list<Group> groups;
   llvm::DenseMap<Operation *, Group *> groupOf;
 };
@@ -104,24 +91,63 @@ private:
 
 Group *Fuser::anchoredGroupOf(Operation *op) const {
   Group *group = groupOf.lookup(op);
-  return group && isAnchor(group->front()) ? group : nullptr;
+  return group && group->anchored ? group : nullptr;
+}
+
+Origin Fuser::originOf(Operation *op) const {
+  Origin origin = Origin::Nothing;
+  func::FuncOp graph = function;
+  for (Value input : inputsOf(op)) {
+    Origin own = Origin::Inputs;
+    if (Group *group = groupOf.lookup(input.getDefiningOp()))
+      own = group->origin;
+    else if (auto argument = dyn_cast<BlockArgument>(input);
+             argument &&
+             graph.getArgAttr(argument.getArgNumber(), kConstantAttr))
+      own = Origin::Constants;
+    origin = std::max(origin, own);
+  }
+  return origin;
+}
+
+/// `origin` is the reader's.
+bool Fuser::inlines(MapOp map, Operation *reader, Origin origin) const {
+  if (anchoredGroupOf(map))
+    return false;
+  // What is computed once is best stored, unless that makes it larger.
+  if (groupOf.lookup(map)->origin == Origin::Constants &&
+      origin == Origin::Inputs && costOf(map) > 0 &&
+      llvm::any_of(readsOf(map), [&](ReadOp read) {
+        return elementsTouched(read) >= product(map.getDomain());
+      }))
+    return false;
+  return isWorthInlining(map, reader);
 }
 
 /// Whether `op` reads another kernel that needs a result of `group` first.
 bool Fuser::waitsFor(Operation *op, const Group &group) const {
-  llvm::SmallPtrSet<Group *, 8> seen;
-  SmallVector<Operation *> pending = {op};
-  while (!pending.empty()) {
-    Operation *next = pending.pop_back_val();
-    for (Value input : inputsOf(next)) {
-      Group *source = groupOf.lookup(input.getDefiningOp());
-      if (source == &group && next != op)
-        return true;
-      if (source && source != &group && seen.insert(source).second)
-        pending.append(*source);
-    }
+  llvm::SetVector<Group *> reached;
+  for (Value input : inputsOf(op))
+    if (Group *source = groupOf.lookup(input.getDefiningOp());
+        source && source != &group)
+      reached.insert(source);
+  for (size_t next = 0; next < reached.size(); ++next) {
+    if (reached[next] == &group)
+      return true;
+    reached.insert_range(reached[next]->sources);
   }
   return false;
+}
+
+void Fuser::add(Operation *op, Group &group) {
+  group.origin = std::max(group.origin, originOf(op));
+  group.anchored |= isAnchor(op);
+  group.ops.push_back(op);
+  groupOf[op] = &group;
+  for (Value input : inputsOf(op))
+    if (Group *source = groupOf.lookup(input.getDefiningOp());
+        source && source != &group)
+      group.sources.insert(source);
 }
 
 /// Also drops the maps that only `op` read, so that a long chain leaves no
@@ -136,26 +162,29 @@ void Fuser::replace(Operation *op, Operation *replacement) {
   for (Operation *map : maps) {
     if (!map->use_empty())
       continue;
-    llvm::erase(*groupOf.lookup(map), map);
+    llvm::erase(groupOf.lookup(map)->ops, map);
     groupOf.erase(map);
     map->erase();
   }
 }
 
 bool Fuser::tryToJoin(Operation *op, Group &group) {
+  Origin origin = originOf(op);
+  if (group.origin == Origin::Constants && origin == Origin::Inputs)
+    return false;
   Operation *joined = rebuild(op, [&](MapOp map) {
-    Group *home = anchoredGroupOf(map);
-    return home ? home == &group && costOf(map) <= kLargestBody
-                : isWorthInlining(map, op);
+    if (groupOf.lookup(map) == &group)
+      return map != group.ops.front() && costOf(map) <= kLargestBody;
+    return inlines(map, op, origin);
   });
-  group.push_back(joined);
-  std::optional<KernelParts> parts = KernelParts::match(group);
-  if (!parts || !keepsGpuBusy(*parts) || waitsFor(joined, group)) {
-    group.pop_back();
+  SmallVector<Operation *, 4> ops = group.ops;
+  ops.push_back(joined);
+  std::optional<KernelParts> parts = KernelParts::match(ops);
+  if (!parts || !paysOff(*parts) || waitsFor(joined, group)) {
     joined->erase();
     return false;
   }
-  groupOf[joined] = &group;
+  add(joined, group);
   replace(op, joined);
   return true;
 }
@@ -180,7 +209,7 @@ bool Fuser::tryToJoinReshaped(MapOp map) {
               .yielded()[0];
         });
     if (tryToJoin(twin, *group)) {
-      replace(map, group->back());
+      replace(map, group->ops.back());
       return true;
     }
     twin.erase();
@@ -189,52 +218,26 @@ bool Fuser::tryToJoinReshaped(MapOp map) {
 }
 
 void Fuser::place(Operation *op) {
+  Origin origin = originOf(op);
+  auto reduce = dyn_cast<ReduceOp>(op);
   llvm::SetVector<Group *> candidates;
-  for (ReadOp read : readsOf(op))
-    if (Group *group = anchoredGroupOf(read.getSource().getDefiningOp()))
-      candidates.insert(group);
+  for (ReadOp read : readsOf(op)) {
+    Operation *source = read.getSource().getDefiningOp();
+    auto map = llvm::dyn_cast_or_null<MapOp>(source);
+    if (anchoredGroupOf(source) ||
+        (map && reduce && hasLongRows(reduce) && !inlines(map, op, origin)))
+      candidates.insert(groupOf.lookup(source));
+  }
   for (Group *group : llvm::reverse(candidates))
     if (tryToJoin(op, *group))
       return;
   if (auto map = dyn_cast<MapOp>(op); map && tryToJoinReshaped(map))
     return;
   // An epilogue stays with its anchor, which then need not store wide sums.
-  Operation *alone = rebuild(op, [&](MapOp map) {
-    return !anchoredGroupOf(map) && isWorthInlining(map, op);
-  });
+  Operation *alone =
+      rebuild(op, [&](MapOp map) { return inlines(map, op, origin); });
+  add(alone, groups.emplace_back());
   replace(op, alone);
-  groupOf[alone] = &groups.emplace_back(Group{alone});
-}
-
-void Fuser::outline(const Group &group) {
-  llvm::SetVector<Value> inputs;
-  Values results;
-  auto isOutside = [&](OpOperand &use) {
-    return !llvm::is_contained(group, readerOf(use));
-  };
-  for (Operation *op : group) {
-    for (Value input : inputsOf(op))
-      if (!llvm::is_contained(group, input.getDefiningOp()))
-        inputs.insert(input);
-    for (Value result : op->getResults())
-      if (llvm::any_of(result.getUses(), isOutside))
-        results.push_back(result);
-  }
-  OpBuilder builder(group.back());
-  Location loc = group.front()->getLoc();
-  auto kernel = KernelOp::create(builder, loc, ValueRange(results).getTypes(),
-                                 inputs.getArrayRef(), StringAttr());
-  for (auto [inner, outer] : llvm::zip_equal(results, kernel.getResults()))
-    inner.replaceUsesWithIf(outer, isOutside);
-  Block *body = builder.createBlock(&kernel.getRegion());
-  for (Operation *op : group) {
-    op->removeAttr(kRoundsAttr);
-    op->moveBefore(body, body->end());
-  }
-  for (Value input : inputs)
-    replaceAllUsesInRegionWith(input, body->addArgument(input.getType(), loc),
-                               kernel.getRegion());
-  YieldOp::create(builder, loc, results);
 }
 
 /// A scatter works in place, on a tensor that nothing else may see.
@@ -250,6 +253,7 @@ static void givePrivateInit(ScatterOp scatter) {
 }
 
 void Fuser::run() {
+  Block &block = function.front();
   for (ScatterOp scatter : block.getOps<ScatterOp>())
     givePrivateInit(scatter);
   for (Operation &op : llvm::make_early_inc_range(block))
@@ -257,13 +261,13 @@ void Fuser::run() {
       place(&op);
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
     if (isPrimitive(&op) && op.use_empty()) {
-      llvm::erase(*groupOf.lookup(&op), &op);
+      llvm::erase(groupOf.lookup(&op)->ops, &op);
       op.erase();
     }
   }
   for (const Group &group : groups)
-    if (!group.empty())
-      outline(group);
+    if (!group.ops.empty())
+      outlineKernel(group.ops);
   sortTopologically(&block);
 }
 
@@ -272,7 +276,7 @@ struct FusePass : kb::impl::FuseBase<FusePass> {
   void runOnOperation() override {
     for (auto function : getOperation().getOps<func::FuncOp>())
       if (!function.isExternal())
-        Fuser(function.front()).run();
+        Fuser(function).run();
   }
 };
 } // namespace

@@ -10,6 +10,8 @@
 #include "kb/Emit/Primitives.h"
 #include "kb/Transforms/Passes.h"
 
+#include "mlir/Dialect/Math/IR/Math.h"
+
 namespace kb {
 #define GEN_PASS_DEF_SIMPLIFYINDEX
 #include "kb/Transforms/Passes.h.inc"
@@ -30,14 +32,14 @@ static MapOp replaceByMap(Value old, ArrayRef<int64_t> domain,
 /// Whether one thread should take all of a result's terms. It should not where
 /// they are a run in memory, which several threads read better together.
 static bool isSmallWindow(ReduceOp reduce) {
-  constexpr int64_t kAlways = 4, kLargestWindow = 49, kRun = 8;
+  constexpr int64_t kAlways = 4, kRun = 8;
   int64_t terms = product(reduce.getInner());
   // Each result would be a map of its own, and read all the terms again.
   if (terms > 1 && llvm::count_if(reduce.getResults(), [](Value result) {
                      return !result.use_empty();
                    }) > 1)
     return false;
-  if (terms <= kAlways || terms > kLargestWindow)
+  if (terms <= kAlways || terms > kLargestUnrolledWindow)
     return terms <= kAlways;
   unsigned last = reduce.getBody()->getNumArguments() - 1;
   return reduce.getInner().back() < kRun ||
@@ -48,6 +50,11 @@ static bool isSmallWindow(ReduceOp reduce) {
 
 static MapOp unroll(ReduceOp reduce, OpResult result) {
   SmallVector<Combiner> combiners = combinersOf(reduce.getCombiners());
+  // As in a contraction, a sum's own products are not rounded.
+  auto multiply =
+      combiners == SmallVector{Combiner::Add}
+          ? yieldedBy(*reduce.getBody())[0].getDefiningOp<arith::MulFOp>()
+          : arith::MulFOp();
   return replaceByMap(
       result, reduce.getDomain(), [&](Emitter &emitter, const Indices &outer) {
         Values sums = emitter.identities(combiners, reduce.getResultTypes());
@@ -59,7 +66,12 @@ static MapOp unroll(ReduceOp reduce, OpResult result) {
           Values terms;
           for (size_t i = 0; i < sums.size(); ++i)
             terms.push_back(body.yielded(i)[0]);
-          sums = k == 0 ? terms : emitter.combine(combiners, sums, terms);
+          if (k > 0 && multiply)
+            sums = {emitter.make<math::FmaOp>(body.values(multiply.getLhs())[0],
+                                              body.values(multiply.getRhs())[0],
+                                              sums[0])};
+          else
+            sums = k == 0 ? terms : emitter.combine(combiners, sums, terms);
         }
         return sums[result.getResultNumber()];
       });
@@ -80,6 +92,19 @@ static Indices usesOfIndices(MapOp map, IndexAnalysis &analysis) {
   return uses;
 }
 
+/// Replaces `map` by one over `domain`, where `pointAt` gives the old indices.
+static MapOp changeDomain(MapOp map, ArrayRef<int64_t> domain,
+                          function_ref<Indices(const Indices &)> pointAt) {
+  MapOp fresh =
+      replaceByMap(map, domain, [&](Emitter &emitter, const Indices &at) {
+        return Evaluation(emitter, *map.getBody(), Point{pointAt(at), {}},
+                          tensorReader(emitter))
+            .yielded()[0];
+      });
+  map.erase();
+  return fresh;
+}
+
 static void mergeAxes(MapOp map) {
   // The axes of a map that reads another primitive tell kb-fuse how it
   // attaches.
@@ -87,9 +112,17 @@ static void mergeAxes(MapOp map) {
         return read.getSource().getDefiningOp();
       }))
     return;
+  // Threads can follow a result through memory only along its own axes.
+  TensorSpec result = specOf(map.getType());
+  if (!result.isContiguous() && map.getDomain() != ArrayRef(result.shape))
+    map = changeDomain(map, result.shape, [&](const Indices &at) {
+      return delinearize(linearize(at, result.shape), map.getDomain());
+    });
   IndexAnalysis analysis;
   Indices axes = analysis.get(map.getBody()->getArguments());
   Indices uses = usesOfIndices(map, analysis);
+  if (!result.isContiguous())
+    uses.push_back(addressOf(result, axes));
   SmallVector<Shape> groups(1);
   const Index *outer = nullptr;
   for (auto [axis, size] : llvm::zip_equal(axes, map.getDomain())) {
@@ -108,14 +141,12 @@ static void mergeAxes(MapOp map) {
   Shape domain;
   for (const Shape &group : groups)
     domain.push_back(product(group));
-  replaceByMap(map, domain, [&](Emitter &emitter, const Indices &merged) {
-    Point point;
+  changeDomain(map, domain, [&](const Indices &merged) {
+    Indices point;
     for (auto [index, group] : llvm::zip_equal(merged, groups))
-      point.indices.append(delinearize(index, group));
-    return Evaluation(emitter, *map.getBody(), point, tensorReader(emitter))
-        .yielded()[0];
+      point.append(delinearize(index, group));
+    return point;
   });
-  map.erase();
 }
 
 static void simplify(Operation *op) {
@@ -146,6 +177,12 @@ static void simplify(Operation *op) {
 namespace {
 struct SimplifyIndexPass : kb::impl::SimplifyIndexBase<SimplifyIndexPass> {
   void runOnOperation() override {
+    // What nothing reads would count as a use of what it reads.
+    for (auto function : getOperation().getOps<func::FuncOp>())
+      for (Block &block : function)
+        for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
+          if (isPrimitive(&op) && op.use_empty())
+            op.erase();
     SmallVector<Operation *> primitives;
     getOperation().walk([&](Operation *op) {
       if (isPrimitive(op))

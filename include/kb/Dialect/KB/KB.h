@@ -49,6 +49,11 @@ constexpr llvm::StringLiteral kReplacesAttr = "kb.replaces";
 /// On a primitive that gives an operator's result, where the reference rounds.
 constexpr llvm::StringLiteral kRoundsAttr = "kb.rounds";
 
+/// A row of up to this many elements stays in a block's registers, so a second
+/// pass over it moves no bytes.
+constexpr int64_t kLongestRowInRegisters = 8192;
+/// The most terms of a reduction that become one map's straight code.
+constexpr int64_t kLargestUnrolledWindow = 49;
 /// The longest row that one kernel sorts.
 constexpr int64_t kLongestSortedRow = 4096;
 

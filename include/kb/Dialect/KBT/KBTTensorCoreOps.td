@@ -5,14 +5,15 @@ def KBT_CopyAsyncOp : KBT_Op<"copy_async"> {
   let summary = "Starts a copy of 4, 8 or 16 bytes to shared memory";
   let description = [{
     It lands by the `copy_wait` of its group. `prefetch` hints that the 256 bytes
-    around the source are wanted too.
+    around the source are wanted too. Where the guard fails nothing is read, and
+    zeros land.
   }];
   let arguments = (ins KBT_Global:$source, KBT_Index:$from, KBT_Offset:$fromOffset,
                        KBT_Shared:$dest, KBT_Index:$to, KBT_Offset:$toOffset,
-                       I64Attr:$bytes, UnitAttr:$prefetch);
+                       I64Attr:$bytes, UnitAttr:$prefetch, Optional<I1>:$guard);
   let assemblyFormat = [{
     (`prefetch` $prefetch^)? $source `[` $from (`+` $fromOffset^)? `]` `to`
-    $dest `[` $to (`+` $toOffset^)? `]` `bytes` $bytes attr-dict
+    $dest `[` $to (`+` $toOffset^)? `]` `bytes` $bytes (`if` $guard^)? attr-dict
     `:` type($source) `,` type($dest)
   }];
   let hasVerifier = 1;

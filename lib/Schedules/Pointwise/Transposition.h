@@ -4,7 +4,7 @@
 #ifndef KB_LIB_SCHEDULES_TRANSPOSITION_H
 #define KB_LIB_SCHEDULES_TRANSPOSITION_H
 
-#include "Common.h"
+#include "../Common.h"
 
 namespace kb {
 

@@ -30,8 +30,12 @@ static BodyCost costAlong(Operation *op, unsigned axis) {
   BodyCost cost;
   cost.addReads(op, pointAt);
   cost.addWrite(op->getResult(0), pointAt);
-  for (BodyCost::Access &access : cost.accesses)
+  for (BodyCost::Access &access : cost.accesses) {
     access.maxWidth = std::gcd(access.maxWidth, size);
+    // Each read is turned, or not, by itself.
+    access.window.clear();
+    access.isInWindow = false;
+  }
   return cost;
 }
 
@@ -150,10 +154,13 @@ void Transposition::emit(KernelEmitter &out, const Tile &tile) const {
   for (size_t i : reads)
     before.values(all[i]);
   Values images;
+  // Placed by hand, so that the maps of one launch share the room.
+  int64_t atByte = 0;
   for (size_t i : reads) {
     Type type = storageTypeOf(all[i].getType());
-    images.push_back(
-        out.shared(type, tile.across * pitchOf(tile, byteWidth(type))));
+    int64_t count = tile.across * pitchOf(tile, byteWidth(type));
+    images.push_back(out.shared(type, count, atByte));
+    atByte += roundUp(count * byteWidth(type), 16);
     Values elements = before.values(all[i]);
     for (Value &each : elements)
       each = out.toStorage(each);

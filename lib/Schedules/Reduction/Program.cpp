@@ -1,49 +1,14 @@
-// The reduction schedule: rows, columns and whole tensors.
-//
-// A row is one point of the outer domain, and `lanes` threads share its terms.
-// Along `rows`, neighbouring threads and a thread's vector take neighbouring
-// terms; along `columns` they take neighbouring rows. A thread takes `items`
-// vectors a step. Where one step covers the row, later reductions and maps over
-// it find its elements still in registers.
-//
-// Where the vector does not divide a row, rows start anywhere in memory. The
-// vectors then start at each row's first aligned term, and the few terms before
-// and after them go singly, in the last step.
-//
-// With `split`, that many blocks share a row. Each stores its partial results,
-// and the last to arrive combines them in a fixed order.
+// One block's part of a reduction.
 
-#include "Common.h"
+#include "Tiling.h"
 
-#include <cmath>
+#include "llvm/ADT/MapVector.h"
 
 using namespace mlir;
 using namespace kb;
-
-static bool realignsRows(ReduceOp reduce) {
-  int64_t terms = product(reduce.getInner());
-  return terms >= 64 && reduce.getInner().back() == terms;
-}
+using namespace kb::reduction;
 
 namespace {
-/// A config, and the sizes that follow from it.
-struct Tiling {
-  bool columns;
-  int64_t threads, lanes, vector, items, split;
-  int64_t rowsPerThread, rowsPerBlock, rowBlocks;
-  int64_t termsPerStep, steps, stepsPerSplit;
-
-  Tiling(const Config &config, int64_t rows, int64_t terms)
-      : columns(config[0]), threads(config[1]), lanes(config[2]),
-        vector(config[3]), items(config[4]), split(config[5]),
-        rowsPerThread(columns ? vector : 1),
-        rowsPerBlock(threads / lanes * rowsPerThread),
-        rowBlocks(ceilDiv(rows, rowsPerBlock)),
-        termsPerStep(lanes * items * (columns ? 1 : vector)),
-        steps(ceilDiv(terms, termsPerStep)),
-        stepsPerSplit(ceilDiv(steps, split)) {}
-};
-
 class ReductionEmitter : public KernelEmitter {
 public:
   ReductionEmitter(KernelOp kernel, func::FuncOp function,
@@ -64,6 +29,7 @@ private:
   void bindResults(Evaluation &evaluation, ArrayRef<Term> terms);
   void hoist(Operation *op,
              function_ref<Indices(const Point &, int64_t)> pointAt);
+  Values produce(const Producer &producer, SmallVector<Point> points);
   Values reduceLocally(ReduceOp reduce);
   Values reduceLanes(ReduceOp reduce, ValueRange values);
   void mergeSplits(ReduceOp reduce, ValueRange values);
@@ -80,6 +46,7 @@ private:
   /// For each finished result, its value in each of the thread's rows.
   llvm::MapVector<Value, Values> results;
 };
+} // namespace
 
 ReductionEmitter::ReductionEmitter(KernelOp kernel, func::FuncOp function,
                                    const Tiling &tiling)
@@ -184,17 +151,33 @@ void ReductionEmitter::hoist(
   }
 }
 
+/// Computes and stores the elements that these terms read.
+Values ReductionEmitter::produce(const Producer &producer,
+                                 SmallVector<Point> points) {
+  MapOp map = producer.map;
+  for (Point &point : points)
+    point.indices = pointOf(producer, point.indices);
+  Evaluation evaluation = evaluate(*map.getBody(), points);
+  write(map, evaluation);
+  return evaluation.yielded();
+}
+
 /// Gives the results of the thread's first row, then of its second, and so on.
 Values ReductionEmitter::reduceLocally(ReduceOp reduce) {
   SmallVector<Combiner> combiners = combinersOf(reduce.getCombiners());
   Values identity = identities(combiners, reduce.getResultTypes()), inits;
   for (size_t i = 0; i < rows.size(); ++i)
     inits.append(identity);
-  hoist(reduce, [&](const Point &row, int64_t position) {
+  auto termAt = [&](const Point &row, int64_t position) {
     Indices point = row.indices;
     point.append(delinearize(position, reduce.getInner()));
     return point;
-  });
+  };
+  if (parts.producer)
+    hoist(parts.producer->map, [&](const Point &row, int64_t position) {
+      return pointOf(*parts.producer, termAt(row, position));
+    });
+  hoist(reduce, termAt);
   return sweep(inits, [&](ArrayRef<Term> terms, ValueRange carried) {
     SmallVector<Point> points;
     for (const Term &term : terms) {
@@ -205,6 +188,8 @@ Values ReductionEmitter::reduceLocally(ReduceOp reduce) {
     Evaluation evaluation = evaluate(*reduce.getBody(), points);
     bindResults(evaluation, terms);
     evaluation.prefetch();
+    if (parts.producer)
+      evaluation.bind(parts.producer->map, produce(*parts.producer, points));
     SmallVector<Values> yields;
     for (size_t i = 0; i < combiners.size(); ++i)
       yields.push_back(evaluation.yielded(i));
@@ -327,186 +312,7 @@ void ReductionEmitter::run() {
   finish();
 }
 
-class Reduction : public Schedule {
-public:
-  Reduction(const KernelParts &parts, const Target &target);
-
-  StringRef schedule() const override { return "reduction"; }
-  int version() const override { return 1; }
-  const char *whyIllegal(const Config &config) const override;
-  double estimateUs(const Config &config) const override;
-
-  std::vector<double> features() const override {
-    return {std::log2(rows), std::log2(terms), static_cast<double>(passes),
-            std::log2(body[0].memoryCycles(1) + 1),
-            std::log2(body[1].memoryCycles(1) + 1)};
-  }
-
-  Grid grid(const Config &config) const override {
-    Tiling tiling(config, rows, terms);
-    return {tiling.rowBlocks * tiling.split, tiling.threads};
-  }
-
-  void emit(KernelOp kernel, const Config &config,
-            func::FuncOp function) const override {
-    ReductionEmitter(kernel, function, Tiling(config, rows, terms)).run();
-  }
-
-private:
-  void forEachCandidate(const Values &values, Visitor visit) const override;
-  /// For estimates: without the terms that go singly.
-  Tiling tilingOfVectors(const Config &config) const;
-
-  Target target;
-  int64_t rows, terms, numResults = 0;
-  /// How often a row is walked: by each reduction, and each map over it.
-  int64_t passes = 0;
-  double bytes;
-  bool realigns;
-  /// Along rows, and along columns.
-  std::array<BodyCost, 2> body;
-};
-
-Reduction::Reduction(const KernelParts &parts, const Target &target)
-    : target(target) {
-  auto first = cast<ReduceOp>(parts.anchors[0]);
-  rows = product(first.getDomain());
-  terms = product(first.getInner());
-  realigns = realignsRows(first);
-  bytes = trafficOf(first->getParentOfType<KernelOp>());
-  for (bool columns : {false, true}) {
-    // The first row or term is aligned even where the others are not.
-    int64_t anyRow = rows > 1 && !realigns, anyTerm = terms > 1;
-    auto rowAt = [&](const Index &at) {
-      return delinearize(columns ? at : anyRow, first.getDomain());
-    };
-    passes = 0;
-    for (Operation *anchor : parts.anchors) {
-      ++passes;
-      numResults = std::max<int64_t>(numResults, anchor->getNumResults());
-      body[columns].addReads(anchor, [&](const Index &at) {
-        Indices point = rowAt(at);
-        point.append(delinearize(columns ? anyTerm : at, first.getInner()));
-        return point;
-      });
-    }
-    for (const Consumer &consumer : parts.consumers) {
-      if (consumer.attachment.fanOut() == 1)
-        continue;
-      ++passes;
-      auto pointAt = [&](const Index &at) {
-        return consumer.attachment.point(rowAt(at), columns ? anyTerm : at);
-      };
-      body[columns].addReads(consumer.op, pointAt);
-      body[columns].addWrite(consumer.op->getResult(0), pointAt);
-    }
-  }
-  int64_t widest = std::max(body[0].widestVector(), body[1].widestVector());
-  knobList = {choiceKnob("along", {"rows", "columns"},
-                         rows > 1 ? std::vector{0, 1} : std::vector{0},
-                         "what neighbouring threads take"),
-              sizeKnob("threads", powersOfTwo(32, rows * terms, 1024),
-                       "threads in a block"),
-              sizeKnob("lanes", powersOfTwo(1, terms, 1024),
-                       "threads that share a row"),
-              sizeKnob("vector", powersOfTwo(1, widest, 16),
-                       "neighbouring elements that a thread takes together"),
-              sizeKnob("items", {1, 2, 3, 4, 6, 8, 12, 16},
-                       "vectors for a thread in a step"),
-              sizeKnob("split",
-                       powersOfTwo(1, passes == 1 ? terms / 256 : 1, 2048),
-                       "blocks that share a row")};
-}
-
-const char *Reduction::whyIllegal(const Config &config) const {
-  if (const char *why = whyIllegalThreads(config[1]))
-    return why;
-  if (!llvm::all_of(ArrayRef(config).slice(1, 3), llvm::isPowerOf2_32) ||
-      config[2] > config[1] || config[3] > 16)
-    return "threads, lanes and vector must be powers of two, with lanes up to "
-           "threads and vector up to 16";
-  if (config[4] < 1 || config[3] * config[4] > 128 || config[5] < 1)
-    return "a step must have from 1 to 128 elements, and split be at least 1";
-  Tiling tiling(config, rows, terms);
-  if (tiling.split > 1 && passes > 1)
-    return "a row that is walked twice cannot be split";
-  if (tiling.threads * tiling.rowsPerThread * numResults * passes * 8 > 65536)
-    return "the partial results do not fit in shared memory";
-  if (tiling.rowBlocks * tiling.split > INT32_MAX)
-    return "the grid has too many blocks";
-  return nullptr;
-}
-
-Tiling Reduction::tilingOfVectors(const Config &config) const {
-  int64_t width = config[3];
-  bool isRagged = realigns && config[0] == 0 && terms % width != 0;
-  return Tiling(config, rows,
-                isRagged ? (terms - (width - 1)) / width * width : terms);
-}
-
-void Reduction::forEachCandidate(const Values &values, Visitor visit) const {
-  KnobSpace::forEachCandidate(values, [&](const Config &config) {
-    if (whyIllegal(config))
-      return;
-    Tiling tiling = tilingOfVectors(config);
-    bool idleThreads = tiling.rowsPerBlock >= 2 * rows && tiling.threads > 32;
-    bool idleTerms =
-        tiling.termsPerStep * 2 > terms * 3 && tiling.termsPerStep > 1;
-    bool oddItems = !llvm::isPowerOf2_64(tiling.items) && tiling.steps > 1;
-    bool idleSplit = tiling.split > 1 &&
-                     (tiling.split > tiling.steps ||
-                      tiling.rowBlocks * tiling.split > 32 * target.numSms);
-    if (!idleThreads && !idleTerms && !oddItems && !idleSplit &&
-        tiling.vector <= body[tiling.columns].widestVector())
-      visit(config);
-  });
-}
-
-double Reduction::estimateUs(const Config &config) const {
-  Tiling tiling = tilingOfVectors(config);
-  const BodyCost &walk = body[tiling.columns];
-  auto steps = static_cast<double>(tiling.stepsPerSplit);
-  auto vectors = steps * static_cast<double>(tiling.items);
-  bool inRegisters = tiling.steps == 1;
-  StreamCost cost{bytes, tiling.rowBlocks * tiling.split, tiling.threads};
-  int64_t elements = tiling.items * tiling.vector;
-  cost.registers = std::min<int64_t>(255, passes > 1 ? 28 + elements * 3 / 2
-                                                     : 20 + elements);
-  cost.rounds =
-      steps * (inRegisters ? 1 : static_cast<double>(passes)) +
-      (tiling.lanes > 32 ? 0.15 * static_cast<double>(passes) : 0) +
-      (tiling.split > 1 ? 2 + 0.5 * static_cast<double>(
-                                        ceilDiv(tiling.split, tiling.lanes) - 1)
-                        : 0);
-  cost.instructions = 20 +
-                      vectors * (walk.instructions(tiling.vector) +
-                                 static_cast<double>(tiling.vector)) +
-                      4 * std::log2(tiling.lanes) *
-                          static_cast<double>(passes * tiling.rowsPerThread);
-  // A warp whose run of neighbours is short touches a line for each run.
-  int64_t run = std::min<int64_t>(
-      32, tiling.columns ? tiling.threads / tiling.lanes : tiling.lanes);
-  double runBytes =
-      static_cast<double>(run * tiling.vector) * walk.bytes() /
-      static_cast<double>(std::max<size_t>(walk.accesses.size(), 1));
-  cost.memoryCycles =
-      vectors * std::max(walk.memoryCycles(tiling.vector),
-                         static_cast<double>(ceilDiv(32, run) * passes));
-  if (tiling.columns && runBytes < 64 && tiling.rowBlocks > 1)
-    cost.bytes *= 64 / std::max(runBytes, 8.0);
-  if (!inRegisters && passes > 1)
-    cost.bytes *= 1.3;
-  // Later passes find loads, and some of their arithmetic, done already.
-  if (inRegisters && passes > 1) {
-    cost.instructions *= 0.75;
-    cost.memoryCycles *= 0.75;
-  }
-  double spills = cost.registers * tiling.threads > 65536 ? 3 : 1;
-  return spills * cost.estimateUs(target);
-}
-} // namespace
-
-std::unique_ptr<Schedule> kb::reductionSchedule(const KernelParts &parts,
-                                                const Target &target) {
-  return std::make_unique<Reduction>(parts, target);
+void reduction::emitReduction(KernelOp kernel, func::FuncOp function,
+                              const Tiling &tiling) {
+  ReductionEmitter(kernel, function, tiling).run();
 }

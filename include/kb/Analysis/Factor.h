@@ -1,0 +1,47 @@
+// What one body of a contraction reads, and how well that moves as vectors.
+
+#ifndef KB_ANALYSIS_FACTOR_H
+#define KB_ANALYSIS_FACTOR_H
+
+#include "kb/Analysis/Access.h"
+
+namespace kb {
+
+/// The most that one access moves.
+constexpr int64_t kVectorBytes = 16;
+
+/// The widest vector, aligned and under one guard, that `read` has at each
+/// multiple of it among `extent` positions, if its tensor has this `layout`.
+/// `pointAt` gives the body's arguments, whose variables are of `pool`.
+int64_t vectorWidthOf(ReadOp read, const TensorSpec &layout, IndexPool &pool,
+                      int64_t extent,
+                      function_ref<Indices(const Index &)> pointAt);
+
+struct Factor {
+  Factor(ContractOp contract, unsigned region);
+
+  Block &body;
+  /// The body's arguments that it depends on.
+  llvm::SmallBitVector uses;
+  /// Its distinct elements, and how many results each is a term of.
+  int64_t elements = 1, reuse = 1;
+  /// The read that most of its bytes come from, if any.
+  ReadOp read;
+
+  /// Whether `read` can be copied as it is, and any arithmetic done afterwards.
+  bool isCopyable() const;
+  /// Whether it is `read` and nothing else, with zero where a guard fails.
+  bool isPlain() const;
+  /// Whether windows overlap, so that it has more elements than its tensor.
+  bool repeatsElements() const;
+  /// The bytes of `read`'s vectors along whatever lies side by side in
+  /// `layout`, or 0 if nothing does.
+  int64_t vectorBytesIn(const TensorSpec &layout) const;
+  /// The axis of `read`'s tensor that the body's `argument` walks through, from
+  /// a multiple of its size, while it moves nothing else.
+  std::optional<unsigned> axisWalkedBy(unsigned argument) const;
+};
+
+} // namespace kb
+
+#endif // KB_ANALYSIS_FACTOR_H

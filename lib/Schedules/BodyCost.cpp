@@ -1,0 +1,221 @@
+#include "Common.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "llvm/ADT/MapVector.h"
+
+#include <numeric>
+#include <set>
+
+using namespace mlir;
+using namespace kb;
+
+/// How `addressAt` moves as the position does.
+static BodyCost::Access describe(Type tensor,
+                                 function_ref<Index(const Index &)> addressAt) {
+  int64_t bytes = byteWidth(tensor);
+  int64_t step = (addressAt(1) - addressAt(0)).constant();
+  int64_t stride = std::abs(step);
+  int64_t width = 16 / bytes;
+  for (; width > 1 && stride == 1; width /= 2) {
+    IndexPool pool;
+    Index first = pool.below(int64_t(1) << 20) * width;
+    Index low = addressAt(first), high = addressAt(first + (width - 1));
+    if (step < 0)
+      std::swap(low, high);
+    if (low.isMultipleOf(width) && high == low + (width - 1))
+      break;
+  }
+  return {static_cast<double>(bytes), stride, stride == 1 ? width : 1};
+}
+
+static void describeWindow(BodyCost::Access &access,
+                           function_ref<Index(const Index &)> addressAt) {
+  for (access.run = 16;; access.run /= 2) {
+    IndexPool pool;
+    Index first = pool.below(int64_t(1) << 20) * access.run;
+    Index low = addressAt(first);
+    access.grain = low.commonFactor();
+    if ((addressAt(first + (access.run - 1)) - low).isConstant())
+      return;
+  }
+}
+
+void BodyCost::addReads(Operation *primitive,
+                        function_ref<Indices(const Index &)> pointAt) {
+  IndexPool pool;
+  Indices anywhere = anyPointOf(iterationShapeOf(primitive), pool);
+  Indices start = pointAt(0);
+  struct Window {
+    Value tensor;
+    Index base;
+    size_t first;
+  };
+  SmallVector<Window> windows;
+  for (ReadOp read : readsOf(primitive)) {
+    if (!isa<BlockArgument>(read.getSource()))
+      continue;
+    auto along = [&](const Index &at) { return addressAt(read, pointAt(at)); };
+    Access &access =
+        accesses.emplace_back(describe(read.getSource().getType(), along));
+    TensorSpec layout = specOf(read.getSource().getType());
+    for (unsigned axis = 0; axis < anywhere.size(); ++axis)
+      access.steps.push_back(stepAlong(read, axis, layout));
+    if (!isAffine(read))
+      continue;
+    Index base = addressAt(read, anywhere).variablePart();
+    int64_t offset = addressAt(read, start).constant();
+    const auto *known = llvm::find_if(windows, [&](const Window &window) {
+      return window.tensor == read.getSource() && window.base == base;
+    });
+    if (known == windows.end()) {
+      windows.push_back({read.getSource(), base, accesses.size() - 1});
+      access.window = {offset};
+      continue;
+    }
+    Access &first = accesses[known->first];
+    if (first.window.size() == 1)
+      describeWindow(first, along);
+    first.window.push_back(offset);
+    access.isInWindow = true;
+  }
+  for (Operation &op : primitive->getRegion(0).front()) {
+    bool isFunction =
+        isa<math::MathDialect>(op.getDialect()) && !isa<math::FmaOp>(op);
+    operations += isFunction ? 12 : isa<arith::ConstantOp, YieldOp>(op) ? 0 : 1;
+  }
+}
+
+void BodyCost::addWrite(Value result,
+                        function_ref<Indices(const Index &)> pointAt) {
+  if (isa<ScatterOp>(result.getDefiningOp())) {
+    accesses.push_back(
+        {static_cast<double>(byteWidth(result.getType())), 1, 1});
+    return;
+  }
+  accesses.push_back(describe(result.getType(), [&](const Index &at) {
+    return KernelEmitter::addressIn(result, pointAt(at));
+  }));
+}
+
+int64_t BodyCost::widestVector() const {
+  int64_t widest = 1;
+  for (const Access &access : accesses)
+    widest = std::max(widest, access.maxWidth);
+  return widest;
+}
+
+double BodyCost::bytes() const {
+  double sum = 0;
+  for (const Access &access : accesses)
+    sum += access.stride == 0 ? 0 : access.bytes;
+  return sum;
+}
+
+double BodyCost::overlapAlong(unsigned axis) const {
+  double sum = 0;
+  for (const Access &access : accesses)
+    for (int64_t offset : access.window)
+      if (access.steps[axis] != 0 &&
+          llvm::is_contained(access.window, offset + access.steps[axis]))
+        sum += access.bytes;
+  return sum;
+}
+
+double BodyCost::Access::count(int64_t vector, const Strip &strip) const {
+  if (isInWindow)
+    return 0;
+  int64_t step = strip.length == 1 || steps.empty() ? 1 : steps[strip.axis];
+  if (window.size() < 2)
+    return static_cast<double>((stride == 0 ? 1 : ceilDiv(vector, maxWidth)) *
+                               (step == 0 ? 1 : strip.length));
+  // Past a run, each point finds its own window.
+  int64_t together = vector <= run ? vector : 1;
+  std::set<int64_t> offsets;
+  for (int64_t offset : window)
+    for (int64_t i = 0; i < together; ++i)
+      for (int64_t j = 0; j < strip.length; ++j)
+        offsets.insert(offset + i * stride + j * step);
+  int64_t widest = std::gcd(std::gcd(grain, stride * together),
+                            16 / static_cast<int64_t>(bytes));
+  int64_t loads = 0;
+  for (auto next = offsets.begin(); next != offsets.end(); ++loads) {
+    int64_t width = std::gcd(*next, widest), present = 1;
+    while (present < width && offsets.contains(*next + present))
+      ++present;
+    std::advance(next, llvm::bit_floor<uint64_t>(present));
+  }
+  return static_cast<double>(loads * (vector / together));
+}
+
+double BodyCost::instructions(int64_t vector, const Strip &strip) const {
+  double count = operations * static_cast<double>(vector * strip.length);
+  for (const Access &access : accesses)
+    count += 2 * access.count(vector, strip);
+  return count;
+}
+
+double BodyCost::memoryCycles(int64_t vector, const Strip &strip) const {
+  double cycles = 0;
+  for (const Access &access : accesses) {
+    // One cycle serves one line of 128 bytes.
+    double span =
+        32 * access.bytes * static_cast<double>(access.stride * vector);
+    cycles += access.count(vector, strip) * std::clamp(span / 128, 1.0, 32.0);
+  }
+  return cycles;
+}
+
+static double trafficAmong(ArrayRef<Operation *> primitives,
+                           ValueRange results) {
+  llvm::SmallMapVector<Value, int64_t, 8> touched;
+  for (Operation *primitive : primitives)
+    for (ReadOp read : readsOf(primitive))
+      if (isa<BlockArgument>(read.getSource()))
+        touched[read.getSource()] +=
+            std::min(elementsTouched(read), kMaxElements);
+  for (Value result : results)
+    touched[result] = kMaxElements;
+  double bytes = 0;
+  for (auto [tensor, elements] : touched)
+    bytes += static_cast<double>(std::min(elements, product(shapeOf(tensor))) *
+                                 byteWidth(tensor.getType()));
+  return bytes;
+}
+
+double kb::trafficOf(KernelOp kernel) {
+  return trafficAmong(llvm::to_vector(llvm::make_pointer_range(
+                          kernel.getBody()->without_terminator())),
+                      kernel.getResults());
+}
+
+double kb::trafficOfPrimitive(Operation *primitive) {
+  return trafficAmong(primitive, primitive->getResults());
+}
+
+double StreamCost::estimateUs(const Target &target) const {
+  constexpr double kLaunchUs = 0.9, kRoundTripUs = 0.6;
+  // A block's start costs what it was fitted to for contractions.
+  constexpr double kBlockUs = 0.054, kWarpUs = 0.0005, kSmBytesPerUs = 6e4;
+  int resident =
+      std::max(1, target.blocksPerSm(threads, sharedBytes, registers));
+  auto perSm =
+      static_cast<double>(ceilDiv(std::max<int64_t>(blocks, 1), target.numSms));
+  double warps = perSm * static_cast<double>(threads) / 32;
+  double memory = bytes / target.bytesPerUs;
+  double latency = std::max(1.0, perSm / resident) * rounds * kRoundTripUs;
+  double busiest = bytes / static_cast<double>(std::max<int64_t>(blocks, 1)) *
+                   perSm / kSmBytesPerUs;
+  // A lone warp issues about one instruction in three cycles.
+  double issue = instructions * std::max(warps / 3.5, 3.0) / target.clocksPerUs;
+  double pipe = warps * memoryCycles * 1.5 / target.clocksPerUs;
+  double dispatch = perSm * kBlockUs + warps * kWarpUs;
+  std::array<double, 6> terms = {memory, latency, busiest,
+                                 issue,  pipe,    dispatch};
+  // Resources overlap, but never perfectly.
+  double sum = 0;
+  for (double term : terms)
+    sum += term;
+  // The last block's instructions and bytes have nothing to hide behind.
+  double tail = 2 * instructions / target.clocksPerUs + busiest / perSm * 0.3;
+  return kLaunchUs + tail + 0.85 * *llvm::max_element(terms) + 0.15 * sum;
+}

@@ -1,0 +1,256 @@
+#include "Pointwise.h"
+
+#include "llvm/ADT/MapVector.h"
+
+#include <cmath>
+#include <numeric>
+
+using namespace mlir;
+using namespace kb;
+
+static SmallVector<unsigned> orderOf(Operation *op) {
+  ArrayRef<int64_t> domain = domainOf(op);
+  SmallVector<unsigned> order(domain.size());
+  std::iota(order.begin(), order.end(), 0);
+  llvm::erase_if(order, [&](unsigned axis) { return domain[axis] == 1; });
+  if (!isa<MapOp>(op) || product(domain) == 0)
+    return order;
+  auto addressOfStep = [&](unsigned axis) {
+    Indices point(domain.size());
+    point[axis] = 1;
+    return KernelEmitter::addressIn(op->getResult(0), point).constant();
+  };
+  llvm::sort(order, [&](unsigned a, unsigned b) {
+    return std::pair(addressOfStep(b), a) < std::pair(addressOfStep(a), b);
+  });
+  return order;
+}
+
+/// The values of a map that come from memory but stay the same over a run of
+/// points, such as a channel's scale, each with the length of its runs.
+static llvm::MapVector<Value, int64_t> runsOf(Operation *op) {
+  Block &body = op->getRegion(0).front();
+  llvm::DenseMap<Value, int64_t> lengths;
+  int64_t length = 1;
+  SmallVector<unsigned> order = orderOf(op);
+  for (unsigned axis : llvm::reverse(order))
+    lengths[body.getArgument(axis)] =
+        std::exchange(length, length * domainOf(op)[axis]);
+  llvm::DenseSet<Value> loaded;
+  llvm::MapVector<Value, int64_t> runs;
+  for (Operation &user : body) {
+    int64_t own = length;
+    bool loads = isa<ReadOp>(user);
+    for (Value input : user.getOperands()) {
+      own = std::min(own, lengths.lookup_or(input, length));
+      loads |= loaded.contains(input);
+    }
+    for (Value input : user.getOperands())
+      if (int64_t run = lengths.lookup(input); loaded.contains(input) &&
+                                               !input.getType().isIndex() &&
+                                               run > own && run < length)
+        runs[input] = run;
+    for (Value result : user.getResults()) {
+      lengths[result] = own;
+      if (loads)
+        loaded.insert(result);
+    }
+  }
+  return runs;
+}
+
+/// A vector that is no longer than a run lies in at most two. So what is the
+/// same over a run is computed at the vector's ends, and chosen for the rest.
+static void shareRuns(KernelEmitter &out, Evaluation &evaluation,
+                      ArrayRef<Index> starts, int64_t width) {
+  SmallVector<Point> ends;
+  for (size_t i = 0; i < starts.size(); ++i)
+    ends.append({evaluation.points()[i * width],
+                 evaluation.points()[(i + 1) * width - 1]});
+  Evaluation atEnds = out.evaluate(out.parts.lone->getRegion(0).front(), ends);
+  for (auto [value, run] : runsOf(out.parts.lone)) {
+    if (run < width || run % width == 0)
+      continue;
+    Values known = atEnds.values(value), all;
+    for (auto [i, start] : llvm::enumerate(starts))
+      for (int64_t k = 0; k < width; ++k)
+        all.push_back(out.select(out.less(start % run + k, run), known[2 * i],
+                                 known[2 * i + 1]));
+    evaluation.define(value, all);
+  }
+}
+
+Shape Pointwise::sizesOf(const Strip &strip) const {
+  Shape sizes;
+  for (unsigned axis : order)
+    sizes.push_back(
+        ceilDiv(domain[axis], axis == strip.axis ? strip.length : 1));
+  return sizes;
+}
+
+Indices Pointwise::pointAt(const Index &position, const Strip &strip) const {
+  Indices point(domain.size());
+  for (auto [axis, index] :
+       llvm::zip_equal(order, delinearize(position, sizesOf(strip))))
+    point[axis] = index * (axis == strip.axis ? strip.length : 1);
+  return point;
+}
+
+Pointwise::Pointwise(Operation *op, const Target &target)
+    : target(target), domain(domainOf(op)), order(orderOf(op)),
+      bytes(trafficOfPrimitive(op)) {
+  int64_t points = product(domain);
+  auto walk = [&](const Index &at) { return pointAt(at, {}); };
+  body.addReads(op, walk);
+  body.addWrite(op->getResult(0), walk);
+  if (points > 1)
+    turn = Transposition::find(op, order.back());
+  double most = 0;
+  if (points > 1 && isa<MapOp>(op)) {
+    for (unsigned axis : ArrayRef(order).drop_back()) {
+      if (double overlap = body.overlapAlong(axis);
+          overlap > 0 && overlap >= most) {
+        most = overlap;
+        stripAxis = axis;
+        turn.reset();
+      }
+    }
+  }
+  int64_t widest =
+      std::max(body.widestVector(), turn ? turn->loads.widestVector() : 1);
+  knobList = {sizeKnob("threads",
+                       powersOfTwo(points > 64 ? 64 : 32, points, 512),
+                       "threads in a block"),
+              sizeKnob("vector", powersOfTwo(1, points, widest),
+                       "neighbouring elements that a thread takes together"),
+              sizeKnob("items", powersOfTwo(1, points / 64, stripAxis ? 2 : 8),
+                       "vectors for a thread")};
+  if (turn)
+    knobList.push_back(sizeKnob(
+        "tile", powersOfTwo(1, domain[turn->readAxis], 512),
+        "a shared tile's size along the transposed read, or 1 for none"));
+  if (stripAxis) {
+    std::vector<int> lengths;
+    for (int64_t longest : {1, 2, 4, 8})
+      lengths.push_back(static_cast<int>(
+          ceilDiv(domain[*stripAxis], ceilDiv(domain[*stripAxis], longest))));
+    knobList.push_back(
+        sizeKnob("strip", lengths, "rows of overlapping windows for a thread"));
+  }
+}
+
+const char *Pointwise::whyIllegal(const Config &config) const {
+  if (const char *why = whyIllegalThreads(config[Threads]))
+    return why;
+  if (!llvm::isPowerOf2_32(config[Vector]) || config[Vector] > 16)
+    return "vector must be a power of two up to 16";
+  Strip strip = stripOf(config);
+  int64_t unrolled = product({config[Vector], std::max(config[Items], 0),
+                              std::max<int64_t>(strip.length, 0)});
+  if (unrolled < 1 || unrolled > 128)
+    return "a thread must have from 1 to 128 elements";
+  // Overlapping windows share their reads, but not their arithmetic.
+  if (unrolled > 1 &&
+      unrolled * std::ssize(body.accesses) > (stripAxis ? 1280 : 256))
+    return "a thread has too many accesses";
+  if (turn && config[TileOrStrip] != 1) {
+    if (!llvm::all_of(config, llvm::isPowerOf2_32) ||
+        config[TileOrStrip] > tileOf(config).size())
+      return "with a tile, all sizes must be powers of two, and the tile at "
+             "most a block's elements";
+    if (turn->sharedBytes(tileOf(config)) > target.sharedBytesPerBlock)
+      return "the tile does not fit in shared memory";
+  }
+  if (grid(config).blocks > INT32_MAX)
+    return "the grid has too many blocks";
+  return nullptr;
+}
+
+double Pointwise::estimateUs(const Config &config) const {
+  if (isTiled(config))
+    return turn->cost(tileOf(config), bytes).estimateUs(target);
+  double items = config[Items];
+  Strip strip = stripOf(config);
+  StreamCost cost{bytes, grid(config).blocks, config[Threads]};
+  double held = body.bytes() * config[Vector] / 4;
+  if (stripAxis)
+    held = held / 2 + 3 * static_cast<double>(config[Vector] * strip.length);
+  cost.registers = std::min<int64_t>(255, std::lround(16 + held * items));
+  cost.instructions =
+      12 + items * (4 + body.instructions(config[Vector], strip));
+  cost.memoryCycles = items * body.memoryCycles(config[Vector], strip);
+  return cost.estimateUs(target);
+}
+
+std::vector<double> Pointwise::features() const {
+  return {std::log2(static_cast<double>(product(domain)) + 1),
+          std::log2(body.bytes() + 1), std::log2(body.widestVector()),
+          std::log2(body.operations + 1)};
+}
+
+Grid Pointwise::grid(const Config &config) const {
+  if (isTiled(config))
+    return {turn->blocks(tileOf(config)), config[Threads]};
+  int64_t perBlock = int64_t(config[Threads]) * config[Vector] * config[Items];
+  return {ceilDiv(product(sizesOf(stripOf(config))), perBlock),
+          config[Threads]};
+}
+
+void Pointwise::emitBlock(KernelEmitter &out, const Config &config) const {
+  if (isTiled(config))
+    return turn->emit(out, tileOf(config));
+  Operation *op = out.parts.lone;
+  Strip strip = stripOf(config);
+  int64_t points = product(sizesOf(strip)), width = config[Vector],
+          vectors = points / width;
+  auto addPoints = [&](SmallVectorImpl<Point> &all, const Index &first,
+                       int64_t count, Value guard) {
+    for (int64_t j = 0; j < strip.length; ++j) {
+      for (int64_t i = 0; i < count; ++i) {
+        Point &point =
+            all.emplace_back(Point{pointAt(first + i, strip), guard});
+        if (j == 0)
+          continue;
+        Index &along = point.indices[strip.axis];
+        along = along + j;
+        point.guard = out.both(guard, out.less(along, domain[strip.axis]));
+      }
+    }
+  };
+  auto vectorAt = [&](int64_t item) {
+    return (out.block * config[Items] + item) * config[Threads] + out.thread;
+  };
+  out.when(out.less(vectorAt(0), vectors), [&] {
+    SmallVector<Point> at;
+    Indices starts;
+    for (int64_t item = 0; item < config[Items]; ++item) {
+      starts.push_back(vectorAt(item) * width);
+      addPoints(at, starts.back(), width,
+                item == 0 ? Value() : out.less(vectorAt(item), vectors));
+    }
+    Evaluation evaluation = out.evaluate(op->getRegion(0).front(), at);
+    if (width > 2 && isa<MapOp>(op) && strip.length == 1)
+      shareRuns(out, evaluation, starts, width);
+    out.write(op, evaluation);
+  });
+  out.when(
+      out.both(out.less(out.thread, points % width), out.equal(out.block, 0)),
+      [&] {
+        SmallVector<Point> at;
+        addPoints(at, out.thread + vectors * width, 1, {});
+        Evaluation evaluation = out.evaluate(op->getRegion(0).front(), at);
+        out.write(op, evaluation);
+      });
+}
+
+void Pointwise::emit(KernelOp kernel, const Config &config,
+                     func::FuncOp function) const {
+  KernelEmitter out(kernel, function);
+  emitBlock(out, config);
+  out.finish();
+}
+
+std::unique_ptr<Schedule> kb::pointwiseSchedule(const KernelParts &parts,
+                                                const Target &target) {
+  return std::make_unique<Pointwise>(parts.lone, target);
+}

@@ -1,0 +1,64 @@
+// The reduction schedule: rows, columns and whole tensors.
+//
+// A row is one point of the outer domain, and `lanes` threads share its terms.
+// Along `rows`, neighbouring threads and a thread's vector take neighbouring
+// terms; along `columns` they take neighbouring rows. A thread takes `items`
+// vectors a step. Where one step covers the row, later reductions and maps over
+// it find its elements still in registers.
+//
+// Where the vector does not divide a row, rows start anywhere in memory. The
+// vectors then start at each row's first aligned term, and the few terms before
+// and after them go singly, in the last step.
+//
+// With `split`, that many blocks share a row. Each stores its partial results,
+// and the last to arrive combines them in a fixed order.
+//
+// A map that the reduction reads one-to-one may be part of the kernel. Each
+// term then first computes and stores its element.
+
+#ifndef KB_LIB_SCHEDULES_REDUCTION_TILING_H
+#define KB_LIB_SCHEDULES_REDUCTION_TILING_H
+
+#include "../Common.h"
+
+namespace kb::reduction {
+
+inline bool realignsRows(ReduceOp reduce) {
+  int64_t terms = product(reduce.getInner());
+  return terms >= 64 && reduce.getInner().back() == terms;
+}
+
+/// A config, and the sizes that follow from it.
+struct Tiling {
+  bool columns;
+  int64_t threads, lanes, vector, items, split;
+  int64_t rowsPerThread, rowsPerBlock, rowBlocks;
+  int64_t termsPerStep, steps, stepsPerSplit;
+
+  Tiling(const Config &config, int64_t rows, int64_t terms)
+      : columns(config[0]), threads(config[1]), lanes(config[2]),
+        vector(config[3]), items(config[4]), split(config[5]),
+        rowsPerThread(columns ? vector : 1),
+        rowsPerBlock(threads / lanes * rowsPerThread),
+        rowBlocks(ceilDiv(rows, rowsPerBlock)),
+        termsPerStep(lanes * items * (columns ? 1 : vector)),
+        steps(ceilDiv(terms, termsPerStep)),
+        stepsPerSplit(ceilDiv(steps, split)) {}
+};
+
+/// The point of a producer's domain that the reduction reads at `term`.
+inline Indices pointOf(const Producer &producer, ArrayRef<Index> term) {
+  MapOp map = producer.map;
+  Indices element = producer.partition.elementOf(term);
+  return map.getDomain() == shapeOf(map)
+             ? element
+             : delinearize(linearize(element, shapeOf(map)), map.getDomain());
+}
+
+/// Fills `function` with the block's program.
+void emitReduction(KernelOp kernel, mlir::func::FuncOp function,
+                   const Tiling &tiling);
+
+} // namespace kb::reduction
+
+#endif // KB_LIB_SCHEDULES_REDUCTION_TILING_H

@@ -1,0 +1,113 @@
+#include "Inlining.h"
+
+#include "kb/Analysis/Factor.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+
+using namespace mlir;
+using namespace kb;
+
+static constexpr int64_t kCheap = 24, kReadCost = 4;
+
+static int64_t arithmeticOf(MapOp map) {
+  int64_t cost = 0;
+  for (Operation &op : *map.getBody()) {
+    if (isa<math::MathDialect>(op.getDialect()) || isa<arith::DivFOp>(op))
+      cost += isa<math::FmaOp>(op) ? 1 : 12;
+    else if (!isa<ReadOp, IndexOp, arith::ConstantOp, YieldOp>(op))
+      ++cost;
+  }
+  return cost;
+}
+
+int64_t kb::costOf(MapOp map) {
+  return arithmeticOf(map) +
+         kReadCost * std::max<int64_t>(std::ssize(readsOf(map)) - 1, 0);
+}
+
+/// The bytes that `map` reads for each that it gives: 2 for a sum of two
+/// tensors, and little more than 1 for a scale by channel.
+static double bytesReadPerByte(MapOp map) {
+  llvm::SmallDenseMap<Value, int64_t> touched;
+  for (ReadOp read : readsOf(map))
+    touched[read.getSource()] += std::min(elementsTouched(read), kMaxElements);
+  int64_t bytes = 0;
+  for (auto [tensor, elements] : touched)
+    bytes += std::min(elements, product(shapeOf(tensor))) *
+             byteWidth(tensor.getType());
+  return static_cast<double>(bytes) /
+         static_cast<double>(std::max<int64_t>(
+             product(map.getDomain()) * byteWidth(map.getType()), 1));
+}
+
+/// A factor moves by asynchronous copies, which may be worked on in shared
+/// memory. That takes one large read, and is done again for each tile.
+static bool suitsFactor(MapOp map, ContractOp contract) {
+  constexpr int64_t kTile = 128, kOperationsPerByte = 10;
+  if (!map->hasOneUse() || costOf(map) > kCheap ||
+      !map.getOps<CheckOp>().empty())
+    return false;
+  int64_t size = product(map.getDomain()), bytes = byteWidth(map.getType());
+  SmallVector<ReadOp> large = readsOf(map);
+  llvm::erase_if(
+      large, [&](ReadOp read) { return elementsTouched(read) <= size / 8; });
+  if (large.size() != 1 || byteWidth(large[0].getType()) != bytes ||
+      !isAffine(large[0]))
+    return false;
+  Factor factor(contract,
+                map->user_begin()->getParentRegion()->getRegionNumber());
+  return factor.elements <= size &&
+         arithmeticOf(map) * llvm::divideCeilSigned(factor.reuse, kTile) <=
+             kOperationsPerByte * bytes;
+}
+
+/// Whether something needs all of `map` in memory, if only through views.
+static bool isStoredAnyway(MapOp map, MapOp view, int depth = 4) {
+  return llvm::any_of(view->getUses(), [&](OpOperand &use) {
+    Operation *reader = readerOf(use);
+    if (auto next = dyn_cast<MapOp>(reader))
+      return depth > 0 && costOf(next) == 0 &&
+             isStoredAnyway(map, next, depth - 1);
+    return isa<ContractOp>(reader) || (!isPrimitive(reader) && view == map);
+  });
+}
+
+/// Whether an index has grown too long to be substituted into others. Divisions
+/// that do not cancel can double its length with each map of a chain.
+static bool hasLongIndex(MapOp map) {
+  constexpr int64_t kLongest = 256;
+  llvm::DenseMap<Value, int64_t> lengths;
+  for (IndexOp op : map.getOps<IndexOp>()) {
+    int64_t length = 1;
+    for (Value input : op.getInputs())
+      length += lengths.lookup(input);
+    if (length > kLongest)
+      return true;
+    lengths[op] = length;
+  }
+  return false;
+}
+
+bool kb::isWorthInlining(MapOp map, Operation *reader) {
+  if (hasLongIndex(map))
+    return false;
+  int64_t cost = costOf(map), readsHere = 0;
+  if (cost == 0 || readsOf(map).empty())
+    return true;
+  if (auto contract = dyn_cast<ContractOp>(reader))
+    return suitsFactor(map, contract);
+  llvm::SmallPtrSet<Operation *, 4> readers;
+  for (OpOperand &use : map->getUses()) {
+    readers.insert(readerOf(use));
+    readsHere += readerOf(use) == reader;
+  }
+  if (cost * readsHere > kLargestBody ||
+      (readers.size() > 1 && bytesReadPerByte(map) > 1.5 &&
+       isStoredAnyway(map, map)))
+    return false;
+  double repeats =
+      static_cast<double>(product(iterationShapeOf(reader))) *
+      static_cast<double>(readsHere) /
+      static_cast<double>(std::max<int64_t>(product(map.getDomain()), 1));
+  return cost <= kCheap || (repeats <= 1 && readers.size() == 1);
+}

@@ -1,0 +1,20 @@
+// Whether a map costs less computed where it is read than stored.
+
+#ifndef KB_LIB_TRANSFORMS_FUSE_INLINING_H
+#define KB_LIB_TRANSFORMS_FUSE_INLINING_H
+
+#include "kb/Dialect/KB/KB.h"
+
+namespace kb {
+
+/// The most that inlining may add to one body, in the terms of `costOf`.
+constexpr int64_t kLargestBody = 1024;
+
+/// Roughly the instructions that a map's element costs beyond one load.
+int64_t costOf(MapOp map);
+
+bool isWorthInlining(MapOp map, Operation *reader);
+
+} // namespace kb
+
+#endif // KB_LIB_TRANSFORMS_FUSE_INLINING_H

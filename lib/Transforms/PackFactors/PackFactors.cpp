@@ -1,0 +1,285 @@
+// kb-pack-factors gives a contraction factors that load as whole vectors, where
+// that saves more than a copy costs. It makes one inner axis the last, pads it
+// with zeros to a whole vector, and copies each factor that does not have that
+// axis side by side in memory. A factor whose windows overlap keeps its
+// windows, over a copy of its tensor.
+//
+// Before:  kb.contract [...] over [3, 7] { w[o, c, t] } times { x[c, p + t] }
+// After:   %v = kb.kernel(%w) { kb.map [.., 7, 4] { w[o, c, t] if c < 3 } }
+//          %u = kb.kernel(%x) { kb.map [.., 4] { x[c, p] if c < 3 } }
+//          kb.contract [...] over [7, 4] { v[o, t, c] } times { u[p + t, c] }
+
+#include "kb/Analysis/Factor.h"
+#include "kb/Emit/Primitives.h"
+#include "kb/Transforms/Passes.h"
+
+namespace kb {
+#define GEN_PASS_DEF_PACKFACTORS
+#include "kb/Transforms/Passes.h.inc"
+} // namespace kb
+
+using namespace mlir;
+using namespace kb;
+
+namespace {
+class Packer {
+public:
+  explicit Packer(ContractOp contract)
+      : contract(contract), kernel(contract->getParentOfType<KernelOp>()),
+        factors{Factor(contract, 0), Factor(contract, 1)},
+        shape(iterationShapeOf(contract)), rank(contract.getDomain().size()),
+        bytes(byteWidth(yieldedBy(factors[0].body)[0].getType())) {}
+
+  void run();
+
+private:
+  /// Gives a factor's element, at arguments in the old order.
+  using Reading = std::function<Value(Emitter &, const Indices &)>;
+
+  bool chooseAxis();
+  bool hasOneInnerAxis() const {
+    return shape[axis] == product(ArrayRef(shape).drop_front(rank));
+  }
+  int64_t vectorBytesOf(const Factor &factor) const;
+  bool hasAxisInnermost(const Factor &factor) const;
+  bool paysOff(ArrayRef<bool> packs) const;
+  Value outside(Value tensor) const;
+  Value addCopy(const Factor &factor, const Shape &packed,
+                function_ref<Value(Emitter &, Indices)> element);
+  Reading packFactor(const Factor &factor);
+  Reading packTensor(const Factor &factor);
+  void replaceContraction(ArrayRef<Reading> readings);
+
+  ContractOp contract;
+  KernelOp kernel;
+  std::array<Factor, 2> factors;
+  Shape shape;
+  size_t rank;
+  int64_t bytes;
+  /// The bodies' argument that goes last, and its new size.
+  unsigned axis = 0;
+  int64_t padded = 0;
+};
+} // namespace
+
+int64_t Packer::vectorBytesOf(const Factor &factor) const {
+  ReadOp read = factor.read;
+  return factor.isCopyable()
+             ? factor.vectorBytesIn(specOf(read.getSource().getType()))
+             : 0;
+}
+
+bool Packer::hasAxisInnermost(const Factor &factor) const {
+  return vectorBytesOf(factor) == std::min(kVectorBytes, padded * bytes) &&
+         strideAlong(factor.read, axis) == 1;
+}
+
+/// Takes the longest inner axis that windows do not overlap along, and among
+/// those first one that is innermost already.
+bool Packer::chooseAxis() {
+  std::pair<int, int64_t> best = {0, 1};
+  for (unsigned each = rank; each < shape.size(); ++each) {
+    if (!llvm::all_of(factors, [&](const Factor &factor) {
+          return factor.uses[each] &&
+                 (!factor.repeatsElements() ||
+                  (factor.isPlain() && factor.axisWalkedBy(each)));
+        }))
+      continue;
+    int inPlace = llvm::count_if(factors, [&](const Factor &factor) {
+      return vectorBytesOf(factor) == kVectorBytes &&
+             strideAlong(factor.read, each) == 1 &&
+             shape[each] * bytes % kVectorBytes == 0;
+    });
+    if (std::pair score(inPlace, shape[each]); score > best) {
+      best = score;
+      axis = each;
+    }
+  }
+  int64_t size = best.second, chunk = kVectorBytes / bytes;
+  padded = static_cast<int64_t>(size < chunk ? llvm::bit_ceil<uint64_t>(size)
+                                             : llvm::alignTo(size, chunk));
+  return size > 1;
+}
+
+/// Rates are rough ones of an H100. What matters is how they compare.
+bool Packer::paysOff(ArrayRef<bool> packs) const {
+  constexpr double kLaunchUs = 2, kBytesPerUs = 2e6;
+  // The extra time for a multiply-add if a factor loads element by element, and
+  // if its misaligned rows only keep it from the warp groups' tensor cores.
+  constexpr double kElementwiseUs = 3e-8, kMisalignedUs = 9e-9;
+  auto products = static_cast<double>(product(shape));
+  double cost = kLaunchUs, saved = 0;
+  for (auto [factor, isPacked] : llvm::zip_equal(factors, packs)) {
+    ReadOp read = factor.read;
+    int64_t own = vectorBytesOf(factor);
+    bool isRows = own > 0 && factor.isPlain() && !read.getGuard() &&
+                  !factor.repeatsElements() && hasOneInnerAxis();
+    // A small grid hides none of the latency of such loads.
+    if (own < 8 && !isRows)
+      saved = std::max(
+          saved, products * kElementwiseUs +
+                     std::min(products * 16 * kElementwiseUs, 2 * kLaunchUs));
+    else if (own < 8 && bytes == 2)
+      saved = std::max(saved, products * kMisalignedUs);
+    int64_t elements = factor.repeatsElements()
+                           ? product(shapeOf(read.getSource()))
+                           : factor.elements;
+    cost +=
+        isPacked ? static_cast<double>(2 * bytes * elements) / kBytesPerUs : 0;
+  }
+  return saved > 1.25 * cost;
+}
+
+Value Packer::outside(Value tensor) const {
+  KernelOp owner = kernel;
+  return owner.getOperand(cast<BlockArgument>(tensor).getArgNumber());
+}
+
+/// Gives the copy as the contraction's kernel sees it.
+Value Packer::addCopy(const Factor &factor, const Shape &packed,
+                      function_ref<Value(Emitter &, Indices)> element) {
+  OpBuilder builder(kernel);
+  auto type =
+      RankedTensorType::get(packed, yieldedBy(factor.body)[0].getType());
+  MapOp map = buildMap(builder, contract.getLoc(), type, packed, element);
+  kernel.getInputsMutable().append(map.getResult());
+  outlineKernel(map.getOperation());
+  return kernel.getBody()->addArgument(type, contract.getLoc());
+}
+
+Packer::Reading Packer::packFactor(const Factor &factor) {
+  SmallVector<unsigned> axes;
+  for (unsigned each : factor.uses.set_bits())
+    if (each != axis && shape[each] > 1)
+      axes.push_back(each);
+  Shape packed(llvm::map_range(axes, [&](unsigned i) { return shape[i]; }));
+  axes.push_back(axis);
+  packed.push_back(padded);
+  Value copy = addCopy(factor, packed, [&](Emitter &out, const Indices &at) {
+    Point point{Indices(shape.size()), out.less(at.back(), shape[axis])};
+    for (auto [each, index] : llvm::zip_equal(axes, at))
+      point.indices[each] = index;
+    Evaluation old(out, factor.body, point,
+                   [&](Value tensor, ArrayRef<Point> places) {
+                     return tensorReader(out)(outside(tensor), places);
+                   });
+    Value element = old.yielded()[0];
+    return out.select(point.guard, element, out.zero(element.getType()));
+  });
+  return [=](Emitter &out, const Indices &point) {
+    Indices at;
+    for (unsigned each : axes)
+      at.push_back(point[each]);
+    return readAt(out, copy, at);
+  };
+}
+
+/// The tensor's axis becomes two, which go last: its group, and the place
+/// there.
+Packer::Reading Packer::packTensor(const Factor &factor) {
+  ReadOp read = factor.read;
+  unsigned walked = *factor.axisWalkedBy(axis);
+  int64_t size = shape[axis];
+  Shape packed(shapeOf(read.getSource()));
+  packed.append({packed[walked] / size, padded});
+  packed.erase(packed.begin() + walked);
+  Value copy = addCopy(factor, packed, [&](Emitter &out, Indices at) {
+    Index place = at.pop_back_val(), group = at.pop_back_val();
+    at.insert(at.begin() + walked, group * size + place);
+    return readAt(out, outside(read.getSource()), at, out.less(place, size));
+  });
+  return [=, this, &factor](Emitter &out, const Indices &point) mutable {
+    Point first{point, {}};
+    first.indices[axis] = 0;
+    Indices at = elementAt(read, first.indices);
+    at.append({at[walked] / size, point[axis]});
+    at.erase(at.begin() + walked);
+    Evaluation old(out, factor.body, first, tensorReader(out));
+    return readAt(out, copy, at,
+                  read.getGuard() ? old.values(read.getGuard())[0] : Value());
+  };
+}
+
+void Packer::replaceContraction(ArrayRef<Reading> readings) {
+  Shape inner(contract.getInner());
+  inner.erase(inner.begin() + (axis - rank));
+  inner.push_back(padded);
+  OpBuilder builder(contract);
+  auto fresh =
+      ContractOp::create(builder, contract.getLoc(), contract.getType(),
+                         contract.getDomain(), inner, contract.getTf32());
+  for (auto [region, reading] :
+       llvm::zip_equal(fresh->getRegions(), readings)) {
+    Block *body = addBody(region);
+    Emitter out(body, contract.getLoc());
+    Indices point = out.analysis.get(body->getArguments());
+    std::rotate(point.begin() + axis, point.end() - 1, point.end());
+    out.emit<YieldOp>(reading(out, point));
+    eraseDeadOps(*body);
+  }
+  contract->replaceAllUsesWith(fresh);
+  contract.erase();
+  for (unsigned i = kernel.getNumOperands(); i-- > 0;) {
+    if (kernel.getBody()->getArgument(i).use_empty()) {
+      kernel.getBody()->eraseArgument(i);
+      kernel.getInputsMutable().erase(i);
+    }
+  }
+}
+
+void Packer::run() {
+  auto isWide = [&](const Factor &factor) {
+    return vectorBytesOf(factor) == kVectorBytes;
+  };
+  if (!chooseAxis())
+    return;
+  bool isLast = product(ArrayRef(shape).drop_front(axis + 1)) == 1;
+  // A factor whose vectors lie along m or n does not care for the order of k.
+  auto staysWide = [&](const Factor &factor) {
+    return hasAxisInnermost(factor) ||
+           (isWide(factor) &&
+            llvm::none_of(llvm::seq(rank, shape.size()), [&](size_t k) {
+              return strideAlong(factor.read, k) == 1;
+            }));
+  };
+  std::array<bool, 2> packs = {};
+  for (auto [factor, isPacked] : llvm::zip_equal(factors, packs))
+    isPacked = padded != shape[axis] || !staysWide(factor);
+  if ((packs[0] || packs[1]) && !paysOff(packs)) {
+    // The new order may still serve the larger factor.
+    bool larger = factors[1].elements > factors[0].elements;
+    if (hasOneInnerAxis() || packs[larger] || padded != shape[axis])
+      return;
+    packs = {};
+  }
+  if (!packs[0] && !packs[1] && isLast)
+    return;
+  SmallVector<Reading> readings;
+  for (auto [factor, isPacked] : llvm::zip_equal(factors, packs)) {
+    Block *body = &factor.body;
+    if (isPacked)
+      readings.push_back(factor.repeatsElements() ? packTensor(factor)
+                                                  : packFactor(factor));
+    else
+      readings.emplace_back([body](Emitter &out, const Indices &point) {
+        return Evaluation(out, *body, Point{point, {}}, tensorReader(out))
+            .yielded()[0];
+      });
+  }
+  replaceContraction(readings);
+}
+
+namespace {
+struct PackFactorsPass : kb::impl::PackFactorsBase<PackFactorsPass> {
+  void runOnOperation() override {
+    SmallVector<ContractOp> contractions;
+    getOperation().walk([&](ContractOp contract) {
+      auto kernel = dyn_cast<KernelOp>(contract->getParentOp());
+      if (kernel && !kernel.getConfig())
+        contractions.push_back(contract);
+    });
+    for (ContractOp contract : contractions)
+      Packer(contract).run();
+  }
+};
+} // namespace

@@ -1,0 +1,177 @@
+"""The ways in which convolutions are loaded, stored and fused, on seeded shapes and configs.
+
+Single operators meet kb's reference here, and their definitions meet PyTorch in test_oracles.py.
+KB_TEST_SEED draws other cases and configs.
+"""
+
+import os
+
+import numpy as np
+import pytest
+
+from helpers import assert_all_passed, kb_run, run_jsonl
+
+SEED = int(os.environ.get("KB_TEST_SEED", "0"))
+
+
+def spec(shape, dtype, channels_last=False):
+    if not channels_last:
+        return f"T({shape}, {dtype})"
+    strides, step = [0] * len(shape), 1
+    for axis in [1, *range(len(shape) - 1, 1, -1), 0]:
+        strides[axis], step = step, step * shape[axis]
+    return f"T({shape}, {dtype}, stride={tuple(strides)})"
+
+
+def row(image, filters, taps, *, dtype="f16", stride=1, groups=1, last=False, backward=False):
+    """A trace row whose padding keeps the image's size at stride 1."""
+    rank = len(image) - 2
+    weight = [filters, image[1] // groups, *[taps] * rank]
+    x, w = spec(image, dtype, last), spec(weight, dtype, last)
+    steps = f"{[stride] * rank}, {[taps // 2] * rank}, {[1] * rank}, False, {[0] * rank}, {groups}"
+    if not backward:
+        arguments = f"{x}, {w}, T([{filters}], {dtype}), {steps}"
+        return f"Operator: aten.convolution.default\ncnt: 1, (({arguments}), {{}})\n"
+    sizes = [(size + taps // 2 * 2 - taps) // stride + 1 for size in image[2:]]
+    y = spec([image[0], filters, *sizes], dtype, last)
+    arguments = f"{y}, {x}, {w}, [0], {steps}, [True, True, True]"
+    return f"Operator: aten.convolution_backward.default\ncnt: 1, (({arguments}), {{}})\n"
+
+
+def check_rows(folder, rows, *flags, configs=3):
+    path = folder / "rows.txt"
+    path.write_text("".join(rows))
+    results = run_jsonl(path, "--max-work", 0, "--max-configs", configs, "--seed", SEED, *flags)
+    assert_all_passed(results)
+    return results
+
+
+@pytest.mark.parametrize(("arch", "stream"), [("sm_90a", 0), ("sm_80", 1)])
+def test_any_window_layout_and_config(tmp_path, arch, stream):
+    rng = np.random.default_rng([SEED, stream])
+
+    def pick(*choices):
+        return choices[rng.integers(len(choices))]
+
+    rows = []
+    for _ in range(10):
+        groups, inputs, outputs = pick(
+            *[(pick(1, 1, 2, 3), pick(3, 4, 8, 16, 24), pick(5, 8, 20, 40))] * 3,
+            (pick(4, 8, 24), 1, pick(1, 1, 2)),
+        )
+        image = [pick(4, 6, 7, 8, 12) for _ in range(pick(1, 2, 2, 2))]
+        rows.append(
+            row(
+                [pick(1, 2, 4), groups * inputs, *image],
+                groups * outputs,
+                pick(1, 1, 2, 3, 3),
+                dtype=pick("f16", "f16", "bf16", "f32"),
+                stride=pick(1, 1, 2),
+                groups=groups,
+                last=pick(False, True),
+                backward=pick(False, False, True),
+            )
+        )
+    check_rows(tmp_path, rows, "--arch", arch, *(["--tf32"] if stream else []))
+
+
+@pytest.mark.parametrize(
+    "pins",
+    [
+        "copy_a=swizzled,copy_b=tensor",
+        "copy_a=swizzled,copy_b=tensor,store=turned",
+        "copy_a=mapped,copy_b=padded",
+    ],
+)
+def test_windows_reach_both_kinds_of_tensor_core(tmp_path, pins):
+    path = tmp_path / "graph.mlir"
+    x = "tensor<2x24x9x10xf16, #kb.layout<[2160, 1, 240, 24], offset 0>>"
+    w = "tensor<40x24x3x3xf16, #kb.layout<[216, 1, 72, 24], offset 0>>"
+    y = "tensor<2x40x9x10xf16>"
+    r = "tensor<2x40x9x10xf16, #kb.layout<[3600, 1, 400, 40], offset 0>>"
+    path.write_text(f"""
+        func.func @f(%x: {x}, %w: {w}, %r: {r}) -> ({y} {{kb.strides = [3600, 1, 400, 40]}}) {{
+          %y = kb.op "aten.convolution"(%x, %w) {{padding = [1]}} : ({x}, {w}) -> {y}
+          %z = kb.op "aten.add"(%y, %r) : ({y}, {r}) -> {y}
+          return %z : {y}
+        }}""")
+    (result,) = run_jsonl(path, "--config", pins, "--max-configs", 4, "--seed", SEED)
+    assert_all_passed([result])
+    assert result["launches"] == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        row([2, 26, 14, 14], 96, 3),
+        row([2, 3, 46, 46], 32, 7, stride=2),
+        row([8, 32, 8, 8], 48, 3, stride=2, backward=True),
+    ],
+    ids=["padded-channels", "stem", "backward"],
+)
+def test_packed_factors(tmp_path, text):
+    check_rows(tmp_path, [text], configs=2)
+    assert "over [" in kb_run(tmp_path / "rows.txt", "--emit", "kernel").stdout
+
+
+def normalised_unit(layout):
+    """Convolution, batch norm and ReLU; depthwise convolution and batch norm; a shuffle of
+    channels; and a last convolution with its batch norm."""
+    x = f"tensor<3x8x56x52xf32{layout}>"
+    y, z = "tensor<3x12x56x52xf32>", "tensor<3x20x56x52xf32>"
+    split, turned = "tensor<3x2x6x56x52xf32>", "tensor<3x6x2x56x52xf32>"
+    weights = ["tensor<12x4x1x1xf32>", "tensor<12x1x3x3xf32>", "tensor<20x6x1x1xf32>"]
+
+    def norm(name, source, kind, channels):
+        each = f"tensor<{channels}xf32>"
+        return f"""%{name}:3 = kb.op "aten.native_batch_norm"(%{source})
+            {{weight, bias, running_mean, running_var, training = 1, momentum = 0.1, eps = 1.0e-5}}
+            : ({kind}) -> ({kind}, {each}, {each})"""
+
+    return f"""
+    func.func @unit(%x: {x}, %u: {weights[0]}, %v: {weights[1]}, %w: {weights[2]}) -> {z} {{
+      %a = kb.op "aten.convolution"(%x, %u) {{groups = 2}} : ({x}, {weights[0]}) -> {y}
+      {norm("b", "a", y, 12)}
+      %c = kb.op "aten.relu"(%b#0) : ({y}) -> {y}
+      %d = kb.op "aten.convolution"(%c, %v) {{groups = 12, padding = [1]}}
+          : ({y}, {weights[1]}) -> {y}
+      {norm("e", "d", y, 12)}
+      %f = kb.op "aten.view"(%e#0) {{size = [3, 2, 6, 56, 52]}} : ({y}) -> {split}
+      %g = kb.op "aten.transpose"(%f) {{dim0 = 1, dim1 = 2}} : ({split}) -> {turned}
+      %h = kb.op "aten.view"(%g) {{size = [3, 12, 56, 52]}} : ({turned}) -> {y}
+      %i = kb.op "aten.convolution"(%h, %w) {{groups = 2}} : ({y}, {weights[2]}) -> {z}
+      {norm("j", "i", z, 20)}
+      return %j#0 : {z}
+    }}"""
+
+
+def test_batch_norms_take_no_launch_of_their_own(tmp_path):
+    path = tmp_path / "unit.mlir"
+    path.write_text(normalised_unit(""))
+    (result,) = run_jsonl(path, "--dump", tmp_path, "--max-configs", 3, "--seed", SEED)
+    assert_all_passed([result])
+    assert result["launches"] == 4
+
+    def load(name):
+        (file,) = (tmp_path / "unit").glob(f"{name}*.npy")
+        return np.load(file).astype(np.float64)
+
+    def pointwise(x, w):
+        grouped = np.einsum("goi,ngihw->ngohw", w.reshape(2, len(w) // 2, -1), in_groups(x))
+        return grouped.reshape(3, -1, 56, 52)
+
+    def in_groups(x):
+        return x.reshape(3, 2, -1, 56, 52)
+
+    def norm(x):
+        axes = {"axis": (0, 2, 3), "keepdims": True}
+        return (x - x.mean(**axes)) / np.sqrt(x.var(**axes) + 1e-5)
+
+    y = np.maximum(norm(pointwise(load("input.x"), load("input.u"))), 0)
+    windows = np.lib.stride_tricks.sliding_window_view(
+        np.pad(y, [(0, 0), (0, 0), (1, 1), (1, 1)]), (3, 3), axis=(2, 3)
+    )
+    y = norm(np.einsum("nchwij,cij->nchw", windows, load("input.v")[:, 0]))
+    y = in_groups(y).swapaxes(1, 2).reshape(y.shape)
+    # Three layers of f32, on values up to about 5.
+    np.testing.assert_allclose(load("output"), norm(pointwise(y, load("input.w"))), atol=1e-5)
