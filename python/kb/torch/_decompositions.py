@@ -9,9 +9,12 @@ from torch import Tensor, fx
 from torch._decomp import decomposition_table
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn import functional
 
 import kb
-from kb.torch._nodes import aten, example
+from kb.torch._nodes import aten, example, mutates
+
+_MASK_OF_PADDING = 1
 
 
 def _widened(gates: Tensor, bias: Tensor | None) -> Tensor:
@@ -55,6 +58,32 @@ def _lstm_cell_gradient(
     return [of_gates, (inner * keep).to(cell.dtype), of_gates.sum(0) if has_bias else None]
 
 
+def _encoder_layer(x: Tensor, width: int, heads: int, *args: Any, **kwargs: Any) -> Tensor:
+    """What `nn.TransformerEncoderLayer` calls in inference."""
+    into, out_of, (uses_gelu, normalizes_first, eps) = args[:2], args[2:4], args[4:7]
+    norms, widen, narrow = (args[7:9], args[9:11]), args[11:13], args[13:15]
+    given = dict(zip(("mask", "mask_type"), args[15:], strict=False)) | kwargs
+    visible = None if given.get("mask") is None else given["mask"] == 0
+    if visible is not None and given.get("mask_type") == _MASK_OF_PADDING:
+        visible = visible[:, None, None, :]
+
+    def attend(y: Tensor) -> Tensor:
+        parts = functional.linear(y, *into).unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+        mixed = functional.scaled_dot_product_attention(*parts.unbind(), visible)
+        return functional.linear(mixed.transpose(1, 2).flatten(2), *out_of)
+
+    def feed_forward(y: Tensor) -> Tensor:
+        activation = functional.gelu if uses_gelu else functional.relu
+        return functional.linear(activation(functional.linear(y, *widen)), *narrow)
+
+    for block, (weight, bias) in zip((attend, feed_forward), norms, strict=True):
+        if normalizes_first:
+            x = x + block(functional.layer_norm(x, [width], weight, bias, eps))
+        else:
+            x = functional.layer_norm(x + block(x), [width], weight, bias, eps)
+    return x
+
+
 def _for_each(name: str, *args: Any, **kwargs: Any) -> list[Tensor]:
     """Optimisers apply one operator to lists of tensors."""
 
@@ -70,7 +99,17 @@ def _for_each(name: str, *args: Any, **kwargs: Any) -> list[Tensor]:
     return [apply(*(x[i] if isinstance(x, list) else x for x in args)) for i in range(count)]
 
 
+def _diagonal_scatter(x: Tensor, source: Tensor, *args: int, **kwargs: int) -> Tensor:
+    dense = x.clone(memory_format=torch.contiguous_format)
+    view = dense.diagonal(*args, **kwargs)
+    return dense.as_strided_scatter(source, view.shape, view.stride(), view.storage_offset())
+
+
 _OWN: dict[Any, Callable[..., Any]] = {
+    aten.diagonal_scatter.default: _diagonal_scatter,
+    aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+    aten.fmax.default: lambda a, b: torch.where((a > b) | b.isnan(), a, b),
+    aten.fmin.default: lambda a, b: torch.where((a < b) | b.isnan(), a, b),
     aten._thnn_fused_lstm_cell.default: _lstm_cell,
     aten._thnn_fused_lstm_cell_backward_impl.default: _lstm_cell_gradient,
 }
@@ -100,8 +139,11 @@ def decompose(node: fx.Node, function: Callable[..., Any]) -> fx.GraphModule:
             torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
             for x in map(example, operands)
         ]
+    trace = partial(make_fx, tracing_mode="fake", _allow_non_fake_inputs=True)
     try:
-        module = make_fx(run, tracing_mode="fake", _allow_non_fake_inputs=True)(*fakes)
+        module = trace(run)(*fakes)
+        if any(map(mutates, module.graph.nodes)):
+            module = trace(torch.func.functionalize(module))(*fakes)
     except Exception as error:
         # PyTorch's decompositions refuse calls with every kind of exception.
         raise kb.UnsupportedError(f"its decomposition fails: {error}") from error

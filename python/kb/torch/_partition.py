@@ -8,6 +8,7 @@ Views and literals belong to no stage. They cost nothing, so each reader makes i
 that leaves a program does so as its root, and so keeps its strides and its aliasing.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
@@ -26,6 +27,9 @@ class Stage:
     #: None for PyTorch.
     device: torch.device | None
     members: list[fx.Node] = field(default_factory=list)
+
+    def operands(self) -> list[fx.Node]:
+        return [operand for node in self.members for operand in operands_of(node)]
 
 
 def uses_gpu(graph: fx.Graph) -> bool:
@@ -50,10 +54,20 @@ class Partition:
 
     def sources(self, operands: list[fx.Node]) -> list[fx.Node]:
         """Return the nodes that a program reads for `operands`, behind any floating ones."""
-        found: list[fx.Node] = []
-        for operand in operands:
-            found += self.sources(operands_of(operand)) if operand in self.floating else [operand]
-        return found
+        behind = [x for node in self.floating_behind(operands) for x in operands_of(node)]
+        return [node for node in operands + behind if node not in self.floating]
+
+    def floating_behind(
+        self, operands: list[fx.Node], reads: Callable[[fx.Node], list[fx.Node]] = operands_of
+    ) -> list[fx.Node]:
+        """Return the floating nodes that must be made for `operands`, in the graph's order."""
+        found: set[fx.Node] = set()
+        pending = list(operands)
+        while pending:
+            if (node := pending.pop()) in self.floating and node not in found:
+                found.add(node)
+                pending += reads(node)
+        return sorted(found)
 
     def _add(self, node: fx.Node) -> None:
         if is_literal(node):

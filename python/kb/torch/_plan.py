@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 from torch import Tensor, fx
 
 from kb.torch import _nodes as nodes
-from kb.torch._lowering import Translator, operands_of
+from kb.torch._lowering import Translator
 from kb.torch._partition import Partition, Stage
 from kb.torch._region import Region
 from kb.torch._settings import Settings, Tf32
@@ -73,8 +74,7 @@ class Plan:
         self._free_after_last_use({slot for slot, _ in self._results if slot is not None})
 
     def _inputs_of(self, stage: Stage) -> set[fx.Node]:
-        operands = [operand for node in stage.members for operand in operands_of(node)]
-        return set(self._partition.sources(operands)) - set(stage.members)
+        return set(self._partition.sources(stage.operands())) - set(stage.members)
 
     def _needed_from_programs(self, output: fx.Node) -> set[fx.Node]:
         needed, readers = set(), [output]
@@ -90,9 +90,10 @@ class Plan:
         return needed
 
     def _add_floating(self, reader: fx.Node) -> None:
-        for operand in reader.all_input_nodes:
-            if operand in self._partition.floating and operand not in self._made:
-                self._add_call(operand)
+        reads = attrgetter("all_input_nodes")
+        for node in self._partition.floating_behind(reads(reader), reads):
+            if node not in self._made:
+                self._add_step(_in_pytorch(node), reads(node), [node])
 
     def _add_call(self, node: fx.Node) -> None:
         self._add_floating(node)
@@ -108,9 +109,10 @@ class Plan:
                 self._constants[self._slots[node] - len(self.arguments)] = nodes.example(node)
         if not outputs and not any(map(nodes.mutates, stage.members)):
             return
+        floating = self._partition.floating_behind(stage.operands())
         region = Region(
-            stage,
-            sorted(self._inputs_of(stage), key=self._slots.__getitem__),
+            Stage(stage.device, sorted(stage.members + floating)),
+            sorted(self._inputs_of(stage)),
             outputs,
             translator=self._translator,
             tf32=self._tf32,

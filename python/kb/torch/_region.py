@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections.abc import Collection, Mapping, Sequence
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import torch
@@ -37,12 +37,13 @@ class _Weights:
     """Notices when the constant inputs are changed in place, or are other tensors."""
 
     def __init__(self, places: list[int]) -> None:
-        self._places = places
+        # With one place, it would give no tuple.
+        self._pick = itemgetter(*places, places[0])
         self._state: list[Any] = []
         self._watched: list[Any] = []
 
     def have_changed(self, inputs: Sequence[Tensor]) -> bool:
-        weights = [inputs[place] for place in self._places]
+        weights = self._pick(inputs)
         state = [list(map(id, weights)), list(map(_version, weights))]
         if state == self._state:
             return False

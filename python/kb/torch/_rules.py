@@ -3,6 +3,7 @@
 Unlike a decomposition, a rule needs no tracing, and can keep whole what kb defines whole.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -72,14 +73,34 @@ def _iota(call: Call) -> Results:
     return [call("arange.start", start, start + step * length, step, call.args["dtype"])]
 
 
-@rule("_unsafe_index")
-def _unsafe_index(call: Call) -> Results:
-    return call.direct(aten.index.Tensor)
+_SYNONYMS = {
+    "_unsafe_index": "aten.index",
+    "__lshift__": "aten.bitwise_left_shift",
+    "__rshift__": "aten.bitwise_right_shift",
+}
 
 
-@rule("_unsafe_index_put")
-def _unsafe_index_put(call: Call) -> Results:
-    return call.direct(aten.index_put.default)
+@rule(*_SYNONYMS)
+def _synonym(call: Call) -> Results:
+    return call.graph.call(_SYNONYMS[call.op._opname], **call.args)
+
+
+@rule("prims.fma")
+def _multiply_add(call: Call) -> Results:
+    first, second, addend = call.args.values()
+    return [call("add", call("mul", first, second), addend)]
+
+
+@rule("index_put", "_unsafe_index_put")
+def _index_put(call: Call) -> Results:
+    x, values, indices = call.args["self"], call.args["values"], call.args["indices"]
+    mask = indices[-1] if indices and not any(indices[:-1]) else None
+    if mask is None or mask.dtype != "bool" or math.prod(values.shape) != 1:
+        return call.direct(aten.index_put.default)
+    # With one value for all of a mask's places, their number is of no account.
+    later_axes = len(x.shape) - len(mask.shape) - len(indices) + 1
+    mask, value = call("view", mask, [*mask.shape, *[1] * later_axes]), call("view", values, [])
+    return [call("where", mask, call("add", x, value) if call.args["accumulate"] else value, x)]
 
 
 @rule("scatter")
@@ -92,6 +113,23 @@ def _scatter(call: Call) -> Results:
         raise kb.UnsupportedError(f"'reduce' is '{args['reduce']}'")
     name = "scatter_add" if args.get("reduce") else "scatter"
     return [call(name, args["self"], args["dim"], args["index"], source)]
+
+
+# ONNX's name for each, and the value that it leaves unchanged where that is a plain number.
+_REDUCTIONS = {"sum": ("add", 0), "prod": ("mul", 1), "amax": ("max", None), "amin": ("min", None)}
+
+
+@rule("scatter_reduce")
+def _scatter_reduce(call: Call) -> Results:
+    x, dim, index, source = (call.args[name] for name in ("self", "dim", "index", "src"))
+    if call.args["reduce"] not in _REDUCTIONS:
+        raise kb.UnsupportedError(f"'reduce' is '{call.args['reduce']}'")
+    reduction, neutral = _REDUCTIONS[call.args["reduce"]]
+    if not call.args["include_self"]:
+        # An extreme may start from any one of its terms.
+        start = source if neutral is None else call("full_like", source, neutral)
+        x = call("scatter", x, dim, index, start)
+    return call.graph.call("onnx.ScatterElements", x, index, source, axis=dim, reduction=reduction)
 
 
 @rule("slice_scatter", "select_scatter")
@@ -138,14 +176,25 @@ def _max_pool(call: Call) -> Results:
     return call.direct(plain if call.wanted[1] is None else None)
 
 
-@rule("_adaptive_avg_pool2d_backward", "_adaptive_avg_pool3d_backward")
-def _adaptive_pool_gradient(call: Call) -> Results:
-    gradient, x = call.args["grad_output"], call.args["self"]
-    rank = 2 if "2d" in call.op._opname else 3
-    sizes = list(zip(x.shape[-rank:], gradient.shape[-rank:], strict=True))
-    if any(windows == 0 or size % windows for size, windows in sizes):
+_ADAPTIVE_POOLS = {
+    f"{adaptive}{rank}d{backward}": (f"aten.{plain.format(rank)}{backward}", rank)
+    for adaptive, plain in [
+        ("_adaptive_avg_pool", "avg_pool{}d"),
+        ("adaptive_max_pool", "max_pool{}d_with_indices"),
+    ]
+    for rank in (2, 3)
+    for backward in ("", "_backward")
+}
+
+
+@rule(*_ADAPTIVE_POOLS)
+def _adaptive_pool(call: Call) -> Results:
+    (name, rank), args = _ADAPTIVE_POOLS[call.op._opname], dict(call.args)
+    counts = args.pop("output_size", None) or args["grad_output"].shape[-rank:]
+    sizes = list(zip(args["self"].shape[-rank:], counts, strict=True))
+    if any(count == 0 or size % count for size, count in sizes):
         raise kb.UnsupportedError("its windows differ in size")
-    return [call(f"avg_pool{rank}d_backward", gradient, x, [a // b for a, b in sizes])]
+    return call.graph.call(name, kernel_size=[size // count for size, count in sizes], **args)
 
 
 @rule(

@@ -124,6 +124,15 @@ def test_results_have_eagers_strides_and_aliasing():
     assert len(check(views, torch.rand(4, 6), image).programs) == 1
 
 
+def test_a_long_chain_of_views():
+    def tails(x):
+        for _ in range(300):
+            x = x[1:]
+        return x + 1
+
+    check(tails, torch.rand(310))
+
+
 def test_views_alone_need_no_program():
     assert check(lambda x: x.t()[1:], torch.rand(3, 4)).programs == []
 

@@ -86,13 +86,30 @@ def test_channels_last():
     assert len(check(model.to(memory_format=torch.channels_last), x).programs) == 1
 
 
-def test_an_optimiser_step():
-    def step(weights, gradients):
-        torch._foreach_mul_(weights, 0.9)
-        torch._foreach_addcdiv_(weights, gradients, torch._foreach_sqrt(gradients), [0.1, 0.2])
+@pytest.mark.parametrize("norm_first", [False, True])
+@torch.no_grad()
+def test_the_fused_encoder_layer_of_inference(norm_first):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, norm_first=norm_first).eval()
+    for parameter in layer.parameters():
+        parameter.uniform_(-1, 1)
+    padding = torch.arange(5) >= torch.tensor([[3], [5]])
+    causal = torch.ones(5, 5, dtype=torch.bool).triu(1)
+    check(layer, torch.randn(2, 5, 8), *([causal] if norm_first else [None, padding]))
 
-    tensors = [[torch.rand(3), torch.rand(2, 2)] for _ in range(2)]
-    assert len(check(step, *tensors).programs) == 1
+
+def test_an_optimiser_step():
+    mine = nn.Linear(3, 2)
+    theirs = copy.deepcopy(mine)
+    ours, eager = (torch.optim.AdamW(x.parameters(), 0.1, foreach=True) for x in (mine, theirs))
+    step = torch.compile(ours.step, backend="kb", options={"strict": True})
+    with kb.torch.observe() as report:
+        for scale in (1, 2):
+            for model in (mine, theirs):
+                model(torch.ones(3) * scale).square().sum().backward()
+            step()
+            eager.step()
+    torch.testing.assert_close(mine.state_dict(), theirs.state_dict())
+    assert len(report.programs) == 1
 
 
 def test_an_exported_graph_runs_in_kb_run(tmp_path):

@@ -43,6 +43,18 @@ CALLS = {
     "strided_scatter": lambda x: (x.t() * 2).as_strided_scatter(x[:2, :3], (2, 3), (7, 2), 4),
     "scatter_value": lambda x: x.scatter(1, INDEX, 7.0),
     "scatter_add": lambda x: aten.scatter.reduce(x, 1, INDEX, x, reduce="add"),
+    "scatter_reduce": lambda x: tuple(
+        x.scatter_reduce(0, INDEX, x[:2, :2] * 2, name, include_self=name == "amin")
+        for name in ("sum", "prod", "amax", "amin")
+    ),
+    "masked_put": lambda x: (
+        aten.index_put(x, [x[:, 0] > 0], x[0, :1], True),
+        aten.index_put(x, [None, x[0] > 0], x[0, 0]),
+    ),
+    "diagonal_scatter": lambda x: x.diagonal_scatter(x[0, :3] * 2, 2),
+    "fmax": lambda x: (x.log().fmax(x.flip(0).log()), x.log().fmin(x.flip(0).log())),
+    "decomposed_in_place": lambda x: aten.soft_margin_loss(x, x.sign()),
+    "adaptive_max_pool": lambda x: aten.adaptive_max_pool2d(x[None], [2, 1]),
     "sort": lambda x: x.round().sort(dim=0, descending=True, stable=True),
     "literals": lambda x: torch.where(x > 0, 1.5, x) * torch.tensor(3) + torch.tensor([1.0] * 5),
     "booleans": lambda x: ((x > 0) & True, torch.full((2,), True)),
@@ -54,6 +66,7 @@ CALLS = {
     "adaptive_pool_gradient": lambda x: aten._adaptive_avg_pool2d_backward(
         x[None, :2, :1], x[None]
     ),
+    "shifts": lambda x: (x.int() << 3, x.mul(9).int() >> 1),
     "roll": lambda x: x.roll(2, 1),
     "glu": lambda x: functional.glu(x, 0),
     "safe_softmax": lambda x: aten._safe_softmax(x.masked_fill(x[:, :1] > 0, -torch.inf), 1),
@@ -72,7 +85,7 @@ def test_a_call_agrees_with_pytorch(name):
     x = randn(4, 5)
     module = make_fx(call, tracing_mode="fake", _allow_non_fake_inputs=True)(x)
     got = Function(module, Settings(strict=True))([x])
-    torch.testing.assert_close(got, list(call(x)), check_stride=name == "result_with_gaps")
+    torch.testing.assert_close(got, list(call(x)), equal_nan=True, check_stride=True)
 
 
 def _flash(q, k, v, mask, gradient):
