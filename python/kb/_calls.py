@@ -1,10 +1,11 @@
 """Calls a program on arrays of any layout, by way of copies where it must."""
 
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from kb._arrays import HOST, Library, View, library_named, view_of
+from kb._arrays import HOST, PROBES, Library, View, library_named, view_of
 from kb.errors import Error, InvalidError
 from kb.spec import ITEM_BYTES, TensorSpec
 
@@ -82,6 +83,14 @@ def _copy(view: View, buffer: "Buffer") -> View:
     return copy
 
 
+def _keep_constants(program: "Program", inputs: Sequence[Any], addresses: Sequence[int]) -> None:
+    """The library knows constants by their addresses, which a freed array's heir may have."""
+    latest = {at: addresses[at] for at in program._constant_places}
+    if latest != program._constants[0]:
+        program.constants_changed()
+        program._constants = latest, [inputs[at] for at in latest]
+
+
 def _bind_inputs(program: "Program", given: list[View]) -> list[View]:
     bound = [
         view if _fits(view, buffer.spec) else _copy(view, buffer)
@@ -91,10 +100,7 @@ def _bind_inputs(program: "Program", given: list[View]) -> list[View]:
     for place in (output.replaces for output in program.outputs if output.replaces is not None):
         if any(_overlap(bound[place], view) for at, view in enumerate(bound) if at != place):
             bound[place] = _copy(given[place], program.inputs[place])
-    constants = [at for at, buffer in enumerate(program.inputs) if buffer.constant]
-    if any(bound[at] is not given[at] for at in constants):
-        program.constants_changed()
-    program._constants = [bound[at].array for at in constants]
+    _keep_constants(program, [view.array for view in bound], [view.address for view in bound])
     return bound
 
 
@@ -152,7 +158,64 @@ def _targets(program: "Program", given: list[View], out: Sequence[Any] | None) -
     return targets
 
 
+class WarmCall:
+    """The short way, for inputs that have the layouts and the library of `views`."""
+
+    __slots__ = ("_address", "_allocators", "_program", "_stream", "has_gradients")
+
+    def __init__(self, program: "Program", views: list[View]) -> None:
+        library, device = views[0].library, views[0].device
+        self._program, self._address = program, library.address
+        self._allocators = [library.allocator(output.spec, device) for output in program.outputs]
+        self._stream = library.stream_getter(device)
+        self.has_gradients = any(getattr(view.array, "requires_grad", False) for view in views)
+
+    @staticmethod
+    def serves(program: "Program", views: list[View]) -> bool:
+        """Whether a call needs no copy and no wait, and changes no input."""
+        pairs = zip(views, program.inputs, strict=True)
+        return (
+            bool(views)
+            and program.num_counts == 0
+            and all(output.replaces is None for output in program.outputs)
+            and all(view.device == program._gpu and _fits(view, b.spec) for view, b in pairs)
+        )
+
+    def run(self, addresses: list[int], owners: object) -> tuple[Any, ...]:
+        """`addresses` are those of the inputs, and `owners` keeps them alive."""
+        outputs = []
+        for allocate in self._allocators:
+            outputs.append(output := allocate())
+            addresses.append(self._address(output))
+        if self._program._gpu == HOST:
+            self._program._run_on_host(addresses, (owners, outputs))
+        else:
+            self._program.launch(addresses, self._stream())
+        return tuple(outputs)
+
+
 def call_program(
+    program: "Program", inputs: Sequence[Any], out: Sequence[Any] | None, stream: int | None
+) -> tuple[Any, ...]:
+    if out is not None or stream is not None:
+        return _call_carefully(program, inputs, out, stream)
+    try:
+        addresses, key = zip(*[PROBES[type(array)](array) for array in inputs], strict=True)
+    except (KeyError, RuntimeError, ValueError):
+        return _call_carefully(program, inputs, None, None)
+    known, warm = program._warm or (None, None)
+    if warm is not None and key == known:
+        if program._constant_places:
+            _keep_constants(program, inputs, addresses)
+        return warm.run(list(addresses), inputs)
+    results = _call_carefully(program, inputs, None, None)
+    if WarmCall.serves(program, views := list(map(view_of, inputs))):
+        # By a proxy, so that the program and its memory go as soon as the caller lets go.
+        program._warm = key, WarmCall(weakref.proxy(program), views)
+    return results
+
+
+def _call_carefully(
     program: "Program", inputs: Sequence[Any], out: Sequence[Any] | None, stream: int | None
 ) -> tuple[Any, ...]:
     if len(inputs) != len(program.inputs):

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 from kb._arguments import by_name
 from kb._arrays import HOST, PROBES, View, library_named, library_of, view_of
-from kb._calls import blaming
+from kb._calls import WarmCall, blaming
 from kb.errors import InvalidError
 from kb.graph import Graph, Value
 from kb.program import Options, Program
@@ -25,22 +25,9 @@ class OperatorOptions(Options, total=False):
     device: str
 
 
-class _Warm:
-    """What a call needs when its arrays fit the program as they lie."""
-
-    __slots__ = ("address", "allocators", "needs_no_grad", "program", "stream")
-
-    def __init__(self, program: Program, views: list[View]) -> None:
-        library, device = views[0].library, views[0].device
-        self.program, self.address = program, library.address
-        self.allocators = [library.allocator(output.spec, device) for output in program.outputs]
-        self.stream = library.stream_getter(device)
-        self.needs_no_grad = any(getattr(view.array, "requires_grad", False) for view in views)
-
-
 def _key_of(value: Any, addresses: list[int]) -> Hashable:
     """Equal only for arguments that one program serves. Raises `TypeError` if it cannot tell."""
-    kind = type(value)
+    kind: Any = type(value)
     if probe := PROBES.get(kind):
         address, key = probe(value)
         addresses.append(address)
@@ -77,7 +64,7 @@ class Operator:
         )
         self._lock = threading.Lock()
         self._programs: dict[Hashable, Program] = {}
-        self._warm: dict[Hashable, _Warm] = {}
+        self._warm: dict[Hashable, WarmCall] = {}
 
     def __repr__(self) -> str:
         parameters = ", ".join(p.name + "=None" * p.optional for p in self.signature.parameters)
@@ -98,8 +85,16 @@ class Operator:
             # Tracing all of this would be slow, and end in a break of the graph anyway.
             return torch.compiler.disable(self.__call__)(*args, **params)
         addresses: list[int] = []
+        key = []
         try:
-            key = [_key_of(value, addresses) for value in args]
+            for value in args:
+                # What `_key_of` would do for an array, without the cost of the call.
+                if probe := PROBES.get(type(value)):
+                    address, part = probe(value)
+                    addresses.append(address)
+                    key.append(part)
+                else:
+                    key.append(_key_of(value, addresses))
             for name, value in params.items():
                 key.append((name, _key_of(value, addresses), None))
         except (TypeError, RuntimeError):
@@ -107,16 +102,10 @@ class Operator:
         warm = self._warm.get(frozen := tuple(key))
         if warm is None:
             return self._call_cold(frozen, args, params)
-        if warm.needs_no_grad:
+        if warm.has_gradients:
             _refuse_gradients(self.signature.name)
-        outputs = [allocate() for allocate in warm.allocators]
-        program = warm.program
-        addresses += map(warm.address, outputs)
-        if program._gpu == HOST:
-            program._run_on_host(addresses, (args, params, outputs))
-        else:
-            program.launch(addresses, warm.stream())
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        outputs = warm.run(addresses, (args, params))
+        return outputs[0] if len(outputs) == 1 else outputs
 
     def _call_cold(self, key: Hashable | None, args: Sequence[Any], params: dict[str, Any]) -> Any:
         out = params.pop("out", None)
@@ -126,7 +115,7 @@ class Operator:
             _refuse_gradients(self.signature.name)
         if key is not None and out is None and self._can_be_warm(program, views, args, params):
             with self._lock:
-                _remember(self._warm, key, _Warm(program, views))
+                _remember(self._warm, key, WarmCall(program, views))
         if out is None and self._in_place:
             out = arrays[0]
         if out is not None and not isinstance(out, list | tuple):
@@ -142,10 +131,9 @@ class Operator:
         _key_of([*args, *params.values()], addresses)
         return (
             not self._in_place
-            and program.num_counts == 0
             # Else an array was taken for its values, which no key holds.
-            and 0 < len(addresses) == len(views)
-            and all(view.usable and view.device == program._gpu for view in views)
+            and len(addresses) == len(views)
+            and WarmCall.serves(program, views)
         )
 
     def _program_for(
@@ -254,7 +242,7 @@ def _range_of(view: View) -> tuple[float, float] | None:
     if view.spec.dtype not in ("int32", "int64") or 0 in view.spec.shape:
         return None
     low, high = int(view.array.min()), int(view.array.max()) + 1
-    return (low, high) if -(2**53) <= low and high <= 2**53 else None
+    return (low, high) if max(-low, high) <= 2**53 else None
 
 
 def define(text: str, *, file_name: str = "<text>") -> Operator:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, TypedDict
 
 from kb import _arrays, _native
-from kb._calls import call_program
+from kb._calls import WarmCall, call_program
 from kb._native import CBuffer, c_text, check, get_handle, interruptibly, library
 from kb.errors import InvalidError
 from kb.spec import TensorSpec
@@ -121,8 +121,10 @@ class Program:
         self._read_buffers()
         self._pack = struct.Struct(f"={self._num_buffers}Q").pack
         self._enqueue = library().kb_executable_launch
-        #: The latest constants stay alive, so that no other array can take their addresses.
-        self._constants: list[object] = []
+        #: The addresses of the latest constant inputs, and the arrays that keep them taken.
+        self._constants: tuple[dict[int, int], list[object]] = {}, []
+        self._constant_places = [at for at, buffer in enumerate(self.inputs) if buffer.constant]
+        self._warm: tuple[object, WarmCall] | None = None
 
     def _read_buffers(self) -> None:
         self._num_buffers: int = library().kb_executable_num_buffers(self._handle)

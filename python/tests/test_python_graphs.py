@@ -1,7 +1,6 @@
 """kb.Graph and kb.Program on the simulator, against NumPy."""
 
 import copy
-import json
 import os
 import signal
 import subprocess
@@ -234,13 +233,20 @@ def test_threads_compile_and_share_programs():
 
 
 INTERRUPTED = """
-import json, os, signal, threading, time, kb
+import os, signal, threading, time, kb
 graph = kb.Graph()
 a = graph.input(kb.TensorSpec("f16", (256, 256)))
 graph.output(*graph.call("aten.mm", a, a))
 
+def has_child():
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
 def interrupt_the_search():
-    while not any(open(f"/proc/self/task/{t}/children").read() for t in os.listdir("/proc/self/task")):
+    while not has_child():
         time.sleep(0.05)
     os.kill(os.getpid(), signal.SIGINT)
 
@@ -248,13 +254,10 @@ threading.Thread(target=interrupt_the_search, daemon=True).start()
 try:
     graph.compile("sim", tune=True, budget=100000)
 except KeyboardInterrupt:
-    print(json.dumps([len(graph.compile("sim").launches), threading.active_count()]))
+    print(len(graph.compile("sim").launches), has_child())
 """
 
 
-@pytest.mark.skipif(
-    not os.path.exists(f"/proc/self/task/{os.getpid()}/children"), reason="cannot list children"
-)
 def test_ctrl_c_ends_a_search():
     done = subprocess.run(
         [sys.executable, "-c", INTERRUPTED],
@@ -265,4 +268,4 @@ def test_ctrl_c_ends_a_search():
         timeout=600,
         check=True,
     )
-    assert json.loads(done.stdout) == [1, 1]
+    assert done.stdout == "1 False\n"
