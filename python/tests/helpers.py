@@ -7,6 +7,7 @@ check_cases(tmp_path, "onnx.Relu", [case("small", {"X": x}, {"Y": np.maximum(x, 
 import json
 import math
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -52,6 +53,17 @@ def assert_all_passed(rows, cases=None):
     )
     if cases is not None:
         assert {row["name"] for row in rows} == {entry["name"] for entry in cases}
+
+
+def assert_fits_schemas(record, data):
+    """A record has KernelIndex's seven documents, and each is valid."""
+    import jsonschema  # It is slow to import, and few tests need it.
+
+    assert len({document["kind"] for document in record.values()}) == 7
+    for document in record.values():
+        name = re.sub(r"(?<!^)(?=[A-Z])", "-", document["kind"]).lower()
+        schema = data / "kernelindex" / f"{name}.v1alpha1.schema.json"
+        jsonschema.validate(document, json.loads(schema.read_text(encoding="utf-8")))
 
 
 def tensor(array, **fields):

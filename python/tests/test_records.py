@@ -6,11 +6,18 @@ import os
 import re
 from decimal import Decimal
 
-import jsonschema
 import numpy as np
 import pytest
 
-from helpers import ROOT, assert_all_passed, case, run_jsonl, tensor, write_cases
+from helpers import (
+    ROOT,
+    assert_all_passed,
+    assert_fits_schemas,
+    case,
+    run_jsonl,
+    tensor,
+    write_cases,
+)
 
 LINKS = [
     ("run", ["implementationDigest"], "implementation"),
@@ -64,11 +71,7 @@ def records(tmp_path):
 
 def test_every_document_fits_its_schema(data, records):
     for record in records.values():
-        assert len({document["kind"] for document in record.values()}) == 7
-        for document in record.values():
-            name = re.sub(r"(?<!^)(?=[A-Z])", "-", document["kind"]).lower()
-            schema = data / "kernelindex" / f"{name}.v1alpha1.schema.json"
-            jsonschema.validate(document, json.loads(schema.read_text(encoding="utf-8")))
+        assert_fits_schemas(record, data)
 
 
 def test_digests_link_the_documents(records):

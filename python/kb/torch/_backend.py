@@ -30,13 +30,15 @@ class _Backend:
     ) -> Callable[..., Any]:
         settings = Settings.parse(mode, options or {})
         changed: set[int] = set()
+        # PyTorch keeps the functions below, which must not keep the first inputs alive.
+        count = len(examples)
 
         def forward(graph: fx.GraphModule, _: object, freezes: bool = False) -> Function:
             traced = TracingContext.get().fw_metadata
             changed.update(i for i, x in enumerate(traced.input_info) if x.mutates_data)
             # AOT autograd merges arguments that overlap, after which places say nothing.
-            if changed and len(traced.input_info) != len(examples):
-                changed.update(range(len(examples)))
+            if changed and len(traced.input_info) != count:
+                changed.update(range(count))
             weights = set(traced.static_input_indices) - changed if freezes else ()
             return Function(graph, settings, weights=weights)
 

@@ -1,5 +1,6 @@
 """What AOT autograd calls for one aten graph. It keeps a plan for each set of sizes."""
 
+import threading
 from collections.abc import Collection
 from typing import Any
 
@@ -40,15 +41,17 @@ class Function:
             x.dtype == torch.float32 for node in graph.nodes for x in nodes.tensors_of(node)
         )
         self._plans: dict[tuple[Any, ...], Plan] = {}
+        self._lock = threading.Lock()
 
     def __call__(self, args: list[Any]) -> list[Any]:
         tf32 = Tf32.on_gpu() if self._follows_tf32 else _NO_TF32
         key = (tf32, *(_sizes(args[place]) for place in self._symbolic))
-        # Taking it out and putting it back keeps the least recently used one first.
-        plan = self._plans.pop(key, None)
-        plan = self._plans[key] = plan or self._plan(args, tf32)
-        if len(self._plans) > MAX_PLANS:
-            del self._plans[next(iter(self._plans))]
+        with self._lock:
+            # Taking it out and putting it back keeps the least recently used one first.
+            plan = self._plans.pop(key, None)
+            plan = self._plans[key] = plan or self._plan(args, tf32)
+            if len(self._plans) > MAX_PLANS:
+                del self._plans[next(iter(self._plans))]
         return plan(args)
 
     def _plan(self, args: list[Any], tf32: Tf32) -> Plan:

@@ -176,43 +176,43 @@ class Region:
             torch.empty_strided(shape, strides, dtype=dtype, device=device)
             for shape, strides, dtype in self._layouts
         ]
-        if all(self._has_layout(inputs[place], self._specs[place]) for place in self._checked):
-            try:
-                self._launch(program, inputs, outputs)
-            except kb.InvalidError:
-                # The program checks alignment anyway, and much faster than Python would.
-                if all(map(self._fits, inputs, self._specs)):
-                    raise
-                self._launch_on_copies(program, inputs, outputs)
-        else:
-            self._launch_on_copies(program, inputs, outputs)
+        specs = self._specs
+        misfits = [at for at in self._checked if not self._has_layout(inputs[at], specs[at])]
+        try:
+            self._launch(program, inputs, outputs, misfits)
+        except kb.InvalidError:
+            # The program checks alignment anyway, and much faster than Python would.
+            misaligned = {at for at, x in enumerate(inputs) if not _is_aligned(x, specs[at])}
+            if misaligned <= set(misfits):
+                raise
+            self._launch(program, inputs, outputs, misaligned.union(misfits))
         for place, like in self._with_gaps:
             spaced = _allocate(like.shape, like.stride(), like.storage_offset(), outputs[place])
             outputs[place] = spaced.copy_(outputs[place])
         return outputs + [inputs[place] for place in self._written]
 
-    def _launch(self, program: kb.Program, inputs: list[Tensor], outputs: list[Tensor]) -> None:
-        addresses = list(map(_address, inputs + outputs))
-        addresses += [addresses[place] for place in self._written]
-        gpu = self._gpu
-        program.launch(addresses, 0 if gpu is None else torch._C._cuda_getCurrentRawStream(gpu))
-
-    def _fits(self, tensor: Tensor, spec: kb.TensorSpec) -> bool:
-        is_aligned = tensor.data_ptr() % kb.spec.ALIGNMENT == spec.offset * tensor.itemsize
-        return bool(is_aligned) and self._has_layout(tensor, spec)
-
-    def _launch_on_copies(
-        self, program: kb.Program, inputs: list[Tensor], outputs: list[Tensor]
+    def _launch(
+        self,
+        program: kb.Program,
+        inputs: list[Tensor],
+        outputs: list[Tensor],
+        misfits: Collection[int],
     ) -> None:
-        copies = [
-            x if self._fits(x, spec) else _copy_as(x, spec, self.device)
-            for x, spec in zip(inputs, self._specs, strict=True)
-        ]
-        self._launch(program, copies, outputs)
-        for place in self._written:
-            if copies[place] is not inputs[place]:
-                # The caller counts the change in the tensor's version.
-                inputs[place].data.copy_(copies[place])
+        """The inputs at the places `misfits` go through copies."""
+        bound, gpu = inputs + outputs, self._gpu
+        for place in misfits:
+            bound[place] = _copy_as(inputs[place], self._specs[place], self.device)
+        addresses = list(map(_address, bound))
+        addresses += [addresses[place] for place in self._written]
+        program.launch(addresses, 0 if gpu is None else torch._C._cuda_getCurrentRawStream(gpu))
+        for place in misfits:
+            if place in self._written:
+                # AOT autograd has counted the change in the tensor's version already.
+                inputs[place].data.copy_(bound[place])
+
+
+def _is_aligned(tensor: Tensor, spec: kb.TensorSpec) -> bool:
+    return bool(tensor.data_ptr() % kb.spec.ALIGNMENT == spec.offset * tensor.itemsize)
 
 
 def _allocate(shape: Sequence[int], strides: Sequence[int], offset: int, like: Tensor) -> Tensor:

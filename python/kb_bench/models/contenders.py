@@ -8,7 +8,7 @@ class Contender:
     name: str
     #: None runs the model as it is.
     backend: str | None = None
-    mode: str | None = None
+    mode: str = "default"
     #: Whether weights count as constants, which only inference can use.
     freezes: bool = False
 

@@ -58,10 +58,12 @@ class Job:
         freezes = contender.freezes and not self.case.trains
         function = model
         if contender.is_kb:
-            options = {"freeze": freezes, "tune": contender.tunes, "budget": self.budget_s}
+            options: Json = {"freeze": freezes, "tune": contender.tunes, "budget": self.budget_s}
             function = torch.compile(model, backend="kb", options=options, dynamic=False)
         elif contender.backend:
-            function = torch.compile(model, mode=contender.mode, dynamic=False)
+            # Equal options would share one compilation, whatever the global config says.
+            options = {**torch._inductor.list_mode_options(contender.mode), "freezing": freezes}
+            function = torch.compile(model, options=options, dynamic=False)
         database = self.out / "tuning.sqlite" if contender.tunes else cache / "untuned.sqlite"
         self.synchronize()
         start = time.perf_counter()

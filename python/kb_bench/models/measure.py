@@ -97,7 +97,7 @@ def measure_on_gpu(running: dict[str, Started]) -> None:
         facts |= {"latency_us": statistics.mean(samples_us), "samples_us": samples_us}
         facts["host_us"] = _host_us(started.call)
         # A mode that replays a CUDA graph has a pool of its own, which would go uncounted.
-        if contender.is_kb or not contender.mode:
+        if contender.is_kb or contender.mode == "default":
             facts["peak_bytes"] = _peak_bytes(started.call) + facts.get("workspace_bytes", 0)
     # Last, since the profiler slows every launch that follows it.
     for started in running.values():
@@ -133,8 +133,9 @@ def measure(job: Job, contenders: Sequence[Contender], cache: Path) -> Json:
                 started = job.start(contender, cache)
                 errors = _errors(job, started, exact, want)
                 # Some modes record their CUDA graph in a later call.
-                for _ in range(WARMUPS if job.on_gpu else 0):
-                    started.call()
+                with torch.compiler.set_stance("fail_on_recompile"):
+                    for _ in range(WARMUPS):
+                        started.call()
                 job.synchronize()
             except Exception as error:
                 if not running:

@@ -1,10 +1,12 @@
 """Under torch.compile(backend="kb"), a function behaves as it does in eager mode."""
 
+import gc
 import os
 import re
 import subprocess
 import sys
 import warnings
+import weakref
 
 import pytest
 import torch
@@ -152,12 +154,22 @@ def test_inputs_of_any_layout():
     check(affine, torch.rand(3), torch.tensor(2.0, dtype=torch.float64))
 
 
-def test_an_input_may_change_its_alignment():
+def test_an_input_may_change_its_alignment(monkeypatch):
+    launch = kb.Program.launch
+
+    def launch_as_on_a_gpu(program, addresses, stream):
+        for address, buffer in zip(addresses, program.inputs + program.outputs, strict=True):
+            if address % 16 != buffer.spec.offset * 4:
+                raise kb.InvalidError(f"'{buffer.name}' is misaligned")
+        launch(program, addresses, stream)
+
+    monkeypatch.setattr(kb.Program, "launch", launch_as_on_a_gpu)
+
     def update(x, y):
         return y.add_(x) * x
 
     compiled = under_kb(update)
-    for first, second in [(0, 0), (1, 0), (0, 3), (2, 2)]:
+    for first, second in [(1, 0), (0, 0), (1, 3), (2, 2)]:
         x, y = torch.rand(20)[first:][:16], torch.rand(20)[second:][:16]
         check(update, x, y, compiled=compiled)
 
@@ -216,6 +228,21 @@ def test_inputs_that_come_to_overlap_otherwise_run_eagerly(traced):
 def test_an_index_out_of_range_is_an_error():
     with pytest.raises(kb.InvalidError, match="indices"):
         under_kb(nn.Embedding(4, 2))(torch.tensor([1, 4]))
+
+
+def test_no_input_or_result_is_kept_alive():
+    compiled, x = under_kb(nn.BatchNorm1d(3)), torch.randn(4, 3)
+    watched = [weakref.ref(x), weakref.ref(compiled(x))]
+    del x
+    gc.collect()
+    assert [reference() for reference in watched] == [None, None]
+
+
+def test_only_the_latest_sizes_keep_their_programs(monkeypatch):
+    monkeypatch.setattr(kb.torch._function, "MAX_PLANS", 2)
+    compiled = under_kb(torch.exp, dynamic=True)
+    reports = [check(torch.exp, torch.rand(n), compiled=compiled) for n in (2, 3, 2, 4, 2, 3)]
+    assert [len(report.programs) for report in reports] == [1, 1, 0, 1, 0, 1]
 
 
 def test_autocast_chooses_the_types():

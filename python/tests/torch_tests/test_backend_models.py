@@ -23,7 +23,7 @@ def distance(got, want):
 def test_a_network_is_one_program_and_as_exact_as_pytorch(name):
     model, inputs = CASES[name].build(small=True)
     eager, exact = copy.deepcopy(model), copy.deepcopy(model).double()
-    compiled = under_kb(model, freeze=True)
+    compiled = under_kb(model)
     with kb.torch.observe() as report:
         for _ in range(2):
             want = exact(*(x.double() if x.is_floating_point() else x for x in inputs))
@@ -37,6 +37,19 @@ def test_a_network_is_one_program_and_as_exact_as_pytorch(name):
         assert distance(mine, true) <= 2 * distance(theirs, true)
         written = [x for x in report.programs[0].outputs if x.replaces is not None]
         assert len(written) == len(list(model.buffers()))
+
+
+@pytest.mark.parametrize("name", ["resnet18_b1", "mobilenet_v2_b32", "distilbert_b1"])
+@torch.no_grad()
+def test_a_frozen_network_is_as_exact_as_pytorchs_own_folding(name):
+    model, inputs = CASES[name].build(small=True)
+    exact = copy.deepcopy(model).double()
+    want = exact(*(x.double() if x.is_floating_point() else x for x in inputs))
+    for pair in list(exact.modules()):
+        if isinstance(pair, nn.Sequential) and isinstance(pair[0], nn.Conv2d):
+            pair[0], pair[1] = nn.utils.fuse_conv_bn_eval(*pair), nn.Identity()
+    got = under_kb(model, freeze=True)(*inputs)
+    assert distance(got, want) <= 2 * distance(exact.half()(*inputs), want)
 
 
 class UNet(nn.Module):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from backend_helpers import fresh_compiler  # noqa: F401
+from backend_helpers import fresh_compiler, under_kb  # noqa: F401
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
@@ -132,6 +132,15 @@ def test_batch_norm_in_inference_saves_the_running_statistics_on_a_gpu(norm):
     y = functional.batch_norm(x, mean, variance, weight, bias, eps=0.5)
     got = run_on_gpu_trace(norm, x, weight, bias, mean, variance)
     torch.testing.assert_close(got, [y, mean, (variance + 0.5).rsqrt()])
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_cudnns_batch_norm_updates_the_running_statistics(mode):
+    with mode():
+        x, mine, theirs = randn(2, 3, 4), *([y.abs() for y in randn(4, 3)] for _ in range(2))
+        got = under_kb(lambda *args: torch.cudnn_batch_norm(*args, True, 0.2, 0.5)[0])(x, *mine)
+        want = functional.batch_norm(x, *theirs[2:], *theirs[:2], True, 0.2, 0.5)
+    torch.testing.assert_close([got, *mine], [want, *theirs])
 
 
 def test_the_lstm_cell_of_a_gpu():

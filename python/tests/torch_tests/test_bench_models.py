@@ -8,7 +8,7 @@ import pytest
 import torch
 from backend_helpers import fresh_compiler  # noqa: F401
 
-from helpers import ROOT
+from helpers import ROOT, assert_fits_schemas
 from kb.bench import ruler
 from kb.results.records import digest
 from kb_bench.models import __main__ as command
@@ -61,22 +61,33 @@ def clock(monkeypatch):
     monkeypatch.setattr(measure, "_kernels", lambda call: {"launches": 7})
 
 
-def test_times_reach_the_table_and_the_records(clock):
+@pytest.fixture
+def row(clock):
     facts = {"eager": {"status": "passed"}, "kb": {"status": "passed", "workspace_bytes": 1 << 20}}
     measure.measure_on_gpu({name: job.Started(None, list, None, facts[name]) for name in facts})
     tensor = {"dtype": "float16", "shape": [1, 3]}
     gpu = {"device": "A GPU", "arch": "sm_90", "memory_bytes": 1, "cuda": "13.0", "torch": "2"}
+    gpu["kb"] = "1"
     row = {"name": "resnet18_b1", "small": False, "contenders": facts, "environment": gpu}
     row |= {"inputs": [tensor], "output": tensor, "observed_at": "2026-01-02T03:04:05.000+00:00"}
-    assert facts["kb"]["peak_bytes"] == 2 << 20
+    return row
+
+
+def test_times_reach_the_table_and_the_records(row):
+    assert row["contenders"]["kb"]["peak_bytes"] == 2 << 20
     assert "kb: 4.00x in geometric mean over 1 inference cases" in summary.render([row])
     timing = records.record(row, "eager")["run"]["spec"]["timing"]
     assert (timing["samples"], timing["latencyNs"]["mean"]) == (100, 4_000_000)
 
 
+def test_records_fit_the_schemas(row, data):
+    for name in row["contenders"]:
+        assert_fits_schemas(records.record(row, name), data)
+
+
 def test_a_wrong_or_broken_contender_does_not_pass(tmp_path, monkeypatch):
-    def compile_badly(model, mode, **_):
-        return (lambda x: model(x) * 1.01) if mode is None else None
+    def compile_badly(model, options, **_):
+        return None if options["freezing"] else lambda x: model(x) * 1.01
 
     monkeypatch.setattr(torch, "compile", compile_badly)
     work = job.Job(CASES["resnet18_b1"], "cpu", True, 1, tmp_path)
