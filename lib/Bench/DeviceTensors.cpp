@@ -148,8 +148,10 @@ bench::downloadElements(Device &device, const TensorSpec &spec, Span base) {
 }
 
 Expected<DeviceInput> DeviceInput::allocate(Device &device,
-                                            const TensorSpec &spec, Fill fill) {
+                                            const TensorSpec &spec, Fill fill,
+                                            std::optional<Span> source) {
   DeviceInput input;
+  input.source = source;
   input.spec = spec;
   input.fill = std::move(fill);
   input.extents = usedExtents(spec);
@@ -159,12 +161,14 @@ Expected<DeviceInput> DeviceInput::allocate(Device &device,
 
 Error DeviceInput::write(Station &station) const {
   Device &device = station.device();
-  if (!fill.isRandom())
+  if (!source && !fill.isRandom())
     return uploadFill(device, fill, spec, memory->span(), extents);
   Fill stream = fill;
   for (const Extent &extent : extents) {
     Span data = clip(span(), extent);
-    KB_TRY(station.fill(stream, spec.dtype, data));
+    if (data.bytes > 0)
+      KB_TRY(source ? device.copy(data, clip(*source, extent))
+                    : station.fill(stream, spec.dtype, data));
     if (data.bytes < extent.bytes)
       KB_TRY(device.setBytes(data.slice(data.bytes, extent.bytes - data.bytes),
                              kPoison));

@@ -37,8 +37,10 @@ Expected<std::string> downloadElements(Device &device, const TensorSpec &spec,
 
 class DeviceInput {
 public:
+  /// With a `source`, it holds a copy of that and not the fill.
   static Expected<DeviceInput> allocate(Device &device, const TensorSpec &spec,
-                                        Fill fill);
+                                        Fill fill,
+                                        std::optional<Span> source = {});
 
   /// Exactly the tensor's storage.
   Span span() const { return memory->span().slice(0, spec.storageBytes()); }
@@ -49,6 +51,7 @@ public:
 private:
   TensorSpec spec;
   Fill fill;
+  std::optional<Span> source;
   std::vector<Extent> extents;
   std::unique_ptr<Allocation> memory;
 };

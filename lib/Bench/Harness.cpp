@@ -24,7 +24,7 @@ public:
         outputs(std::move(outputs)),
         judge(station, this->problem, this->outputs) {}
 
-  Error setUp();
+  Error setUp(ArrayRef<Span> sources);
   Expected<Verdict> check(Instance &instance) override;
   ArrayRef<Shape> outputShapes() const override { return given.shapes; }
   int64_t trafficBytes() const override {
@@ -40,7 +40,10 @@ public:
 private:
   Error prepareTrials();
   Expected<Verdict> runAgain(Instance &instance, const Trial &trial,
-                             uint8_t poison, StringRef circumstance);
+                             uint8_t poison, StringRef circumstance,
+                             bool resumes = false);
+  Expected<Verdict> runFirst(Instance &instance);
+  Expected<Verdict> runResumed(Instance &instance);
   Expected<Verdict> runReversed(Instance &instance);
   Expected<Verdict> runAll(Instance &instance);
   Error growCopies(int wanted);
@@ -65,9 +68,9 @@ private:
 
 } // namespace
 
-Error DeviceHarness::setUp() {
+Error DeviceHarness::setUp(ArrayRef<Span> sources) {
   KB_TRY(judge.allocate());
-  KB_ASSIGN(given, Trial::allocate(device, problem));
+  KB_ASSIGN(given, Trial::allocate(device, problem, sources));
   if (problem.checksOnIntegers()) {
     KB_ASSIGN(integers, Trial::allocateOnIntegers(device, problem, given));
   }
@@ -87,9 +90,10 @@ Error DeviceHarness::prepareTrials() {
 
 Expected<Verdict> DeviceHarness::runAgain(Instance &instance,
                                           const Trial &trial, uint8_t poison,
-                                          StringRef circumstance) {
+                                          StringRef circumstance,
+                                          bool resumes) {
   failed = &trial;
-  Expected<Verdict> verdict = judge.run(instance, trial, poison);
+  Expected<Verdict> verdict = judge.run(instance, trial, poison, resumes);
   if (!verdict) {
     // The first run accepted the inputs, so a refusal now is the kernel's bug.
     Failure failure = takeFailure(verdict.takeError());
@@ -100,6 +104,37 @@ Expected<Verdict> DeviceHarness::runAgain(Instance &instance,
   if (!verdict->passed())
     verdict->message = (circumstance + ": " + verdict->message).str();
   return verdict;
+}
+
+/// Measuring the sensitivity only widens the tolerances, so it can wait until
+/// a result needs it.
+Expected<Verdict> DeviceHarness::runFirst(Instance &instance) {
+  KB_ASSIGN(Verdict verdict, judge.run(instance, given, kPoison));
+  if (verdict.kind != Verdict::Kind::WrongValues || given.refusal ||
+      !problem.measuresSensitivity())
+    return verdict;
+  if (!given.hasSensitivity) {
+    KB_TRY(given.addSensitivity(station, problem, outputs));
+    KB_ASSIGN(verdict, judge.run(instance, given, kPoison));
+  }
+  if (verdict.kind != Verdict::Kind::WrongValues || !given.tooSensitive)
+    return verdict;
+  return Verdict{Verdict::Kind::BadReference,
+                 given.tooSensitive->message + "; " + verdict.message,
+                 verdict.maxError};
+}
+
+Expected<Verdict> DeviceHarness::runResumed(Instance &instance) {
+  bool replaces =
+      llvm::any_of(problem.buffers, [](const ProgramBuffer &buffer) {
+        return buffer.replaces >= 0;
+      });
+  if (!replaces &&
+      llvm::none_of(instance.program().launches, std::mem_fn(&Launch::setUp)))
+    return Verdict();
+  return runAgain(instance, given, kPoison,
+                  replaces ? "in place" : "without setting up again",
+                  /*resumes=*/true);
 }
 
 Expected<Verdict> DeviceHarness::runReversed(Instance &instance) {
@@ -116,9 +151,13 @@ Expected<Verdict> DeviceHarness::runReversed(Instance &instance) {
 
 Expected<Verdict> DeviceHarness::runAll(Instance &instance) {
   failed = &given;
-  KB_ASSIGN(Verdict first, judge.run(instance, given, kPoison));
+  KB_ASSIGN(Verdict first, runFirst(instance));
   if (!first.passed())
     return first;
+
+  KB_ASSIGN(Verdict resumed, runResumed(instance));
+  if (!resumed.passed())
+    return resumed;
 
   // A second run shows that counters were reset. Its other poison shows an
   // element that was not written although the first poison was its right value.
@@ -206,8 +245,8 @@ Error DeviceHarness::saveTensors(Instance &instance, StringRef directory) {
   return Error::success();
 }
 
-Expected<std::unique_ptr<Harness>> Harness::create(Station &station,
-                                                   Problem problem) {
+Expected<std::unique_ptr<Harness>>
+Harness::create(Station &station, Problem problem, ArrayRef<Span> sources) {
   Device &device = station.device();
   KB_ASSIGN(int64_t freeBytes, device.freeBytes());
   KB_TRY(checkMemory(problem, freeBytes));
@@ -217,7 +256,7 @@ Expected<std::unique_ptr<Harness>> Harness::create(Station &station,
           device, ArrayRef(problem.buffers).drop_front(problem.numInputs())));
   auto harness = std::make_unique<DeviceHarness>(station, std::move(problem),
                                                  std::move(outputs));
-  KB_TRY(harness->setUp());
+  KB_TRY(harness->setUp(sources));
   return harness;
 }
 

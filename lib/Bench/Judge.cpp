@@ -118,10 +118,10 @@ std::optional<Verdict> Judge::judgeGuards(uint8_t poison) const {
   return std::nullopt;
 }
 
-static std::string formatIndex(int64_t position, const Shape &shape) {
-  Shape index(shape.size());
-  for (size_t axis = shape.size(); axis-- > 0; position /= shape[axis])
-    index[axis] = position % shape[axis];
+static std::string formatIndex(int64_t address, const TensorSpec &dense) {
+  Shape index;
+  for (auto [size, stride] : llvm::zip_equal(dense.shape, dense.strides))
+    index.push_back(size > 1 ? address / stride % size : 0);
   return toString(index);
 }
 
@@ -151,7 +151,7 @@ std::optional<Verdict> Judge::judgeCount(const Trial &trial,
                  llvm::formatv("'{0}' has shape {1}, but was written past its "
                                "count at {2}",
                                problem.outputField(index), toString(want),
-                               formatIndex(position, output.spec.shape))};
+                               formatIndex(position, output.spec))};
 }
 
 static std::string describe(const Tolerance &tolerance) {
@@ -194,7 +194,7 @@ Expected<std::string> Judge::describeWrongValues(const Trial &trial,
       continue;
     text += llvm::formatv(
         "{0} at {1} got {2}{3}, expected {4}", shown++ ? ";" : ":",
-        formatIndex(first + at, spec.shape), formatElement(spec.dtype, a),
+        formatIndex(first + at, spec), formatElement(spec.dtype, a),
         StringRef(a, width) == untouched ? " (perhaps not written)" : "",
         formatElement(spec.dtype, b));
   }
@@ -202,9 +202,15 @@ Expected<std::string> Judge::describeWrongValues(const Trial &trial,
 }
 
 Expected<Verdict> Judge::run(Instance &instance, const Trial &trial,
-                             uint8_t poison) {
+                             uint8_t poison, bool resumes) {
   KB_TRY(device.setBytes(outputs.memory->span(), poison));
-  KB_TRY(instance.run(trial.bind(outputs)));
+  std::vector<Span> bound = trial.bind(outputs);
+  if (!resumes)
+    KB_TRY(instance.prepare(bound));
+  for (auto [buffer, span] : llvm::zip_equal(problem.buffers, bound))
+    if (resumes && buffer.replaces >= 0)
+      KB_TRY(device.copy(span, std::exchange(bound[buffer.replaces], span)));
+  KB_TRY(instance.run(bound));
   KB_TRY(instance.finish());
   if (trial.refusal)
     return Verdict{Verdict::Kind::WrongValues,
@@ -223,7 +229,8 @@ Expected<Verdict> Judge::run(Instance &instance, const Trial &trial,
       return *wrongCount;
     auto result = read<CompareResult>(layout.values[index]);
     maxError = std::max(maxError, result.maxError);
-    if (result.mismatches > 0 && verdict.passed()) {
+    if (result.mismatches > trial.tolerances[index].strays &&
+        verdict.passed()) {
       verdict.kind = Verdict::Kind::WrongValues;
       KB_ASSIGN(verdict.message, describeWrongValues(trial, index, poison));
     }

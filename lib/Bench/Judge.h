@@ -14,8 +14,11 @@ public:
   Judge(Station &station, const Problem &problem, const OutputArena &outputs);
   Error allocate();
 
-  /// Outputs and guard bands hold `poison` before the run.
-  Expected<Verdict> run(Instance &instance, const Trial &trial, uint8_t poison);
+  /// Outputs and guard bands hold `poison` before the run. One that `resumes`
+  /// follows a run of the same trial, as in a model's loop: it does not
+  /// prepare, and outputs have the memory of the inputs that they replace.
+  Expected<Verdict> run(Instance &instance, const Trial &trial, uint8_t poison,
+                        bool resumes = false);
 
 private:
   /// Where each piece of evidence lies.

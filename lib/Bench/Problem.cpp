@@ -65,18 +65,21 @@ int64_t Problem::trafficBytes(ArrayRef<Shape> shapes) const {
 
 Problem bench::describeProblem(const Plan &plan, std::vector<Fill> fills,
                                std::vector<DeclaredOutput> outputs) {
-  Problem problem;
+  Problem problem{plan};
   problem.buffers =
       ArrayRef(plan.skeleton.buffers).take_front(plan.skeleton.numBound());
   problem.fills = std::move(fills);
   problem.outputs = std::move(outputs);
-  problem.traffic = plan.traffic;
-  problem.arithmetic = plan.arithmetic;
-  problem.work = plan.work;
-  problem.longestSum = plan.longestSum;
-  problem.exactOnIntegers = plan.exactOnIntegers;
-  problem.movesOnly = plan.movesOnly;
-  problem.numerics = plan.numerics;
+  return problem;
+}
+
+Problem bench::describePart(const Plan &alone) {
+  std::vector<Fill> fills;
+  for (const ProgramBuffer &buffer : alone.skeleton.buffers)
+    if (buffer.role == ProgramBuffer::Role::Input)
+      fills.push_back({.seed = streamSeed(0, fills.size())});
+  Problem problem = describeProblem(alone, std::move(fills));
+  problem.isPartOfGraph = true;
   return problem;
 }
 
@@ -102,7 +105,7 @@ static std::vector<std::pair<Service, DType>>
 servicesOf(const Problem &problem) {
   std::vector<std::pair<Service, DType>> wanted;
   for (auto [fill, buffer] : llvm::zip_first(problem.fills, problem.buffers)) {
-    if (fill.isRandom())
+    if (fill.isRandom() && !problem.isPartOfGraph)
       wanted.emplace_back(fillService(fill), buffer.spec.dtype);
     if (problem.checksOnIntegers() && isFloat(buffer.spec.dtype))
       wanted.emplace_back(Service::FillInteger, buffer.spec.dtype);

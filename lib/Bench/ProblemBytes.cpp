@@ -89,7 +89,8 @@ private:
   void field(ProgramBuffer &buffer) {
     TensorSpec &spec = buffer.spec;
     (*this)(buffer.role, buffer.name, spec.dtype, spec.shape, spec.strides,
-            spec.offset, buffer.countBuffer, buffer.countAxis);
+            spec.offset, buffer.countBuffer, buffer.countAxis, buffer.constant,
+            buffer.replaces);
   }
   void field(DeclaredOutput &declared) {
     (*this)(declared.name, declared.dtype, declared.shape, declared.expected,
@@ -114,7 +115,8 @@ static void transfer(Archive &archive, Problem &problem) {
           problem.longestSum, problem.exactOnIntegers, problem.movesOnly);
   Numerics &numerics = problem.numerics;
   archive(numerics.functions, numerics.narrowError, numerics.linearInSums,
-          numerics.exactBound);
+          numerics.exactBound, numerics.narrowEpsilon, numerics.depth,
+          numerics.reproducible, numerics.isComposite, problem.isPartOfGraph);
 }
 
 std::string bench::serialize(const Problem &problem) {

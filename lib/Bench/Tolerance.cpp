@@ -47,7 +47,7 @@ bool Tolerance::accepts(DType dtype, const void *got, const void *want) const {
 }
 
 /// The error of the arithmetic, as a share of the values' size.
-static double arithmeticError(const Problem &problem, DType result) {
+static double wideError(const Problem &problem, DType result) {
   const Arithmetic &arithmetic = problem.arithmetic;
   auto terms = static_cast<double>(problem.longestSum);
   // A few operations and library functions, then a sum whose roundings go both
@@ -68,10 +68,25 @@ static double arithmeticError(const Problem &problem, DType result) {
   double error = units * epsilonOf(allF64 ? DType::F64 : DType::F32);
   if (tf32)
     error += 4 * 0x1p-10;
+  return error;
+}
+
+/// The same, with that of intermediates of 16 bits.
+static double arithmeticError(const Problem &problem, DType result) {
+  // Past the first few roundings, what is measured takes the formula's place.
+  double narrow = problem.numerics.narrowError;
+  if (problem.measuresSensitivity())
+    narrow = std::min(narrow, 2 * problem.numerics.narrowEpsilon);
   // An intermediate that rounds the other way may be several times the RMS.
-  error += 4 * problem.numerics.narrowError;
+  double error = wideError(problem, result) + 4 * narrow;
   // However long the sum, a result of zeros must fail.
   return std::min(error, 0x1p-4);
+}
+
+double bench::roundingDisturbance(const Problem &problem) {
+  // The formula bounds the worst of many elements, and a typical one errs less.
+  return std::max(std::min(wideError(problem, DType::F64), 0x1p-4) / 4,
+                  problem.numerics.narrowEpsilon);
 }
 
 static double rootMeanSquare(const Summary &summary) {

@@ -33,16 +33,22 @@ static ArrayRef<ProgramBuffer> writtenBuffers(const Problem &problem) {
 }
 
 static Expected<std::shared_ptr<const DeviceInput>>
-allocateInput(Device &device, const ProgramBuffer &buffer, const Fill &fill) {
+allocateInput(Device &device, const ProgramBuffer &buffer, const Fill &fill,
+              std::optional<Span> source = {}) {
   KB_ASSIGN(DeviceInput input,
-            DeviceInput::allocate(device, buffer.spec, fill));
+            DeviceInput::allocate(device, buffer.spec, fill, source));
   return std::make_shared<const DeviceInput>(std::move(input));
 }
 
-Expected<Trial> Trial::allocate(Device &device, const Problem &problem) {
+Expected<Trial> Trial::allocate(Device &device, const Problem &problem,
+                                ArrayRef<Span> sources) {
   Trial trial;
   for (auto [fill, buffer] : llvm::zip_first(problem.fills, problem.buffers)) {
-    KB_ASSIGN(trial.inputs.emplace_back(), allocateInput(device, buffer, fill));
+    std::optional<Span> source;
+    if (!sources.empty())
+      source = sources[trial.inputs.size()];
+    KB_ASSIGN(trial.inputs.emplace_back(),
+              allocateInput(device, buffer, fill, source));
   }
   KB_ASSIGN(trial.want, OutputArena::allocate(device, writtenBuffers(problem)));
   return trial;
@@ -242,6 +248,8 @@ Error Trial::prepare(Station &station, const Problem &problem,
   shapes.clear();
   tolerances.clear();
   refusal.reset();
+  hasSensitivity = false;
+  tooSensitive.reset();
   flaw = checkDeclarations(problem);
   Preparer steps{*this, station, station.device(), problem, scratch};
   KB_TRY(steps.writeInputs());

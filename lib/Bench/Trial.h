@@ -11,8 +11,9 @@
 namespace kb::bench {
 
 struct Trial {
-  /// With the problem's own fills.
-  static Expected<Trial> allocate(Device &device, const Problem &problem);
+  /// With the problem's own fills, or else copies of `sources`.
+  static Expected<Trial> allocate(Device &device, const Problem &problem,
+                                  ArrayRef<Span> sources = {});
   /// With small integers for floats; it shares the other inputs of `given`.
   static Expected<Trial> allocateOnIntegers(Device &device,
                                             const Problem &problem,
@@ -21,6 +22,10 @@ struct Trial {
   /// Fills the inputs and works out the answer. It overwrites `scratch`.
   Error prepare(Station &station, const Problem &problem,
                 const OutputArena &scratch);
+  /// Widens the tolerances by how far the reference moves when the inputs are
+  /// off by a rounding. It overwrites `scratch`.
+  Error addSensitivity(Station &station, const Problem &problem,
+                       const OutputArena &scratch);
   std::vector<Span> bind(const OutputArena &outputs) const;
 
   bool onIntegers = false;
@@ -32,6 +37,9 @@ struct Trial {
   /// One for each output.
   std::vector<Shape> shapes;
   std::vector<Tolerance> tolerances;
+  bool hasSensitivity = false;
+  /// Set if the reference moved by more than a tolerance may allow.
+  std::optional<Verdict> tooSensitive;
 
   /// Why the reference refused the inputs, if it did; there is then no answer.
   std::optional<std::string> refusal;

@@ -42,6 +42,39 @@ static int64_t distinctElements(const TensorSpec &spec) {
   return std::min(count, spec.storageElements());
 }
 
+/// Set-up is not timed, so a run need not read the constants that it read, but
+/// its results; or those constants, where they are smaller.
+static void addSetUpTraffic(Plan &plan) {
+  const Program &program = plan.skeleton;
+  llvm::SetVector<unsigned> ofSetUp, ofRun;
+  for (const Launch &launch : program.launches)
+    (launch.setUp ? ofSetUp : ofRun).insert_range(launch.operands);
+  int64_t constants = 0, kept = 0;
+  for (unsigned i : ofSetUp) {
+    const ProgramBuffer &buffer = program.buffers[i];
+    if (buffer.constant != ofRun.contains(i))
+      (buffer.constant ? constants : kept) +=
+          distinctElements(buffer.spec) * byteWidth(buffer.spec.dtype);
+  }
+  if (constants > 0)
+    plan.traffic.push_back({ofSetUp.front(), std::min(constants, kept)});
+}
+
+/// Of several types the fastest counts, so that the floor stays a lower bound;
+/// but TF32 stays once it is seen, since the tolerance depends on it.
+static void addArithmetic(KernelOp kernel, Arithmetic &arithmetic) {
+  for (auto contract : kernel.getOps<ContractOp>()) {
+    DType dtype = *dtypeOf(yieldedBy(contract.getLhs().front())[0].getType());
+    if (arithmetic.flops == 0 || contract.getTf32() ||
+        (!arithmetic.tf32 && isFloat(dtype) &&
+         byteWidth(dtype) < byteWidth(arithmetic.dtype)))
+      arithmetic.dtype = dtype;
+    arithmetic.tf32 |= contract.getTf32();
+    arithmetic.flops +=
+        2 * static_cast<double>(product(iterationShapeOf(contract)));
+  }
+}
+
 void kb::describeKernels(func::FuncOp graph, Plan &plan) {
   const Program &program = plan.skeleton;
   for (auto [i, buffer] : llvm::enumerate(
@@ -53,6 +86,8 @@ void kb::describeKernels(func::FuncOp graph, Plan &plan) {
          buffer.countBuffer >= 0 ? outputNumber(program, i) : -1});
   for (auto [kernel, launch] :
        llvm::zip_equal(graph.getOps<KernelOp>(), program.launches)) {
+    if (launch.setUp)
+      continue;
     for (auto [input, buffer] :
          llvm::zip(kernel.getBody()->getArguments(), launch.operands)) {
       if (program.buffers[buffer].role != ProgramBuffer::Role::Input)
@@ -71,12 +106,25 @@ void kb::describeKernels(func::FuncOp graph, Plan &plan) {
               outputThatLimits(read, kernel, launch, program);
       }
     }
-    for (auto contract : kernel.getOps<ContractOp>()) {
-      plan.arithmetic.flops +=
-          2 * static_cast<double>(product(iterationShapeOf(contract)));
-      plan.arithmetic.dtype =
-          *dtypeOf(yieldedBy(contract.getLhs().front())[0].getType());
-      plan.arithmetic.tf32 = contract.getTf32();
-    }
+    addArithmetic(kernel, plan.arithmetic);
+  }
+  addSetUpTraffic(plan);
+}
+
+void kb::describeKernel(KernelOp kernel, KernelPlan &plan) {
+  addArithmetic(kernel, plan.arithmetic);
+  for (Value input : kernel.getBody()->getArguments()) {
+    int64_t touched = 0;
+    for (Operation *user : input.getUsers())
+      if (auto read = dyn_cast<ReadOp>(user))
+        touched += std::min(elementsTouched(read), kMaxElements);
+    plan.bytes += byteWidth(input.getType()) *
+                  std::min(touched, distinctElements(specOf(input.getType())));
+  }
+  for (Value result : yieldedBy(*kernel.getBody())) {
+    int64_t written = product(shapeOf(result));
+    if (auto scatter = result.getDefiningOp<ScatterOp>())
+      written = std::min(written, product(scatter.getDomain()));
+    plan.bytes += byteWidth(result.getType()) * written;
   }
 }

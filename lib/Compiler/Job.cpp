@@ -18,11 +18,14 @@ using namespace kb;
 
 /// A context takes milliseconds to set up and never frees what it holds, so
 /// each thread keeps one for a while.
+static thread_local int jobsOfContext = 0;
+
+void kb::dropThreadContext() { jobsOfContext = 0; }
+
 static std::shared_ptr<MLIRContext> threadContext() {
   constexpr int kJobsPerContext = 256;
   thread_local std::shared_ptr<MLIRContext> context;
-  thread_local int jobs = 0;
-  if (jobs++ % kJobsPerContext == 0) {
+  if (jobsOfContext++ % kJobsPerContext == 0) {
     DialectRegistry registry;
     registerDialects(registry);
     registerBuiltinDialectTranslation(registry);

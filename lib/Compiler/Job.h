@@ -47,6 +47,19 @@ private:
   mlir::ScopedDiagnosticHandler handler;
 };
 
+/// Makes the next Job of this thread start with a new context.
+void dropThreadContext();
+
+/// Runs `work`; see `surviveCompilerCrashes`. After a crash, what `work` had
+/// made is lost.
+Error runGuarded(function_ref<Error()> work);
+
+template <typename Work> auto guarded(Work work) -> decltype(work()) {
+  std::optional<typename decltype(work())::value_type> result;
+  KB_TRY(runGuarded([&] { return work().moveInto(result); }));
+  return std::move(*result);
+}
+
 /// The graph's function: the first that is not a kernel.
 Expected<mlir::func::FuncOp> graphOf(mlir::ModuleOp module);
 
@@ -61,6 +74,10 @@ Expected<Program> planBuffers(mlir::func::FuncOp graph, const Target &target);
 void describeDefinitions(mlir::func::FuncOp graph, Plan &plan);
 /// Fills in the bytes and flops of `plan`, from the kernel stage.
 void describeKernels(mlir::func::FuncOp graph, Plan &plan);
+void describeKernel(KernelOp kernel, KernelPlan &plan);
+
+/// Fills in the skeleton and the kernels of `plan`, from the kernel stage.
+Error planKernels(Job &job, mlir::func::FuncOp graph, Plan &plan);
 
 } // namespace kb
 

@@ -25,6 +25,8 @@ struct Facts {
   /// epsilons of roundings to 16 bits that may go either way.
   int64_t functions = 0;
   double narrowVariance = 0;
+  /// Likewise, the sums.
+  int64_t depth = 0;
 
   void include(const Facts &other) {
     size = std::max(size, other.size);
@@ -33,6 +35,7 @@ struct Facts {
     summed |= other.summed;
     functions = std::max(functions, other.functions);
     narrowVariance = std::max(narrowVariance, other.narrowVariance);
+    depth = std::max(depth, other.depth);
   }
 };
 
@@ -44,13 +47,16 @@ public:
   Facts of(Value value) const { return facts.lookup(value); }
 
   bool exact = true, movesOnly = true, linearInSums = true;
+  bool reproducible = true;
   int64_t longestSum = 0;
+  double narrowEpsilon = 0;
 
 private:
   void followScalar(Operation *op);
   void followPrimitive(Operation *op);
   void combine(Facts &terms, Combiner combiner, Type type, int64_t count);
   void round(Facts &result, Type type);
+  void narrow(Facts &result, Type type);
 
   llvm::DenseMap<Value, Facts> facts;
 };
@@ -63,12 +69,18 @@ static double epsilonOf(Type type) {
                    cast<FloatType>(scalarTypeOf(type)).getFPMantissaWidth());
 }
 
+void Follower::narrow(Facts &result, Type type) {
+  if (byteWidth(type) != 2)
+    return;
+  result.narrowVariance += epsilonOf(type) * epsilonOf(type);
+  narrowEpsilon = std::max(narrowEpsilon, epsilonOf(type));
+}
+
 /// Notes that arithmetic gave `result`.
 void Follower::round(Facts &result, Type type) {
   result.inexact = true;
   exact &= result.size / result.grain <= 2 / std::max(epsilonOf(type), 0x1p-23);
-  if (byteWidth(type) == 2)
-    result.narrowVariance += epsilonOf(type) * epsilonOf(type);
+  narrow(result, type);
 }
 
 void Follower::combine(Facts &terms, Combiner combiner, Type type,
@@ -83,6 +95,7 @@ void Follower::combine(Facts &terms, Combiner combiner, Type type,
     longestSum = std::max(longestSum, count);
     terms.size *= static_cast<double>(count);
     terms.summed = true;
+    ++terms.depth;
   }
   if (combiner == Combiner::Add || combiner == Combiner::Mul)
     round(terms, type);
@@ -97,6 +110,7 @@ void Follower::followScalar(Operation *op) {
     // A comparison with a sum sees another number if its terms lose their
     // signs.
     linearInSums &= !result.summed;
+    facts[value].depth = result.depth;
     return;
   }
   movesOnly &= isa<ReadOp, arith::SelectOp, arith::ConstantOp>(op);
@@ -113,8 +127,8 @@ void Follower::followScalar(Operation *op) {
     linearInSums &= !(multiplies && a.summed && b.summed);
     round(result, value.getType());
   } else if (isa<arith::TruncFOp>(op)) {
-    if (result.inexact && byteWidth(value.getType()) == 2)
-      result.narrowVariance += std::pow(epsilonOf(value.getType()), 2);
+    if (result.inexact)
+      narrow(result, value.getType());
   } else if (!isa<ReadOp, arith::SelectOp, arith::NegFOp, arith::ExtFOp,
                   arith::MaximumFOp, arith::MinimumFOp, math::AbsFOp>(op)) {
     exact = false;
@@ -155,11 +169,17 @@ void Follower::followPrimitive(Operation *op) {
               scan.getDomain()[scan.getAxis()]);
     } else if (auto scatter = dyn_cast<ScatterOp>(op)) {
       result.include(of(scatter.getInit()));
-      if (std::optional<Combiner> combiner = scatter.getCombiner())
+      std::optional<Combiner> combiner = scatter.getCombiner();
+      if (combiner)
         combine(result, *combiner, type, writersOf(scatter) + 1);
+      reproducible &= !isReal(type) ||
+                      (combiner != Combiner::Add && combiner != Combiner::Mul);
     }
     if (isReal(type))
       facts[value] = result;
+    else
+      for (Value yield : yields)
+        facts[value].depth = std::max(of(yield).depth, of(value).depth);
   }
 }
 
@@ -192,9 +212,11 @@ void kb::describeDefinitions(func::FuncOp graph, Plan &plan) {
   plan.exactOnIntegers = follower.exact;
   Numerics &numerics = plan.numerics;
   numerics.linearInSums = follower.linearInSums;
+  numerics.reproducible = follower.reproducible;
   while (follower.exact && !Follower(graph, numerics.exactBound).exact)
     --numerics.exactBound;
   for (Value result : yieldedBy(graph.front())) {
+    numerics.depth = std::max(numerics.depth, follower.of(result).depth);
     if (!isReal(result.getType()))
       continue;
     Facts facts = follower.of(result);
@@ -205,4 +227,6 @@ void kb::describeDefinitions(func::FuncOp graph, Plan &plan) {
         std::max(numerics.narrowError,
                  std::sqrt(std::max(0.0, facts.narrowVariance - own)));
   }
+  if (numerics.narrowError > 0)
+    numerics.narrowEpsilon = follower.narrowEpsilon;
 }

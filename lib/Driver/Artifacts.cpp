@@ -3,6 +3,7 @@
 #include "Artifacts.h"
 
 #include "kb/Bench/Files.h"
+#include "kb/Ops/Notation.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
@@ -19,6 +20,7 @@ static std::string join(StringRef folder, const llvm::Twine &name) {
 Error driver::prepareFolders(const Options &options) {
   for (auto [flag, folder] : {std::pair("--out", &options.outDir),
                               {"--save-programs", &options.programsDir},
+                              {"--export", &options.exportDir},
                               {"--dump", &options.dumpDir}})
     if (!folder->empty())
       KB_TRY(withContext(flag, record::prepareDirectory(*folder)));
@@ -99,9 +101,12 @@ Error driver::writeRecord(CaseRun &run, const Options &options,
   if (const bench::ProgramRef &program = run.chosen.program) {
     for (const Kernel &kernel : program->kernels)
       result.kernels.push_back({kernel.schedule, kernel.config, kernel.ptx});
-    result.launches = static_cast<int>(program->launches.size());
+    result.launches = static_cast<int>(program->numRunLaunches());
     result.compileSeconds = run.compileSeconds;
   }
+  for (const Node &node : run.workload.graph.nodes)
+    if (std::string text = definitionText(node.op); !text.empty())
+      result.definitions[node.op] = text;
   result.maxError = run.maxError;
   if (run.timing)
     result.timing = timingOf(run, *run.timing);

@@ -3,11 +3,16 @@
 #include "Builder.h"
 
 #include "Artifacts.h"
+#include "Exporter.h"
+
+#include "kb/Compiler/Parallel.h"
 
 #include "llvm/Support/PrettyStackTrace.h"
 #include "llvm/Support/raw_ostream.h"
+#include "llvm/Support/xxhash.h"
 
 #include <chrono>
+#include <random>
 
 using namespace kb;
 using namespace kb::driver;
@@ -38,7 +43,8 @@ private:
 Error Builder::plan(CaseRun &run) const {
   run.compileSeconds = 0;
   ScopedClock clock(run.compileSeconds);
-  KB_ASSIGN(run.plan, planGraph(run.workload.graph, device.target));
+  KB_ASSIGN(run.plan,
+            planGraph(run.workload.graph, device.target, tuner.byteStore()));
   run.problem = bench::describeProblem(*run.plan, run.workload.fills,
                                        run.workload.outputs);
   return Error::success();
@@ -82,21 +88,35 @@ Error Builder::limitWork(CaseRun &run) const {
   return plan(run);
 }
 
-Expected<Chosen> Builder::chooseDefaults(const CaseRun &run) const {
+/// It depends on the kernel and the seed alone, so a failure can be repeated.
+static Expected<Config> randomConfig(const KernelPlan &kernel,
+                                     const KnobLimits &limits, uint64_t seed) {
+  KB_ASSIGN(std::vector<Config> configs, kernel.space->enumerate(limits));
+  std::mt19937_64 random(seed ^ llvm::xxh3_64bits(kernel.ir));
+  return configs[random() % configs.size()];
+}
+
+Expected<Chosen> Builder::chooseWithoutDatabase(const CaseRun &run) const {
   const Plan &plan = *run.plan;
   KB_ASSIGN(std::vector<KnobLimits> all, limitsOfKernels(plan, knobsOf(run)));
   Chosen chosen;
-  std::vector<Kernel> kernels;
-  for (auto [kernel, limits] : llvm::zip_equal(plan.kernels, all)) {
-    KB_ASSIGN(Config config, kernel.space->defaultConfig(limits));
-    KB_ASSIGN(kernels.emplace_back(),
-              compileKernel(kernel, config, plan.target));
-    bool pinned = llvm::any_of(kernel.space->knobs(), [&](const Knob &knob) {
-      return options.pins.contains(knob.name);
-    });
-    chosen.kernels.push_back(
-        {config, pinned ? ConfigSource::Pinned : ConfigSource::Default});
-  }
+  chosen.kernels.resize(plan.kernels.size());
+  std::vector<Kernel> kernels(plan.kernels.size());
+  auto build = [&](size_t index) -> Error {
+    const KernelPlan &kernel = plan.kernels[index];
+    KB_ASSIGN(Config config,
+              options.randomConfigs
+                  ? randomConfig(kernel, all[index], options.seed)
+                  : kernel.space->defaultConfig(all[index]));
+    bool pinned = options.randomConfigs ||
+                  llvm::any_of(kernel.space->knobs(), [&](const Knob &knob) {
+                    return options.pins.contains(knob.name);
+                  });
+    chosen.kernels[index] = {config, pinned ? ConfigSource::Pinned
+                                            : ConfigSource::Default};
+    return compileKernel(kernel, config, plan.target).moveInto(kernels[index]);
+  };
+  KB_TRY(forEachInParallel(kernels.size(), options.tuner.jobs, build));
   chosen.program =
       std::make_shared<const Program>(linkProgram(plan, std::move(kernels)));
   return chosen;
@@ -154,12 +174,13 @@ Error Builder::compile(CaseRun &run) const {
     ScopedClock clock(run.compileSeconds);
     return trace(run);
   }
-  Error error = [&] {
+  Error error = chooseForExport(run, options, [&] {
     ScopedClock clock(run.compileSeconds);
-    return (options.useDatabase ? tuner.choose(*run.plan, knobsOf(run))
-                                : chooseDefaults(run))
+    return (options.useDatabase && !options.randomConfigs
+                ? tuner.choose(*run.plan, knobsOf(run))
+                : chooseWithoutDatabase(run))
         .moveInto(run.chosen);
-  }();
+  });
   if (!needsTrace())
     return error;
   // The stages before a failure are what its reader needs most.
@@ -184,7 +205,9 @@ Error Builder::prepareSteps(CaseRun &run) const {
   }
   // The simulator samples blocks, so it can explain what it would not run.
   if (run.settled)
-    return options.explain ? compile(run) : Error::success();
+    return options.explain || options.profile || !options.exportDir.empty()
+               ? compile(run)
+               : Error::success();
   if (options.emit)
     return compile(run);
 
@@ -192,6 +215,12 @@ Error Builder::prepareSteps(CaseRun &run) const {
   if (!options.tune || !run.workload.expectError.empty())
     KB_TRY(compile(run));
   KB_TRY(bench::addReferences(run.problem, *run.plan, programs));
+  if (run.problem.numerics.isDeep() && run.problem.reference &&
+      run.plan->kernels.size() > 1 && !options.editsKernels() &&
+      run.workload.expectError.empty()) {
+    KB_ASSIGN(run.parts,
+              bench::partsOf(*run.plan, programs, options.tuner.jobs));
+  }
   // An error here comes again where the service is needed, if it is.
   llvm::consumeError(bench::compileServicesAhead(
       run.problem, programs, !options.checkOnly && !device.target.simulated));

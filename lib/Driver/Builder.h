@@ -31,7 +31,7 @@ private:
   Error plan(CaseRun &run) const;
   double maxWorkFor(const Workload &workload) const;
   Error limitWork(CaseRun &run) const;
-  Expected<Chosen> chooseDefaults(const CaseRun &run) const;
+  Expected<Chosen> chooseWithoutDatabase(const CaseRun &run) const;
   bool needsChosenConfigs() const;
   bool needsTrace() const;
   Error compile(CaseRun &run) const;

@@ -3,7 +3,7 @@
 #ifndef KB_LIB_DRIVER_CASERUN_H
 #define KB_LIB_DRIVER_CASERUN_H
 
-#include "kb/Bench/Harness.h"
+#include "kb/Bench/Launches.h"
 #include "kb/Record/Record.h"
 #include "kb/Tune/Tuner.h"
 
@@ -47,7 +47,11 @@ struct CaseRun {
 
   std::optional<Plan> plan;
   bench::Problem problem;
+  /// Of a deep graph, whose kernels are also checked one by one.
+  std::map<size_t, bench::Part> parts;
   Chosen chosen;
+  /// For `--export` on the simulator: the same configs, compiled for the GPU.
+  bench::ProgramRef exported;
   /// From the graph to the linked Program, searches left out.
   double compileSeconds = 0;
   /// What `--emit` or `--list-knobs` prints.
@@ -66,7 +70,8 @@ struct CaseRun {
   /// How much slower the control kernel has become.
   double drift = 0;
   std::vector<Explanation> explanations;
-  std::string programPath, floorProgramPath, recordPath;
+  std::optional<bench::Profile> profile;
+  std::string programPath, floorProgramPath, recordPath, exportPath;
 
   void settle(Status newStatus, const std::string &cause,
               std::optional<record::Status> forRecord = std::nullopt);

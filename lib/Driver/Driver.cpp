@@ -3,6 +3,7 @@
 #include "kb/Driver/Driver.h"
 
 #include "Artifacts.h"
+#include "Exporter.h"
 #include "JsonLine.h"
 #include "Lookahead.h"
 #include "OperatorList.h"
@@ -59,7 +60,7 @@ namespace {
 /// All that one process does with its cases.
 struct Session {
   Error run();
-  Error runOn(Device &device, Tuner &tuner);
+  Error runOn(Device &device, const DeviceInfo &target, Tuner &tuner);
   void announce(const CaseRun &run, const DeviceInfo &device);
 
   const Options &options;
@@ -85,8 +86,9 @@ void Session::announce(const CaseRun &run, const DeviceInfo &device) {
                      .str());
 }
 
-Error Session::runOn(Device &device, Tuner &tuner) {
-  const DeviceInfo &info = device.info();
+Error Session::runOn(Device &device, const DeviceInfo &target, Tuner &tuner) {
+  DeviceInfo info = device.info();
+  info.target.numSms = target.target.numSms;
   std::string fromText;
   if (!options.fromPath.empty()) {
     KB_ASSIGN(fromText, readWholeFile(options.fromPath, progress.streams));
@@ -99,6 +101,7 @@ Error Session::runOn(Device &device, Tuner &tuner) {
                                                 : bench::ByteStore());
   Builder builder(options, info, console, tuner, programs, std::move(fromText));
   Runner runner(options, device, console, builder, programs);
+  Exporter exporter(options, target, console, cases);
   Report report(options, info, console, cases);
 
   Tally &tally = progress.tally;
@@ -115,6 +118,7 @@ Error Session::runOn(Device &device, Tuner &tuner) {
     announce(run, info);
     if (options.runsCases())
       runner.finish(run);
+    exporter.write(run);
     report.print(run);
     tally.add(run);
     // The simulator could go on, but this way its tests cover the restart.
@@ -149,8 +153,9 @@ Error Session::run() {
       return invalid("--db none needs a temporary folder: {0}", code.message());
     settings.databasePath = (scratch + "/tuning.db").str();
   }
-  Tuner tuner(device->info(), settings);
-  return runOn(*device, tuner);
+  KB_ASSIGN(DeviceInfo target, deviceToCompileFor(options, device->info()));
+  Tuner tuner(target, settings);
+  return runOn(*device, target, tuner);
 }
 
 static Error loadDefinitions(const Options &options, Streams &streams) {
@@ -189,6 +194,7 @@ static ExitStatus runCases(Options &options, Console &console, char **argv) {
   options.tune &= !cannotSearch;
   if (options.tune)
     installInterruptHandler();
+  surviveCompilerCrashes();
 
   Session session{options, console, selection.cases, progress};
   Error error = session.run();

@@ -104,9 +104,10 @@ static StringRef limitingResource(const CaseRun &run, const Launch &launch,
   double clocksPerUs = static_cast<double>(busySms) * target.clocksPerUs;
   // A multiprocessor issues 4 instructions a clock, passes through its banks
   // once, and moves 2 sectors to or from the L2.
-  const Arithmetic &arithmetic = run.problem.arithmetic;
-  double tensorFlopsPerClock =
-      (target.hasWarpGroups() ? 4096 : 2048) / (arithmetic.tf32 ? 2.0 : 1.0);
+  bool isPlanned = !run.chosen.kernels.empty();
+  const Arithmetic &arithmetic =
+      isPlanned ? run.plan->kernels[launch.kernel].arithmetic
+                : run.problem.arithmetic;
   double tensorFlops = counts.tensorInstructions > 0 ? arithmetic.flops : 0;
   std::pair<double, StringRef> times[] = {
       {1.5, "launch latency"},
@@ -114,7 +115,8 @@ static StringRef limitingResource(const CaseRun &run, const Launch &launch,
       {counts.globalSectors / 2 / clocksPerUs, "sector requests"},
       {counts.warpInstructions / 4 / clocksPerUs, "instruction issue"},
       {counts.sharedWavefronts / clocksPerUs, "shared memory"},
-      {tensorFlops / tensorFlopsPerClock / clocksPerUs, "tensor cores"}};
+      {tensorFlops / arithmetic.flopsPerClock(target) / clocksPerUs,
+       "tensor cores"}};
   return llvm::max_element(times)->second;
 }
 

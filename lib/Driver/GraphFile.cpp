@@ -2,26 +2,12 @@
 
 #include "GraphFile.h"
 
+#include "Weights.h"
+
+#include "kb/Bench/Problem.h"
 #include "kb/Compiler/GraphText.h"
 
-#include <cmath>
-
 using namespace kb;
-
-/// The defaults are those of a case file.
-static Fill fillFor(DType dtype,
-                    std::optional<std::pair<double, double>> range) {
-  if (isFloat(dtype)) {
-    auto [low, high] = range.value_or(std::pair(-1, 1));
-    return {.kind = Fill::Kind::Uniform, .offset = low, .scale = high - low};
-  }
-  auto [low, high] =
-      range.value_or(std::pair(0, dtype == DType::Bool ? 2 : 100));
-  double count = std::max(std::ceil(high) - std::ceil(low), 1.0);
-  return {.kind = Fill::Kind::Integer,
-          .min = static_cast<int64_t>(std::ceil(low)),
-          .range = static_cast<uint64_t>(count)};
-}
 
 static Workload workloadOf(GraphFunction function, StringRef path) {
   Workload workload{.file = path.str(), .name = function.name, .op = "graph"};
@@ -31,20 +17,36 @@ static Workload workloadOf(GraphFunction function, StringRef path) {
   workload.graph = std::move(function.graph);
   if (workload.graph.nodes.size() == 1)
     workload.op = workload.graph.nodes.front().op;
-  for (auto [place, input, range] :
-       llvm::enumerate(workload.graph.inputs, function.ranges)) {
-    workload.fills.push_back(fillFor(input.spec.dtype, range));
-    workload.fills.back().seed = streamSeed(0, place);
-  }
-  for (const auto &[name, spec] : function.results)
-    workload.outputs.push_back({name, spec.dtype, spec.shape});
+  workload.fills = bench::fillsFor(workload.graph, function.ranges);
+  for (const GraphInput &result : function.results)
+    workload.outputs.push_back(
+        {result.name, result.spec.dtype, result.spec.shape});
   return workload;
+}
+
+static Error fillConstants(Workload &workload, const driver::Weights &weights) {
+  for (auto [input, fill] : llvm::zip(workload.graph.inputs, workload.fills)) {
+    if (!input.constant)
+      continue;
+    KB_ASSIGN(StringRef bytes, weights.bytesOf(input));
+    if (!bytes.empty())
+      fill = {.kind = Fill::Kind::Values, .values = bytes.str()};
+  }
+  return Error::success();
 }
 
 Expected<WorkloadFile> driver::parseGraphFile(StringRef text, StringRef path) {
   KB_ASSIGN(std::vector<GraphFunction> functions, parseGraphs(text, path));
+  std::optional<std::string> weightsName = functions.front().weights;
   WorkloadFile file;
   for (GraphFunction &function : functions)
     file.workloads.push_back(workloadOf(std::move(function), path));
+  if (!weightsName)
+    return file;
+  Expected<Weights> weights = Weights::open(path, *weightsName);
+  KB_TRY(withContext(path, weights.takeError()));
+  for (Workload &workload : file.workloads)
+    if (Error error = fillConstants(workload, *weights))
+      workload.failure = takeFailure(std::move(error));
   return file;
 }

@@ -7,7 +7,8 @@
 
 namespace kb::driver {
 
-/// Each public function is a case, with seeded random inputs.
+/// Each public function is a case, with seeded random inputs. Constant
+/// ones come from the file of weights, if the module names one.
 Expected<WorkloadFile> parseGraphFile(StringRef text, StringRef path);
 
 } // namespace kb::driver

@@ -102,7 +102,10 @@ static void addCase(Json &line, const CaseRun &run) {
   for (auto [input, fill] :
        llvm::zip_equal(workload.graph.inputs, workload.fills)) {
     inputs.push_back(describe(input.name, input.spec));
-    inputs.back()["fill"] = describe(fill, input.spec.dtype);
+    // A model's weights are too many to list.
+    bool isWeight = input.constant && fill.kind == Fill::Kind::Values;
+    inputs.back()["fill"] =
+        isWeight ? Json{{"kind", "weights"}} : describe(fill, input.spec.dtype);
   }
   Json &outputs = line["outputs"] = Json::array();
   for (size_t index = 0; index < run.problem.numOutputs(); ++index) {
@@ -189,10 +192,13 @@ static void addExtras(Json &line, const CaseRun &run) {
   }
   for (const Explanation &explanation : run.explanations)
     line["explain"].push_back(describe(explanation, run));
+  if (run.profile)
+    line["profile"] = run.profile->toJson();
   for (auto [key, text] : {std::pair("repeat", &run.repeat),
                            {"emitted", &run.listing},
                            {"program", &run.programPath},
                            {"floor_program", &run.floorProgramPath},
+                           {"export", &run.exportPath},
                            {"record", &run.recordPath}})
     if (!text->empty())
       line[key] = *text;
@@ -206,7 +212,7 @@ static Json describe(const CaseRun &run, const DeviceInfo &device) {
                {"device", device.id},
                {"status", toString(run.status).str()},
                {"message", run.message},
-               {"launches", program ? program->launches.size() : 0},
+               {"launches", program ? program->numRunLaunches() : 0},
                {"config", run.configText()},
                {"max_error", orNull(run.maxError)},
                {"compile_s", program ? Json(run.compileSeconds) : Json()}};
@@ -218,6 +224,9 @@ static Json describe(const CaseRun &run, const DeviceInfo &device) {
   line["arch"] = device.target.arch;
   line["schedule"] = run.scheduleText();
   line["config_source"] = run.configSourceText();
+  if (program &&
+      llvm::any_of(program->kernels, std::mem_fn(&Kernel::dependent)))
+    line["dependent_launch"] = true;
   line["calls"] = workload.totalCalls();
   line["models"] = Json::array();
   for (const ModelCalls &model : workload.models)

@@ -102,7 +102,8 @@ struct Flags {
                     "Save each case's Program, and its floor's"};
   Text exportDir{output, "export", "DIR",
                  "Write each case as C that needs only the CUDA driver"};
-  Text gpu{output, "gpu", "NAME", "Export for this GPU, which need not be here"};
+  Text gpu{output, "gpu", "NAME",
+           "Export for this GPU, which need not be here"};
   Switch explain{output, "explain", "", "Say what limits each kernel"};
   Switch profile{output, "profile", "",
                  "List each launch's time, floor and operators"};

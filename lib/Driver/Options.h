@@ -39,17 +39,24 @@ struct Options {
   TunerOptions tuner;
   std::string configText;
   KnobLimits pins;
+  /// `--config random`.
+  bool randomConfigs = false;
 
   bool checkOnly = false;
   bench::Ruler ruler;
   bool allConfigs = false;
   /// 0 is no limit.
   unsigned maxConfigs = 0;
+  unsigned repeats = 0;
 
   Format format = Format::Table;
   std::string outDir;
   std::string programsDir;
+  std::string exportDir;
+  /// What `--export` is for, if that is not the device.
+  std::string gpu;
   bool explain = false;
+  bool profile = false;
   bool listOps = false;
   bool coverage = false;
   bool listKnobs = false;

@@ -26,7 +26,7 @@ void Tally::add(const CaseRun &run) {
   ++done;
   ++byStatus[static_cast<size_t>(run.status)];
   // A case with no elements launches nothing, and has no time to speak of.
-  if (!run.timing || run.chosen.program->launches.empty() ||
+  if (!run.timing || run.chosen.program->numRunLaunches() == 0 ||
       run.trafficBytes() == 0)
     return;
   double us = run.timing->latencyUs();
@@ -114,7 +114,7 @@ static std::vector<std::string> timeFigures(const CaseRun &run) {
 static std::vector<std::string> checkFigures(const CaseRun &run) {
   std::vector<std::string> figures(2);
   if (run.chosen.program)
-    figures[0] = std::to_string(run.chosen.program->launches.size());
+    figures[0] = std::to_string(run.chosen.program->numRunLaunches());
   if (run.maxError)
     llvm::raw_string_ostream(figures[1]) << llvm::format("%.2g", *run.maxError);
   return figures;
@@ -122,7 +122,13 @@ static std::vector<std::string> checkFigures(const CaseRun &run) {
 
 std::string Report::tableRow(const CaseRun &run) const {
   std::string config = run.configText(), source = run.configSourceText();
-  if (!config.empty() && source != "default")
+  // A model's configs would fill a screen; --profile lists them.
+  if (size_t count = run.chosen.kernels.size(); count > 4) {
+    auto known = llvm::count_if(run.chosen.kernels, [](const KernelChoice &k) {
+      return k.source > ConfigSource::Pinned;
+    });
+    config = llvm::formatv("{0} kernels, {1} of them tuned", count, known);
+  } else if (!config.empty() && source != "default")
     config += " (" + source + ")";
   std::string text =
       tableRow(run.workload.name, toString(run.status),
@@ -140,7 +146,9 @@ std::string Report::tableRow(const CaseRun &run) const {
                           run.configsChecked));
   if (!run.repeat.empty())
     addLine("repeat: " + run.repeat);
-  return text + printable(formatExplanations(run), /*keepLines=*/true);
+  return text + printable((run.profile ? run.profile->format() : "") +
+                              formatExplanations(run),
+                          /*keepLines=*/true);
 }
 
 void Report::printListing(const CaseRun &run) {

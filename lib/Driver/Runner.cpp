@@ -3,8 +3,10 @@
 #include "Runner.h"
 
 #include "Artifacts.h"
+#include "ResultFile.h"
 #include "Sweep.h"
 
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/PrettyStackTrace.h"
 
 using namespace kb;
@@ -36,6 +38,44 @@ Error Runner::dumpTensors(const CaseRun &run, bench::Harness &harness,
   return harness.saveTensors(instance, folder);
 }
 
+Error Runner::checkLaunches(CaseRun &run) {
+  // After wrong values, it says which launch is to blame.
+  if (run.parts.empty() ||
+      (run.settled && run.recordStatus != record::Status::IncorrectNumerical))
+    return Error::success();
+  KB_ASSIGN(bench::Verdict verdict,
+            bench::checkLaunches(station, *run.plan, run.parts,
+                                 run.chosen.program, run.problem.fills));
+  if (!verdict.passed())
+    run.settle(verdict);
+  return Error::success();
+}
+
+Error Runner::checkRepeats(CaseRun &run) {
+  if (run.settled || options.repeats == 0)
+    return Error::success();
+  if (!twin) {
+    Options same = options;
+    // A simulator's second stream has other orders of blocks and threads.
+    ++same.seed;
+    same.simReverse = !same.simReverse;
+    if (int ordinal = 0; llvm::to_integer(
+            StringRef(device.info().id).split(':').second, ordinal))
+      same.ordinal = ordinal;
+    else
+      same.device = DeviceKind::Simulator;
+    KB_ASSIGN(twin, openDevice(same));
+    twinStation.emplace(*twin, programs);
+  }
+  KB_ASSIGN(bench::Verdict verdict,
+            bench::checkRepeats(station, *twinStation, run.problem,
+                                run.chosen.program,
+                                static_cast<int>(options.repeats)));
+  if (!verdict.passed())
+    run.settle(verdict);
+  return Error::success();
+}
+
 Error Runner::checkAndTime(CaseRun &run) {
   KB_ASSIGN(std::unique_ptr<bench::Harness> harness,
             bench::Harness::create(station, run.problem));
@@ -45,6 +85,8 @@ Error Runner::checkAndTime(CaseRun &run) {
   run.outputShapes = harness->outputShapes();
   if (Error error = dumpTensors(run, *harness, *instance))
     console.error(takeFailure(std::move(error)).message);
+  KB_TRY(checkLaunches(run));
+  KB_TRY(checkRepeats(run));
   if (options.allConfigs && run.status == Status::Passed)
     KB_TRY(sweepConfigs(run, *harness, device, options, console));
   if (run.settled || options.checkOnly || device.isSimulator())
@@ -87,6 +129,24 @@ void Runner::writeFiles(CaseRun &run) {
   };
   report(savePrograms(run, options, programs));
   report(writeRecord(run, options, device.info()));
+  report(writeResult(run, options.outDir, device.info()));
+}
+
+void Runner::describe(CaseRun &run) {
+  if (options.explain)
+    if (Error error = explainer.explain(run))
+      warn(run,
+           "--explain is incomplete: " + takeFailure(std::move(error)).message);
+  // The simulator samples blocks, so it can count what it would not run.
+  if (!options.profile || (run.settled && !device.isSimulator()))
+    return;
+  TimingLock lock(device.info());
+  if (Error error = bench::profile(station, *run.plan, *run.chosen.program,
+                                   run.problem.fills, options.ruler)
+                        .moveInto(run.profile)) {
+    warn(run, "--profile failed: " + takeFailure(std::move(error)).message);
+    run.faulted = llvm::errorToBool(device.synchronize());
+  }
 }
 
 void Runner::finish(CaseRun &run) {
@@ -108,11 +168,8 @@ void Runner::finish(CaseRun &run) {
   if (run.status != Status::Passed)
     run.timing.reset();
 
-  if (options.explain && run.chosen.program && !run.faulted &&
-      run.workload.expectError.empty())
-    if (Error error = explainer.explain(run))
-      warn(run,
-           "--explain is incomplete: " + takeFailure(std::move(error)).message);
+  if (run.chosen.program && !run.faulted && run.workload.expectError.empty())
+    describe(run);
   if (run.status == Status::Failed) {
     // Pins apply to all kernels alike, so they can name the config of one only.
     bool single = run.chosen.kernels.size() == 1;

@@ -25,6 +25,9 @@ public:
 
 private:
   Error checkAndTime(CaseRun &run);
+  Error checkLaunches(CaseRun &run);
+  Error checkRepeats(CaseRun &run);
+  void describe(CaseRun &run);
   Error addFloorAndDrift(CaseRun &run);
   Error dumpTensors(const CaseRun &run, bench::Harness &harness,
                     Instance &instance);
@@ -39,6 +42,9 @@ private:
   bench::Station station;
   Explainer explainer;
   std::unique_ptr<ControlKernel> control;
+  /// For `--repeat`: the same device again, and so another stream.
+  std::unique_ptr<Device> twin;
+  std::optional<bench::Station> twinStation;
 };
 
 } // namespace kb::driver

@@ -23,7 +23,7 @@ Object makeDocument(StringRef kind, StringRef name, StringRef title,
                     Object spec);
 
 /// What is computed. `outputs` is not empty.
-Object operationDocument(const Workload &workload,
+Object operationDocument(const Workload &workload, const Run &run,
                          ArrayRef<GraphInput> outputs);
 Object workloadDocument(const Workload &workload, ArrayRef<GraphInput> outputs,
                         const Object &operation);

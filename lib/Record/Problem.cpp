@@ -57,7 +57,7 @@ struct AttrPrinter {
 
 /// Gives "onnx.Compress(input, condition, axis=0)"; "%3" is a value of the
 /// graph that is no input.
-static std::string expressionOf(const Graph &graph,
+static std::string expressionOf(const Graph &graph, const Run &run,
                                 ArrayRef<GraphInput> arguments) {
   SmallVector<std::string> calls;
   for (const Node &node : graph.nodes) {
@@ -70,6 +70,9 @@ static std::string expressionOf(const Graph &graph,
       parts.push_back(name + "=" + std::visit(AttrPrinter(), value));
     calls.push_back(node.op + "(" + llvm::join(parts, ", ") + ")");
   }
+  // A name says nothing of what a user's operator computes.
+  for (const auto &[name, text] : run.definitions)
+    calls.push_back(name + " = " + digestOfBytes(text));
   if (graph.allowTf32)
     calls.push_back("tf32");
   std::string text = llvm::join(calls, "; ");
@@ -79,7 +82,7 @@ static std::string expressionOf(const Graph &graph,
   return clipped(text, kMaxExpression - 80) + " " + digestOfBytes(text);
 }
 
-Object record::operationDocument(const Workload &workload,
+Object record::operationDocument(const Workload &workload, const Run &run,
                                  ArrayRef<GraphInput> outputs) {
   std::vector<GraphInput> arguments = argumentsOf(workload, outputs);
   Object axes;
@@ -97,7 +100,7 @@ Object record::operationDocument(const Workload &workload,
             {"tensor", Object{{"shape", std::move(shape)},
                               {"dtype", toString(argument.spec.dtype)}}}});
   }
-  Object semantics{{"expression", expressionOf(workload.graph, arguments)},
+  Object semantics{{"expression", expressionOf(workload.graph, run, arguments)},
                    {"mutation", "none"},
                    {"determinism", "unspecified"}};
   return makeDocument(

@@ -173,7 +173,7 @@ Expected<std::string> record::format(const Workload &workload, const Run &run) {
       if (!(us >= 0 && us < 1e12))
         return internalError("a sample of {0} us is no time", us);
 
-  Object operation = operationDocument(workload, outputs);
+  Object operation = operationDocument(workload, run, outputs);
   Object workloadCase = workloadDocument(workload, outputs, operation);
   Object implementation =
       implementationDocument(workload, run, outputs, operation);

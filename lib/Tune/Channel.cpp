@@ -17,7 +17,7 @@ struct Header {
 } // namespace
 
 /// A worker that a kernel has scribbled over may send anything.
-static constexpr uint64_t kMaxItems = 1 << 10;
+static constexpr uint64_t kMaxItems = 1 << 20;
 static constexpr uint64_t kMaxPartBytes = uint64_t(1) << 31;
 
 /// Calls `move(done)` until `size` bytes have gone through the socket.

@@ -10,13 +10,17 @@ namespace kb::tune {
 /// A worker's arguments are this flag, `kProtocol`, the device's id, its
 /// architecture, and the database that caches binaries or nothing.
 constexpr const char *kWorkerFlag = "--kb-tuning-worker";
-constexpr const char *kProtocol = "1";
+constexpr const char *kProtocol = "2";
 constexpr int kWorkerSocket = 3;
 
 enum class Tag : uint8_t {
   /// (Problem): compile what its harness will need. It has no reply.
   Anticipate,
-  SetUp,    ///< (Problem) -> the floor, or 0
+  /// (Problem): keep this graph, whose `reference` is the Program to walk.
+  Load,
+  Survey, ///< (), each kernel's bytes -> the values of that graph's kernels
+  /// (Problem), its launch if it is part of that graph -> the floor, or 0
+  SetUp,
   Evaluate, ///< (Program), the best value so far -> its value
   Retime,   ///< (Program...) -> their values
   Drift,    ///< () -> as `ControlKernel::drift`

@@ -1,29 +1,14 @@
 #include "CompilePool.h"
 #include "Wait.h"
 
+#include "kb/Compiler/Parallel.h"
+
 #include "llvm/Support/CrashRecoveryContext.h"
-#include "llvm/Support/MemoryBuffer.h"
-#include "llvm/Support/Threading.h"
 
 #include <unistd.h>
 
 using namespace kb;
 using namespace kb::tune;
-
-/// A container may see all of the host's cores, yet have a quota for a few.
-static int usableCores() {
-  int64_t cores = llvm::hardware_concurrency().compute_thread_count();
-  if (auto file =
-          llvm::MemoryBuffer::getFileAsStream("/sys/fs/cgroup/cpu.max")) {
-    auto [first, second] = (*file)->getBuffer().trim().split(' ');
-    int64_t quota = 0;
-    int64_t period = 0;
-    if (!first.getAsInteger(10, quota) && !second.getAsInteger(10, period) &&
-        period > 0)
-      cores = std::min(cores, llvm::divideCeilSigned(quota, period));
-  }
-  return static_cast<int>(cores);
-}
 
 CompilePool::CompilePool(int count, CompileFunction compile, Target target)
     : compile(std::move(compile)), target(std::move(target)) {
@@ -31,7 +16,7 @@ CompilePool::CompilePool(int count, CompileFunction compile, Target target)
   constexpr int kMaxThreads = 48;
   if (count <= 0)
     count = std::clamp(usableCores() - 1, 1, kMaxThreads);
-  llvm::CrashRecoveryContext::Enable();
+  surviveCompilerCrashes();
   for (int i = 0; i < count; ++i)
     threads.emplace_back([this] { work(); });
 }

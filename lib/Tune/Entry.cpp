@@ -24,12 +24,26 @@ std::string tune::digestOf(ArrayRef<StringRef> parts) {
   return llvm::toHex(hash.final<16>(), /*LowerCase=*/true);
 }
 
-Key Key::of(const KernelPlan &kernel, const DeviceInfo &device) {
+static std::string nameOf(const DeviceInfo &device) {
   const Target &target = device.target;
   std::string product = target.simulated ? kSimulator : device.product;
-  return {product + "/" + target.arch + "/" + std::to_string(target.numSms),
-          kernel.space->schedule().str(), kernel.space->version(),
-          digestOf({kernel.ir})};
+  return product + "/" + target.arch + "/" + std::to_string(target.numSms);
+}
+
+Key Key::of(const KernelPlan &kernel, const DeviceInfo &device) {
+  return {nameOf(device), kernel.space->schedule().str(),
+          kernel.space->version(), digestOf({kernel.ir})};
+}
+
+Key Key::of(const Plan &plan, const DeviceInfo &device) {
+  std::string launches;
+  for (const Launch &launch : plan.skeleton.launches)
+    launches += llvm::formatv("{0} {1} {2};", launch.kernel, launch.setUp,
+                              llvm::iterator_range(launch.operands));
+  std::vector<StringRef> parts = {launches};
+  for (const KernelPlan &kernel : plan.kernels)
+    parts.emplace_back(kernel.ir);
+  return {nameOf(device), "graph", /*version=*/1, digestOf(parts)};
 }
 
 bool Key::isSimulated() const {

@@ -22,6 +22,8 @@ struct Key {
   std::string ir;
 
   static Key of(const KernelPlan &kernel, const DeviceInfo &device);
+  /// Of a whole Program, whose schedule is called "graph".
+  static Key of(const Plan &plan, const DeviceInfo &device);
   bool isSimulated() const;
   /// Whether configs of `other` are worth starting a search from.
   bool isKinOf(const Key &other) const;
@@ -37,7 +39,8 @@ struct Entry {
   /// What the search was confined to, as `formatLimits` gives it.
   std::string limits;
   std::string config;
-  /// Microseconds of the whole Program, or the simulator's score.
+  /// Microseconds of the Program that it was tuned in, or the simulator's
+  /// score.
   double value = 0;
   std::vector<double> features;
   std::string label;

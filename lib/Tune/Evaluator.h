@@ -7,6 +7,9 @@
 
 namespace kb::tune {
 
+/// What was there before stays unless it loses by more than this factor.
+constexpr double kTie = 1.01;
+
 struct Outcome {
   /// Empty if it passed; else as in `TuneReport::FailedTrial`.
   std::string cause;

@@ -29,7 +29,8 @@ bench::ByteStore Library::binaries() {
 }
 
 static std::string binaryKey(const KernelPlan &plan, StringRef config) {
-  return "kernel " + digestOf({plan.name, plan.ir, config});
+  return "kernel " + digestOf({plan.name, plan.ir, config,
+                               plan.dependent ? "dependent" : ""});
 }
 
 void Library::keep(const KernelPlan &plan, const Kernel &kernel) {
@@ -64,6 +65,11 @@ Library::build(const KernelPlan &plan, StringRef name,
   return selection;
 }
 
+Expected<Selection> Library::withConfig(const KernelPlan &kernel,
+                                        const Config &config) {
+  return build(kernel, kernel.space->format(config), [&] { return config; });
+}
+
 static bool isWithin(const KnobSpace &space, const Config &config,
                      const KnobLimits &limits) {
   for (auto [knob, value] : llvm::zip_equal(space.knobs(), config))
@@ -95,9 +101,7 @@ std::optional<Selection> Library::firstUsable(const KernelPlan &kernel,
     if (config && !isWithin(*kernel.space, *config, limits))
       continue;
     Expected<Selection> selection =
-        config ? build(kernel, kernel.space->format(*config),
-                       [&] { return *config; })
-               : config.takeError();
+        config ? withConfig(kernel, *config) : config.takeError();
     if (selection) {
       selection->entry = *entry;
       return std::move(*selection);
@@ -117,13 +121,16 @@ std::optional<Selection> Library::stored(const KernelPlan &kernel,
   return selection;
 }
 
+static size_t countPinned(const KernelPlan &kernel, const KnobLimits &pins) {
+  return llvm::count_if(kernel.space->knobs(), [&](const Knob &knob) {
+    return pins.contains(knob.name);
+  });
+}
+
 Expected<Selection> Library::select(const KernelPlan &kernel,
                                     const KnobLimits &limits,
                                     const KnobLimits &pins) {
-  ArrayRef<Knob> knobs = kernel.space->knobs();
-  size_t pinned = llvm::count_if(
-      knobs, [&](const Knob &knob) { return pins.contains(knob.name); });
-  if (pinned < knobs.size()) {
+  if (countPinned(kernel, pins) < kernel.space->knobs().size()) {
     if (std::optional<Selection> selection = stored(kernel, limits))
       return std::move(*selection);
     if (auto selection = firstUsable(kernel, limits, shipped())) {
@@ -132,13 +139,47 @@ Expected<Selection> Library::select(const KernelPlan &kernel,
       return std::move(*selection);
     }
   }
+  return byDefault(kernel, limits, pins);
+}
+
+Expected<Selection> Library::byDefault(const KernelPlan &kernel,
+                                       const KnobLimits &limits,
+                                       const KnobLimits &pins) {
   // Cached under the limits, since even finding the default takes a while.
   KB_ASSIGN(Selection selection,
             build(kernel, "default " + formatLimits(limits),
                   [&] { return kernel.space->defaultConfig(limits); }));
-  selection.choice.source =
-      pinned > 0 ? ConfigSource::Pinned : ConfigSource::Default;
+  selection.choice.source = countPinned(kernel, pins) > 0
+                                ? ConfigSource::Pinned
+                                : ConfigSource::Default;
   return selection;
+}
+
+static std::string formatDecision(const Decision &decision) {
+  return llvm::formatv("configs={0},dependent={1}",
+                       decision.usesWinners ? "tuned" : "default",
+                       decision.dependent ? "on" : "off");
+}
+
+Decision Library::decision(const Plan &plan, const KnobLimits &pins) {
+  if (plan.skeleton.launches.size() < 2)
+    return {};
+  Key key = Key::of(plan, device);
+  std::vector<Entry> entries = store.entries(key);
+  for (ArrayRef<Entry> list : {ArrayRef(entries), shipped()})
+    for (const Entry &entry : list)
+      if (StringRef text = entry.config;
+          entry.key == key && entry.limits == formatLimits(pins))
+        return {!text.contains("configs=default"),
+                text.contains("dependent=on"), entry.build};
+  return {};
+}
+
+void Library::decide(const Plan &plan, const KnobLimits &pins,
+                     const Decision &decision, double value, StringRef label) {
+  store.put(Entry{Key::of(plan, device), formatLimits(pins),
+                  formatDecision(decision), value, /*features=*/{}, label.str(),
+                  /*finished=*/true, buildId()});
 }
 
 std::vector<std::string> Library::neighbours(const KernelPlan &kernel) {

@@ -18,6 +18,16 @@ struct Selection {
   std::optional<Entry> entry;
 };
 
+/// What timing a Plan's whole Program has decided.
+struct Decision {
+  /// False where the winners together were slower than the defaults.
+  bool usesWinners = true;
+  /// `KernelPlan::dependent`, for every kernel.
+  bool dependent = false;
+  /// The build of kb that measured it; empty if none has.
+  std::string build;
+};
+
 /// Threads may share it. Its arguments must outlive it.
 class Library {
 public:
@@ -32,6 +42,19 @@ public:
   /// That, else a shipped config, else the default.
   Expected<Selection> select(const KernelPlan &kernel, const KnobLimits &limits,
                              const KnobLimits &pins);
+  /// The cost model's choice.
+  Expected<Selection> byDefault(const KernelPlan &kernel,
+                                const KnobLimits &limits,
+                                const KnobLimits &pins);
+  Expected<Selection> withConfig(const KernelPlan &kernel,
+                                 const Config &config);
+
+  /// From the database, else from the shipped configs.
+  Decision decision(const Plan &plan, const KnobLimits &pins);
+  /// `value` is that of the Program that it gives.
+  void decide(const Plan &plan, const KnobLimits &pins,
+              const Decision &decision, double value, StringRef label);
+
   /// Configs of the most similar tuned kernels, the nearest first.
   std::vector<std::string> neighbours(const KernelPlan &kernel);
 

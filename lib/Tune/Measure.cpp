@@ -8,6 +8,8 @@ using namespace kb::tune;
 
 static constexpr double kRaceLimitUs = 20e3;
 static constexpr double kFinalsLimitUs = 150e3;
+/// What starting a grid adds to a score.
+static constexpr double kLaunch = 1000;
 
 bench::Ruler tune::tuningRuler() {
   bench::Ruler ruler;
@@ -68,9 +70,8 @@ Expected<std::vector<double>> tune::timeFinals(bench::Harness &harness,
 
 /// In the manner of clock cycles: the busier of memory and the multiprocessors,
 /// plus the instructions that each wave's warps must issue one after another.
-static double launchScore(const Kernel &kernel, const KernelCounts &counts,
-                          const Target &target) {
-  constexpr double kLaunch = 1000;
+double tune::launchScore(const Kernel &kernel, const KernelCounts &counts,
+                         const Target &target) {
   constexpr double kWaveLatency = 300;
   constexpr double kIssueLatency = 4;
   constexpr int kAssumedRegisters = 48;
@@ -99,6 +100,18 @@ double tune::simulatorScore(const Program &program,
                             const Target &target) {
   double score = 1;
   for (auto [launch, count] : llvm::zip(program.launches, counts))
-    score += launchScore(program.kernels[launch.kernel], count, target);
+    if (!launch.setUp)
+      score += launchScore(program.kernels[launch.kernel], count, target);
   return score;
+}
+
+double tune::nominalFloor(const KernelPlan &kernel, const Target &target) {
+  constexpr double kLaunchUs = 1.5;
+  double memoryUs = static_cast<double>(kernel.bytes) / target.bytesPerUs;
+  if (target.simulated)
+    return kLaunch + memoryUs * target.clocksPerUs;
+  double arithmeticUs = kernel.arithmetic.flops /
+                        kernel.arithmetic.flopsPerClock(target) /
+                        (target.numSms * target.clocksPerUs);
+  return kLaunchUs + std::max(memoryUs, arithmeticUs);
 }

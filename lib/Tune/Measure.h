@@ -27,6 +27,13 @@ Expected<std::vector<double>> timeFinals(bench::Harness &harness,
 double simulatorScore(const Program &program, ArrayRef<KernelCounts> counts,
                       const Target &target);
 
+double launchScore(const Kernel &kernel, const KernelCounts &counts,
+                   const Target &target);
+
+/// About the least value that one launch of `kernel` could have, by nominal
+/// rates. It steers the budget, and is never reported.
+double nominalFloor(const KernelPlan &kernel, const Target &target);
+
 } // namespace kb::tune
 
 #endif // KB_LIB_TUNE_MEASURE_H

@@ -31,6 +31,15 @@ static const char *nameOf(TuneReport::Stop stop) {
   return kNames[static_cast<int>(stop)];
 }
 
+void TuneReport::add(TuneReport part) {
+  trials += part.trials;
+  duplicates += part.duplicates;
+  resumed += part.resumed;
+  drifted |= part.drifted;
+  llvm::append_range(failures, part.failures);
+  parts.push_back(std::move(part));
+}
+
 double TuneReport::candidatesPerSecond() const {
   return seconds > 0 ? (trials - duplicates) / seconds : 0;
 }
@@ -43,6 +52,10 @@ std::string TuneReport::summary() const {
       legalConfigs, seconds, candidatesPerSecond(), nameOf(stop));
   if (resumed > 0)
     text += llvm::formatv(", {0} resumed", resumed);
+  if (!parts.empty())
+    text += llvm::formatv(", {0} kernels searched", parts.size());
+  if (unreached > 0)
+    text += llvm::formatv(", {0} left for the next search", unreached);
   if (!failures.empty())
     text += llvm::formatv(", {0} failed", failures.size());
   if (defaultValue > 0 && bestValue > 0)
@@ -77,5 +90,14 @@ nlohmann::ordered_json TuneReport::toJson() const {
     json["curve"].push_back({{"seconds", point.seconds},
                              {"trials", point.trials},
                              {"best" + unit, point.best}});
+  if (parts.empty() && unreached == 0)
+    return json;
+  json["unreached"] = unreached;
+  json["kernels"] = Json::array();
+  for (const TuneReport &part : parts) {
+    Json item = {{"kernel", part.kernel}, {"launches", part.launches}};
+    item.update(part.toJson());
+    json["kernels"].push_back(std::move(item));
+  }
   return json;
 }

@@ -8,7 +8,6 @@ using namespace kb;
 using namespace kb::tune;
 using Stop = TuneReport::Stop;
 
-static constexpr double kTie = 1.01;
 static constexpr double kAtFloor = 1.02;
 /// Below this a launch's own cost dominates, and the floor is no bound.
 static constexpr double kFloorCountsFromUs = 5;
@@ -55,6 +54,9 @@ private:
   std::optional<Winner> crown(bool finished);
 
   double best() const { return leaders.empty() ? 0 : leaders.front().value; }
+  double latest() const {
+    return std::max(request.deadline, request.patientUntil);
+  }
   /// When candidates must be done, to leave time for the finals.
   double lastCall() const;
   Wait wait(double graceSeconds);
@@ -133,21 +135,23 @@ void Search::open() {
 }
 
 double Search::lastCall() const {
+  double deadline = leaders.empty() ? latest() : request.deadline;
   if (report.simulated)
-    return request.deadline;
-  return request.deadline - std::min(0.5, 0.05 + 4 * evaluateSeconds);
+    return deadline;
+  return deadline - std::min(0.5, 0.05 + 4 * evaluateSeconds);
 }
 
 Wait Search::wait(double graceSeconds) {
-  return {request.deadline + graceSeconds, [this] { feedPool(); }};
+  return {latest() + graceSeconds, [this] { feedPool(); }};
 }
 
 void Search::showProgress() {
   if (!options.progress || now() < lastProgress + kProgressEverySeconds)
     return;
   lastProgress = now();
-  options.progress({report.trials, lastProgress - request.start,
-                    options.budgetSeconds, report.simulated ? 0 : best()});
+  options.progress({request.earlierTrials + report.trials,
+                    lastProgress - request.start, request.budgetSeconds,
+                    report.simulated ? 0 : best()});
 }
 
 // Nothing is queued beyond what the threads can start at once, so that each
@@ -279,7 +283,7 @@ Stop Search::explore() {
     if (!getReady()) {
       if (interrupted())
         return Stop::Interrupted;
-      return now() >= request.deadline ? Stop::Budget : Stop::Failed;
+      return now() >= latest() ? Stop::Budget : Stop::Failed;
     }
     watchControl();
     if (!getReady())

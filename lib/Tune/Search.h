@@ -23,6 +23,14 @@ struct SearchRequest {
   /// When the whole Plan's tuning began, and when this search must end.
   double start = 0;
   double deadline = 0;
+  /// If later, how long it may wait for the worker and for its first result.
+  /// Giving up takes the worker down, and a short search after this one would
+  /// then lose its time to starting another.
+  double patientUntil = 0;
+  /// For the progress that is shown: the whole Plan's budget, and the trials of
+  /// earlier searches that have reports of their own.
+  double budgetSeconds = 0;
+  int earlierTrials = 0;
 };
 
 struct Winner {

@@ -68,6 +68,7 @@ Error Worker::start() {
 }
 
 std::string Worker::stop() {
+  holdsGraph = false;
   floorUs.reset();
   if (pid == 0)
     return "the worker is not running";
@@ -111,9 +112,30 @@ Expected<std::vector<double>> Worker::ask(const Message &request,
   return reply->numbers;
 }
 
+void Worker::setGraph(bench::Problem next) {
+  graph = std::move(next);
+  holdsGraph = false;
+}
+
+Error Worker::loadGraph(const Wait &wait) {
+  KB_TRY(start());
+  if (!holdsGraph)
+    KB_TRY(ask({Tag::Load, {serialize(graph)}}, 0, wait).takeError());
+  holdsGraph = true;
+  return Error::success();
+}
+
+Expected<std::vector<double>> Worker::survey(std::vector<double> bytes,
+                                             const Wait &wait) {
+  KB_TRY(loadGraph(wait));
+  size_t count = bytes.size();
+  return ask({Tag::Survey, {}, std::move(bytes)}, count, wait);
+}
+
 void Worker::begin(bench::Problem next,
                    std::function<Error(bench::Problem &)> completeNext,
-                   double budget) {
+                   double budget, std::optional<size_t> nextLaunch) {
+  launch = nextLaunch;
   problem = std::move(next);
   complete = std::move(completeNext);
   budgetSeconds = budget;
@@ -130,7 +152,8 @@ void Worker::end() {
   if (pid != 0)
     exchange({Tag::Release}, {now() + 1});
   floorUs.reset();
-  problem = {};
+  problem = graph = {};
+  holdsGraph = false;
   complete = nullptr;
 }
 
@@ -142,8 +165,14 @@ Expected<double> Worker::getReady(const Wait &wait) {
     KB_TRY(complete(problem));
     complete = nullptr;
   }
-  KB_ASSIGN(std::vector<double> floor,
-            ask({Tag::SetUp, {serialize(problem)}}, 1, wait));
+  Message request = {Tag::SetUp, {serialize(problem)}};
+  if (launch) {
+    KB_TRY(loadGraph(wait));
+    request.numbers = {static_cast<double>(*launch)};
+  } else {
+    holdsGraph = false;
+  }
+  KB_ASSIGN(std::vector<double> floor, ask(request, 1, wait));
   floorUs = floor.front();
   return floor.front();
 }

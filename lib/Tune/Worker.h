@@ -22,11 +22,17 @@ public:
         cachePath(std::move(cachePath)) {}
   ~Worker() override { stop(); }
 
+  /// Makes `graph.reference` the Program whose launches are later problems.
+  void setGraph(bench::Problem graph);
+  /// Measures each of its kernels alone; `bytes` is what each one moves.
+  Expected<std::vector<double>> survey(std::vector<double> bytes,
+                                       const Wait &wait);
+
   /// Starts on a problem, and returns at once. `complete` adds its references,
-  /// when `getReady` first needs them.
+  /// when `getReady` first needs them. A part of the graph names its `launch`.
   void begin(bench::Problem problem,
              std::function<Error(bench::Problem &)> complete,
-             double budgetSeconds);
+             double budgetSeconds, std::optional<size_t> launch = {});
   /// Returns once the problem's memory is free.
   void end();
 
@@ -42,6 +48,7 @@ private:
   /// Says how the process ended.
   std::string stop();
   bool isAlive();
+  Error loadGraph(const Wait &wait);
   /// Gives nothing if the wait ended. A worker that dies gives a `Fault`.
   std::optional<Message> exchange(const Message &request, const Wait &wait);
   Expected<std::vector<double>> ask(const Message &request, size_t numbers,
@@ -54,7 +61,10 @@ private:
   pid_t pid = 0;
   int socket = -1;
 
+  bench::Problem graph;
+  bool holdsGraph = false;
   bench::Problem problem;
+  std::optional<size_t> launch;
   std::function<Error(bench::Problem &)> complete;
   /// Set while the process holds the problem.
   std::optional<double> floorUs;

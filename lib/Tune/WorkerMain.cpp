@@ -5,6 +5,7 @@
 #include "Measure.h"
 #include "Store.h"
 
+#include "kb/Bench/Walk.h"
 #include "kb/Tune/Tuner.h"
 
 #include "llvm/Support/raw_ostream.h"
@@ -35,7 +36,10 @@ private:
   const Target &target() const { return device->info().target; }
   Expected<Message> dispatch(const Message &request);
   Expected<Message> anticipate(StringRef bytes);
-  Expected<Message> setUp(StringRef bytes);
+  Expected<Message> loadGraph(StringRef bytes);
+  Expected<Message> survey(ArrayRef<double> bytes);
+  Expected<Message> setUp(StringRef bytes, ArrayRef<double> launch);
+  Expected<double> score(Instance &instance);
   Expected<Message> evaluate(StringRef bytes, double best);
   Expected<Message> retime(ArrayRef<std::string> parts);
   Expected<std::unique_ptr<Instance>> load(StringRef bytes);
@@ -45,6 +49,8 @@ private:
   bench::ProgramCache programs;
   bench::Station station;
   std::unique_ptr<ControlKernel> control;
+  bench::Problem graph;
+  std::optional<bench::Walk> walk;
   std::unique_ptr<bench::Harness> harness;
 };
 } // namespace
@@ -59,14 +65,54 @@ Expected<Message> Server::anticipate(StringRef bytes) {
   return done();
 }
 
-Expected<Message> Server::setUp(StringRef bytes) {
+Expected<Message> Server::loadGraph(StringRef bytes) {
   harness.reset();
+  KB_ASSIGN(graph, bench::deserializeProblem(bytes));
+  if (!graph.reference)
+    return internalError("the worker got a graph with no Program");
+  walk.emplace(station, graph.reference, graph.fills);
+  return done();
+}
+
+Expected<Message> Server::survey(ArrayRef<double> bytes) {
+  harness.reset();
+  const Program &program = *graph.reference;
+  std::vector<KernelCounts> counts;
+  if (device->isSimulator()) {
+    KB_ASSIGN(std::unique_ptr<Instance> instance,
+              device->instantiate(graph.reference));
+    KB_ASSIGN(counts, countWithoutChecking(station, graph, *instance));
+  }
+  bench::Ruler ruler = bench::Ruler::racing();
+  std::vector<double> values;
+  for (auto [launch, kernel, moved] :
+       llvm::zip(bench::firstLaunches(program), program.kernels, bytes)) {
+    if (device->isSimulator()) {
+      values.push_back(launchScore(kernel, counts[launch], target()));
+    } else if (kernel.blocks == 0) {
+      values.push_back(0);
+    } else {
+      KB_ASSIGN(bench::Timing timing,
+                walk->time(launch, static_cast<int64_t>(moved), ruler));
+      values.push_back(timing.latencyUs());
+    }
+  }
+  return done(values);
+}
+
+Expected<Message> Server::setUp(StringRef bytes, ArrayRef<double> launch) {
+  harness.reset();
+  if (launch.empty())
+    walk.reset();
   KB_ASSIGN(bench::Problem problem, bench::deserializeProblem(bytes));
   if (!control) {
     KB_ASSIGN(control, ControlKernel::create(*device, &programs));
   }
   Arithmetic arithmetic = problem.arithmetic;
-  KB_ASSIGN(harness, bench::Harness::create(station, std::move(problem)));
+  KB_ASSIGN(harness, walk
+                         ? walk->harness(static_cast<size_t>(launch.front()),
+                                         std::move(problem))
+                         : bench::Harness::create(station, std::move(problem)));
   if (device->isSimulator())
     return done({0});
   // Without a floor, the search only loses its chance to stop early.
@@ -80,14 +126,19 @@ Expected<std::unique_ptr<Instance>> Server::load(StringRef bytes) {
   return device->instantiate(std::make_shared<Program>(std::move(program)));
 }
 
+Expected<double> Server::score(Instance &instance) {
+  KB_ASSIGN(std::vector<KernelCounts> counts, harness->count(instance));
+  return simulatorScore(instance.program(), counts, target());
+}
+
 Expected<Message> Server::evaluate(StringRef bytes, double best) {
   KB_ASSIGN(std::unique_ptr<Instance> instance, load(bytes));
   KB_ASSIGN(bench::Verdict verdict, harness->check(*instance));
   if (!verdict.passed())
     return Message{Tag::Wrong, {verdict.message}};
   if (device->isSimulator()) {
-    KB_ASSIGN(std::vector<KernelCounts> counts, harness->count(*instance));
-    return done({simulatorScore(instance->program(), counts, target())});
+    KB_ASSIGN(double value, score(*instance));
+    return done({value});
   }
   KB_ASSIGN(double us, race(*harness, *instance, best));
   KB_TRY(instance->finish());
@@ -101,18 +152,31 @@ Expected<Message> Server::retime(ArrayRef<std::string> parts) {
     KB_ASSIGN(owned.emplace_back(), load(bytes));
     instances.push_back(owned.back().get());
   }
-  KB_ASSIGN(std::vector<double> times, timeFinals(*harness, instances));
-  return done(times);
+  std::vector<double> values;
+  if (!device->isSimulator()) {
+    KB_ASSIGN(values, timeFinals(*harness, instances));
+    return done(values);
+  }
+  for (Instance *instance : instances) {
+    KB_ASSIGN(values.emplace_back(), score(*instance));
+  }
+  return done(values);
 }
 
 Expected<Message> Server::dispatch(const Message &request) {
   bool onePart = request.parts.size() == 1;
   if (request.tag == Tag::Anticipate && onePart)
     return anticipate(request.parts[0]);
-  if (request.tag == Tag::SetUp && onePart)
-    return setUp(request.parts[0]);
+  if (request.tag == Tag::Load && onePart)
+    return loadGraph(request.parts[0]);
+  if (request.tag == Tag::Survey && walk)
+    return survey(request.numbers);
+  if (request.tag == Tag::SetUp && onePart && (walk || request.numbers.empty()))
+    return setUp(request.parts[0], request.numbers);
   if (request.tag == Tag::Release) {
     harness.reset();
+    walk.reset();
+    graph = {};
     return done();
   }
   if (!harness)

@@ -15,6 +15,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+import kb
 from helpers import KB_RUN, assert_all_passed, kb_run, run_jsonl, write_cases
 from kb_bench import tuning, tuning_plot
 
@@ -229,3 +230,19 @@ def test_shapes_are_sampled_evenly_from_the_distinct_calls():
     rows = [f'op,model{i},"((T([{i // 2}], f16),), {{}})"' for i in range(12)]
     kept = tuning.sample_trace("\n".join(["header", *rows]), 2)
     assert kept.splitlines() == ["header", rows[2], rows[8]]
+
+
+def test_a_graph_from_python_is_tuned_kernel_by_kernel_and_profiled():
+    graph = kb.Graph()
+    x = graph.input(kb.TensorSpec("float32", (4, 32)))
+    for axis in (0, 1, 0, 1, 0, 1):
+        (x,) = graph.call("onnx.CumSum", x, axis=axis)
+    graph.output(x)
+    options = {"budget": 600, "config": "threads=32,items=1"}
+    program = graph.compile("sim", tune=True, profile=True, **options)
+    assert [part["launches"] for part in program.tuning["kernels"]] == [3, 3]
+    assert [entry["operators"] for entry in program.profile] == [
+        [f"onnx.CumSum#{number}"] for number in range(6)
+    ]
+    assert {entry["bytes"] for entry in program.profile} == {2 * 4 * 32 * 4}
+    assert "graph" in {entry["schedule"] for entry in exported()}

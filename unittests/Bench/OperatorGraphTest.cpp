@@ -8,32 +8,7 @@
 using namespace kb;
 using namespace kb::bench;
 using namespace kb::bench::fixture;
-using Attrs = std::map<std::string, AttrValue>;
 using List = std::vector<int64_t>;
-
-namespace {
-/// Takes all inputs first, since values are numbered in that order.
-struct Net {
-  Net(DType dtype, const std::vector<Shape> &shapes) {
-    for (const Shape &shape : shapes)
-      graph.inputs.push_back({"x" + std::to_string(graph.inputs.size()),
-                              TensorSpec::rowMajor(dtype, shape)});
-  }
-
-  unsigned operator()(const std::string &op, std::vector<unsigned> operands,
-                      Attrs attrs = {}) {
-    graph.nodes.push_back(
-        {"onnx." + op, std::move(operands), std::move(attrs), {std::nullopt}});
-    return graph.inputs.size() + graph.nodes.size() - 1;
-  }
-
-  Plan plan() const {
-    return must(planGraph(graph, sharedPrograms().target()));
-  }
-
-  Graph graph;
-};
-} // namespace
 
 static void expectChecked(const Plan &plan) {
   SCOPED_TRACE(plan.source);

@@ -231,3 +231,11 @@ TEST(Score, PrefersFewerSectorsAndAFullerGpu) {
   EXPECT_LT(score(132, 1e5), score(132, 2e5));
   EXPECT_LT(score(132, 1e5), score(2, 1e5));
 }
+
+TEST_F(SearchTest, APatientSearchGetsOneResultPastItsDeadline) {
+  seconds = 0;
+  EXPECT_FALSE(run());
+  request.patientUntil = now() + 600;
+  EXPECT_FALSE(run().value().finished);
+  EXPECT_EQ(evaluated, std::vector{1});
+}

@@ -22,7 +22,7 @@ struct Verdict {
     WrongDType,
     WrongValues,
     StrayWrite,   ///< To a guard band, an input, or past an output's count.
-    BadReference, ///< It is mostly not finite, so it would prove nothing.
+    BadReference, ///< It is mostly not finite, or ruled by roundings.
   };
   Kind kind = Kind::Passed;
   /// Names the field, and for wrong values their indices and both values.
@@ -35,9 +35,10 @@ struct Verdict {
 
 class Harness {
 public:
-  /// Allocates nothing unless all fits. It must not outlive the station.
-  static Expected<std::unique_ptr<Harness>> create(Station &station,
-                                                   Problem problem);
+  /// Allocates nothing unless all fits. It must not outlive the station, nor
+  /// `sources`, which hold the inputs of a problem that is part of a graph.
+  static Expected<std::unique_ptr<Harness>>
+  create(Station &station, Problem problem, ArrayRef<Span> sources = {});
   virtual ~Harness() = default;
 
   /// Runs `instance` twice; on the simulator, a small one whose threads
@@ -65,6 +66,12 @@ public:
   /// as .npy files; those of the run that failed, if one did.
   virtual Error saveTensors(Instance &instance, StringRef directory) = 0;
 };
+
+/// Runs `program` `runs` times on each of two stations at once, and so on two
+/// streams. Every run must give the same bits.
+Expected<Verdict> checkRepeats(Station &first, Station &second,
+                               const Problem &problem,
+                               const ProgramRef &program, int runs);
 
 /// The simulator's counts with no harness. Float inputs stay unfilled, so this
 /// is cheap for a problem of any size.

@@ -8,7 +8,7 @@
 
 namespace kb::bench {
 
-struct Problem {
+struct Problem : Computation {
   /// What every candidate binds: inputs, outputs, then counts.
   std::vector<ProgramBuffer> buffers;
   /// One for each input.
@@ -19,14 +19,9 @@ struct Problem {
   ProgramRef reference;
   ProgramRef magnitudes;
 
-  /// As in `Plan`.
-  std::vector<Traffic> traffic;
-  Arithmetic arithmetic;
-  double work = 0;
-  int64_t longestSum = 0;
-  bool exactOnIntegers = false;
-  bool movesOnly = false;
-  Numerics numerics;
+  /// Whether it is one kernel of a graph, whose inputs are what the launches
+  /// before it left. `fills` then only seeds the check on integers.
+  bool isPartOfGraph = false;
 
   size_t numInputs() const { return fills.size(); }
   size_t numOutputs() const;
@@ -42,6 +37,12 @@ struct Problem {
 
   /// Whether sums are checked a second time, on small integers.
   bool checksOnIntegers() const;
+  /// Whether tolerances take in how far the reference moves when its inputs are
+  /// off by a rounding, which no formula can say of real data or long chains.
+  bool measuresSensitivity() const {
+    return reference &&
+           (isPartOfGraph || numerics.isComposite || numerics.isDeep());
+  }
   /// Whether this output's tolerance takes its scale from `magnitudes`.
   bool usesMagnitudes(size_t index) const;
 
@@ -50,9 +51,16 @@ struct Problem {
   int64_t trafficBytes(ArrayRef<Shape> shapes = {}) const;
 };
 
+/// Random inputs for a graph that comes with none. An entry of `ranges` goes
+/// before `suggestRanges`, and that before [-1, 1) or, for integers, [0, 100).
+std::vector<Fill> fillsFor(const Graph &graph,
+                           ArrayRef<std::optional<Range>> ranges = {});
+
 /// A problem with no references yet. It compiles nothing.
 Problem describeProblem(const Plan &plan, std::vector<Fill> fills,
                         std::vector<DeclaredOutput> outputs = {});
+/// Likewise, of a plan from `planAlone`.
+Problem describePart(const Plan &alone);
 /// Compiles those references that the checks need.
 Error addReferences(Problem &problem, const Plan &plan, ProgramCache &cache);
 /// Compiles the services that a harness will ask for; and with `timed`, the

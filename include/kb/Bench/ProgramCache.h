@@ -12,13 +12,7 @@ namespace kb::bench {
 
 using ProgramRef = std::shared_ptr<const Program>;
 
-/// Keeps bytes between runs. A key is any text, and says nothing of the
-/// compiler's build, which the store must add. Both functions may be empty, and
-/// are called from many threads.
-struct ByteStore {
-  std::function<std::optional<std::string>(StringRef key)> load;
-  std::function<void(StringRef key, StringRef bytes)> save;
-};
+using kb::ByteStore;
 
 /// Threads may share it, so other cores can compile ahead of the device.
 class ProgramCache {

@@ -18,6 +18,7 @@ public:
       : theDevice(device), programs(programs) {}
 
   Device &device() const { return theDevice; }
+  ProgramCache &cache() const { return programs; }
 
   /// These enqueue a service over all of `data`. A result accumulates in
   /// `result`, on the device. `fill` must be random.

@@ -12,6 +12,9 @@ struct Tolerance {
   double absolute = 0;
   double relative = 0;
   bool signedZeros = false;
+  /// How many elements may fail it. Only a deep graph's integers get any, since
+  /// a near tie may fall either way.
+  uint64_t strays = 0;
 
   /// What the `Compare` service decides, for one pair of elements on the host.
   bool accepts(DType dtype, const void *got, const void *want) const;
@@ -22,6 +25,10 @@ struct Tolerance {
 /// `Problem::magnitudes`, or nothing.
 Tolerance toleranceFor(const Problem &problem, size_t output,
                        const Summary &values, const Summary &magnitudes = {});
+
+/// How far, as a share of its size, to move each float input so that the
+/// reference errs as much as a correct kernel may.
+double roundingDisturbance(const Problem &problem);
 
 /// The check on integers draws them from [-bound, bound].
 int64_t smallIntegerBound(const Problem &problem);

@@ -22,6 +22,22 @@ enum class Stage : uint8_t { Op, Kb, Kernel, Kbt, Llvm, Ptx, Cubin };
 StringRef toString(Stage stage);
 std::optional<Stage> parseStage(StringRef name);
 
+/// Multiply-adds count as two operations.
+struct Arithmetic {
+  double flops = 0;
+  /// The operands' type, which decides the peak rate.
+  DType dtype = DType::F32;
+  bool tf32 = false;
+
+  /// One multiprocessor's nominal rate, on the fastest unit for the type.
+  double flopsPerClock(const Target &target) const {
+    double tensor = target.hasWarpGroups() ? 4096 : 2048;
+    if (dtype == DType::F16 || dtype == DType::BF16)
+      return tensor;
+    return tf32 ? tensor / 2 : 256;
+  }
+};
+
 /// One kernel, fused and laid out, that waits for a config.
 struct KernelPlan {
   std::string name;
@@ -29,6 +45,12 @@ struct KernelPlan {
   /// alignments and no name from the graph, so equal kernels have equal text.
   std::string ir;
   std::shared_ptr<const KnobSpace> space;
+  /// Asks for `Kernel::dependent`, where the target is a GPU that has it. That
+  /// changes the code, so it is part of what names a compiled kernel.
+  bool dependent = false;
+  /// What one launch must move and compute.
+  int64_t bytes = 0;
+  Arithmetic arithmetic;
 };
 
 /// Bytes of one bound buffer that any implementation must move.
@@ -40,14 +62,6 @@ struct Traffic {
   int scalesWithOutput = -1;
 };
 
-/// Multiply-adds count as two operations.
-struct Arithmetic {
-  double flops = 0;
-  /// The operands' type, which decides the peak rate.
-  DType dtype = DType::F32;
-  bool tf32 = false;
-};
-
 /// What a graph's operations mean for the checking of its float results.
 struct Numerics {
   /// The most library functions on a path from an input to a result.
@@ -55,23 +69,27 @@ struct Numerics {
   /// What intermediate values of 16 bits may add to a result's relative error,
   /// since a correct kernel may round each the other way.
   double narrowError = 0;
+  /// The epsilon of the coarsest such value, or 0.
+  double narrowEpsilon = 0;
+  /// Whether several operators feed each other, so that one may cancel what
+  /// another has rounded.
+  bool isComposite = false;
+  /// The most sums of floats on a path from an input to a result.
+  int64_t depth = 0;
+  /// Whether a config always gives the same bits: no floats meet in a scatter.
+  bool reproducible = true;
   /// Whether sums are only scaled and added, so that the sum of the terms'
   /// absolute values says how large a result's error may be.
   bool linearInSums = true;
   /// With `exactOnIntegers`, the largest size of inputs that keeps all exact.
   int64_t exactBound = 4;
+
+  /// Whether errors pass through more sums than a formula can follow.
+  bool isDeep() const { return depth >= 4; }
 };
 
-/// A graph after all that does not depend on a config.
-struct Plan {
-  Target target;
-  /// The graph of `kb.op`, as text.
-  std::string source;
-  /// The Program, with no kernels in it yet.
-  Program skeleton;
-  /// The distinct kernels, as `skeleton.launches` number them.
-  std::vector<KernelPlan> kernels;
-
+/// What checking and timing must know of a graph, whatever its kernels.
+struct Computation {
   std::vector<Traffic> traffic;
   /// Of the contractions.
   Arithmetic arithmetic;
@@ -87,9 +105,48 @@ struct Plan {
   Numerics numerics;
 };
 
+/// A graph after all that does not depend on a config.
+struct Plan : Computation {
+  Target target;
+  /// The graph of `kb.op`, as text.
+  std::string source;
+  /// If norms were folded, the graph as it was given: the reference's source.
+  std::string unfoldedSource;
+  /// The Program, with no kernels in it yet.
+  Program skeleton;
+  /// The distinct kernels, as `skeleton.launches` number them.
+  std::vector<KernelPlan> kernels;
+  /// For each launch, the operators that it holds all or part of, each with the
+  /// number of its `kb.op` in `source` after a "#".
+  std::vector<std::vector<std::string>> operators;
+};
+
+/// Keeps bytes between runs. A key is any text, and says nothing of the
+/// compiler's build, which the store must add. Both functions may be empty, and
+/// are called from many threads.
+struct ByteStore {
+  std::function<std::optional<std::string>(StringRef key)> load;
+  std::function<void(StringRef key, StringRef bytes)> save;
+};
+
 /// A refusal by an operator's definition is `Invalid` and names the input or
-/// attribute; an unknown operator is `Unsupported`.
-Expected<Plan> planGraph(const Graph &graph, const Target &target);
+/// attribute; an unknown operator is `Unsupported`. `store` saves a large graph
+/// the passes that form its kernels, which take most of the time.
+Expected<Plan> planGraph(const Graph &graph, const Target &target,
+                         const ByteStore &store = {});
+
+/// A plan whose last launch is `kernel`, with its operands as inputs and
+/// outputs, and whose reference computes the same. `Unsupported` if the kernel
+/// may leave some of its results unwritten.
+Expected<Plan> planAlone(const KernelPlan &kernel, const Target &target);
+
+/// `[low, high)`.
+using Range = std::pair<double, double>;
+
+/// For each input, where random values should lie if its use says so: indices
+/// in their bounds, and what goes under a root above 0. In a deep graph,
+/// weights get the size that keeps activations near 1.
+Expected<std::vector<std::optional<Range>>> suggestRanges(const Graph &graph);
 
 /// Gives the same bytes for the same arguments.
 Expected<Kernel> compileKernel(const KernelPlan &plan, const Config &config,
@@ -133,6 +190,10 @@ struct TraceOptions {
 
 /// Obeys MLIR's flags for printing IR, once `registerCompilerFlags` has run.
 Expected<Program> compileTraced(const Plan &plan, const TraceOptions &options);
+
+/// From now on, a crash inside the compiler is an `Internal` error of the call
+/// that caused it. It takes over the process's handlers for such signals.
+void surviveCompilerCrashes();
 
 /// Adds `--mlir-print-ir-after-all` and its kin to LLVM's command line.
 void registerCompilerFlags();

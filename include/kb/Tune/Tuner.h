@@ -41,8 +41,9 @@ struct TunerOptions {
   bool useShipped = true;
   /// `--retune`: search although the database has a winner.
   bool retune = false;
-  /// `--budget`: for one Plan, set-up and finals included.
-  double budgetSeconds = 5;
+  /// `--budget`: for one Plan, set-up and finals included. 0 stands for 5, or
+  /// for 2 a kernel where kernels are tuned alone.
+  double budgetSeconds = 0;
   /// `--search`.
   Strategy strategy = Strategy::Guided;
   /// `--search-seed`.
@@ -120,6 +121,17 @@ struct TuneReport {
   /// A point for each trial that improved on the best.
   std::vector<Point> curve;
 
+  /// Where kernels were tuned alone: each search, and how many kernels the
+  /// budget did not reach. The counts above are then their sums, the values are
+  /// those of the whole Program, and only the parts have curves.
+  std::vector<TuneReport> parts;
+  int unreached = 0;
+  /// Of a part: its kernel, and the launches of that in one run.
+  size_t kernel = 0;
+  int launches = 0;
+
+  /// Appends to `parts`, and adds to the sums.
+  void add(TuneReport part);
   /// Those that were compiled and then run or refused; duplicates do not count.
   double candidatesPerSecond() const;
   /// One line for people.
@@ -147,8 +159,8 @@ public:
   ~Tuner();
 
   /// Never searches. Each kernel's config comes from the pins, the database,
-  /// the shipped configs or the cost model, in that order. Several threads may
-  /// call it at once.
+  /// the shipped configs or the cost model, in that order. It compiles on all
+  /// cores, and several threads may call it at once.
   Expected<Chosen> choose(const Plan &plan, const KnobRequest &knobs = {});
 
   /// Searches for each kernel that the database has no winner for. `plan` is

@@ -177,7 +177,8 @@ Error Parser::parseOperator(Operator &op) {
     KB_TRY(expect(")"));
   while (peek().kind != Token::Kind::End && peek().text != "op")
     KB_TRY(parseStatement(op));
-  for (const Token &token : tokens.slice(operatorStart, position - operatorStart))
+  for (const Token &token :
+       tokens.slice(operatorStart, position - operatorStart))
     op.text += token.text.str() + " ";
   return Error::success();
 }

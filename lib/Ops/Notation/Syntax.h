@@ -91,6 +91,8 @@ struct Operator {
   std::vector<TensorDecl> inputs, outputs;
   std::vector<NumberDecl> numbers;
   std::vector<Statement> statements;
+  /// Its tokens, each with a space after it.
+  std::string text;
   /// From the checker. Each axis holds no symbol but its own and earlier ones.
   std::vector<SizeSource> sizeSources;
 

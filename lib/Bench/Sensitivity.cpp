@@ -1,0 +1,153 @@
+// How much a deep graph magnifies a rounding depends on its weights, so it is
+// measured: the reference runs again on inputs that are off by a rounding. Each
+// layer has weights, so errors enter at every depth, as a kernel's do. No
+// candidate has any say in the result.
+
+#include "Trial.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <cmath>
+#include <cstring>
+
+using namespace kb;
+using namespace kb::bench;
+
+/// The tolerance grows by this many times the largest change.
+static constexpr int kMargin = 4;
+
+namespace {
+struct Disturbance {
+  double share = 0;
+  /// TF32 truncates, so its errors add up from layer to layer.
+  bool towardZero = false;
+  uint64_t state = 0;
+
+  double draw() {
+    state = state * 6364136223846793005 + 1442695040888963407;
+    double unit = static_cast<double>(state >> 11) * 0x1p-53;
+    return towardZero ? -unit : 2 * unit - 1;
+  }
+  template <typename Bits> void apply(std::string &bytes, int mantissaBits);
+  Error apply(Device &device, DType dtype, Span data);
+};
+} // namespace
+
+template <typename Bits>
+void Disturbance::apply(std::string &bytes, int mantissaBits) {
+  int largest = (1 << (8 * sizeof(Bits) - 1 - mantissaBits)) - 1;
+  double units = std::ldexp(share, mantissaBits);
+  for (size_t at = 0; at < bytes.size(); at += sizeof(Bits)) {
+    Bits bits = 0;
+    std::memcpy(&bits, &bytes[at], sizeof bits);
+    int exponent = static_cast<int>(bits >> mantissaBits) & largest;
+    int fractionBits = mantissaBits - (exponent - largest / 2);
+    // A whole number may be a mask or an index, and is meant exactly.
+    if (exponent == 0 || llvm::countr_zero(static_cast<Bits>(
+                             bits | Bits(1) << mantissaBits)) >= fractionBits)
+      continue;
+    bits += static_cast<Bits>(std::llround(units * draw()));
+    std::memcpy(&bytes[at], &bits, sizeof bits);
+  }
+}
+
+Error Disturbance::apply(Device &device, DType dtype, Span data) {
+  constexpr int64_t kChunkBytes = int64_t(64) << 20;
+  for (int64_t done = 0; done < data.bytes; done += kChunkBytes) {
+    Span part = data.slice(done, std::min(kChunkBytes, data.bytes - done));
+    std::string bytes(part.bytes, 0);
+    KB_TRY(device.download(bytes.data(), part));
+    if (dtype == DType::F64)
+      apply<uint64_t>(bytes, 52);
+    else if (dtype == DType::F32)
+      apply<uint32_t>(bytes, 23);
+    else
+      apply<uint16_t>(bytes, dtype == DType::F16 ? 10 : 7);
+    KB_TRY(device.upload(part, bytes.data()));
+  }
+  return Error::success();
+}
+
+/// Keeps in `changes` the largest so far, for each output.
+static Error noteChanges(const Trial &trial, Station &station,
+                         const Problem &problem, const OutputArena &scratch,
+                         std::vector<CompareResult> &changes) {
+  Device &device = station.device();
+  Span slot = scratch.guards.front().slice(0, sizeof(CompareResult));
+  for (auto [index, largest] : llvm::enumerate(changes)) {
+    const ProgramBuffer &output = problem.output(index);
+    CompareResult change;
+    KB_TRY(device.setBytes(slot, 0));
+    KB_TRY(station.compare(withinShape(output, trial.shapes[index]),
+                           output.spec.dtype, scratch.spans[index],
+                           trial.want.spans[index], slot));
+    KB_TRY(device.download(&change, slot));
+    largest.mismatches = std::max(largest.mismatches, change.mismatches);
+    largest.maxError = std::max(largest.maxError, change.maxError);
+  }
+  return Error::success();
+}
+
+static Expected<std::vector<CompareResult>>
+measureChanges(const Trial &trial, Station &station, const Problem &problem,
+               const OutputArena &scratch) {
+  Device &device = station.device();
+  KB_ASSIGN(std::unique_ptr<Instance> reference,
+            device.instantiate(problem.reference));
+  // The largest change of a few elements is itself a matter of luck.
+  bool hasFew = llvm::any_of(
+      trial.shapes, [](const Shape &shape) { return product(shape) < 256; });
+  Disturbance disturbance{roundingDisturbance(problem),
+                          problem.arithmetic.tf32};
+  std::vector<CompareResult> changes(problem.numOutputs());
+  std::vector<Span> bound = trial.bind(scratch);
+  for (int left = hasFew ? 6 : 2; left > 0; --left) {
+    for (auto [input, buffer] : llvm::zip_first(trial.inputs, problem.buffers))
+      if (isFloat(buffer.spec.dtype))
+        KB_TRY(disturbance.apply(device, buffer.spec.dtype, input->span()));
+    KB_TRY(reference->prepare(bound));
+    KB_TRY(reference->run(bound));
+    // Inputs that it now refuses say nothing; a fault shows at the next call.
+    if (!llvm::errorToBool(reference->finish()))
+      KB_TRY(noteChanges(trial, station, problem, scratch, changes));
+    for (const auto &input : trial.inputs)
+      KB_TRY(input->write(station));
+  }
+  return changes;
+}
+
+Error Trial::addSensitivity(Station &station, const Problem &problem,
+                            const OutputArena &scratch) {
+  hasSensitivity = true;
+  KB_ASSIGN(std::vector<CompareResult> changes,
+            measureChanges(*this, station, problem, scratch));
+  for (auto [index, change, tolerance] : llvm::enumerate(changes, tolerances)) {
+    const ProgramBuffer &output = problem.output(index);
+    const DeclaredOutput *declared = problem.declared(index);
+    if (declared && (declared->expected || declared->absoluteTolerance ||
+                     declared->relativeTolerance))
+      continue;
+    // Each limit keeps a result of zeros failing.
+    bool isLimited = false;
+    if (isFloat(output.spec.dtype) && !problem.movesOnly) {
+      KB_ASSIGN(Summary values,
+                station.summarize(withinShape(output, shapes[index]),
+                                  output.spec.dtype, want.spans[index]));
+      isLimited = kMargin * change.maxError > values.maxAbs / 8;
+      tolerance.absolute +=
+          std::min(kMargin * change.maxError, values.maxAbs / 8);
+    } else if (problem.numerics.isDeep()) {
+      uint64_t limit = product(shapes[index]) / 8;
+      isLimited = kMargin * change.mismatches > limit;
+      tolerance.strays = std::min(kMargin * change.mismatches, limit);
+    }
+    if (isLimited && !tooSensitive)
+      tooSensitive = Verdict{
+          Verdict::Kind::BadReference,
+          llvm::formatv("field 'inputs' gives a reference for '{0}' that moves "
+                        "by {1:e1} when they are off by a rounding, so a "
+                        "mismatch proves nothing",
+                        problem.outputField(index), change.maxError)};
+  }
+  return Error::success();
+}

@@ -1,0 +1,340 @@
+#include "Campaign.h"
+
+#include "BuildId.h"
+#include "Measure.h"
+#include "WholeProgram.h"
+
+#include "kb/Bench/Launches.h"
+#include "kb/Bench/Walk.h"
+#include "kb/Compiler/Parallel.h"
+
+#include "llvm/Support/Path.h"
+
+using namespace kb;
+using namespace kb::tune;
+using Stop = TuneReport::Stop;
+
+static constexpr int kMostLaunchesInPlace = 4;
+static constexpr double kDefaultSeconds = 5, kDefaultSecondsAKernel = 2;
+/// A reference, a first round of candidates and the finals take about this.
+static constexpr double kLeastSecondsAlone = 1.5;
+static constexpr double kPatienceSeconds = 10;
+/// Timing the whole Program may overrun the budget, up to this.
+static constexpr double kWholeGraceSeconds = 20;
+
+Campaign::Campaign(Workshop &shop, const Workload &workload, const Plan &plan,
+                   std::vector<KnobLimits> all, const KnobLimits &pins,
+                   StringRef label)
+    : shop(shop), workload(workload), plan(plan), limits(std::move(all)),
+      pins(pins), label(label), launches(plan.kernels.size()),
+      configs(plan.kernels.size()), start(now()),
+      budgetSeconds(shop.options.budgetSeconds), best(makeSelections()),
+      defaults(makeSelections()) {
+  for (const Launch &launch : plan.skeleton.launches)
+    launches[launch.kernel] += launch.setUp ? 0 : 1;
+  tunesAlone = llvm::sum_of(launches) > kMostLaunchesInPlace;
+  auto kernels =
+      static_cast<double>(launches.size() - llvm::count(launches, 0));
+  if (budgetSeconds == 0)
+    budgetSeconds = std::max(kDefaultSeconds,
+                             tunesAlone ? kDefaultSecondsAKernel * kernels : 0);
+  double forWhole = llvm::sum_of(launches) > 1 ? budgetSeconds / 10 : 0;
+  deadline = start + budgetSeconds - std::min(forWhole, 4.0);
+  report.strategy = shop.options.strategy;
+  report.simulated = shop.device.target.simulated;
+}
+
+Campaign::~Campaign() {
+  if (usesWorker)
+    shop.worker.end();
+}
+
+Selections Campaign::makeSelections() const {
+  return {plan, limits, pins, shop.library, shop.options.jobs};
+}
+
+/// Exports are shared, so it leaves the user's folders out.
+std::string Campaign::storedLabel() const {
+  StringRef file = llvm::sys::path::filename(workload.file);
+  return (file + (file.empty() ? "" : ": ") + workload.name).str();
+}
+
+void Campaign::warn(const llvm::Twine &message) const {
+  shop.options.warn((label + ": " + message).str());
+}
+
+/// `source` is the plan whose references the problem still needs, if any.
+void Campaign::begin(bench::Problem problem, std::shared_ptr<const Plan> source,
+                     std::optional<size_t> launch) {
+  usesWorker = true;
+  holdsWhole = false;
+  auto complete = [this, source](bench::Problem &bare) -> Error {
+    bench::ProgramCache programs(plan.target, shop.library.binaries());
+    return source ? addReferences(bare, *source, programs) : Error::success();
+  };
+  // A candidate's patience follows the budget, of which a part has a little.
+  shop.worker.begin(std::move(problem), complete,
+                    launch ? std::min(budgetSeconds, 20.0) : budgetSeconds,
+                    launch);
+}
+
+/// Stored winners are not trusted to make the inputs of other kernels.
+Error Campaign::shareGraph() {
+  if (std::exchange(sharesGraph, true))
+    return Error::success();
+  usesWorker = true;
+  KB_TRY(defaults.complete({/*usesWinners=*/false}));
+  bench::Problem graph = bench::describeProblem(plan, workload.fills);
+  graph.reference = std::make_shared<Program>(defaults.link());
+  shop.worker.setGraph(std::move(graph));
+  return Error::success();
+}
+
+/// Gives the worker the problem in which kernel `index` is judged.
+Expected<SearchRequest> Campaign::engage(size_t index) {
+  const KernelPlan &kernel = plan.kernels[index];
+  SearchRequest request{std::make_shared<KernelPlan>(kernel)};
+  request.identity = {Key::of(kernel, shop.device), buildId()};
+  std::string which =
+      plan.kernels.size() > 1 ? ", kernel " + std::to_string(index) : "";
+  request.identity.label = storedLabel() + which;
+  request.where = label + which;
+  request.start = start;
+  request.budgetSeconds = budgetSeconds;
+
+  if (auto part = tunesAlone ? llvm::expectedToOptional(
+                                   bench::Part::of(kernel, plan.target))
+                             : std::nullopt) {
+    KB_TRY(shareGraph());
+    begin(part->problem, std::make_shared<Plan>(part->plan),
+          bench::firstLaunches(defaults.link())[index]);
+    request.link = [part = std::move(*part)](const Kernel &candidate) {
+      return part.link(candidate);
+    };
+    return request;
+  }
+  if (!holdsWhole)
+    begin(bench::describeProblem(plan, workload.fills, workload.outputs),
+          std::make_shared<Plan>(plan));
+  holdsWhole = true;
+  KB_TRY(best.complete({}, index));
+  std::string &context = request.identity.context;
+  if (plan.skeleton.launches.size() > 1)
+    context = digestOf({context, plan.source});
+  for (size_t other = 0; other < plan.kernels.size(); ++other)
+    if (other != index)
+      context = digestOf({context, best[other]->kernel.config});
+  request.link = [this, index](const Kernel &candidate) {
+    return best.link(index, &candidate);
+  };
+  return request;
+}
+
+/// A winner from another build of kb stands once it has passed the check again.
+Error Campaign::revalidate(size_t index) {
+  KB_ASSIGN(SearchRequest request, engage(index));
+  Wait wait = {deadline};
+  std::optional<Outcome> outcome;
+  if (!llvm::errorToBool(shop.worker.getReady(wait).takeError()))
+    outcome = shop.worker.evaluate(request.link(best[index]->kernel), 0, wait);
+  // A busy machine is no reason to throw a winner away.
+  if (!outcome || outcome->cause == "timeout")
+    return Error::success();
+  Entry entry = *best[index]->entry;
+  entry.build = buildId();
+  if (outcome->passed()) {
+    shop.store.put(entry);
+    return Error::success();
+  }
+  warn("its tuned config fails in this build of kb, and is tuned again: " +
+       outcome->message);
+  shop.store.erase(entry);
+  best[index].reset();
+  return Error::success();
+}
+
+/// Leaves configs to search for just those kernels that have no winner.
+Error Campaign::findWinners() {
+  size_t count = plan.kernels.size();
+  auto isSettled = [&](size_t index) {
+    return best[index] && best[index]->entry && best[index]->entry->finished &&
+           !shop.options.retune;
+  };
+  if (!shop.options.retune)
+    KB_TRY(forEachInParallel(count, shop.options.jobs, [&](size_t index) {
+      best[index] = shop.library.stored(plan.kernels[index], limits[index]);
+      return Error::success();
+    }));
+  for (size_t index = 0; index < count && !Wait{deadline}.isOver(); ++index)
+    if (isSettled(index) && best[index]->entry->build != buildId())
+      KB_TRY(revalidate(index));
+  return forEachInParallel(count, shop.options.jobs,
+                           [&](size_t index) -> Error {
+                             if (isSettled(index) || launches[index] == 0)
+                               return Error::success();
+                             return plan.kernels[index]
+                                 .space->enumerate(limits[index])
+                                 .moveInto(configs[index]);
+                           });
+}
+
+Expected<std::vector<Prospect>> Campaign::rankKernels() {
+  std::vector<Prospect> queue;
+  for (auto [index, list] : llvm::enumerate(configs)) {
+    report.legalConfigs += static_cast<int64_t>(list.size());
+    if (list.size() > 1)
+      queue.push_back({index, 1});
+    else if (!list.empty())
+      report.stop = Stop::Exhausted;
+  }
+  if (!tunesAlone || queue.size() < 2)
+    return queue;
+  KB_TRY(shareGraph());
+  std::vector<double> bytes, values;
+  for (const KernelPlan &kernel : plan.kernels)
+    bytes.push_back(static_cast<double>(kernel.bytes));
+  if (Error error = shop.worker.survey(bytes, {deadline}).moveInto(values)) {
+    report.stop = interrupted()       ? Stop::Interrupted
+                  : now() >= deadline ? Stop::Budget
+                                      : Stop::Failed;
+    report.unreached = static_cast<int>(queue.size());
+    warn("not tuned: " + takeFailure(std::move(error)).message);
+    return std::vector<Prospect>();
+  }
+  for (auto &[index, gain] : queue)
+    gain = possibleGain(launches[index], values[index],
+                        nominalFloor(plan.kernels[index], plan.target));
+  llvm::sort(queue, [](const Prospect &a, const Prospect &b) {
+    return std::pair(a.gain, b.kernel) > std::pair(b.gain, a.kernel);
+  });
+  return queue;
+}
+
+void Campaign::keep(size_t index, const SearchRequest &request, Winner winner,
+                    bool drifted) {
+  const KernelPlan &kernel = plan.kernels[index];
+  Entry entry = {request.identity.key,     formatLimits(limits[index]),
+                 winner.kernel.config,     winner.value,
+                 kernel.space->features(), request.identity.label,
+                 winner.finished,          buildId()};
+  // A `--retune` that is cut short must not cost the winner of a whole search.
+  bool losesBetter =
+      !entry.finished && shop.options.retune &&
+      llvm::any_of(shop.store.entries(entry.key), [&](const Entry &old) {
+        return old.finished && old.limits == entry.limits;
+      });
+  if (!drifted && !losesBetter) {
+    shop.library.keep(kernel, winner.kernel);
+    shop.store.put(entry);
+  }
+  best[index] = {{winner.config, ConfigSource::Tuned},
+                 std::move(winner.kernel),
+                 winner.compileSeconds};
+  hasNewWinner = true;
+}
+
+Error Campaign::searchKernel(size_t index, double until) {
+  const KernelPlan &kernel = plan.kernels[index];
+  double began = now();
+  KB_ASSIGN(SearchRequest request, engage(index));
+  request.seeds = shop.library.neighbours(kernel);
+  request.deadline = until;
+  if (tunesAlone)
+    request.patientUntil = std::min(until + kPatienceSeconds, deadline);
+  if (!shop.pool)
+    shop.pool.emplace(shop.options.jobs, shop.options.compile, plan.target);
+
+  TuneReport part = {.strategy = report.strategy,
+                     .simulated = report.simulated,
+                     .kernel = index,
+                     .launches = launches[index]};
+  part.legalConfigs = static_cast<int64_t>(configs[index].size());
+  TuneReport &own = tunesAlone ? part : report;
+  request.earlierTrials = tunesAlone ? report.trials : 0;
+  ConfigTable table(*kernel.space, std::move(configs[index]));
+  Stop earlier = report.stop;
+  if (std::optional<Winner> winner =
+          search(request, table,
+                 {shop.options, *shop.pool, shop.worker, shop.store}, own))
+    keep(index, request, std::move(*winner), own.drifted);
+  report.stop = std::max(own.stop, earlier);
+  if (tunesAlone) {
+    part.seconds = now() - began;
+    report.add(std::move(part));
+  }
+  return Error::success();
+}
+
+Error Campaign::searchAll() {
+  KB_ASSIGN(std::vector<Prospect> ranked, rankKernels());
+  double least = tunesAlone ? kLeastSecondsAlone : 0;
+  // What one search leaves of its share goes to those after it.
+  for (ArrayRef<Prospect> queue = ranked; !queue.empty();
+       queue = queue.drop_front()) {
+    double left = deadline - now();
+    // In place, what fails one kernel's search would fail them all.
+    bool isHopeless = report.stop == Stop::Failed && !tunesAlone;
+    bool isLate = tunesAlone && left < least && queue.size() < ranked.size();
+    if (interrupted() || isHopeless || isLate) {
+      report.stop = std::max(report.stop,
+                             interrupted() ? Stop::Interrupted : Stop::Budget);
+      report.unreached = tunesAlone ? static_cast<int>(queue.size()) : 0;
+      break;
+    }
+    KB_TRY(searchKernel(queue.front().kernel,
+                        now() + shareOfFirst(queue, left, least)));
+  }
+  return best.complete();
+}
+
+Error Campaign::judgeWhole() {
+  KB_TRY(defaults.complete({/*usesWinners=*/false}));
+  Finalists finalists = {defaults.link(), best.link()};
+  // Nothing but the order of work differs, so nor may one bit.
+  if (plan.numerics.reproducible && !plan.target.simulated &&
+      plan.target.capability >= 90) {
+    Selections dependent = best;
+    KB_TRY(dependent.makeDependent());
+    finalists.dependent = dependent.link();
+  }
+  bench::Problem problem = bench::describeProblem(plan, workload.fills);
+  problem.reference = std::make_shared<Program>(finalists.winners);
+  problem.numerics = {};
+  problem.exactOnIntegers = false;
+  problem.movesOnly = true;
+  begin(std::move(problem), nullptr);
+  KB_ASSIGN(Ruling ruling, judgeWholePrograms(finalists, shop.worker,
+                                              {now() + kWholeGraceSeconds}));
+  if (!ruling.complaint.empty())
+    warn("dependent launch is not used: " + ruling.complaint);
+  report.defaultValue = ruling.defaultValue;
+  report.bestValue = ruling.bestValue;
+  report.drifted |= ruling.drifted;
+  if (!report.drifted)
+    shop.library.decide(plan, pins, ruling.decision, ruling.bestValue,
+                        storedLabel());
+  decision = ruling.decision;
+  return Error::success();
+}
+
+Expected<Chosen> Campaign::run() {
+  KB_TRY(findWinners());
+  KB_TRY(searchAll());
+  decision = shop.library.decision(plan, pins);
+  bool gotNowhere = !hasNewWinner && report.stop >= Stop::Budget;
+  if (best.link().numRunLaunches() > 1 && !interrupted() && !gotNowhere &&
+      (hasNewWinner || decision.build != buildId()))
+    if (Error error = judgeWhole())
+      warn("the whole Program was not timed: " +
+           takeFailure(std::move(error)).message);
+  if (!decision.usesWinners) {
+    KB_TRY(defaults.complete(decision));
+    best = defaults;
+  } else if (decision.dependent) {
+    KB_TRY(best.makeDependent());
+  }
+  Chosen chosen = best.chosen();
+  report.seconds = now() - start;
+  chosen.report = std::move(report);
+  return chosen;
+}
