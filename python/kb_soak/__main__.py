@@ -1,0 +1,88 @@
+"""Checks kb at length on a GPU. The exit status is 1 if anything failed or ran out of time.
+
+python3 -m kb_soak
+python3 -m kb_soak graphs --seed 2000
+python3 -m kb_soak graphs repeats --device sim --graphs 20 --runs 3
+"""
+
+import argparse
+import os
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from kb_soak.parts import PARTS, ROOT, Soak, Tally
+
+_SHOWN_PROBLEMS = 10
+
+
+def _positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"is {text}, must be 1 or more")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "kb_soak",
+        description=__doc__,
+        epilog="\n".join(f"{name:10} {part.__doc__}" for name, part in PARTS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    bundled = ROOT / "bin" / "kb-run"
+    built = Path(os.environ.get("KB_BUILD", ROOT / "build"), "bin", "kb-run")
+    add("parts", nargs="*", metavar="PART", help="those below; by default all")
+    add("--device", default="cuda", help="cuda, cuda:N or sim")
+    add("--kb-run", type=Path, default=bundled if bundled.exists() else built)
+    add("--out", type=Path, default=Path("soak"), help="the folder for cases, results and logs")
+    add("--seed", type=int, default=0, help="of the first graph, the inputs and the configs")
+    add("--graphs", type=_positive, default=2000)
+    add("--elements", type=_positive, help="in a graph's tensors; 2^20, or 2^12 if simulated")
+    add("--configs", type=_positive, default=4, help="for each edge case, beside the default")
+    add("--runs", type=_positive, default=1000, help="on each stream")
+    add("--seconds", type=_positive, default=1800, help="for all parts together")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    args = parser.parse_args(argv)
+    if unknown := [name for name in args.parts if name not in PARTS]:
+        parser.error(f"the part is '{unknown[0]}', must be one of {', '.join(PARTS)}")
+    if args.seed < 0:
+        parser.error(f"--seed is {args.seed}, must be 0 or more")
+    soak = Soak(
+        kb_run=args.kb_run.absolute(),
+        device=args.device,
+        out=args.out.absolute(),
+        seed=args.seed,
+        graphs=args.graphs,
+        most_elements=args.elements or (2**12 if args.device == "sim" else 2**20),
+        configs=args.configs,
+        runs=args.runs,
+        deadline=time.monotonic() + args.seconds,
+    )
+    passed = failed = 0
+    for name in args.parts or PARTS:
+        tally, start = Tally(), time.monotonic()
+        try:
+            soak.out.mkdir(parents=True, exist_ok=True)
+            PARTS[name](soak, tally)
+        except OSError as error:
+            print(f"kb_soak: error: {error}", file=sys.stderr)
+            return 2
+        for problem in tally.problems[:_SHOWN_PROBLEMS]:
+            print(problem)
+        counts = f"{tally.passed} passed, {len(tally.problems)} failed"
+        outcome = f"skipped, since {tally.skipped}" if tally.skipped else counts
+        print(f"{name}: {outcome} ({time.monotonic() - start:.0f} s)", flush=True)
+        passed += tally.passed
+        failed += len(tally.problems)
+    print(f"{passed} passed, {failed} failed")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
