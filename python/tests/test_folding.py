@@ -1,11 +1,15 @@
 """A batch norm in inference folds into the weights before it, and only where that is right."""
 
 import numpy as np
+import onnx
 import pytest
 
 import kb
-from helpers import kb_run
+from helpers import kb_run, run_jsonl
+from kb.onnx.loading import load
+from kb.onnx.stage import Stage, Work
 from onnx_models import Builder, assert_equal, check
+from results_helpers import kb as kb_command
 
 # The input's shape, and a layer that gives 6 channels. Where axes are equal, a wrong one fits too.
 LAYERS = {
@@ -27,8 +31,6 @@ def folds(graph, tmp_path):
 
 
 def graph_of(model, feeds):
-    from kb.onnx.loading import load
-    from kb.onnx.stage import Stage, Work
 
     loaded = load(model)
     specs = {name: kb.TensorSpec(a.dtype, a.shape) for name, a in feeds.items()}
@@ -83,3 +85,12 @@ def test_aten_layers(tmp_path, op):
     graph.output(value)
     assert folds(graph, tmp_path)
     assert_equal(graph.compile("sim")(x), [((y - mean) / np.sqrt(variance + 0.5)).reshape(x.shape)])
+
+
+def test_a_folded_layer_of_16_bits_passes_the_check_against_the_graph_as_given(tmp_path, capsys):
+    b = Builder(dtype=np.float16)
+    y = b.Conv(b.input("x", b.random(1, 8, 6, 6)), b.random(16, 8, 3, 3))
+    onnx.save(b.model(b.norm(y, 16)), tmp_path / "m.onnx")
+    assert kb_command(capsys, "import", tmp_path / "m.onnx", "--out", tmp_path)[0] == 0
+    [row] = run_jsonl(tmp_path / "m.mlir", "--check-only")
+    assert (row["status"], row["launches"]) == ("passed", 1)
