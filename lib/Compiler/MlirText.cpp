@@ -15,12 +15,15 @@
 
 using namespace kb;
 
+static constexpr size_t kMaxTokens = 5000000;
 static constexpr size_t kMaxDepth = 200;
 static constexpr size_t kMaxOperators = 2000;
 static constexpr size_t kMaxWordLength = 1000;
 
 bool kb::looksLikeMlir(StringRef bytes) {
-  std::string plain = llvm::expectedToOptional(plainText(bytes)).value_or("");
+  std::string plain =
+      llvm::expectedToOptional(plainText(bytes.take_front(1 << 20)))
+          .value_or("");
   StringRef text = StringRef(plain).ltrim();
   while (text.starts_with("//"))
     text = text.split('\n').second.ltrim();
@@ -77,6 +80,8 @@ public:
 
 private:
   Error take(StringRef token) {
+    if (++tokens > kMaxTokens)
+      return invalid("the file must have at most {0} tokens", kMaxTokens);
     char first = token.front();
     bool isAlias = first == '#' || first == '!';
     if (levels.size() == 1 && isAlias && rest.ltrim().starts_with("=")) {
@@ -134,7 +139,7 @@ private:
   StringRef text, rest;
   /// For the file and each open bracket, the operators of its current item.
   SmallVector<size_t> levels{0};
-  size_t operators = 0;
+  size_t operators = 0, tokens = 0;
   llvm::StringMap<Extent> aliases;
   Extent *defining = nullptr;
 };

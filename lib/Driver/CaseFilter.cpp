@@ -11,7 +11,7 @@ bool CaseFilter::selects(const Workload &workload) {
   for (auto [place, glob] : llvm::enumerate(options.caseGlobs))
     if (matchesGlob(glob, workload.name))
       named = globMatched[place] = true;
-  if (!named)
+  if (!options.caseGlobs.empty())
     names.push_back(saver.save(workload.name));
   if (!workload.preset.empty())
     presets.push_back(saver.save(workload.preset));

@@ -2,11 +2,13 @@
 
 #include "Movement.h"
 
+#include "kb/Support/Limits.h"
+
 using namespace kb;
 using namespace kb::ops;
 
 /// Each result is a buffer and a launch.
-static constexpr int64_t kMaxPieces = 4096;
+static constexpr int64_t kMaxPieces = kMaxOperands;
 
 /// Each part is read under its own guard, so only one of them touches memory.
 static Val elementOfJoined(ArrayRef<Tensor> parts, Idxs i,

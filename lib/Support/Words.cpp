@@ -87,6 +87,9 @@ std::string kb::qualifiedHint(StringRef word, ArrayRef<StringRef> known) {
       return name.split('.').first.equals_insensitive(word.split('.').first) ==
              inDomain;
     });
-  return suggest(nearest(bare(word), llvm::map_to_vector(ordered, bare)),
-                 ordered);
+  auto names = llvm::map_to_vector(ordered, bare);
+  // "Softmax" is as near to "aten._softmax" as to "onnx.Softmax".
+  if (auto *exact = llvm::find(names, bare(word)); exact != names.end())
+    return suggest(exact - names.begin(), ordered);
+  return suggest(nearest(bare(word), names), ordered);
 }

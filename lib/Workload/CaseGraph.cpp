@@ -14,10 +14,11 @@ using Kind = Parameter::Kind;
 
 static Expected<SmallVector<StringRef>> readNames(Fields &node, StringRef key) {
   KB_ASSIGN(const Json *list, node.require(key));
-  if (!list->is_array() || list->size() > kMaxNodes ||
+  if (!list->is_array() || list->size() > kMaxOperands ||
       !llvm::all_of(*list, [](const Json &name) { return name.is_string(); }))
-    return wrongField(node.pathTo(key), *list,
-                      llvm::formatv("a list of at most {0} names", kMaxNodes));
+    return wrongField(
+        node.pathTo(key), *list,
+        llvm::formatv("a list of at most {0} names", kMaxOperands));
   SmallVector<StringRef> names;
   for (const Json &name : *list)
     names.push_back(name.get_ref<const std::string &>());

@@ -191,6 +191,10 @@ void Fields::warnOfOthers(FileState &file, ArrayRef<StringRef> related) const {
     if (llvm::is_contained(asked, key))
       continue;
     file.warnOnce("key " + key, [&] {
+      for (StringRef other : asked)
+        if (sameName(key, other))
+          return "field " + quote(pathTo(key)) + " is ignored: it and " +
+                 quote(other) + " name the same field";
       if (llvm::is_contained(related, key))
         return "field " + quote(pathTo(key)) + " has no effect here";
       SmallVector<StringRef> known(asked.begin(), asked.end());

@@ -1,5 +1,6 @@
 #include "Json.h"
 
+#include "kb/Support/Limits.h"
 #include "kb/Support/Text.h"
 #include "kb/Support/Words.h"
 #include "kb/Workload/Reader.h"
@@ -11,6 +12,9 @@
 
 using namespace kb;
 using namespace kb::reader;
+
+/// Strings, lists and objects, which cost several times what a number does.
+static constexpr int64_t kMaxHeavyValues = 1 << 22;
 
 /// The length of the string that `text` begins with, quotes included.
 static size_t stringLength(StringRef text) {
@@ -115,6 +119,10 @@ public:
   }
 
   bool key(std::string &name) override {
+    // The largest that makes sense holds the inputs of a graph.
+    if (levels.back().members.size() == kMaxNodes)
+      return fail(
+          llvm::formatv("an object must have at most {0} keys", kMaxNodes));
     levels.back().members.emplace_back(name, nullptr);
     if (levels.back().keys.insert(name).second)
       return true;
@@ -166,9 +174,11 @@ private:
   }
 
   bool add(Json value) {
-    if (++count > kMaxValues)
-      return fail(
-          llvm::formatv("the file must hold at most {0} values", kMaxValues));
+    heavyCount += value.is_string() || value.is_structured();
+    if (++count > kMaxValues || heavyCount > kMaxHeavyValues)
+      return fail(llvm::formatv("the file must hold at most {0} values, and at "
+                                "most {1} strings, lists and objects",
+                                kMaxValues, kMaxHeavyValues));
     if (levels.empty())
       document.root = std::move(value);
     else if (levels.back().value.is_array())
@@ -196,7 +206,7 @@ private:
   std::istringstream stream;
   Document document;
   SmallVector<Level, 8> levels;
-  int64_t count = 0;
+  int64_t count = 0, heavyCount = 0;
   int duplicates = 0;
   std::string problem;
 };

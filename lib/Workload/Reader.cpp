@@ -8,7 +8,7 @@ using namespace kb;
 using namespace kb::reader;
 
 /// How far below a title, or the top of a web page, the content may begin.
-static constexpr int64_t kMaxLinesOfTitle = 10000;
+static constexpr int64_t kMaxTitleBytes = 1 << 20;
 
 /// A title may begin with a square bracket too.
 static bool beginsJson(StringRef line) {
@@ -23,7 +23,8 @@ static Expected<WorkloadFile> parse(StringRef bytes, Source source) {
   if (source.text.trim().empty())
     return invalid("is empty");
   bool inComment = false;
-  for (Lines lines(text); lines.next() && lines.number() <= kMaxLinesOfTitle;) {
+  for (Lines lines(text);
+       lines.next() && lines.line().data() - text.data() <= kMaxTitleBytes;) {
     StringRef line = lines.line().ltrim();
     if (inComment || line.consume_front("/*")) {
       inComment = !line.contains("*/");
@@ -41,6 +42,17 @@ static Expected<WorkloadFile> parse(StringRef bytes, Source source) {
       "'func.func'");
 }
 
+/// Calls that differ only in how their lists nest have one name, and a name
+/// that kb gave to a bad case may be that of another.
+static void makeNamesUnique(std::vector<Workload> &workloads) {
+  llvm::StringMap<int> uses;
+  for (Workload &workload : workloads) {
+    std::string given = workload.name;
+    while (!uses.try_emplace(workload.name, 1).second)
+      workload.name = given + "@" + std::to_string(++uses[given]);
+  }
+}
+
 Expected<WorkloadFile> kb::parseWorkloads(StringRef bytes, StringRef path,
                                           ArrayRef<Signature> operators,
                                           const ReadOptions &options) {
@@ -49,6 +61,7 @@ Expected<WorkloadFile> kb::parseWorkloads(StringRef bytes, StringRef path,
       parse(bytes, {path, "", index, StringRef(options.op).trim()});
   if (!file)
     return withContext(fileLabel(path), file.takeError());
+  makeNamesUnique(file->workloads);
   return file;
 }
 

@@ -8,7 +8,6 @@
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/ADT/StringMap.h"
 #include "llvm/Support/Path.h"
 
 #include <cmath>
@@ -157,11 +156,6 @@ public:
     if (rows == 0)
       return invalid("the trace has no rows");
     mergeEqualRows(file.workloads);
-    // Calls that differ only in how their lists nest have one name.
-    llvm::StringMap<int> uses;
-    for (Workload &workload : file.workloads)
-      if (int use = ++uses[workload.name]; use > 1)
-        workload.name += "@" + std::to_string(use);
     KB_TRY(chooseFills());
     return std::move(file);
   }

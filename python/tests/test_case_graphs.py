@@ -27,8 +27,8 @@ def test_nodes_pass_values_and_constants_by_name(tmp_path):
 @pytest.mark.parametrize(
     ("graph", "status", "message"),
     [
-        ([], "error", "must be a list of 1 to 1024 nodes"),
-        ([node("MatMul", ["a", 1], ["y"])], "error", "must be a list of at most 1024 names"),
+        ([], "error", "must be a list of 1 to 100000 nodes"),
+        ([node("MatMul", ["a", 1], ["y"])], "error", "must be a list of at most 4096 names"),
         ([node("MatMul", ["a", "y"], ["y"])], "error", "'graph[0].inputs' has 'y', which is nei"),
         ([node("MatMul", ["a", "a", "a"], ["y"])], "error", "has 1 more than onnx.MatMul takes"),
         ([node("MatMul", ["a", "a"], ["a"])], "error", "has the name 'a', which is taken"),

@@ -8,8 +8,10 @@
 namespace kb {
 
 constexpr size_t kMaxFileBytes = size_t(64) << 20;
-/// Of a graph; and also its inputs, and the operands of one node.
+/// Of a graph, and also its inputs.
 constexpr size_t kMaxNodes = 100000;
+/// Of one node, and also its results. A definition spells out each of them.
+constexpr size_t kMaxOperands = 4096;
 
 } // namespace kb
 
