@@ -142,7 +142,9 @@ def test_a_simulated_run_shows_each_case_once_with_its_curve_config_and_ptx(show
     page = show(shutil.move(tmp_path / "out", tmp_path / "moved"))
 
     assert sorted(page.texts("#cases .status")) == ["failed", "passed", "unsupported"]
-    assert "checked, not timed" in page.texts("header .note")[0]
+    assert page.texts("header .note") == [
+        "simulator (simulated_sm_90). These results were checked, not timed."
+    ]
     assert not any("µs" in text for text in page.texts("#cases th, svg text"))
     assert "best score" in page.texts("#tuning-curves svg text")
     assert page.texts("pre") == []

@@ -101,7 +101,7 @@ def _entry(line: Json, name: str, group: str, implementation: str) -> Entry:
         "Outputs": _tensors(line, "outputs"),
         "Attributes": json.dumps(line["attrs"]) if line.get("attrs") else "",
         "Timed by": text_at(line, "protocol") or text_at(line, "timer"),
-        "Config from": text_at(line, "config_source"),
+        "Config from": ", ".join(dict.fromkeys(text_at(line, "config_source").split("; "))),
         "Notes": "; ".join(map(str, notes)) if isinstance(notes, list) else "",
         "Repeat with": text_at(line, "repeat"),
     }
@@ -143,8 +143,8 @@ def _kernels_of(record: Record) -> list[Json]:
             schedule, knobs = kernels.setdefault(int(match[1]), ([], []))
             (knobs if match[2] else schedule).append(f"{match[2]}={value}" if match[2] else value)
     return [
-        {"name": f"kernel{place}", "schedule": "".join(schedule), "config": ",".join(knobs)}
-        for place, (schedule, knobs) in sorted(kernels.items())
+        {"schedule": "".join(schedule), "config": ",".join(knobs)}
+        for _, (schedule, knobs) in sorted(kernels.items())
     ]
 
 
@@ -223,6 +223,7 @@ def read_entries(paths: Sequence[Path], problems: list[str]) -> list[Entry]:
             if "implementation" not in line and (key not in cases or dig(line, "kernels")):
                 cases[key] = path, line
     shown = set()
+    hardware = {}
     for path, line in cases.values():
         entries.append(_of_case(line))
         # The folder may have moved since the line named the record.
@@ -230,8 +231,12 @@ def read_entries(paths: Sequence[Path], problems: list[str]) -> list[Entry]:
         near = [record for record in named if record.path.parent in path.parents] or named
         if near:
             record = max(near, key=lambda record: len(record.path.parts))
+            hardware[entries[-1].device] = record.hardware
             _add_origin(entries[-1], record)
             shown.add(id(record))
+    # A case with no record knows its device only as "cuda:0".
+    for entry in entries:
+        entry.device = hardware.get(entry.device) or entry.device
     entries += (
         entry
         for record, entry in zip(records, _of_records(records), strict=True)

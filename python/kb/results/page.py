@@ -5,6 +5,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
+from itertools import starmap
 from statistics import geometric_mean
 from xml.etree.ElementTree import Element, tostring
 
@@ -63,6 +64,9 @@ def _table_of(objects: Sequence[Json]) -> Element:
         return _cell(text_at(item, key) if number is None else number)
 
     keys = dict.fromkeys(key for item in objects for key in item)
+    if "kernel" in keys:
+        # It is shown with the kernel.
+        keys.pop("config", None)
     return _table({key.replace("_", " "): [cell(item, key) for item in objects] for key in keys})
 
 
@@ -131,7 +135,9 @@ def _tuning(linked: Sequence[Linked]) -> Element:
     figures = []
     for entry, link in linked:
         searches = [(entry.tuning, "")]
-        searches += [(s, f" · {text_at(s, 'kernel')}") for s in objects_at(entry.tuning, "kernels")]
+        searches += [
+            (s, f" · kernel {text_at(s, 'kernel')}") for s in objects_at(entry.tuning, "kernels")
+        ]
         for search, suffix in searches:
             title = tag("a", entry.label + suffix, href=link, title=entry.label + suffix)
             if (drawn := charts.tuning_curve(search, title)) is not None:
@@ -174,8 +180,9 @@ def _results(linked: Sequence[Linked]) -> Element:
     return _section("Results", search, _table(columns, id="cases"))
 
 
-def _kernel(kernel: Json) -> Iterator[Child]:
-    yield tag("h4", " · ".join(filter(None, (text_at(kernel, k) for k in ("name", "schedule")))))
+def _kernel(number: int, kernel: Json) -> Iterator[Child]:
+    names = dict.fromkeys(text_at(kernel, key) for key in ("name", "schedule"))
+    yield tag("h4", " · ".join([f"Kernel {number}", *filter(None, names)]))
     knobs = filter(None, text_at(kernel, "config").split(","))
     yield tag("p", (tag("code", knob) for knob in knobs), class_="knobs")
     if ptx := text_at(kernel, "ptx"):
@@ -195,7 +202,7 @@ def _details(entry: Entry, link: str) -> Element:
         tag("summary", tag("span", entry.label), tag("small", entry.group), _status(entry)),
         tag("dl", ((tag("dt", name), tag("dd", text)) for name, text in facts.items() if text)),
         ((tag("h4", title), _table_of(rows)) for title, rows in tables.items() if rows),
-        map(_kernel, entry.kernels),
+        starmap(_kernel, enumerate(entry.kernels)),
         id=link.removeprefix("#"),
         class_="case",
     )

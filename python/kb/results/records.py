@@ -79,9 +79,11 @@ class Record:
     @property
     def hardware(self) -> str:
         """Empty if the file does not say."""
-        parts = ("product", "formFactor", "architecture")
-        hardware = self.environment.spec("hardware")
-        return " ".join(filter(None, (text_at(hardware, part) for part in parts)))
+        product, form, arch = (
+            text_at(self.environment.spec("hardware", part))
+            for part in ("product", "formFactor", "architecture")
+        )
+        return " ".join(filter(None, (product, form, arch and f"({arch})")))
 
     @property
     def config(self) -> dict[str, str]:
