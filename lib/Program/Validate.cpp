@@ -81,13 +81,23 @@ Error kb::validate(const Kernel &kernel) {
                      validateFields(kernel));
 }
 
+/// The stride of an axis of one element means nothing.
+static bool isLaidOutAlike(TensorSpec a, const TensorSpec &b) {
+  if (a.shape != b.shape || a.strides.size() != b.strides.size())
+    return false;
+  for (size_t axis = 0; axis < a.shape.size(); ++axis)
+    if (a.shape[axis] == 1 || b.numElements() == 0)
+      a.strides[axis] = b.strides[axis];
+  return a == b;
+}
+
 static Error validateReplacement(const ProgramBuffer &output,
                                  const Program &program) {
   KB_TRY(isIndex("'replaces'", output.replaces, program.buffers.size()));
   const ProgramBuffer &input = program.buffers[output.replaces];
   if (output.role != ProgramBuffer::Role::Output ||
       input.role != ProgramBuffer::Role::Input || input.constant ||
-      input.spec != output.spec)
+      !isLaidOutAlike(input.spec, output.spec))
     return invalid("'replaces' is {0}, must lead from an output to an input "
                    "that is laid out alike and is not constant",
                    output.replaces);

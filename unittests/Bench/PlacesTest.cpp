@@ -47,9 +47,9 @@ TEST(Places, RunningStatisticsAreUpdatedInTheKernelOfTheirSums) {
     func.func @f(%x: tensor<4x6x500xf32>, %old: !c, %n: tensor<i64>)
         -> (!c {kb.replaces = 1}, tensor<i64> {kb.replaces = 2}) {
       %mean = kb.op "onnx.ReduceMean"(%x) {axes = [0, 2], keepdims = 0} : (tensor<4x6x500xf32>) -> !c
-      %kept = kb.op "aten.mul.Tensor"(%old) {other = 0.9} : (!c) -> !c
-      %new = kb.op "aten.add.Tensor"(%kept, %mean) {alpha = 0.1} : (!c, !c) -> !c
-      %more = kb.op "aten.add.Tensor"(%n) {other = 1} : (tensor<i64>) -> tensor<i64>
+      %kept = kb.op "aten.mul"(%old) {other = 0.9} : (!c) -> !c
+      %new = kb.op "aten.add"(%kept, %mean) {alpha = 0.1} : (!c, !c) -> !c
+      %more = kb.op "aten.add"(%n) {other = 1} : (tensor<i64>) -> tensor<i64>
       return %new, %more : !c, tensor<i64>
     })");
   EXPECT_LE(plan.skeleton.launches.size(), 2U);
@@ -90,9 +90,9 @@ TEST(Places, ARunSeesNewConstantsOnlyAfterPrepare) {
   auto instance = must(device.instantiate(
       std::make_shared<Program>(checked.instance->program())));
   auto memory = must(device.allocate(4 * 4096));
-  std::vector<Span> bound;
+  std::vector<Span> bound(4);
   for (int64_t i = 0; i < 4; ++i)
-    bound.push_back(memory->span().slice(i * 4096, 4096));
+    bound[i] = memory->span().slice(i * 4096, 4096);
   auto fillAll = [&](float value) {
     must(device.upload(memory->span(), std::vector(4096, value).data()));
   };

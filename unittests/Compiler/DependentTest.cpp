@@ -12,10 +12,8 @@ using llvm::cantFail;
 
 static Plan planFor(StringRef arch) {
   Model m;
-  const Array &a =
-      m.input(TensorSpec::rowMajor(DType::F16, {256, 128, 1}), 0, 1);
-  const Array &b =
-      m.input(TensorSpec::rowMajor(DType::F16, {1, 128, 256}), 0, 1);
+  const Array &a = m.input(TensorSpec::rowMajor(DType::F16, {64, 32, 1}), 0, 1);
+  const Array &b = m.input(TensorSpec::rowMajor(DType::F16, {1, 32, 64}), 0, 1);
   const Array &sums = m.scan("add", m.contract(a, b, {1}), 2);
   return cantFail(planText(m.text({&m.reduce("add", sums, {0}), &m.exp(a)}),
                            "model.mlir", cantFail(Target::forArch(arch))));

@@ -111,10 +111,9 @@ TEST_F(Runs, OnlyLaunchesWithinARunOverlap) {
   program.kernels.push_back({.name = "empty", .blocks = 0});
   program.launches.insert(program.launches.begin(), Launch{3});
   run(*cantFail(instantiate()));
-  std::vector<bool> overlaps;
-  for (const MockLaunch &launch : mock.launches)
-    overlaps.push_back(launch.overlaps);
-  EXPECT_EQ(overlaps, (std::vector{false, false, true, true, true}));
+  ASSERT_EQ(mock.launches.size(), 5U);
+  for (auto [i, launch] : llvm::enumerate(mock.launches))
+    EXPECT_EQ(launch.overlaps, i >= 2) << i;
 }
 
 TEST_F(Runs, AFailedGraphCallLeavesNoStaleGraph) {

@@ -14,11 +14,11 @@ func.func @cache(%cache: !m, %row: tensor<1x1xi64> {kb.range = [0, 40]}, %new: t
   return %y : !m
 }
 
-func.func @histogram(%bins: tensor<100xi32>, %at: tensor<500xi64>, %n: tensor<500xi32>)
-    -> (tensor<100xi32> {kb.replaces = 0}) {
+func.func @histogram(%bins: tensor<9000xi32>, %at: tensor<9000xi64>, %n: tensor<9000xi32>)
+    -> (tensor<9000xi32> {kb.replaces = 0}) {
   %y = kb.op "onnx.ScatterElements"(%bins, %at, %n) {reduction = "add"}
-      : (tensor<100xi32>, tensor<500xi64>, tensor<500xi32>) -> tensor<100xi32>
-  return %y : tensor<100xi32>
+      : (tensor<9000xi32>, tensor<9000xi64>, tensor<9000xi32>) -> tensor<9000xi32>
+  return %y : tensor<9000xi32>
 }
 
 func.func @weights(%x: !m, %w: !m {kb.constant}) -> (!m {kb.strides = [1, 40]}) {
