@@ -1,0 +1,69 @@
+// The first part of an export's source, as a string: its data. Export.cpp fills in
+// each key.
+R"c(// Exported by kb: $title$
+//
+// Tables describe the kernels and their launches. The code that follows them runs any such tables.
+
+#include "$name$.h"
+
+#include <dlfcn.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#pragma GCC diagnostic ignored "-Woverlength-strings"
+
+struct kernel {
+  const char *name, *cubin, *ptx;
+  unsigned blocks, threads, cluster_blocks, shared_bytes;
+  int all_resident; // Whether blocks wait for each other.
+  unsigned num_checks;
+  const char *const *checks;
+};
+
+// The arguments of cuTensorMapEncodeTiled.
+struct map {
+  int type, swizzle;
+  uint32_t rank;
+  uint64_t offset, sizes[5], strides[5];
+  uint32_t box[5];
+};
+
+// A bound buffer, or with -1 an offset in the program's own memory; or a map of either.
+struct param {
+  int buffer;
+  uint64_t offset;
+  const struct map *map;
+};
+
+struct launch {
+  int kernel, sets_up;
+  int overlaps; // Whether the kernel waits by itself for the launch before.
+  int num_params;
+  const struct param *params;
+};
+
+enum {
+  CAPABILITY = $capability$,
+  ONLY_THAT_CAPABILITY = $only_that$,
+  NUM_BUFFERS = $num_buffers$,
+  NUM_KERNELS = $num_kernels$,
+  NUM_LAUNCHES = $num_launches$,
+  NUM_ERROR_WORDS = $num_error_words$,
+  MOST_PARAMS = $most_params$,
+  HAS_SET_UP = $has_set_up$
+};
+
+// The program's memory begins with its state, which starts as zeros: an error word for each
+// launch, and the kernels' counters. The workspace follows.
+static const size_t state_bytes = $state_bytes$, total_bytes = $total_bytes$;
+static const size_t weight_bytes = $weight_bytes$;
+static const char weight_header[] = $weight_header$;
+
+$buffers$
+
+$kernels$
+
+$launches$
+)c"
