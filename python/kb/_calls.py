@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from kb._arrays import HOST, PROBES, Library, View, library_named, view_of
 from kb.errors import Error, InvalidError
@@ -211,7 +211,7 @@ def call_program(
     results = _call_carefully(program, inputs, None, None)
     if WarmCall.serves(program, views := list(map(view_of, inputs))):
         # By a proxy, so that the program and its memory go as soon as the caller lets go.
-        program._warm = key, WarmCall(weakref.proxy(program), views)
+        program._warm = key, WarmCall(cast("Program", weakref.proxy(program)), views)
     return results
 
 

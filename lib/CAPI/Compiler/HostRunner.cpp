@@ -11,6 +11,7 @@ static void *pointerTo(uint64_t address) {
 Expected<std::vector<Span>> HostRunner::copyIn(const uint64_t *addresses) {
   Device &device = *executable.site.device;
   std::vector<Span> spans;
+  spans.reserve(executable.held.size());
   for (const std::shared_ptr<Allocation> &memory : executable.held)
     spans.push_back(memory ? memory->span() : Span());
   for (auto [index, buffer, place, copy] :

@@ -23,6 +23,7 @@ StreamRunner::~StreamRunner() {
   // The driver's callback may not call the driver. So what a graph still uses
   // waits here, and is freed along with some later executable.
   static std::mutex orphansMutex;
+  // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): a few bytes.
   static auto &orphans = *new std::vector<std::unique_ptr<Workspace>>;
   cuda::Current(context)->contextWait();
   std::scoped_lock lock(orphansMutex);
