@@ -103,12 +103,11 @@ static Expected<Plan> planModule(Job &job, const ByteStore &store = {}) {
 }
 
 /// By value number.
-static SmallVector<int64_t> ranksOf(func::FuncOp graph) {
+static auto specsOf(func::FuncOp graph) {
   SmallVector<Type> types(graph.getArgumentTypes());
   for (Operation &call : graph.front())
     llvm::append_range(types, call.getResultTypes());
-  return llvm::map_to_vector(
-      types, [](Type type) { return cast<ShapedType>(type).getRank(); });
+  return llvm::map_to_vector(types, specOf);
 }
 
 Expected<Plan> kb::planGraph(const Graph &graph, const Target &target,
@@ -117,7 +116,7 @@ Expected<Plan> kb::planGraph(const Graph &graph, const Target &target,
     Job job(target);
     KB_TRY(importGraph(graph, *job.module));
     KB_ASSIGN(func::FuncOp function, graphOf(*job.module));
-    std::optional<Graph> folded = foldNorms(graph, ranksOf(function));
+    std::optional<Graph> folded = foldNorms(graph, specsOf(function));
     if (!folded)
       return planModule(job, store);
     Job foldedJob(target);

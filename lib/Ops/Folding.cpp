@@ -44,18 +44,19 @@ struct NormFold {
 
 class Folder {
 public:
-  Folder(const Graph &graph, ArrayRef<int64_t> ranks);
+  Folder(const Graph &graph, ArrayRef<TensorSpec> specs);
   std::optional<Graph> run();
 
 private:
   std::optional<NormFold> match(size_t norm) const;
   unsigned add(Node node, const Operands &operands);
   unsigned addFolded(NormFold fold);
+  size_t rankOf(unsigned value) const { return specs[value].shape.size(); }
   /// Where a node's results end.
   unsigned endOf(size_t node) const { return firstResults[node + 1]; }
 
   const Graph &graph;
-  ArrayRef<int64_t> ranks;
+  ArrayRef<TensorSpec> specs;
   std::vector<unsigned> results, firstResults;
   // By value.
   std::vector<unsigned> readers;
@@ -109,9 +110,9 @@ static bool isNormInInference(const Node &node) {
           numberOf(node, "training", 0) == 0);
 }
 
-Folder::Folder(const Graph &graph, ArrayRef<int64_t> ranks)
-    : graph(graph), ranks(ranks), results(graph.results), readers(ranks.size()),
-      renumbered(ranks.size()), numFolded(graph.inputs.size()) {
+Folder::Folder(const Graph &graph, ArrayRef<TensorSpec> specs)
+    : graph(graph), specs(specs), results(graph.results), readers(specs.size()),
+      renumbered(specs.size()), numFolded(graph.inputs.size()) {
   for (const GraphInput &input : graph.inputs)
     isConstant.push_back(input.constant);
   for (const Node &node : graph.nodes) {
@@ -119,11 +120,11 @@ Folder::Folder(const Graph &graph, ArrayRef<int64_t> ranks)
     for (unsigned value : node.operands)
       ++readers[value];
     isConstant.resize(
-        node.results.empty() ? ranks.size()
+        node.results.empty() ? specs.size()
                              : isConstant.size() + node.results.size(),
         llvm::all_of(node.operands, [&](unsigned v) { return isConstant[v]; }));
   }
-  firstResults.push_back(ranks.size());
+  firstResults.push_back(specs.size());
   if (results.empty())
     llvm::append_range(results,
                        llvm::seq(firstResults.end()[-2], firstResults.back()));
@@ -162,12 +163,12 @@ std::optional<NormFold> Folder::match(size_t norm) const {
   // A product's features are its last axis, and a norm's channels axis 1.
   unsigned weight = fold.operands.at(fold.layer->weight.str());
   bool isProduct = !fold.layer->op.contains_insensitive("conv");
-  if (ranks[x] != ranks[weight] || (isProduct && ranks[x] != 2))
+  if (rankOf(x) != rankOf(weight) || (isProduct && rankOf(x) != 2))
     return std::nullopt;
-  if (fold.call.op == "onnx.Gemm" && ranks[factors[0]] != 2)
+  if (fold.call.op == "onnx.Gemm" && rankOf(factors[0]) != 2)
     return std::nullopt;
   auto bias = fold.operands.find(fold.layer->bias);
-  if (!isConstant[weight] ||
+  if (!isConstant[weight] || byteWidth(specs[weight].dtype) < 4 ||
       (bias != fold.operands.end() && !isConstant[bias->second]) ||
       !llvm::all_of(llvm::drop_begin(node.operands),
                     [&](unsigned value) { return isConstant[value]; }))
@@ -266,8 +267,8 @@ std::optional<Graph> Folder::run() {
 }
 
 std::optional<Graph> kb::foldNorms(const Graph &graph,
-                                   ArrayRef<int64_t> ranks) {
+                                   ArrayRef<TensorSpec> specs) {
   if (llvm::none_of(graph.nodes, isNormInInference))
     return std::nullopt;
-  return Folder(graph, ranks).run();
+  return Folder(graph, specs).run();
 }

@@ -191,10 +191,14 @@ struct BatchNorm {
   double epsilon;
 
   Tensor infer() const {
+    DType wide = computedIn(x.dtype());
+    Tensor factor = rows.perRow(wide, [&](Idxs row) {
+      Val inverse = rsqrt(runningVariance(row).to(wide) + epsilon);
+      return Affine{affine.scale, {}}(inverse, row);
+    });
     return rows.perElement(x.dtype(), [&](const Element &e) {
-      DType wide = computedIn(x.dtype());
-      Val factor = rsqrt(runningVariance(e.row).to(wide) + epsilon);
-      return affine((x(e.at) - runningMean(e.row)) * factor, e.row);
+      return Affine{{}, affine.shift}(
+          (x(e.at) - runningMean(e.row)) * factor(e.row), e.row);
     });
   }
 

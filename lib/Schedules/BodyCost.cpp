@@ -28,14 +28,17 @@ static BodyCost::Access describe(Type tensor,
   return {static_cast<double>(bytes), stride, stride == 1 ? width : 1};
 }
 
-static void describeWindow(BodyCost::Access &access,
-                           function_ref<Index(const Index &)> addressAt) {
+/// A run ends with a row, where guards change even if addresses go on.
+static void describeWindow(BodyCost::Access &access, ReadOp read,
+                           function_ref<Indices(const Index &)> pointAt) {
   for (access.run = 16;; access.run /= 2) {
     IndexPool pool;
     Index first = pool.below(int64_t(1) << 20) * access.run;
-    Index low = addressAt(first);
-    access.grain = low.commonFactor();
-    if ((addressAt(first + (access.run - 1)) - low).isConstant())
+    Indices low = pointAt(first), high = pointAt(first + (access.run - 1));
+    access.grain = addressAt(read, low).commonFactor();
+    if (llvm::all_of(llvm::zip_equal(low, high), [](const auto &ends) {
+          return (std::get<1>(ends) - std::get<0>(ends)).isConstant();
+        }))
       return;
   }
 }
@@ -74,7 +77,7 @@ void BodyCost::addReads(Operation *primitive,
     }
     Access &first = accesses[known->first];
     if (first.window.size() == 1)
-      describeWindow(first, along);
+      describeWindow(first, read, pointAt);
     first.window.push_back(offset);
     access.isInWindow = true;
   }
@@ -82,6 +85,11 @@ void BodyCost::addReads(Operation *primitive,
     bool isFunction =
         isa<math::MathDialect>(op.getDialect()) && !isa<math::FmaOp>(op);
     operations += isFunction ? 12 : isa<arith::ConstantOp, YieldOp>(op) ? 0 : 1;
+    if (isa<ReadOp, IndexOp>(op))
+      addressing += 1;
+    else if (isa<arith::CmpIOp, arith::AndIOp>(op))
+      addressing += op.getOperand(0).getType().isIndex() ||
+                    op.getOperand(0).getType().isInteger(1);
   }
 }
 
@@ -148,7 +156,21 @@ double BodyCost::Access::count(int64_t vector, const Strip &strip) const {
 }
 
 double BodyCost::instructions(int64_t vector, const Strip &strip) const {
-  double count = operations * static_cast<double>(vector * strip.length);
+  auto points = static_cast<double>(vector * strip.length);
+  double count = operations * points;
+  // Windows that lie a constant apart share their addresses and guards, and the
+  // divisions that find the first.
+  constexpr double kDivisions = 24;
+  for (const Access &access : accesses) {
+    if (access.window.size() > 1 && access.stride != 0) {
+      auto apart = static_cast<double>(vector <= access.run ? 1 : vector);
+      count =
+          (operations - addressing) * points +
+          apart * (kDivisions +
+                   addressing * (1 + 0.25 * static_cast<double>(strip.length)));
+      break;
+    }
+  }
   for (const Access &access : accesses)
     count += 2 * access.count(vector, strip);
   return count;

@@ -36,7 +36,8 @@ struct BodyCost {
     double count(int64_t vector, const Strip &strip) const;
   };
   SmallVector<Access> accesses;
-  double operations = 0;
+  /// All of them, and those that find addresses and guards.
+  double operations = 0, addressing = 0;
 
   /// `pointAt` gives the body's arguments for a position along that axis.
   void addReads(Operation *primitive,

@@ -87,10 +87,11 @@ def test_aten_layers(tmp_path, op):
     assert_equal(graph.compile("sim")(x), [((y - mean) / np.sqrt(variance + 0.5)).reshape(x.shape)])
 
 
-def test_a_folded_layer_of_16_bits_passes_the_check_against_the_graph_as_given(tmp_path, capsys):
+def test_a_layer_of_16_bits_keeps_its_weights_and_is_still_one_launch(tmp_path, capsys):
     b = Builder(dtype=np.float16)
     y = b.Conv(b.input("x", b.random(1, 8, 6, 6)), b.random(16, 8, 3, 3))
     onnx.save(b.model(b.norm(y, 16)), tmp_path / "m.onnx")
     assert kb_command(capsys, "import", tmp_path / "m.onnx", "--out", tmp_path)[0] == 0
     [row] = run_jsonl(tmp_path / "m.mlir", "--check-only")
     assert (row["status"], row["launches"]) == ("passed", 1)
+    assert "kb.folded_weight" not in kb_run(tmp_path / "m.mlir", "--emit", "op").stdout

@@ -14,9 +14,13 @@ namespace kb {
 ///   y = norm(conv(x, w, b), ...)
 ///   y = conv(x, kb.folded_weight(w, ...), kb.folded_bias(b, ...))
 ///
-/// `graph` must be legal, and `ranks` has the rank of each of its values. Gives
+/// Weights of 16 bits are left alone: rounding them again can double a
+/// network's error, and a factor for each channel costs next to nothing in an
+/// epilogue.
+///
+/// `graph` must be legal, and `specs` describes each of its values. Gives
 /// nothing if no norm folds.
-std::optional<Graph> foldNorms(const Graph &graph, ArrayRef<int64_t> ranks);
+std::optional<Graph> foldNorms(const Graph &graph, ArrayRef<TensorSpec> specs);
 
 } // namespace kb
 

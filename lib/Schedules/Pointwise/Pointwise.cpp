@@ -174,7 +174,7 @@ double Pointwise::estimateUs(const Config &config) const {
   StreamCost cost{bytes, grid(config).blocks, config[Threads]};
   double held = body.bytes() * config[Vector] / 4;
   if (stripAxis)
-    held = held / 2 + 3 * static_cast<double>(config[Vector] * strip.length);
+    held = held / 3 + 2 * static_cast<double>(config[Vector] * strip.length);
   cost.registers = std::min<int64_t>(255, std::lround(16 + held * items));
   cost.instructions =
       12 + items * (4 + body.instructions(config[Vector], strip));

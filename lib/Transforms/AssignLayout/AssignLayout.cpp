@@ -133,7 +133,9 @@ private:
 } // namespace
 
 void LayoutAssigner::passOn(MapOp map, unsigned axis) {
-  for (ReadOp read : largeReadsOf(map)) {
+  for (ReadOp read : readsOf(map)) {
+    if (!outerOf(read))
+      continue;
     auto positions = TensorSpec::rowMajor(DType::U8, shapeOf(read.getSource()));
     int64_t distance = distanceAlong(map, read, axis, positions);
     for (auto [own, size, place] :

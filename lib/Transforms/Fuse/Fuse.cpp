@@ -252,6 +252,29 @@ static void givePrivateInit(ScatterOp scatter) {
   scatter.getInitMutable().assign(copy);
 }
 
+/// An epilogue that ends by widening stores the narrow value instead, which its
+/// readers widen.
+static void storeNarrow(MapOp map) {
+  auto widen = yieldedBy(*map.getBody())[0].getDefiningOp<arith::ExtFOp>();
+  if (!widen || !llvm::all_of(map->getUsers(), [](Operation *user) {
+        auto read = dyn_cast<ReadOp>(user);
+        return read && !read.getGuard();
+      }))
+    return;
+  Type narrow = widen.getIn().getType();
+  map.getResult().setType(map.getType().clone(narrow));
+  map.getBody()->back().setOperand(0, widen.getIn());
+  for (Operation *read : map->getUsers()) {
+    OpBuilder builder(read->getNextNode());
+    Value element = read->getResult(0);
+    auto wide = arith::ExtFOp::create(builder, read->getLoc(), widen.getType(),
+                                      element);
+    element.replaceAllUsesExcept(wide, wide);
+    element.setType(narrow);
+  }
+  eraseDeadOps(*map.getBody());
+}
+
 void Fuser::run() {
   Block &block = function.front();
   for (ScatterOp scatter : block.getOps<ScatterOp>())
@@ -265,6 +288,9 @@ void Fuser::run() {
       op.erase();
     }
   }
+  for (MapOp map : block.getOps<MapOp>())
+    if (anchoredGroupOf(map))
+      storeNarrow(map);
   for (const Group &group : groups)
     if (!group.ops.empty())
       outlineKernel(group.ops);

@@ -109,16 +109,24 @@ bool Packer::paysOff(ArrayRef<bool> packs) const {
   constexpr double kElementwiseUs = 3e-8, kMisalignedUs = 9e-9;
   auto products = static_cast<double>(product(shape));
   double cost = kLaunchUs, saved = 0;
+  bool oneIsInPlace = packs[0] != packs[1];
   for (auto [factor, isPacked] : llvm::zip_equal(factors, packs)) {
     ReadOp read = factor.read;
-    int64_t own = vectorBytesOf(factor);
+    // The other factor then sets an order of k that breaks this one's runs.
+    int64_t own = isPacked && oneIsInPlace && !hasOneInnerAxis()
+                      ? 0
+                      : vectorBytesOf(factor);
     bool isRows = own > 0 && factor.isPlain() && !read.getGuard() &&
                   !factor.repeatsElements() && hasOneInnerAxis();
-    // A small grid hides none of the latency of such loads.
+    // A tile loads a factor's elements however few results it has for each, and
+    // a small grid hides none of the latency.
+    double elementwise =
+        static_cast<double>(factor.elements) *
+        static_cast<double>(std::max<int64_t>(factor.reuse, 64)) *
+        kElementwiseUs;
     if (own < 8 && !isRows)
-      saved = std::max(
-          saved, products * kElementwiseUs +
-                     std::min(products * 16 * kElementwiseUs, 2 * kLaunchUs));
+      saved = std::max(saved,
+                       elementwise + std::min(16 * elementwise, 2 * kLaunchUs));
     else if (own < 8 && bytes == 2)
       saved = std::max(saved, products * kMisalignedUs);
     int64_t elements = factor.repeatsElements()

@@ -41,15 +41,13 @@ def test_a_network_is_one_program_and_as_exact_as_pytorch(name):
 
 @pytest.mark.parametrize("name", ["resnet18_b1", "mobilenet_v2_b32", "distilbert_b1"])
 @torch.no_grad()
-def test_a_frozen_network_is_as_exact_as_pytorchs_own_folding(name):
+def test_a_frozen_network_is_as_exact_as_pytorch(name):
     model, inputs = CASES[name].build(small=True)
-    exact = copy.deepcopy(model).double()
-    want = exact(*(x.double() if x.is_floating_point() else x for x in inputs))
-    for pair in list(exact.modules()):
-        if isinstance(pair, nn.Sequential) and isinstance(pair[0], nn.Conv2d):
-            pair[0], pair[1] = nn.utils.fuse_conv_bn_eval(*pair), nn.Identity()
+    want = copy.deepcopy(model).double()(
+        *(x.double() if x.is_floating_point() else x for x in inputs)
+    )
     got = under_kb(model, freeze=True)(*inputs)
-    assert distance(got, want) <= 2 * distance(exact.half()(*inputs), want)
+    assert distance(got, want) <= 2 * distance(model(*inputs), want)
 
 
 class UNet(nn.Module):

@@ -34,7 +34,7 @@ func.func @no_legal_config(%in_x: tensor<8x64xf32>) -> tensor<8xf32> {
 
 // -----
 
-func.func @two_unrelated_maps(%in_x: tensor<8xf32>) -> (tensor<8xf32>, tensor<8xf32>) {
+func.func @a_map_of_a_map(%in_x: tensor<8xf32>) -> (tensor<8xf32>, tensor<8xf32>) {
   // expected-error @below {{holds primitives that no schedule runs as one launch}}
   %out_a, %out_b = kb.kernel(%in_x) : (tensor<8xf32>) -> (tensor<8xf32>, tensor<8xf32>) {
   ^bb0(%x: tensor<8xf32>):
@@ -45,7 +45,7 @@ func.func @two_unrelated_maps(%in_x: tensor<8xf32>) -> (tensor<8xf32>, tensor<8x
     }
     %b = kb.map [8] -> tensor<8xf32> {
     ^bb0(%i: index):
-      %v0 = kb.read %x[%i] : tensor<8xf32>
+      %v0 = kb.read %a[%i] : tensor<8xf32>
       kb.yield %v0 : f32
     }
     kb.yield %a, %b : tensor<8xf32>, tensor<8xf32>

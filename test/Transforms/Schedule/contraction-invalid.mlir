@@ -180,7 +180,7 @@ module attributes {kb.target = "sm_80"} {
 
 func.func @tensor_copy_of_one_factor(%in_a: tensor<64x128xf16>, %in_b: tensor<128x32xf16>)
     -> tensor<64x32xf32> {
-  // expected-error @below {{tensor copies take both factors}}
+  // expected-error @below {{wgmma takes both factors}}
   %out_y = kb.kernel(%in_a, %in_b) config "tile_m=32,tile_n=32,tile_k=32,warps_m=1,warps_n=1,warps_k=1,stages=2,split_k=1,resident=0,copy_a=tensor,copy_b=padded,store=direct,loader=all"
       : (tensor<64x128xf16>, tensor<128x32xf16>) -> tensor<64x32xf32> {
   ^bb0(%a: tensor<64x128xf16>, %b: tensor<128x32xf16>):
@@ -268,7 +268,7 @@ func.func @multicast_of_one_tile(%in_a: tensor<64x512xf16>, %in_b: tensor<512x12
 
 func.func @copy_of_a_factor_with_gaps(%in_a: tensor<64x128xf16, #kb.layout<[256, 2], offset 0>>, %in_b: tensor<128x32xf16>)
     -> tensor<64x32xf32> {
-  // expected-error @below {{must be gathered}}
+  // expected-error @below {{must be mapped or gathered}}
   %out_y = kb.kernel(%in_a, %in_b) config "tile_m=32,tile_n=32,tile_k=32,warps_m=1,warps_n=1,warps_k=1,stages=2,split_k=1,resident=0,copy_a=padded,copy_b=padded,store=direct,loader=all"
       : (tensor<64x128xf16, #kb.layout<[256, 2], offset 0>>, tensor<128x32xf16>) -> tensor<64x32xf32> {
   ^bb0(%a: tensor<64x128xf16, #kb.layout<[256, 2], offset 0>>, %b: tensor<128x32xf16>):

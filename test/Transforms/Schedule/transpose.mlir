@@ -1,7 +1,7 @@
 // A transposed read goes through a padded tile, with vectors on both sides.
 // RUN: kb-opt %s --kb-fuse --kb-choose-config=pins=threads=256,vector=4,items=1,tile=32 --kb-schedule | FileCheck %s
 
-// CHECK: %[[TILE:.+]] = kbt.shared : memref<1056xf32, 3>
+// CHECK: %[[TILE:.+]] = kbt.shared at 0 : memref<1056xf32, 3>
 // CHECK: kbt.load %arg0[{{.+}}] : memref<8192xf32>, vector<4xf32>
 // CHECK: kbt.barrier
 // CHECK: kbt.load %[[TILE]]

@@ -1,0 +1,23 @@
+// RUN: kb-opt %s --kb-expand-ops --kb-find-contractions --kb-simplify-index --kb-fuse --kb-assign-layout | FileCheck %s
+
+!image = tensor<2x16x8x8xf16>
+
+// CHECK-LABEL: func.func @windows_want_channels_last_through_a_pool
+// CHECK:         kb.kernel({{.+}} -> tensor<2x16x8x8xf16, #kb.layout<[1024, 1, 128, 16], offset 0>>
+// CHECK:         kb.kernel({{.+}} -> tensor<2x16x8x8xf16, #kb.layout<[1024, 1, 128, 16], offset 0>>
+// CHECK:         kb.kernel({{.+}} -> tensor<2x16x8x8xf16> {
+func.func @windows_want_channels_last_through_a_pool(%x: !image, %v: tensor<16x16x1x1xf16>, %w: tensor<16x16x3x3xf16>) -> !image {
+  %a = kb.op "onnx.Conv"(%x, %v) : (!image, tensor<16x16x1x1xf16>) -> !image
+  %b = kb.op "onnx.MaxPool"(%a) {kernel_shape = [3, 3], pads = [1, 1, 1, 1]} : (!image) -> !image
+  %y = kb.op "onnx.Conv"(%b, %w) {pads = [1, 1, 1, 1]} : (!image, tensor<16x16x3x3xf16>) -> !image
+  return %y : !image
+}
+
+// CHECK-LABEL: func.func @aligned_rows_of_pixels_stay
+// CHECK-NOT:     #kb.layout
+// CHECK:         return
+func.func @aligned_rows_of_pixels_stay(%x: !image, %v: tensor<16x16x1x1xf16>) -> !image {
+  %a = kb.op "onnx.Conv"(%x, %v) : (!image, tensor<16x16x1x1xf16>) -> !image
+  %y = kb.op "onnx.Conv"(%a, %v) : (!image, tensor<16x16x1x1xf16>) -> !image
+  return %y : !image
+}
