@@ -1,13 +1,13 @@
 """The Triton kernel whose launch host_cost.py times."""
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
 
 @triton.jit
-def add_kernel(x: Any, y: Any, out: Any, size: Any, block: tl.constexpr) -> None:
+def add_kernel(
+    x: tl.tensor, y: tl.tensor, out: tl.tensor, size: tl.tensor, block: tl.constexpr
+) -> None:
     index = tl.program_id(0) * block + tl.arange(0, block)
     inside = index < size
     total = tl.load(x + index, mask=inside) + tl.load(y + index, mask=inside)

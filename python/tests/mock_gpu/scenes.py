@@ -99,6 +99,7 @@ def test_each_stream_has_a_workspace_and_sets_it_up_once():
 def test_a_captured_workspace_lives_as_long_as_its_graph():
     gc.collect()
     program, x = with_set_up(held=True), array()
+    assert calls() == ["allocate"]
     before = driver.mockLiveObjects()
     with capture():
         program(x)
