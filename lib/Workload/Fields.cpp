@@ -83,6 +83,11 @@ Error reader::wrongField(const llvm::Twine &path, const Json &value,
                  show(value), needed.str());
 }
 
+Error reader::unknownChoice(StringRef path, StringRef word, StringRef meant) {
+  return unsupported("field {0} is {1}, which kb does not know{2}", quote(path),
+                     quote(word), meant);
+}
+
 Expected<Fields> Fields::of(const Json &value, std::string path) {
   if (value.is_object())
     return Fields(value.get_ref<const Json::object_t &>(), std::move(path));

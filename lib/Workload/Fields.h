@@ -44,6 +44,9 @@ std::optional<double> asNumber(const Json &value);
 Error wrongField(const llvm::Twine &path, const Json &value,
                  const llvm::Twine &needed);
 
+/// For a word that kb does not know, which is `Unsupported`. `meant` is a hint.
+Error unknownChoice(StringRef path, StringRef word, StringRef meant);
+
 /// An object that remembers which keys were asked for, and so can tell which
 /// are left over. A member that is null counts as absent.
 class Fields {
