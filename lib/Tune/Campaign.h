@@ -41,7 +41,7 @@ private:
   Selections makeSelections() const;
   std::string storedLabel() const;
   void warn(const llvm::Twine &message) const;
-  void begin(bench::Problem problem, std::shared_ptr<const Plan> source,
+  void begin(bench::Problem problem, const std::shared_ptr<const Plan> &source,
              std::optional<size_t> launch = {});
   Error shareGraph();
   Expected<SearchRequest> engage(size_t index);

@@ -3,7 +3,7 @@
 import math
 import random
 
-from kb_soak.net import Json, Net, Shape
+from kb_soak.net import Json, Net, Shape, Tensor
 from kb_soak.steps import WEIGHTS
 
 # Whole tiles and vectors, their neighbours, and primes.
@@ -27,7 +27,7 @@ def random_graph(seed: int, most_elements: int) -> Json:
     net = Net(rng, most_elements)
     dtype = rng.choice(["float16", "float16", "bfloat16", "float32", "float32", "float32"])
     x = net.input(_shape(rng, most_elements ** rng.uniform(0.6, 1)), dtype)
-    ends = []
+    ends: list[Tensor] = []
     for _ in range(rng.randint(2, 8)):
         if ends and rng.random() < 0.15:
             x = rng.choice(ends)

@@ -138,8 +138,8 @@ def sanitizer(soak: Soak, tally: Tally) -> None:
     for path in soak.graph_files("sanitizer", -(-soak.graphs // 50)):
         for tool in _SANITIZERS:
             name = f"{path.stem}-{tool}"
-            under = (program, "--tool", tool, "--error-exitcode", 9)
-            under += ("--log-file", soak.out / f"{name}.txt")
+            log = soak.out / f"{name}.txt"
+            under = (program, "--tool", tool, "--error-exitcode", 9, "--log-file", log)
             soak.check(tally, name, path, "--config", "random", under=under)
 
 

@@ -154,7 +154,7 @@ TEST_F(GraphTest, TheStoredDecisionShapesLaterPrograms) {
   std::string winner = scan.space->format(must(scan.space->enumerate()).back());
   store.put(Entry{Key::of(scan, gpu), "", winner, 1});
 
-  for (Decision decision :
+  for (const Decision &decision :
        {Decision{true, false}, Decision{true, true}, Decision{false, false}}) {
     library.decide(plan, {}, decision, 1, "case");
     Kernel kernel = must(Tuner(gpu, options).choose(plan)).program->kernels[1];

@@ -1,0 +1,79 @@
+// What a campaign gives its worker to judge a kernel in: the whole Program, or
+// the kernel alone on the values that the graph gives it.
+
+#include "BuildId.h"
+#include "Campaign.h"
+
+#include "kb/Bench/Launches.h"
+#include "kb/Bench/Walk.h"
+
+using namespace kb;
+using namespace kb::tune;
+
+/// `source` is the plan whose references the problem still needs, if any.
+void Campaign::begin(bench::Problem problem,
+                     const std::shared_ptr<const Plan> &source,
+                     std::optional<size_t> launch) {
+  usesWorker = true;
+  holdsWhole = false;
+  auto complete = [this, source](bench::Problem &bare) -> Error {
+    bench::ProgramCache programs(plan.target, shop.library.binaries());
+    return source ? addReferences(bare, *source, programs) : Error::success();
+  };
+  // A candidate's patience follows the budget, of which a part has a little.
+  shop.worker.begin(std::move(problem), complete,
+                    launch ? std::min(budgetSeconds, 20.0) : budgetSeconds,
+                    launch);
+}
+
+/// Stored winners are not trusted to make the inputs of other kernels.
+Error Campaign::shareGraph() {
+  if (std::exchange(sharesGraph, true))
+    return Error::success();
+  usesWorker = true;
+  KB_TRY(defaults.complete({/*usesWinners=*/false}));
+  bench::Problem graph = bench::describeProblem(plan, workload.fills);
+  graph.reference = std::make_shared<Program>(defaults.link());
+  shop.worker.setGraph(std::move(graph));
+  return Error::success();
+}
+
+/// Gives the worker the problem in which kernel `index` is judged.
+Expected<SearchRequest> Campaign::engage(size_t index) {
+  const KernelPlan &kernel = plan.kernels[index];
+  SearchRequest request{std::make_shared<KernelPlan>(kernel)};
+  request.identity = {Key::of(kernel, shop.device), buildId()};
+  std::string which =
+      plan.kernels.size() > 1 ? ", kernel " + std::to_string(index) : "";
+  request.identity.label = storedLabel() + which;
+  request.where = label + which;
+  request.start = start;
+  request.budgetSeconds = budgetSeconds;
+
+  if (auto part = tunesAlone ? llvm::expectedToOptional(
+                                   bench::Part::of(kernel, plan.target))
+                             : std::nullopt) {
+    KB_TRY(shareGraph());
+    begin(part->problem, std::make_shared<Plan>(part->plan),
+          bench::firstLaunches(defaults.link())[index]);
+    request.link = [part = std::move(*part)](const Kernel &candidate) {
+      return part.link(candidate);
+    };
+    return request;
+  }
+  if (!holdsWhole)
+    begin(bench::describeProblem(plan, workload.fills, workload.outputs),
+          std::make_shared<Plan>(plan));
+  holdsWhole = true;
+  KB_TRY(best.complete({}, index));
+  std::string &context = request.identity.context;
+  if (plan.skeleton.launches.size() > 1)
+    context = digestOf({context, plan.source});
+  for (size_t other = 0; other < plan.kernels.size(); ++other)
+    if (other != index)
+      context = digestOf({context, best[other]->kernel.config});
+  request.link = [this, index](const Kernel &candidate) {
+    return best.link(index, &candidate);
+  };
+  return request;
+}
