@@ -216,8 +216,10 @@ double kb::trafficOfPrimitive(Operation *primitive) {
 
 double StreamCost::estimateUs(const Target &target) const {
   constexpr double kLaunchUs = 0.9, kRoundTripUs = 0.6;
-  // A block's start costs what it was fitted to for contractions.
-  constexpr double kBlockUs = 0.054, kWarpUs = 0.0005, kSmBytesPerUs = 6e4;
+  // A block that waits for another to end costs what contractions' were fitted
+  // to.
+  constexpr double kLateBlockUs = 0.054;
+  constexpr double kBlockUs = 0.004, kWarpUs = 0.0005, kSmBytesPerUs = 6e4;
   int resident =
       std::max(1, target.blocksPerSm(threads, sharedBytes, registers));
   auto perSm =
@@ -230,7 +232,8 @@ double StreamCost::estimateUs(const Target &target) const {
   // A lone warp issues about one instruction in three cycles.
   double issue = instructions * std::max(warps / 3.5, 3.0) / target.clocksPerUs;
   double pipe = warps * memoryCycles * 1.5 / target.clocksPerUs;
-  double dispatch = perSm * kBlockUs + warps * kWarpUs;
+  double dispatch = perSm * kBlockUs + warps * kWarpUs +
+                    std::max(0.0, perSm - resident) * kLateBlockUs;
   std::array<double, 6> terms = {memory, latency, busiest,
                                  issue,  pipe,    dispatch};
   // Resources overlap, but never perfectly.

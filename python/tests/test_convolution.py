@@ -9,7 +9,7 @@ import os
 import numpy as np
 import pytest
 
-from helpers import assert_all_passed, kb_run, run_jsonl
+from helpers import assert_all_passed, run_jsonl
 
 SEED = int(os.environ.get("KB_TEST_SEED", "0"))
 
@@ -105,19 +105,20 @@ def test_windows_reach_both_kinds_of_tensor_core(tmp_path, pins):
     [
         row([2, 26, 14, 14], 96, 3),
         row([2, 3, 46, 46], 32, 7, stride=2),
-        row([8, 32, 8, 8], 48, 3, stride=2, backward=True),
+        row([16, 32, 12, 12], 48, 3, stride=2, backward=True),
     ],
     ids=["padded-channels", "stem", "backward"],
 )
 def test_packed_factors(tmp_path, text):
-    check_rows(tmp_path, [text], configs=2)
-    assert "over [" in kb_run(tmp_path / "rows.txt", "--emit", "kernel").stdout
+    (result,) = check_rows(tmp_path, [text], configs=2)
+    assert "gather" not in result["config"]
+    assert result["launches"] > 1
 
 
-def normalised_unit(layout):
+def normalised_unit():
     """Convolution, batch norm and ReLU; depthwise convolution and batch norm; a shuffle of
     channels; and a last convolution with its batch norm."""
-    x = f"tensor<3x8x56x52xf32{layout}>"
+    x = "tensor<3x8x56x52xf32>"
     y, z = "tensor<3x12x56x52xf32>", "tensor<3x20x56x52xf32>"
     split, turned = "tensor<3x2x6x56x52xf32>", "tensor<3x6x2x56x52xf32>"
     weights = ["tensor<12x4x1x1xf32>", "tensor<12x1x3x3xf32>", "tensor<20x6x1x1xf32>"]
@@ -147,7 +148,7 @@ def normalised_unit(layout):
 
 def test_batch_norms_take_no_launch_of_their_own(tmp_path):
     path = tmp_path / "unit.mlir"
-    path.write_text(normalised_unit(""))
+    path.write_text(normalised_unit())
     (result,) = run_jsonl(path, "--dump", tmp_path, "--max-configs", 3, "--seed", SEED)
     assert_all_passed([result])
     assert result["launches"] == 4
@@ -175,3 +176,29 @@ def test_batch_norms_take_no_launch_of_their_own(tmp_path):
     y = in_groups(y).swapaxes(1, 2).reshape(y.shape)
     # Three layers of f32, on values up to about 5.
     np.testing.assert_allclose(load("output"), norm(pointwise(y, load("input.w"))), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "strides", "pins"),
+    [
+        ("f32", "[70040, 2060, 103, 1]", "resident=0"),
+        ("f32", "[70040, 1, 3502, 34]", "resident=1"),
+        ("f16", "[70040, 2060, 103, 1]", "resident=1"),
+        ("f16", "[70040, 1, 3502, 34]", "copy_a=swizzled"),
+    ],
+)
+def test_statistics_of_rows_and_of_columns(tmp_path, dtype, strides, pins):
+    """Ragged on both sides, with a tree of two levels, and with blocks that loop."""
+    x = f"tensor<4x16x20x103x{dtype}, #kb.layout<[32960, 1, 1648, 16], offset 0>>"
+    w = f"tensor<34x16x1x3x{dtype}, #kb.layout<[48, 1, 48, 16], offset 0>>"
+    y, greatest = f"tensor<4x34x20x103x{dtype}>", f"tensor<34x{dtype}>"
+    path = tmp_path / "graph.mlir"
+    path.write_text(f"""
+        func.func @f(%x: {x}, %w: {w}) -> ({y} {{kb.strides = {strides}}}, {greatest}) {{
+          %y = kb.op "aten.convolution"(%x, %w) {{padding = [0, 1]}} : ({x}, {w}) -> {y}
+          %g = kb.op "aten.amax"(%y) {{dim = [0, 2, 3]}} : ({y}) -> {greatest}
+          return %y, %g : {y}, {greatest}
+        }}""")
+    (result,) = run_jsonl(path, "--config", pins, "--max-configs", 2, "--seed", SEED)
+    assert_all_passed([result])
+    assert result["launches"] == 1

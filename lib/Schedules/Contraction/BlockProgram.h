@@ -126,6 +126,8 @@ private:
   Values noTerms();
   Values startTotals();
   Values addTerms(const Tile &tile, ValueRange sums, Values totals);
+  Values addTermsOf(const Tile &tile, ValueRange sums, Values totals,
+                    bool isRagged);
   Values combineInBlock(ValueRange totals);
   void mergeTotals(const Index &member, int64_t count, ValueRange totals);
   void finishStatistics(ValueRange totals);

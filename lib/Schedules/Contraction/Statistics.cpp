@@ -33,6 +33,17 @@ Values BlockProgram::addTerms(const Tile &tile, ValueRange sums,
                               Values totals) {
   if (!parts.statistics)
     return totals;
+  // Only the last tile can be ragged, and masks cost more than the sums.
+  Side other = problem.keptSide == A ? B : A;
+  Value isWhole = less(tile.origin[other] + (tiling.tile(other) - 1),
+                       problem.extent(other));
+  return choose(
+      isWhole, [&] { return addTermsOf(tile, sums, totals, false); },
+      [&] { return addTermsOf(tile, sums, totals, true); });
+}
+
+Values BlockProgram::addTermsOf(const Tile &tile, ValueRange sums,
+                                Values totals, bool isRagged) {
   Side kept = *problem.keptSide, other = kept == A ? B : A;
   SmallVector<Combiner> combiners = combinersIn(parts);
   Values none = noTerms();
@@ -46,9 +57,8 @@ Values BlockProgram::addTerms(const Tile &tile, ValueRange sums,
       terms.bind(contract, sumsOf(cells));
       for (auto [at, cell] : llvm::enumerate(cells)) {
         // Totals for positions past the kept side's edge are never used.
-        Value exists =
-            less(tile.origin[other] + (other == A ? cell.row : cell.column),
-                 problem.extent(other));
+        Index x = tile.origin[other] + (other == A ? cell.row : cell.column);
+        Value exists = isRagged ? less(x, problem.extent(other)) : Value();
         Values next;
         for (auto [which, identity] : llvm::enumerate(none))
           next.push_back(select(exists, terms.yielded(which)[at], identity));

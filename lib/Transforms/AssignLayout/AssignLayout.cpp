@@ -85,11 +85,17 @@ static int64_t distanceAlong(MapOp map, ReadOp read, unsigned axis,
 static std::optional<TensorSpec> likeInputs(MapOp map) {
   std::optional<TensorSpec> common;
   for (ReadOp read : largeReadsOf(map)) {
+    // Nothing is known of the order in which a gather walks.
+    if (!isAffine(read))
+      return std::nullopt;
     SmallVector<unsigned> order = rowMajorOrder(map);
     Shape distances;
     for (unsigned axis : llvm::reverse(order))
       distances.push_back(
           distanceAlong(map, read, axis, specOf(read.getSource().getType())));
+    for (auto [size, distance] : llvm::zip_equal(shapeOf(map), distances))
+      if (size > 1 && distance == 0)
+        return std::nullopt;
     llvm::sort(order, [&](unsigned a, unsigned b) {
       return std::pair(distances[a], b) < std::pair(distances[b], a);
     });

@@ -74,6 +74,7 @@ public:
 
 private:
   void place(Operation *op);
+  bool tryToAttach(Operation *op, Origin origin);
   bool tryToJoin(Operation *op, Group &group);
   bool tryToJoinReshaped(MapOp map);
   bool inlines(MapOp map, Operation *reader, Origin origin) const;
@@ -217,8 +218,19 @@ bool Fuser::tryToJoinReshaped(MapOp map) {
   return false;
 }
 
-void Fuser::place(Operation *op) {
-  Origin origin = originOf(op);
+/// Whether `op` only moves the elements of a map that others read too.
+/// Attached, it would store them once more; alone, it is inlined into its
+/// readers.
+static bool isViewOfShared(Operation *op) {
+  auto view = dyn_cast<MapOp>(op);
+  if (!view || costOf(view) > 0 || readsOf(view).empty())
+    return false;
+  Value source = readsOf(view)[0].getSource();
+  return source.getDefiningOp<MapOp>() && !source.hasOneUse() &&
+         llvm::all_of(view->getUsers(), llvm::IsaPred<ReadOp>);
+}
+
+bool Fuser::tryToAttach(Operation *op, Origin origin) {
   auto reduce = dyn_cast<ReduceOp>(op);
   llvm::SetVector<Group *> candidates;
   for (ReadOp read : readsOf(op)) {
@@ -230,8 +242,14 @@ void Fuser::place(Operation *op) {
   }
   for (Group *group : llvm::reverse(candidates))
     if (tryToJoin(op, *group))
-      return;
-  if (auto map = dyn_cast<MapOp>(op); map && tryToJoinReshaped(map))
+      return true;
+  auto map = dyn_cast<MapOp>(op);
+  return map && tryToJoinReshaped(map);
+}
+
+void Fuser::place(Operation *op) {
+  Origin origin = originOf(op);
+  if (!isViewOfShared(op) && tryToAttach(op, origin))
     return;
   // An epilogue stays with its anchor, which then need not store wide sums.
   Operation *alone =

@@ -21,3 +21,12 @@ func.func @aligned_rows_of_pixels_stay(%x: !image, %v: tensor<16x16x1x1xf16>) ->
   %y = kb.op "onnx.Conv"(%a, %v) : (!image, tensor<16x16x1x1xf16>) -> !image
   return %y : !image
 }
+
+// CHECK-LABEL: func.func @gathered_rows_stay_row_major
+// CHECK-NOT:     #kb.layout
+// CHECK:         return
+func.func @gathered_rows_stay_row_major(%table: tensor<100x32xf16>, %ids: tensor<64xi64>, %w: tensor<32x32xf16>) -> tensor<64x32xf16> {
+  %rows = kb.op "aten.embedding"(%table, %ids) : (tensor<100x32xf16>, tensor<64xi64>) -> tensor<64x32xf16>
+  %y = kb.op "aten.mm"(%rows, %w) : (tensor<64x32xf16>, tensor<32x32xf16>) -> tensor<64x32xf16>
+  return %y : tensor<64x32xf16>
+}

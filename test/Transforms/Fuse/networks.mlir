@@ -59,3 +59,17 @@ func.func @an_epilogue_that_widens_stores_the_narrow_value(%a: tensor<32x32xf16>
   %s = kb.op "onnx.ReduceSum"(%w) {axes = [1], keepdims = 0} : (tensor<32x64xf32>) -> tensor<32xf32>
   return %s : tensor<32xf32>
 }
+
+// CHECK-LABEL: func.func @views_of_one_result_are_not_stored_again
+// CHECK:         %[[ROWS:[0-9]+]] = kb.kernel(%arg0)
+// CHECK:         kb.kernel(%[[ROWS]], %arg1)
+// CHECK:         kb.kernel(%[[ROWS]], %arg2)
+!matrix = tensor<32x32xf16>
+func.func @views_of_one_result_are_not_stored_again(%x: tensor<2x16x32xf16>, %v: !matrix, %w: !matrix) -> (!matrix, !matrix) {
+  %s = kb.op "onnx.Softmax"(%x) : (tensor<2x16x32xf16>) -> tensor<2x16x32xf16>
+  %a = kb.op "aten.view"(%s) {size = [32, 32]} : (tensor<2x16x32xf16>) -> !matrix
+  %y = kb.op "aten.mm"(%a, %v) : (!matrix, !matrix) -> !matrix
+  %b = kb.op "aten.view"(%s) {size = [32, 32]} : (tensor<2x16x32xf16>) -> !matrix
+  %z = kb.op "aten.mm"(%b, %w) : (!matrix, !matrix) -> !matrix
+  return %y, %z : !matrix, !matrix
+}
