@@ -23,7 +23,7 @@ ENV := . .toolchain/env.sh &&
 NINJA := $(ENV) ninja -C $(BUILD) -j $(JOBS)
 PYTHON := $(ENV) .venv/bin/python
 
-.PHONY: all kb kb-opt kb-run kb_runtime demo test test-gpu fuzz bundle wheel format lint clean configure \
+.PHONY: all kb kb-opt kb-run kb_runtime demo test test-gpu fuzz bundle wheel docs format lint clean configure \
         setup-toolchain setup-fuzz setup-python setup-lint setup-torch setup-browser
 # Ninja does the work in parallel, and two of it must not share a build folder.
 .NOTPARALLEL:
@@ -65,6 +65,14 @@ wheel: setup-python all
 	$(ENV) CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) .venv/bin/python -m pip wheel . --quiet --no-deps \
 	  --no-build-isolation --config-settings=build-dir=$(BUILD)-wheel --wheel-dir $(BUILD)/dist
 	ls $(BUILD)/dist/*.whl
+
+# A generator that fails must not empty its page.
+generate = $(ENV) $(1) > $(BUILD)/page && mv $(BUILD)/page docs/$(2)
+
+docs: kb-run
+	$(call generate,$(BUILD)/bin/kb-run --coverage,coverage.md)
+	$(call generate,python3 scripts/ir_page.py,ir.md)
+	$(call generate,python3 scripts/speed_plot.py,images/speed.svg)
 
 format: setup-lint
 	$(PYTHON) scripts/lint.py --format $(FILES)
