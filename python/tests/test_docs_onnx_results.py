@@ -1,19 +1,14 @@
 """The commands and examples of docs/onnx.md and docs/results.md run as they are written."""
 
-import re
 import shlex
 
 import onnx
 import pytest
 
-from helpers import CASES, ROOT, kb_run
+from helpers import CASES, kb_run
+from manual import blocks, commands
 from onnx_models import cnn
 from results_helpers import kb
-
-
-def blocks(page, language):
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
-    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +23,7 @@ def folder(tmp_path, monkeypatch):
     [("onnx.md", "net/model.kb.safetensors"), ("results.md", "after/report.html")],
 )
 def test_commands(tmp_path, capsys, page, written):
-    for line in "".join(blocks(page, "sh")).splitlines():
+    for line in commands(page):
         tool, *args = shlex.split(line)
         assert (kb(capsys, *args)[0] if tool == "kb" else kb_run(*args).returncode) == 0, line
     assert (tmp_path / written).is_file()

@@ -2,7 +2,6 @@
 
 import gc
 import os
-import re
 import subprocess
 import sys
 import warnings
@@ -15,6 +14,7 @@ from torch import nn
 
 import kb.torch
 from helpers import ROOT
+from manual import blocks
 
 
 def affine(x, y):
@@ -297,8 +297,15 @@ def test_weights_without_a_version_are_not_frozen():
 
 
 def test_the_examples_of_the_manual(tmp_path, monkeypatch):
-    manual = (ROOT / "docs" / "pytorch.md").read_text()
     monkeypatch.chdir(tmp_path)
     with pytest.warns(kb.torch.FallbackWarning):
-        exec("\n".join(re.findall(r"^```python\n(.*?)^```", manual, re.DOTALL | re.MULTILINE)), {})
+        exec("\n".join(blocks("pytorch.md", "python")), {})
     assert "aten.addmm" in (tmp_path / "model.mlir").read_text()
+
+
+def test_the_readmes_example():
+    (example,) = [text for text in blocks("README.md", "python") if "torch" in text]
+    with kb.torch.observe() as report:
+        exec(example, {})
+    assert report.programs
+    assert not report.left
