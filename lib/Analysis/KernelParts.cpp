@@ -99,6 +99,29 @@ static bool addToStatistics(KernelParts &parts, Operation *op,
   return true;
 }
 
+/// Makes `map` the producer of the reduction, if they read one tensor alike.
+static bool addBeside(KernelParts &parts, MapOp map) {
+  auto reduce = dyn_cast<ReduceOp>(parts.anchors[0]);
+  if (!reduce || parts.producer || parts.anchors.size() > 1 ||
+      llvm::any_of(parts.consumers, [](const Consumer &consumer) {
+        return consumer.attachment.fanOut() > 1;
+      }))
+    return false;
+  IndexPool pool;
+  Indices point = anyPointOf(map.getDomain(), pool);
+  auto positions = TensorSpec::rowMajor(DType::U8, shapeOf(map));
+  for (ReadOp read : readsOf(map)) {
+    if (shapeOf(read.getSource()) != shapeOf(map) ||
+        addressAt(read, point, positions) != linearize(point, map.getDomain()))
+      continue;
+    if (auto partition = Partition::match(reduce, read.getSource())) {
+      parts.producer = {map, *partition};
+      return true;
+    }
+  }
+  return false;
+}
+
 static bool attach(KernelParts &parts, Operation *op,
                    ArrayRef<Operation *> ops) {
   // A sort has its own schedule, and an initial tensor is written in place.
@@ -110,6 +133,8 @@ static bool attach(KernelParts &parts, Operation *op,
        (parts.statistics &&
         sourcesOf(op, ops).contains(parts.statistics->reduce))))
     return addToStatistics(parts, op, ops);
+  if (isa<MapOp>(op) && sourcesOf(op, ops).empty())
+    return addBeside(parts, cast<MapOp>(op));
   std::optional<Attachment> attachment = attachmentOf(op, ops);
   if (!attachment)
     return false;

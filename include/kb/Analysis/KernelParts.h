@@ -25,7 +25,8 @@ struct Statistics {
   SmallVector<Consumer, 2> consumers;
 };
 
-/// A map that a reduction computes and stores as it goes.
+/// A map that a reduction computes and stores as it goes, whether or not it
+/// reads it.
 struct Producer {
   MapOp map;
   Partition partition;

@@ -1,6 +1,6 @@
 // Moves one step of both factors into a stage of the ring. Chunks may overhang
-// a tile, and these copies fill nothing with zeros but panels: the multiply
-// masks the tail of k, and sums past the edges of m and n are never stored.
+// a tile, and only panels are filled up with zeros: mma.sync masks the tail of
+// k, and sums past the edges of m and n are never stored.
 
 #include "BlockProgram.h"
 

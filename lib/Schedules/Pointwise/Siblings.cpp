@@ -1,5 +1,6 @@
-// Unrelated maps in one launch. Each has a range of the blocks, and the
-// pointwise config that the cost model likes best for it.
+// Unrelated maps in one launch, each with a range of the blocks. The knobs are
+// those of the largest. The others take the pointwise config that the cost
+// model likes best for that many threads.
 
 #include "Pointwise.h"
 
@@ -10,17 +11,34 @@
 using namespace mlir;
 using namespace kb;
 
+static int64_t bytesOf(MapOp map) {
+  return specOf(map.getType()).storageBytes();
+}
+
 namespace {
 class Siblings : public Schedule {
 public:
-  Siblings(ArrayRef<MapOp> maps, const Target &target) {
-    knobList = {sizeKnob("threads", {128, 256}, "threads in a block")};
-    for (MapOp map : maps) {
-      Member &member = members.emplace_back(Member{Pointwise(map, target), {}});
-      for (int threads : knobList[0].values)
-        member.configs[threads] = llvm::cantFail(member.schedule.defaultConfig(
-            {{"threads", {std::to_string(threads)}}}));
-      bytes += static_cast<double>(specOf(map.getType()).storageBytes());
+  Siblings(ArrayRef<MapOp> maps, const Target &target)
+      : largest(llvm::max_element(
+                    maps,
+                    [](MapOp a, MapOp b) { return bytesOf(a) < bytesOf(b); }) -
+                maps.begin()) {
+    for (MapOp map : maps)
+      members.emplace_back(map, target);
+    knobList = members[largest].knobs();
+    for (int threads : knobList[0].values) {
+      Others &others = othersByThreads[threads];
+      for (const Pointwise &member : members) {
+        others.configs.push_back(llvm::cantFail(
+            member.defaultConfig({{"threads", {std::to_string(threads)}}})));
+        if (&member == &members[largest])
+          continue;
+        others.blocks += member.grid(others.configs.back()).blocks;
+        // They share the start of a launch, and its first trip to memory.
+        constexpr double kSharedUs = 1.5;
+        others.us +=
+            std::max(0.0, member.estimateUs(others.configs.back()) - kSharedUs);
+      }
     }
   }
 
@@ -28,31 +46,26 @@ public:
   int version() const override { return 1; }
 
   const char *whyIllegal(const Config &config) const override {
-    if (!llvm::is_contained(knobList[0].values, config[0]))
-      return "threads must be 128 or 256";
+    if (!othersByThreads.contains(config[0]))
+      return "threads must be one of the listed values";
+    if (const char *why = members[largest].whyIllegal(config))
+      return why;
     return grid(config).blocks > INT32_MAX ? "the grid has too many blocks"
                                            : nullptr;
   }
 
   double estimateUs(const Config &config) const override {
-    double sum = 0, least = INFINITY;
-    for (const Member &member : members) {
-      double own = member.schedule.estimateUs(member.configs.at(config[0]));
-      sum += own;
-      least = std::min(least, own);
-    }
-    // The least is mostly the start of a launch, which is paid once.
-    return sum - least * static_cast<double>(members.size() - 1);
+    return members[largest].estimateUs(config) +
+           othersByThreads.at(config[0]).us;
   }
 
   std::vector<double> features() const override {
-    return {std::log2(bytes + 1), std::log2(members.size())};
+    return members[largest].features();
   }
 
   Grid grid(const Config &config) const override {
-    Grid all{0, config[0]};
-    for (const Member &member : members)
-      all.blocks += member.schedule.grid(member.configs.at(config[0])).blocks;
+    Grid all = members[largest].grid(config);
+    all.blocks += othersByThreads.at(config[0]).blocks;
     return all;
   }
 
@@ -60,29 +73,36 @@ public:
             func::FuncOp function) const override {
     KernelEmitter out(kernel, function);
     int64_t first = 0;
-    for (auto [map, member] : llvm::zip_equal(out.parts.siblings, members)) {
-      const Config &own = member.configs.at(config[0]);
-      int64_t blocks = member.schedule.grid(own).blocks;
-      out.parts.lone = map;
+    auto emitMember = [&](size_t which, const Config &own) {
+      int64_t blocks = members[which].grid(own).blocks;
+      out.parts.lone = out.parts.siblings[which];
       out.when(out.inRange(out.block, first, first + blocks), [&] {
         llvm::SaveAndRestore inRange(out.block,
                                      out.bounded(out.block - first, blocks));
-        member.schedule.emitBlock(out, own);
+        members[which].emitBlock(out, own);
       });
       first += blocks;
-    }
+    };
+    // The small ones start first, so that they end within the largest's time.
+    for (auto [which, own] :
+         llvm::enumerate(othersByThreads.at(config[0]).configs))
+      if (which != largest)
+        emitMember(which, own);
+    emitMember(largest, config);
     out.finish();
   }
 
 private:
-  struct Member {
-    Pointwise schedule;
-    /// By the number of threads.
-    std::map<int, Config> configs;
+  struct Others {
+    /// One for each member.
+    std::vector<Config> configs;
+    int64_t blocks = 0;
+    double us = 0;
   };
 
-  std::vector<Member> members;
-  double bytes = 0;
+  size_t largest;
+  std::vector<Pointwise> members;
+  std::map<int, Others> othersByThreads;
 };
 } // namespace
 

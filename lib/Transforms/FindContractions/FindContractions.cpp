@@ -2,9 +2,8 @@
 // factor is used for several results, so that tiles of them are worth keeping
 // on chip. A dot product or a matrix times a vector stays a reduction.
 //
-// Before:  kb.reduce add [64, 32] over [16] { yield extf(a[i, k]) * extf(b[k,
-// j]) } After:   kb.contract [64, 32] over [16] { yield a[i, k] } times { yield
-// b[k, j] }
+// Before:  kb.reduce add [64, 32] over [16] { extf(a[i, k]) * extf(b[k, j]) }
+// After:   kb.contract [64, 32] over [16] { a[i, k] } times { b[k, j] }
 
 #include "kb/Analysis/Access.h"
 #include "kb/Emit/Evaluation.h"

@@ -41,8 +41,12 @@ static bool paysOff(const KernelParts &parts) {
            product(cast<ContractOp>(parts.anchors[0]).getInner()) <= kDeepest;
   auto reduce =
       parts.anchors.empty() ? ReduceOp() : dyn_cast<ReduceOp>(parts.anchors[0]);
+  // A map that reads nothing of its group joins it only at the very end.
   if (!reduce || parts.producer)
-    return reduce ? hasLongRows(reduce) : parts.siblings.empty();
+    return reduce ? hasLongRows(reduce) &&
+                        llvm::is_contained(inputsOf(reduce),
+                                           parts.producer->map->getResult(0))
+                  : parts.siblings.empty();
   // A row kernel cannot split a row over blocks, so long rows must be many.
   bool walksAgain = parts.anchors.size() > 1 ||
                     llvm::any_of(parts.consumers, [](const Consumer &consumer) {
@@ -79,6 +83,7 @@ private:
   bool tryToJoinReshaped(MapOp map);
   bool inlines(MapOp map, Operation *reader, Origin origin) const;
   bool waitsFor(Operation *op, const Group &group) const;
+  void joinBeside(MapOp map);
   void add(Operation *op, Group &group);
   void replace(Operation *op, Operation *replacement);
   Group *anchoredGroupOf(Operation *op) const;
@@ -258,6 +263,31 @@ void Fuser::place(Operation *op) {
   replace(op, alone);
 }
 
+/// A result that reads what a reduction reads goes into that kernel, so that
+/// the tensor is loaded once. This comes last, as it bars further passes over
+/// rows.
+void Fuser::joinBeside(MapOp map) {
+  Group *own = groupOf.lookup(map);
+  if (own->anchored || llvm::any_of(map->getUsers(), llvm::IsaPred<ReadOp>) ||
+      llvm::any_of(map->getUsers(), llvm::IsaPred<ScatterOp>))
+    return;
+  for (Value input : inputsOf(map)) {
+    for (OpOperand &use : input.getUses()) {
+      Group *group = anchoredGroupOf(readerOf(use));
+      if (!group || group->origin != own->origin)
+        continue;
+      SmallVector<Operation *, 4> ops = group->ops;
+      ops.push_back(map);
+      std::optional<KernelParts> parts = KernelParts::match(ops);
+      if (!parts || !parts->producer || parts->producer->map != map ||
+          waitsFor(map, *group))
+        continue;
+      own->ops.clear();
+      return add(map, *group);
+    }
+  }
+}
+
 /// A scatter works in place, on a tensor that nothing else may see.
 static void givePrivateInit(ScatterOp scatter) {
   Value init = scatter.getInit();
@@ -306,9 +336,12 @@ void Fuser::run() {
       op.erase();
     }
   }
-  for (MapOp map : block.getOps<MapOp>())
+  for (MapOp map : block.getOps<MapOp>()) {
     if (anchoredGroupOf(map))
       storeNarrow(map);
+    else
+      joinBeside(map);
+  }
   for (const Group &group : groups)
     if (!group.ops.empty())
       outlineKernel(group.ops);

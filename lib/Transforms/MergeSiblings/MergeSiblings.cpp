@@ -1,10 +1,10 @@
 // kb-merge-siblings puts small maps that read only the graph's inputs into one
 // launch, since each alone would take longer to start than to run. A model has
-// dozens: its counters, and the copies of its weights that kb-pack-factors
-// made.
+// dozens: its counters, and the packed copies of its weights.
 //
-// Before:  %a = kb.kernel(%x) { kb.map ... }    %b = kb.kernel(%y) { kb.map ...
-// } After:   %a, %b = kb.kernel(%x, %y) { kb.map ...  kb.map ... }
+// Before:  %a = kb.kernel(%x) { kb.map ... }
+//          %b = kb.kernel(%y) { kb.map ... }
+// After:   %a, %b = kb.kernel(%x, %y) { kb.map ...  kb.map ... }
 
 #include "kb/Emit/Primitives.h"
 #include "kb/Transforms/Passes.h"
@@ -17,7 +17,7 @@ namespace kb {
 using namespace mlir;
 using namespace kb;
 
-/// A larger map gains more from a config of its own.
+/// A launch has at most one larger map, whose config can be tuned.
 static constexpr int64_t kLargestBytes = 8 << 20;
 /// They bound the kernel's parameters and its time to compile, and the memory
 /// that is taken before it is needed.
@@ -53,7 +53,6 @@ static bool mayMerge(KernelOp kernel, func::FuncOp graph) {
   return varies && !kernel.getConfig() &&
          llvm::hasSingleElement(body.without_terminator()) &&
          isa<MapOp>(body.front()) && bytesOf(kernel) > 0 &&
-         bytesOf(kernel) <= kLargestBytes &&
          !replacesSharedInput(kernel, graph);
 }
 
@@ -77,9 +76,17 @@ static void merge(ArrayRef<KernelOp> kernels) {
 static void mergeSiblings(func::FuncOp graph) {
   SmallVector<SmallVector<KernelOp>> merges(1);
   int64_t buffers = 0, operations = 0, bytes = 0;
+  bool hasLarge = false;
   for (KernelOp kernel : graph.getOps<KernelOp>()) {
     if (!mayMerge(kernel, graph))
       continue;
+    // A large result is not made long before it is needed.
+    bool isLarge = bytesOf(kernel) > kLargestBytes;
+    if (isLarge &&
+        (hasLarge || (!merges.back().empty() &&
+                      kernel->getPrevNode() != merges.back().back())))
+      continue;
+    hasLarge |= isLarge;
     if (buffers > kMostBuffers || operations > kMostOperations ||
         bytes > kMostBytes) {
       merges.emplace_back();
@@ -88,7 +95,7 @@ static void mergeSiblings(func::FuncOp graph) {
     merges.back().push_back(kernel);
     buffers += kernel.getNumOperands() + 1;
     kernel.walk([&](Operation *) { ++operations; });
-    bytes += bytesOf(kernel);
+    bytes += isLarge ? 0 : bytesOf(kernel);
   }
   for (ArrayRef<KernelOp> kernels : merges)
     merge(kernels);

@@ -73,3 +73,12 @@ func.func @views_of_one_result_are_not_stored_again(%x: tensor<2x16x32xf16>, %v:
   %z = kb.op "aten.mm"(%b, %w) : (!matrix, !matrix) -> !matrix
   return %y, %z : !matrix, !matrix
 }
+
+// CHECK-LABEL: func.func @a_result_is_computed_beside_a_reduction_of_its_input
+// CHECK:         %{{.+}}:2 = kb.kernel(%arg0)
+// CHECK-NOT:     kb.kernel
+func.func @a_result_is_computed_beside_a_reduction_of_its_input(%x: !image) -> (!image, !channels) {
+  %y = kb.op "onnx.Neg"(%x) : (!image) -> !image
+  %s = kb.op "onnx.ReduceSum"(%x) {axes = [0, 2, 3], keepdims = 0} : (!image) -> !channels
+  return %y, %s : !image, !channels
+}
