@@ -80,6 +80,12 @@ def test_the_latest_run_counts_and_each_source_meets_its_own(compare):
     }
 
 
+def test_a_run_that_has_its_own_partner_stands_in_for_no_other(compare):
+    eager, compiled = (record(name, us, workload="a") for name, us in (("eager", 9), ("fast", 2)))
+    _, rows, _ = compare([eager, compiled], [eager])
+    assert {row["name"]: row["verdict"] for row in rows} == {"eager": "same", "fast": "missing"}
+
+
 def test_says_what_differs(compare, tmp_path, capsys):
     new = record("a", 2, gpu="H200", protocol="events", threads=256, driver="590")
     _, [row], _ = compare([record("a", 4)], [new])

@@ -43,14 +43,16 @@ def _latest(records: Sequence[Record]) -> dict[str, list[Record]]:
 
 
 def _partner(old: Record, olds: Sequence[Record], news: Sequence[Record]) -> Record | None:
-    """Another source's run stands in only if OLD has no run of that source itself."""
-    taken = {other.source for other in olds} - {old.source}
+    """A run of another source or name stands in only if OLD has no such run itself."""
+    sources = {other.source for other in olds} - {old.source}
+    names = {(other.source, other.name) for other in olds if other.name != old.name}
     return max(
-        (new for new in news if new.source not in taken),
+        (new for new in news if new.source not in sources and (new.source, new.name) not in names),
         key=lambda new: (
             new.source == old.source,
             new.name == old.name,
             new.hardware == old.hardware,
+            new.is_kb,
             new.observed_at,
         ),
         default=None,

@@ -21,7 +21,7 @@ from kb.results.text import (
     text_at,
 )
 
-_API_VERSION = "kernelindex.dev/v1alpha1"
+API_VERSION = "kernelindex.dev/v1alpha1"
 _MICROSECONDS = {"": 1e-3, "ns": 1e-3, "us": 1.0, "µs": 1.0, "μs": 1.0, "ms": 1e3, "s": 1e6}
 _TIME = re.compile(r"(\d{1,30}(?:\.\d+)?(?:[eE][-+]?\d\d?)?)\s?(ns|us|µs|μs|ms|s|)")
 
@@ -169,8 +169,8 @@ def _observed_at(text: str) -> datetime:
 
 
 def _record(path: Path, run: Json, beside: list[Json], known: Mapping[str, Json]) -> Record:
-    if (version := run.get("apiVersion", _API_VERSION)) != _API_VERSION:
-        raise ValueError(f"field 'apiVersion' is {version!r}, and kb reads {_API_VERSION}")
+    if (version := run.get("apiVersion", API_VERSION)) != API_VERSION:
+        raise ValueError(f"field 'apiVersion' is {version!r}, and kb reads {API_VERSION}")
     spec = run.get("spec")
     for key in ("workloadDigest", "status"):
         if not isinstance(dig(spec, key), str) or not dig(spec, key):
