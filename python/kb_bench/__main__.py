@@ -22,19 +22,13 @@ from kb._install import require
 from kb.bench import gpu
 from kb.bench.rows import has_problem, render
 from kb.bench.session import Session
-from kb.errors import Error
+from kb.errors import Error, InvalidError
 from kb.results.tables import printable
 from kb_bench import cub, report, tables, trace
-from kb_bench.cases import Case, InputError, load_cases, parse_labelled, sample
+from kb_bench.arguments import among
+from kb_bench.cases import Case, load_cases, parse_labelled, sample
 
 PEERS = ("eager", "static", "compile", "cub", "cublas", "cudnn", "triton")
-
-
-def _peer_list(text: str) -> list[str]:
-    names = [name for name in text.split(",") if name]
-    if unknown := sorted(set(names) - set(PEERS)):
-        raise argparse.ArgumentTypeError(f"{', '.join(unknown)}: choose from {', '.join(PEERS)}")
-    return names
 
 
 def _positive(text: str) -> int:
@@ -61,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("runs", nargs="+", metavar="LABEL=FILE", help="kb-run's lines")
     run.add_argument("--out", type=Path, required=True, help="a JSON Lines file to append to")
     run.add_argument("--resume", action="store_true", help="skip the cases that --out has")
-    run.add_argument("--peers", type=_peer_list, default=PEERS, help=",".join(PEERS))
+    run.add_argument("--peers", type=among(PEERS), default=PEERS, help=",".join(PEERS))
     run.add_argument(
         "--compile-first", type=_positive, metavar="N", help="limit that peer to N trace rows"
     )
@@ -115,7 +109,7 @@ def _sample(args: argparse.Namespace) -> int:
     rows = [r for r in rows if trace.select(r.op, args.op) and r.kind not in args.without]
     small = [row for row in rows if row.input_bytes() <= args.max_bytes]
     if not small:
-        raise InputError("no row is selected")
+        raise InvalidError("no row is selected")
     random.Random(args.seed).shuffle(small)
     drawn = small[: args.rows]
     print(trace.as_text(drawn), end="")
@@ -132,10 +126,10 @@ def _build_cub(args: argparse.Namespace) -> int:
 def _run(args: argparse.Namespace) -> int:
     runs = parse_labelled(args.runs)
     if taken := runs.keys() & {*PEERS, "neg"}:
-        raise InputError(f"the label '{min(taken)}' is a peer's name")
+        raise InvalidError(f"the label '{min(taken)}' is a peer's name")
     cases = sample(load_cases(runs), args.sample, args.seed)
     if not cases:
-        raise InputError("the runs hold no case")
+        raise InvalidError("the runs hold no case")
     if args.compile_first:
         for case in [case for case in cases if case.op != "graph"][args.compile_first :]:
             case.may_compile = False
@@ -177,7 +171,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     try:
         return int(args.command(args))
-    except (Error, InputError, OSError, ModuleNotFoundError, RuntimeError) as error:
+    except (Error, OSError, ModuleNotFoundError, RuntimeError) as error:
         print(f"kb_bench: error: {error}", file=sys.stderr)
         return 2
 

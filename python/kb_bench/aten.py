@@ -97,6 +97,9 @@ def difference(
     call: Call,
 ) -> str:
     """Compare one result, but for what PyTorch leaves open."""
+    if place > 0 and op.split(".")[1] == "native_batch_norm" and not call[0][5]:
+        # In inference a GPU gives the running statistics here, and the CPU and kb nothing.
+        return ""
     if got.shape == want.shape and got.dtype == want.dtype:
         if "empty" in op:
             return ""

@@ -8,14 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from kb.errors import InvalidError
 from kb.spec import ITEM_BYTES, TensorSpec
 
 Json = dict[str, Any]
 T = TypeVar("T")
-
-
-class InputError(Exception):
-    """The user's files or flags are unusable."""
 
 
 class Layout(TensorSpec):
@@ -71,16 +68,16 @@ def read_lines(path: Path) -> Iterator[tuple[str, Json]]:
     try:
         lines = path.read_bytes().splitlines()
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
+        raise InvalidError(f"{path}: {error.strerror}") from error
     for number, text in enumerate(lines, 1):
         if not text.strip():
             continue
         try:
             line = json.loads(text)
         except ValueError as error:
-            raise InputError(f"{path}:{number}: not JSON: {error}") from error
+            raise InvalidError(f"{path}:{number}: not JSON: {error}") from error
         if not isinstance(line, dict):
-            raise InputError(f"{path}:{number}: must be a JSON object")
+            raise InvalidError(f"{path}:{number}: must be a JSON object")
         yield f"{path}:{number}", line
 
 
@@ -107,9 +104,9 @@ def load_cases(labelled: Mapping[str, Sequence[Path]]) -> list[Case]:
                     case = cases.setdefault(key, Case(*key, op=line["op"]))
                     _add_run(case, label, line, path.parent)
                 except KeyError as error:
-                    raise InputError(f"{place}: field {error} is missing") from error
+                    raise InvalidError(f"{place}: field {error} is missing") from error
                 except (TypeError, ValueError) as error:
-                    raise InputError(f"{place}: not a line of kb-run: {error}") from error
+                    raise InvalidError(f"{place}: not a line of kb-run: {error}") from error
     return list(cases.values())
 
 

@@ -7,7 +7,8 @@ from operator import itemgetter
 from pathlib import Path
 
 from kb.bench.rows import FORMAT_VERSION, has_problem
-from kb_bench.cases import InputError, Json, read_lines
+from kb.errors import InvalidError
+from kb_bench.cases import Json, read_lines
 
 _GROUPS = ("kb", "peers", "streams")
 
@@ -31,7 +32,7 @@ def read_rows(paths: Iterable[Path]) -> list[Json]:
                 rows[key] |= {field: line.get(field) for field in ("floor_us", "stream_us")}
             except (KeyError, TypeError):
                 message = f"{place}: not a result of kb_bench run, of version {FORMAT_VERSION}"
-                raise InputError(message) from None
+                raise InvalidError(message) from None
     return list(rows.values())
 
 

@@ -15,10 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kb import _kb_run, tool_path
-from kb_bench.cases import InputError
+from kb.errors import Error, InvalidError
+from kb_bench.arguments import UNFINISHED
 
-#: The exit status of a call that ran out of time.
-UNFINISHED = 3
 _PYTHON = Path(__file__).resolve().parents[1]
 _BENCH = (sys.executable, "-m", "kb_bench")
 _CASES_OF_A_STEP = 32
@@ -122,24 +121,40 @@ def _run(step: _Step, seconds: float) -> bool:
                 os.killpg(process.pid, signal.SIGKILL)
     # 1 says that a case failed, which the table shows. So does an uncaught exception.
     if status not in (0, 1) or draft.stat().st_size == 0:
-        raise InputError(f"the step that writes {step.output} ended with status {status}")
+        raise InvalidError(f"the step that writes {step.output} ended with status {status}")
     draft.replace(step.output)
+    return True
+
+
+def _take_one(name: str, folder: Path, data: Path, deadline: float, seconds: float) -> bool:
+    """Return false if the time ran out."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for step in _steps(name, folder, data):
+        if step.output.exists():
+            continue
+        left_s = deadline - time.monotonic()
+        print(f"{name}: {step.output.name}", file=sys.stderr, flush=True)
+        if left_s < min(step.needs_s, 0.9 * seconds) or not _run(step, max(left_s, 0)):
+            return False
+    print(f"## {name}\n\n{step.output.read_text()}", flush=True)
     return True
 
 
 def take(names: Sequence[str], work: Path, data: Path, seconds: float) -> int:
     """Print each table that is complete within `seconds`, and return the exit status."""
-    deadline = time.monotonic() + seconds
-    for name in names:
-        folder = work.absolute() / name
-        folder.mkdir(parents=True, exist_ok=True)
-        for step in _steps(name, folder, data.absolute()):
-            if step.output.exists():
-                continue
-            left_s = deadline - time.monotonic()
-            print(f"{name}: {step.output.name}", file=sys.stderr, flush=True)
-            if left_s < min(step.needs_s, 0.9 * seconds) or not _run(step, max(left_s, 0)):
-                print(f"{name} is unfinished: run the same command again", file=sys.stderr)
-                return UNFINISHED
-        print(f"## {name}\n\n{step.output.read_text()}", flush=True)
-    return 0
+    deadline, status = time.monotonic() + seconds, 0
+    # A step that outlived this process would share the GPU with the next call's timing.
+    earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        for name in names:
+            try:
+                if not _take_one(name, work.absolute() / name, data.absolute(), deadline, seconds):
+                    print(f"{name} is unfinished: run the same command again", file=sys.stderr)
+                    return UNFINISHED
+            except Error as error:
+                # The other tables can still use the GPU's time.
+                print(f"kb_bench: error: {name}: {error}", file=sys.stderr)
+                status = 2
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+    return status

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from kb_bench.cases import InputError
+from kb.errors import InvalidError
 
 Call = tuple[list[Any], dict[str, Any]]
 
@@ -96,7 +96,7 @@ class Row:
             args, kwargs = _value(ast.parse(self.args, mode="eval").body)
             return list(args), dict(kwargs)
         except (SyntaxError, ValueError, TypeError, AttributeError, RecursionError) as error:
-            raise InputError(f"line {self.line}: the arguments of {self.op}: {error}") from error
+            raise InvalidError(f"line {self.line}: the arguments of {self.op}: {error}") from error
 
     def input_bytes(self) -> int:
         args, kwargs = self.call()
@@ -113,7 +113,7 @@ def read(path: Path) -> Iterator[Row]:
         for cells in table:
             op, args, calls = cells.get("operator name"), cells.get("args"), cells.get("count")
             if not op or not args or not (calls or "1").isdecimal():
-                raise InputError(f"{path}:{table.line_num}: not a row of a trace")
+                raise InvalidError(f"{path}:{table.line_num}: not a row of a trace")
             yield Row(op, args, int(calls or 1), table.line_num)
         return
     op = ""
@@ -123,7 +123,7 @@ def read(path: Path) -> Iterator[Row]:
         elif op and (row := re.fullmatch(r"cnt: (\d+), (.*)", text)):
             yield Row(op, row[2].strip(), int(row[1]), number)
         elif text.strip():
-            raise InputError(f"{path}:{number}: not a row of a trace")
+            raise InvalidError(f"{path}:{number}: not a row of a trace")
 
 
 def distinct(paths: Sequence[Path]) -> list[Row]:

@@ -26,9 +26,10 @@ from pathlib import Path
 from typing import Any
 
 from kb import Error, tool_path
+from kb_bench.arguments import among
 from kb_bench.tuning_plot import draw
 
-FORMAT = 1
+FORMAT_VERSION = 1
 PARTS = ("short", "random", "long", "all", "triton")
 _KEPT = ("name", "device", "status", "config", "latency_us", "floor_us", "compile_s", "tuning")
 
@@ -178,8 +179,8 @@ def summarize(parts: Record) -> Record:
 
 def _read_parts(path: Path) -> Record:
     results = json.loads(path.read_text())
-    if not isinstance(results, dict) or results.get("format") != FORMAT:
-        raise ValueError(f"{path}: field 'format' must be {FORMAT}")
+    if not isinstance(results, dict) or results.get("format_version") != FORMAT_VERSION:
+        raise ValueError(f"{path}: field 'format_version' must be {FORMAT_VERSION}")
     return dict(results["parts"])
 
 
@@ -189,11 +190,11 @@ def _run(args: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         args.work = args.work or Path(scratch)
         args.work.mkdir(parents=True, exist_ok=True)
-        for part in (part for part in PARTS if part in args.parts):
+        for part in args.parts:
             parts |= _run_part(args, part)
             # Written after each part, so that a run that is cut short loses only one.
-            results = {"format": FORMAT, "summary": summarize(parts), "parts": parts}
-            args.out.write_text(json.dumps(results) + "\n")
+            results = {"summary": summarize(parts), "parts": parts}
+            args.out.write_text(json.dumps({"format_version": FORMAT_VERSION, **results}) + "\n")
     print(json.dumps(summarize(parts), indent=2))
 
 
@@ -201,12 +202,6 @@ def _plot(args: argparse.Namespace) -> None:
     svg = draw(_read_parts(args.results))
     args.out.parent.mkdir(parents=True, exist_ok=True)
     args.out.write_text(svg)
-
-
-def _part_list(text: str) -> list[str]:
-    if unknown := sorted(set(text.split(",")) - set(PARTS)):
-        raise argparse.ArgumentTypeError(f"{', '.join(unknown)}: choose from {', '.join(PARTS)}")
-    return text.split(",")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -218,7 +213,7 @@ def _parser() -> argparse.ArgumentParser:
     run.set_defaults(command=_run)
     run.add_argument("trace", type=Path)
     run.add_argument("--out", type=Path, required=True, help="a JSON file")
-    run.add_argument("--parts", type=_part_list, default=PARTS, help=",".join(PARTS))
+    run.add_argument("--parts", type=among(PARTS), default=PARTS, help=",".join(PARTS))
     run.add_argument("--shapes", type=int, default=10, metavar="N")
     run.add_argument("--short", type=float, default=5, metavar="SECONDS")
     run.add_argument("--long", type=float, default=30, metavar="SECONDS")

@@ -11,8 +11,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from kb._install import require
+from kb.errors import Error, InvalidError
 from kb_bench import trace
-from kb_bench.cases import InputError, Json, sample
+from kb_bench.cases import Json, sample
 from kb_check import onnx_tests, results, traces
 
 
@@ -39,6 +41,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _run(args: argparse.Namespace) -> list[Json]:
     if args.command == "onnx":
+        require("onnx")
         return onnx_tests.run(args.op)
     rows = trace.distinct(args.traces)
     rows = [r for r in rows if trace.select(r.op, args.op)]
@@ -48,6 +51,7 @@ def _run(args: argparse.Namespace) -> list[Json]:
     if args.command == "traces":
         return traces.run(rows, args.max_work)
     # The other commands work without PyTorch.
+    require("torch")
     from kb_check import pytorch
 
     return pytorch.run(rows, args.max_work)
@@ -58,10 +62,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         rows = _run(args)
         if not rows:
-            raise InputError("nothing is selected")
+            raise InvalidError("nothing is selected")
         if args.out:
             args.out.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    except (InputError, OSError, ModuleNotFoundError) as error:
+    except (Error, OSError) as error:
         print(f"kb_check: error: {error}", file=sys.stderr)
         return 2
     print(results.render(rows, verbose=args.verbose))

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
-from kb import UnsupportedError
+from kb import UnsupportedError, tool_path
 from kb_bench.cases import Json
 from kb_bench.trace import select
-from kb_check.results import BUILD, kb_run
+from kb_check.results import kb_run
 
 
 def _write_cases(folder: Path) -> None:
@@ -48,7 +48,8 @@ def case_folder() -> Path:
     paths = sorted([*root.glob("kb_check/onnx_*"), *root.glob("kb/onnx/*.py")])
     sources = b"".join(path.read_bytes() for path in paths)
     digest = hashlib.sha256(sources).hexdigest()[:8]
-    folder = BUILD / "onnx-node" / f"{metadata.version('onnx')}-{digest}"
+    build = tool_path("kb-run").parents[1]
+    folder = build / "onnx-node" / f"{metadata.version('onnx')}-{digest}"
     if not folder.is_dir():
         folder.parent.mkdir(parents=True, exist_ok=True)
         partial = tempfile.mkdtemp(dir=folder.parent)

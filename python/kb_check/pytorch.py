@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
+import kb
 from kb_bench import aten, trace
 from kb_bench.cases import Json
 from kb_check import traces
-from kb_check.results import parameter_names
 
 # On a GPU their statistics are float32, or are there at all, where the CPU's are not.
 _DEVICE_DEPENDENT = ("aten.native_batch_norm", "aten.native_layer_norm")
@@ -66,7 +66,7 @@ def _difference(row: trace.Row, line: Json, names: Sequence[str], folder: Path) 
 
 
 def _check(rows: Sequence[trace.Row], max_work: float, *flags: str) -> list[Json]:
-    names = parameter_names()
+    names = {op: [p.name for p in each.parameters] for op, each in kb.operators().items()}
     with tempfile.TemporaryDirectory(prefix="kb-check-") as dump:
         lines = traces.run(rows, max_work, *flags, dump=Path(dump))
         for row, line in zip(rows, lines, strict=True):

@@ -1,39 +1,31 @@
 """Runs kb-run on the simulator, and counts its results by operator."""
 
 import json
-import os
 import subprocess
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from kb_bench.cases import InputError, Json
+from kb import tool_path
+from kb.errors import InvalidError
+from kb_bench.cases import Json
 
-BUILD = Path(os.environ.get("KB_BUILD", Path(__file__).resolve().parents[2] / "build")).absolute()
-KB_RUN = BUILD / "bin" / "kb-run"
 STATUSES = ("passed", "failed", "error", "unsupported", "skipped")
 
 
 def kb_run(arguments: Sequence[str | Path]) -> tuple[list[Json], str]:
     """Return the lines, and what kb-run last said if it crashed."""
     flags = ["--device", "sim", "--check-only", "--db", "none", "--format", "jsonl"]
-    command = [str(word) for word in (KB_RUN, *flags, *arguments)]
+    command = [tool_path("kb-run"), *flags, *arguments]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode == 2:
-        raise InputError(done.stderr.strip()[-1000:])
+        raise InvalidError(done.stderr.strip()[-1000:])
     rows = [json.loads(line) for line in done.stdout.splitlines() if line.endswith("}")]
     for row in rows:
         row["message"] = row["message"].split(f"'{row['name']}': ", 1)[-1]
     if done.returncode in (0, 1):
         return rows, ""
     return rows, f"kb-run ended with status {done.returncode}: {done.stderr.strip()[:400]}"
-
-
-def parameter_names() -> dict[str, list[str]]:
-    """Of each operator that kb lists, such as "aten.bmm"."""
-    listed = subprocess.run([KB_RUN, "--list-ops"], capture_output=True, text=True, check=True)
-    calls = (line.partition(")")[0].partition("(") for line in listed.stdout.splitlines())
-    return {op: [name.strip(" ?.*") for name in names.split(",")] for op, _, names in calls}
 
 
 def problems(rows: Iterable[Json], statuses: Sequence[str] = ("failed", "error")) -> list[str]:

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from kb.errors import InvalidError
 from kb_bench import cub, report, trace
 from kb_bench.__main__ import main
-from kb_bench.cases import Case, InputError, Layout, load_cases, parse_labelled, sample
+from kb_bench.cases import Case, Layout, load_cases, parse_labelled, sample
 from kb_bench.triton_plan import NO_UNIT_AXIS, Access, access_of, variants_of
 
 
@@ -94,7 +95,7 @@ def test_markdown_has_the_latest_row_and_keeps_names_as_text(tmp_path, capsys):
 
 
 def test_results_of_another_version_are_refused(tmp_path):
-    with pytest.raises(InputError, match="version 1"):
+    with pytest.raises(InvalidError, match="version 1"):
         report.read_rows([write_lines(tmp_path / "r", result("a", 1)[0] | {"format_version": 2})])
 
 
@@ -150,5 +151,5 @@ def test_a_sample_of_trace_rows(tmp_path, capsys):
 
 
 def test_a_trace_is_not_evaluated():
-    with pytest.raises(InputError, match="besides tensors and constants"):
+    with pytest.raises(InvalidError, match="besides tensors and constants"):
         trace.Row("aten.neg.default", "((print(1),), {})").call()

@@ -1,5 +1,7 @@
 """Races implementations of one computation. docs/benchmarks.md is the manual.
 
+Only the names in `__all__` are public.
+
 bench = kb.Benchmark(torch.randn(n, 4096, device="cuda") for n in (256, 4096))
 bench.add(torch.softmax, dim=-1)
 bench.add("onnx.Softmax", axis=-1)

@@ -161,7 +161,7 @@ def same_bits(a: Any, b: Any) -> bool:
     kind = {2: torch.int16, 4: torch.int32, 8: torch.int64}.get(a.element_size(), torch.uint8)
     if a.is_complex():
         return same_bits(torch.view_as_real(a.detach()), torch.view_as_real(b.detach()))
-    return bool(torch.equal(a.detach().view(kind), b.detach().view(kind)))
+    return bool(torch.equal(a.detach().view(kind), b.detach().to(a.device).view(kind)))
 
 
 def poisoned(spec: TensorSpec, device: Any) -> Any:

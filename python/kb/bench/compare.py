@@ -51,8 +51,13 @@ def difference(got: Any, want: Any, tolerance: float | None = None) -> str:
     first = int(xp.asarray(wrong, dtype=xp.uint8).argmax())
     return (
         f"{int(wrong.sum())} of {len(wrong)} elements differ; element {first} "
-        f"is {got.reshape(-1)[first].item()}, should be {want.reshape(-1)[first].item()}"
+        f"is {_element(got, first)}, should be {_element(want, first)}"
     )
+
+
+def _element(array: Any, place: int) -> object:
+    """An array of objects has elements with no `item`."""
+    return array.reshape(-1)[place : place + 1].item()
 
 
 def _as_array(value: Any, like: Any) -> Any:

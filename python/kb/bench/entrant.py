@@ -24,8 +24,12 @@ class GpuFault(Exception):
     """The process can no longer use the GPU. `culprit` is "" if nobody can be blamed."""
 
     def __init__(self, culprit: str, message: str) -> None:
-        super().__init__(message)
-        self.culprit = culprit
+        # Both are needed to build it again in another process.
+        super().__init__(culprit, message)
+        self.culprit, self.message = culprit, message
+
+    def __str__(self) -> str:
+        return self.message
 
 
 def describe(error: BaseException) -> str:

@@ -42,6 +42,8 @@ def arithmetic_us(input: Input, flops: float) -> float:
     types = (_TRACE_TYPES.get(arrays.dtype_text(x)) for x in arrays.arrays_in(input.args))
     if not flops or not (dtype := next(filter(None, types), None)):
         return 0
-    tf32 = (isinstance(input, Case) and input.tf32) or torch.backends.cuda.matmul.allow_tf32
-    peak = _peak_flops_per_us(dtype, bool(tf32), gpu.ordinal())
+    # Reading `allow_tf32` raises once a script has set this.
+    tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+    tf32 |= isinstance(input, Case) and input.tf32
+    peak = _peak_flops_per_us(dtype, tf32, gpu.ordinal())
     return flops / peak if peak else 0

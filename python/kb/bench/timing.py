@@ -59,7 +59,9 @@ def _count_copies(entrants: Sequence[Entrant], traffic_bytes: int) -> int:
     # Each contender has results of its own, which are no larger than the traffic or the inputs.
     input_bytes = max(arrays.size_bytes(entrant.source) for entrant in entrants)
     footprint_bytes = input_bytes + (len(entrants) + 1) * max(traffic_bytes, input_bytes)
-    free_bytes = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
+    # A capture cannot use what PyTorch has cached, nor make it let go of that.
+    gpu.release_memory()
+    free_bytes = torch.cuda.mem_get_info()[0]
     return ruler.count_copies(traffic_bytes, footprint_bytes, free_bytes)
 
 

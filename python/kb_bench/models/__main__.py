@@ -13,7 +13,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -21,8 +21,11 @@ from typing import Any, TypeVar
 from unittest import mock
 
 import kb.torch  # Before PyTorch, so that its absence gives the line that installs it.
+from kb.bench.entrant import GpuFault, describe
+from kb.errors import InvalidError
 from kb_bench import precompile
-from kb_bench.cases import InputError, Json
+from kb_bench.arguments import UNFINISHED, among
+from kb_bench.cases import Json
 from kb_bench.models import records, summary
 from kb_bench.models.cases import CASES
 from kb_bench.models.contenders import CONTENDERS, Contender
@@ -31,16 +34,6 @@ from kb_bench.models.measure import measure
 
 T = TypeVar("T")
 RESULTS = "results.jsonl"
-
-
-def _among(known: Mapping[str, T]) -> Callable[[str], list[T]]:
-    def parse(text: str) -> list[T]:
-        names = text.split(",")
-        if unknown := [name for name in names if name not in known]:
-            raise argparse.ArgumentTypeError(f"'{unknown[0]}' is not one of {', '.join(known)}")
-        return [value for name, value in known.items() if name in names]
-
-    return parse
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -61,9 +54,7 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument("--out", type=Path, required=True, help="a folder for the results")
         each.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
         for flag, known in (("--cases", CASES), ("--contenders", CONTENDERS)):
-            each.add_argument(
-                flag, type=_among(known), default=list(known.values()), help=",".join(known)
-            )
+            each.add_argument(flag, type=among(known), default=list(known), help=",".join(known))
     warming.add_argument("--jobs", type=int, default=os.cpu_count(), help="parallel processes")
     warming.set_defaults(budget=1)
     running.add_argument("--budget", type=float, default=30, help="seconds of tuning a case")
@@ -78,14 +69,14 @@ def _jobs(args: argparse.Namespace) -> list[Job]:
     import torch
 
     if args.device == "cuda" and not torch.cuda.is_available():
-        raise InputError("PyTorch sees no GPU; `--device cpu --small` checks on the simulator")
+        raise InvalidError("PyTorch sees no GPU; `--device cpu --small` checks on the simulator")
     args.out.mkdir(parents=True, exist_ok=True)
-    return [Job(case, args.device, args.small, args.budget, args.out) for case in args.cases]
+    return [Job(CASES[name], args.device, args.small, args.budget, args.out) for name in args.cases]
 
 
 def _warm(args: argparse.Namespace) -> int:
     """compile torch.compile's modes in parallel, so that `run` finds them cached"""
-    peers = [x for x in args.contenders if x.backend == "inductor"]
+    peers = [x for x in map(CONTENDERS.__getitem__, args.contenders) if x.backend == "inductor"]
     jobs, slowest_first = _jobs(args), sorted(peers, key=lambda x: not x.tunes)
     tasks = [partial(warm, job, x) for x in slowest_first for job in jobs if job.takes(x)]
     precompile.run(tasks, args.jobs)
@@ -98,6 +89,16 @@ def _in_new_process(function: Callable[..., T], *args: Any) -> T:
         return pool.submit(function, *args).result()
 
 
+def _measure_past_faults(job: Job, contenders: Sequence[Contender], cache: Path) -> Json:
+    try:
+        return _in_new_process(measure, job, contenders, cache)
+    except GpuFault as fault:
+        row = _measure_past_faults(job, [x for x in contenders if x.name != fault.culprit], cache)
+        entry = {"status": "error", "message": f"the GPU faulted: {fault}"}
+        row["contenders"][fault.culprit] = entry
+        return row
+
+
 def _measure(job: Job, contenders: Sequence[Contender]) -> Json:
     row: Json = {"format_version": summary.FORMAT_VERSION, "name": job.case.name}
     row |= {"small": job.small, "contenders": {}}
@@ -107,26 +108,37 @@ def _measure(job: Job, contenders: Sequence[Contender]) -> Json:
         mock.patch.dict(os.environ, CUDA_CACHE_PATH=cache),
     ):
         try:
-            row |= _in_new_process(measure, job, contenders, Path(cache))
+            row |= _measure_past_faults(job, contenders, Path(cache))
             if "compile_s" in (entry := row["contenders"].get("kb", {})):
                 again = _in_new_process(compile_seconds, job, CONTENDERS["kb"], Path(cache))
                 entry["warm_compile_s"] = again
         except Exception as error:
-            row["message"] = f"{type(error).__name__}: {error}"
+            row["message"] = describe(error)
     return row
+
+
+def _is_done(row: Json | None, job: Job, contenders: Sequence[Contender]) -> bool:
+    """Contenders are compared only within one run, so one that is missing repeats them all."""
+    return (
+        row is not None
+        and not summary.has_problems(row)
+        and (row["small"], "arch" in row["environment"]) == (job.small, job.on_gpu)
+        and all(x.name in row["contenders"] for x in filter(job.takes, contenders))
+    )
 
 
 def _run(args: argparse.Namespace) -> int:
     """check and time each case, and append its results as soon as it is done"""
     jobs, path, start = _jobs(args), args.out / RESULTS, time.monotonic()
     rows = summary.read(path) if args.resume and path.exists() else {}
-    contenders = [x for x in CONTENDERS.values() if x in args.contenders or not x.backend]
+    contenders = [x for x in CONTENDERS.values() if x.name in args.contenders or not x.backend]
+    status = 0
     for job in jobs:
-        old = rows.get(job.case.name)
-        if old and old["small"] == job.small and not summary.has_problems(old):
+        if _is_done(rows.get(job.case.name), job, contenders):
             continue
         if args.minutes is not None and time.monotonic() - start > args.minutes * 60:
             print(f"no time for {job.case.name}; go on with --resume", file=sys.stderr)
+            status = UNFINISHED
             continue
         row = rows[job.case.name] = _measure(job, contenders)
         is_cut_short = path.exists() and path.read_bytes()[-1:] not in b"\n"
@@ -136,7 +148,7 @@ def _run(args: argparse.Namespace) -> int:
             records.write(row, args.out / "records")
         print(summary.render([row]), file=sys.stderr, flush=True)
     print(summary.render(rows.values()), end="")
-    return int(any(map(summary.has_problems, rows.values())))
+    return 1 if any(map(summary.has_problems, rows.values())) else status
 
 
 def _summary(args: argparse.Namespace) -> int:
@@ -157,7 +169,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     try:
         return int(args.command(args))
-    except (InputError, kb.Error, OSError) as error:
+    except (kb.Error, OSError) as error:
         print(f"kb_bench.models: error: {error}", file=sys.stderr)
         return 2
 

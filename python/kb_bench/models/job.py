@@ -90,11 +90,15 @@ class Job:
 @contextlib.contextmanager
 def protocol() -> Iterator[None]:
     """TF32 in convolutions only, as is PyTorch's default, and cuDNN at its best."""
-    torch.backends.cuda.matmul.allow_tf32 = False
-    torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.benchmark = True
+    cudnn = torch.backends.cudnn
+    torch.backends.cuda.matmul.allow_tf32, cudnn.allow_tf32 = False, True
+    earlier, cudnn.benchmark = cudnn.benchmark, True
     torch.compiler.reset()
-    with torch.no_grad(), torch._dynamo.config.patch(recompile_limit=64):
-        yield
+    try:
+        with torch.no_grad(), torch._dynamo.config.patch(recompile_limit=64):
+            yield
+    finally:
+        cudnn.benchmark = earlier
 
 
 def compile_seconds(job: Job, contender: Contender, cache: Path) -> float:

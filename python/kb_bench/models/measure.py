@@ -1,6 +1,7 @@
 """Measures all contenders on one case, in one process."""
 
 import gc
+import math
 import statistics
 import sys
 import time
@@ -13,7 +14,9 @@ import torch
 from torch import Tensor, nn
 
 import kb
-from kb.bench import ruler
+from kb.bench import gpu, ruler
+from kb.bench.arrays import dtype_text
+from kb.bench.entrant import GpuFault, describe
 from kb_bench.cases import Json
 from kb_bench.models.contenders import CONTENDERS, Contender
 from kb_bench.models.job import Job, Started, protocol
@@ -37,7 +40,22 @@ def _errors(job: Job, started: Started, exact: nn.Module, want: Tensor) -> Json:
     errors = {"output": relative_error(started.output, want)}
     if job.case.trains:
         errors["statistics"] = relative_error(*map(running_statistics, (started.model, exact)))
+    # Only later calls replay a CUDA graph, and those are what is timed.
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for _ in range(WARMUPS - 1):
+            # The next result gets this memory, and must not find the right answer in it.
+            started.call().fill_(math.nan)
+        errors["later_output"] = relative_error(started.call(), want)
     return errors
+
+
+def _verdict(errors: Json, eager: Json) -> Json:
+    for key, error in errors.items():
+        if not error <= ERROR_FACTOR * eager[key]:
+            message = f"the error of its {key.replace('_', ' ')} is {error:.2e}"
+            message += f", and eager's {eager[key]:.2e}"
+            return {"status": "failed", "errors": errors, "message": message}
+    return {"status": "passed", "errors": errors}
 
 
 def time_calls(calls: Sequence[Callable[[], object]]) -> list[list[float]]:
@@ -110,18 +128,18 @@ def measure_on_gpu(running: dict[str, Started]) -> None:
 def _environment(job: Job) -> Json:
     facts: Json = {"device": "sim", "torch": str(torch.__version__), "kb": kb.__version__}
     if job.on_gpu:
-        gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
-        facts |= {"device": gpu.name, "arch": f"sm_{gpu.major}{gpu.minor}"}
-        facts |= {"memory_bytes": gpu.total_memory, "cuda": torch.version.cuda}
+        card = torch.cuda.get_device_properties(gpu.ordinal())
+        facts |= {"device": card.name, "arch": f"sm_{card.major}{card.minor}"}
+        facts |= {"memory_bytes": card.total_memory, "cuda": torch.version.cuda}
     return facts
 
 
 def _describe(tensor: Tensor) -> Json:
-    return {"dtype": str(tensor.dtype).removeprefix("torch."), "shape": list(tensor.shape)}
+    return {"dtype": dtype_text(tensor), "shape": list(tensor.shape)}
 
 
 def measure(job: Job, contenders: Sequence[Contender], cache: Path) -> Json:
-    """Eager PyTorch must come first. One contender's failure does not stop the others."""
+    """Eager PyTorch must come first. A contender stops the others only by a `GpuFault`."""
     entries: dict[str, Json] = {}
     running: dict[str, Started] = {}
     with protocol():
@@ -132,21 +150,17 @@ def measure(job: Job, contenders: Sequence[Contender], cache: Path) -> Json:
             try:
                 started = job.start(contender, cache)
                 errors = _errors(job, started, exact, want)
-                # Some modes record their CUDA graph in a later call.
-                with torch.compiler.set_stance("fail_on_recompile"):
-                    for _ in range(WARMUPS):
-                        started.call()
                 job.synchronize()
             except Exception as error:
                 if not running:
                     raise
                 traceback.print_exc()
-                message = f"{type(error).__name__}: {error}"[:2000]
-                entries[contender.name] = {"status": "error", "message": message}
+                if gpu.has_faulted():
+                    raise GpuFault(contender.name, describe(error)) from None
+                entries[contender.name] = {"status": "error", "message": describe(error)}
                 continue
             eager = entries.get("eager", {"errors": errors})["errors"]
-            is_right = all(errors[key] <= ERROR_FACTOR * eager[key] for key in errors)
-            started.facts |= {"status": "passed" if is_right else "failed", "errors": errors}
+            started.facts |= _verdict(errors, eager)
             running[contender.name], entries[contender.name] = started, started.facts
         if job.on_gpu:
             measure_on_gpu(running)

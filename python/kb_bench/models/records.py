@@ -7,58 +7,11 @@ from pathlib import Path
 
 from kb.results.records import digest
 from kb_bench.cases import Json
-from kb_bench.models.cases import CASES
 from kb_bench.models.contenders import CONTENDERS
-from kb_bench.models.measure import ERROR_FACTOR, SAMPLES, WARMUPS
+from kb_bench.models.documents import document, problem
+from kb_bench.models.measure import SAMPLES, WARMUPS
 
-_COMPARATOR = f"rms_within_{ERROR_FACTOR}x_of_eager"
 _STATUSES = {"passed": "passed", "failed": "incorrect_numerical", "error": "runtime_error"}
-
-
-def _document(kind: str, title: str, spec: Json) -> Json:
-    name = "-".join("".join(c if c.isalnum() else " " for c in title.lower()).split())
-    metadata = {"name": name, "title": title}
-    return {
-        "apiVersion": "kernelindex.dev/v1alpha1",
-        "kind": kind,
-        "metadata": metadata,
-        "spec": spec,
-    }
-
-
-def _problem(row: Json) -> tuple[Json, Json]:
-    case = CASES[row["name"]]
-    inputs = {f"input{place}": tensor for place, tensor in enumerate(row["inputs"])}
-    axes = {
-        name: {f"{name}_d{axis}": size for axis, size in enumerate(tensor["shape"])}
-        for name, tensor in {**inputs, "output": row["output"]}.items()
-    }
-    sizes = {axis: size for named in axes.values() for axis, size in named.items()}
-
-    def argument(name: str, tensor: Json) -> Json:
-        return {"name": name, "tensor": {"shape": list(axes[name]), "dtype": tensor["dtype"]}}
-
-    network = f"{'small ' if row['small'] else ''}{case.network}"
-    mode = "batch norm in training mode" if case.trains else "inference"
-    operation = {
-        "family": case.network.replace("_", "-"),
-        "axes": {axis: {"role": "variable", "type": "integer"} for axis in sizes},
-        "inputs": [argument(*item) for item in inputs.items()],
-        "outputs": [argument("output", row["output"])],
-        "semantics": {
-            "expression": f"The forward pass of {network}: {mode}, TF32 in convolutions only",
-            "mutation": "in_place" if case.trains else "none",
-            "determinism": "unspecified",
-        },
-    }
-    spec = _document("OperationSpec", network, operation)
-    workload = {
-        "operationSpecDigest": digest(spec),
-        "axes": sizes,
-        "tensors": inputs,
-        "correctness": {"comparator": _COMPARATOR},
-    }
-    return spec, _document("WorkloadCase", row["name"], workload)
 
 
 def _environment(facts: Json) -> Json:
@@ -69,7 +22,7 @@ def _environment(facts: Json) -> Json:
         hardware["memoryBytes"] = facts["memory_bytes"]
         software["cudaToolkit"] = facts["cuda"]
     spec = {"hardware": hardware, "software": software}
-    return _document("ExecutionEnvironment", hardware["product"], spec)
+    return document("ExecutionEnvironment", hardware["product"], spec)
 
 
 def _protocol(is_timed: bool) -> Json:
@@ -84,7 +37,7 @@ def _protocol(is_timed: bool) -> Json:
             "events around one call from Python."
         )
     spec = {"harness": {"name": "kb_bench.models"}, "measurement": measurement}
-    return _document(
+    return document(
         "BenchmarkProtocol", family, spec | {"comparability": {"family": family, "notes": notes}}
     )
 
@@ -111,7 +64,7 @@ def record(row: Json, name: str) -> Json:
     contender, entry = CONTENDERS[name], row["contenders"][name]
     project = "kb" if contender.is_kb else "pytorch"
     title = f"torch.compile {name}" if contender.backend == "inductor" else name
-    operation, workload = _problem(row)
+    operation, workload = problem(row)
     environment = _environment(row["environment"])
     version = row["environment"]["kb" if contender.is_kb else "torch"]
     implementation = {
@@ -126,24 +79,24 @@ def record(row: Json, name: str) -> Json:
     }
     is_timed = entry["status"] == "passed" and "samples_us" in entry
     linked = {
-        "implementation": _document("ImplementationRevision", title, implementation),
+        "implementation": document("ImplementationRevision", title, implementation),
         "workload": workload,
         "protocol": _protocol(is_timed),
         "environment": environment,
     }
     metrics = {key: entry[key] for key in ("launches", "peak_bytes") if key in entry}
     run = {
-        **{f"{role}Digest": digest(document) for role, document in linked.items()},
+        **{f"{role}Digest": digest(each) for role, each in linked.items()},
         **(_timing(entry["samples_us"]) if is_timed else {}),
         "status": _STATUSES[entry["status"]],
         "observedAt": row["observed_at"].replace("+00:00", "Z"),
         "sourceNative": {"source": project, "externalId": row["name"], "metrics": metrics},
     }
     return {
-        "run": _document("BenchmarkRun", f"{row['name']}: {title}", run),
+        "run": document("BenchmarkRun", f"{row['name']}: {title}", run),
         **linked,
         "operation": operation,
-        "project": _document("SoftwareProject", project, {"name": project}),
+        "project": document("SoftwareProject", project, {"name": project}),
     }
 
 

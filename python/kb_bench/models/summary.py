@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+from kb.errors import InvalidError
 from kb.results.tables import Column, format_rows
-from kb_bench.cases import InputError, Json
+from kb_bench.cases import Json
 from kb_bench.models.cases import CASES
 from kb_bench.models.contenders import CONTENDERS
 
@@ -40,7 +41,7 @@ def read(path: Path) -> dict[str, Json]:
         except ValueError:
             continue
         if not isinstance(row, dict) or row.get("format_version") != FORMAT_VERSION:
-            raise InputError(f"{path}:{number}: 'format_version' must be {FORMAT_VERSION}")
+            raise InvalidError(f"{path}:{number}: 'format_version' must be {FORMAT_VERSION}")
         rows[row["name"]] = row
     return rows
 

@@ -33,7 +33,6 @@ class FakeGpu:
             "synchronize": self.cannot_be_captured,
             "set_sync_debug_mode": lambda mode: setattr(self, "sync_mode", mode),
             "mem_get_info": lambda: (1 << 30, 1 << 30),
-            "memory_reserved": lambda: 0,
         }
         for name, stand_in in cuda.items():
             monkeypatch.setattr(torch.cuda, name, stand_in)

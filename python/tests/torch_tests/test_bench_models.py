@@ -1,7 +1,9 @@
 """The model benchmark, on the simulator and with a stand-in for the GPU's clock."""
 
+import functools
 import itertools
 import json
+import pickle
 from types import SimpleNamespace
 
 import pytest
@@ -9,12 +11,14 @@ import torch
 from backend_helpers import fresh_compiler  # noqa: F401
 
 from helpers import ROOT, assert_fits_schemas
-from kb.bench import ruler
+from kb.bench import gpu, ruler
+from kb.bench.entrant import GpuFault
 from kb.results.records import digest
 from kb_bench.models import __main__ as command
 from kb_bench.models import job, measure, records, summary
 from kb_bench.models.cases import CASES
 from kb_bench.models.contenders import CONTENDERS
+from results_helpers import kb
 
 SIMULATED = ["--device", "cpu", "--small"]
 
@@ -28,7 +32,7 @@ def test_a_run_writes_results_and_records_and_resumes(tmp_path, capsys, monkeypa
     table = capsys.readouterr().out
     entry = summary.read(tmp_path / "results.jsonl")["shufflenet"]["contenders"]["kb"]
     assert (entry["status"], entry["programs"], entry["left_in_pytorch"]) == ("passed", 1, {})
-    assert set(entry["errors"]) == {"output", "statistics"}
+    assert set(entry["errors"]) == {"output", "statistics", "later_output"}
     assert "warm_compile_s" in entry
     assert "latency_us" not in entry
 
@@ -38,6 +42,10 @@ def test_a_run_writes_results_and_records_and_resumes(tmp_path, capsys, monkeypa
     mine, theirs = (json.loads(x.read_text()) for x in (tmp_path / "records").iterdir())
     assert "timing" not in mine["run"]["spec"]
     assert mine["run"]["spec"]["workloadDigest"] == digest(theirs["workload"])
+
+    # A contender that the row lacks makes the case due again.
+    assert command.main([*args, "--contenders", "kb,default", "--minutes", "0"]) == 3
+    assert "no time for shufflenet" in capsys.readouterr().err
 
 
 @pytest.fixture
@@ -85,14 +93,65 @@ def test_records_fit_the_schemas(row, data):
         assert_fits_schemas(records.record(row, name), data)
 
 
-def test_a_wrong_or_broken_contender_does_not_pass(tmp_path, monkeypatch):
+def test_shufflenet_is_the_workload_of_the_published_record(row, data, tmp_path, capsys):
+    image, scores = ({"dtype": "float32", "shape": x} for x in ([10, 3, 224, 224], [10, 1000]))
+    row |= {"name": "shufflenet", "inputs": [image], "output": scores}
+    assert_fits_schemas(records.record(row, "kb"), data)
+    records.write(row, tmp_path)
+    published = data / "shufflenet-torch-compile.record.json"
+    status, out, _ = kb(capsys, "compare", published, tmp_path, "--format=jsonl")
+    found = [(x["name"], x["verdict"], x["old_us"]) for x in map(json.loads, out.splitlines())]
+    assert found == [("shufflenet: kb", "faster", 8340), ("shufflenet: eager", "new", None)]
+    assert status == 0
+
+
+@pytest.fixture
+def small(tmp_path):
+    return job.Job(CASES["resnet18_b1"], "cpu", True, 1, tmp_path)
+
+
+def test_a_contender_that_computes_only_once_fails(small, tmp_path, monkeypatch):
+    def compile_once(model, **_):
+        return functools.cache(model)
+
+    monkeypatch.setattr(torch, "compile", compile_once)
+    row = measure.measure(small, [CONTENDERS["eager"], CONTENDERS["default"]], tmp_path)
+    entry = row["contenders"]["default"]
+    assert entry["status"] == "failed"
+    assert "later output is nan" in entry["message"]
+
+
+def test_the_others_are_measured_after_a_fault_on_the_gpu(small, monkeypatch):
+    def compile_faulty(model, options, **_):
+        if options["freezing"]:
+            return model
+        monkeypatch.setattr(gpu, "has_faulted", lambda: True)
+        raise RuntimeError("an illegal memory access")
+
+    def as_in_a_new_process(function, *args):
+        monkeypatch.setattr(gpu, "has_faulted", lambda: False)
+        try:
+            return function(*args)
+        except GpuFault as fault:
+            raise pickle.loads(pickle.dumps(fault)) from None
+
+    monkeypatch.setattr(torch, "compile", compile_faulty)
+    monkeypatch.setattr(command, "_in_new_process", as_in_a_new_process)
+    row = command._measure(small, [CONTENDERS[x] for x in ("eager", "default", "frozen")])
+    assert {name: x.get("message") for name, x in row["contenders"].items()} == {
+        "eager": None,
+        "frozen": None,
+        "default": "the GPU faulted: RuntimeError: an illegal memory access",
+    }
+
+
+def test_a_wrong_or_broken_contender_does_not_pass(small, tmp_path, monkeypatch):
     def compile_badly(model, options, **_):
         return None if options["freezing"] else lambda x: model(x) * 1.01
 
     monkeypatch.setattr(torch, "compile", compile_badly)
-    work = job.Job(CASES["resnet18_b1"], "cpu", True, 1, tmp_path)
-    job.warm(work, CONTENDERS["default"])
-    row = measure.measure(work, [CONTENDERS[x] for x in ("eager", "default", "frozen")], tmp_path)
+    job.warm(small, CONTENDERS["default"])
+    row = measure.measure(small, [CONTENDERS[x] for x in ("eager", "default", "frozen")], tmp_path)
     assert [x["status"] for x in row["contenders"].values()] == ["passed", "failed", "error"]
 
 

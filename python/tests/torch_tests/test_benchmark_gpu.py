@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import re
 import sys
 
@@ -182,6 +183,28 @@ def test_kb_run_takes_the_request_for_a_peak_rate(monkeypatch, dtype):
     assert floor._peak_flops_per_us.__wrapped__(dtype, True, 0) == 256**3
 
 
+def test_the_floor_follows_the_newer_flag_for_tf32(fake, monkeypatch):
+    monkeypatch.setattr(floor, "_peak_flops_per_us", lambda dtype, tf32, gpu: 8 if tf32 else 1)
+    input = kb.bench.Input((torch.ones(1),))
+    assert floor.arithmetic_us(input, 16) == 16
+    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    assert floor.arithmetic_us(input, 16) == 2
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_batch_norm_has_saved_statistics_only_in_training(trains):
+    call = [*[None] * 5, trains, 0.1, 1e-5], {}
+    compared = [
+        bool(
+            aten.difference(
+                "aten.native_batch_norm.default", place, *map(torch.ones, (0, 4)), [], call
+            )
+        )
+        for place in range(3)
+    ]
+    assert compared == [True, trains, trains]
+
+
 ROWS = """Operator: aten.bmm.default
 cnt: 3, ((T([2, 9, 8], f16), T([2, 8, 5], f16, stride=(40, 1, 8))), {})
 Operator: aten.convolution.default
@@ -255,3 +278,17 @@ def test_a_table_goes_on_where_it_stopped(tmp_path, capfd):
     (tmp_path / "bmm/table.md").unlink()
     assert main(command) == 0
     assert capfd.readouterr().err == "bmm: table.md\n"
+
+    # The folder has no traces, so this table cannot be taken.
+    assert tables.take(["convolution", "bmm"], tmp_path, tmp_path, seconds=600) == 2
+    assert "## bmm" in capfd.readouterr().out
+
+
+def test_a_terminated_table_leaves_no_step_running(tmp_path, monkeypatch):
+    noted = tmp_path / "pid"
+    command = ["sh", "-c", 'echo $$ > "$0"; sleep 1; kill -TERM $PPID; exec sleep 600', noted]
+    monkeypatch.setattr(tables, "_steps", lambda *_: [tables._Step(tmp_path / "out", command)])
+    with pytest.raises(SystemExit):
+        tables.take(["bmm"], tmp_path, tmp_path, seconds=600)
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(noted.read_text()), 0)
