@@ -1,5 +1,7 @@
 """`kb.compile` against ONNX's reference evaluator, or NumPy where that lacks an old opset."""
 
+import copy
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -25,6 +27,8 @@ def test_a_cnn_from_a_file(tmp_path):
     check(compiled, model, feeds)
     assert compiled.programs == ahead
     assert [buffer.name for buffer in ahead[0].inputs] == ["image"]
+    assert copy.deepcopy([compiled]) == [compiled]
+    assert repr(compiled).startswith("<kb.onnx.Model (image) -> ")
 
 
 def test_a_transformer_block_compiles_once_for_each_shape():

@@ -13,13 +13,22 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from kb.errors import Error
+import kb
+
+
+class _Version(argparse.Action):
+    """Unlike argparse's own, it loads the library only when asked."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
+        print(f"kb {kb.__version__}")
+        parser.exit()
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="kb", description="A kernel compiler and autotuner. kb-run tunes and times cases."
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for found in pkgutil.iter_modules(__path__):
         if found.name.startswith("_"):
@@ -42,15 +51,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A user's name may hold what the locale cannot.
         sys.stdout.reconfigure(errors="backslashreplace")
-    args = _parser().parse_args(argv)
     try:
+        args = _parser().parse_args(argv)
         status: int = args._run(args)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
-    except (Error, OSError) as error:
+    except (kb.Error, OSError) as error:
         print(f"kb: error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

@@ -64,6 +64,14 @@ class Model:
             _, step = self._step((), self._work, specs, {})
             self.programs = (step.program,) if step.program else ()
 
+    def __repr__(self) -> str:
+        inputs, outputs = ", ".join(self.input_names), ", ".join(self.output_names)
+        return f"<kb.onnx.Model ({inputs}) -> {outputs}>"
+
+    def __deepcopy__(self, memo: object) -> "Model":
+        """As for a Program, so that a module that holds one can be copied."""
+        return self
+
     def _step(
         self,
         before: Hashable,
