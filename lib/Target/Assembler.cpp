@@ -18,9 +18,9 @@ static std::string findFile(const char *variable, StringRef besideKb,
   if (const char *chosen = std::getenv(variable))
     return chosen;
   // The second is where NVIDIA's wheels lie, if kb came as a wheel too.
-  std::vector<std::string> places = {
-      installPrefix() + "/" + besideKb.str(),
-      installPrefix() + "/../nvidia/cu13/" + inToolkit.str()};
+  std::vector<std::string> places = {installPrefix() + "/" + besideKb.str(),
+                                     installPrefix() + "/../nvidia/cu13/" +
+                                         inToolkit.str()};
   if (!onPath.empty())
     if (llvm::ErrorOr<std::string> found = llvm::sys::findProgramByName(onPath))
       places.push_back(*found);

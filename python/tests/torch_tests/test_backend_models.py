@@ -39,6 +39,24 @@ def test_a_network_is_one_program_and_as_exact_as_pytorch(name):
         assert len(written) == len(list(model.buffers()))
 
 
+@torch.no_grad()
+def test_norms_over_whole_images_are_fused_and_as_exact_as_pytorch():
+    model, _ = CASES["shufflenet"].build(small=True)
+    eager, exact = copy.deepcopy(model), copy.deepcopy(model).double()
+    x = torch.rand(3, 3, 224, 224, generator=torch.Generator().manual_seed(0))
+    with kb.torch.observe() as report:
+        got = under_kb(model)(x)
+    want = exact(x.double())
+    assert distance(got, want) <= 2 * distance(eager(x), want)
+    mine, theirs, true = (
+        torch.cat([x.double().flatten() for x in each.buffers()]) for each in (model, eager, exact)
+    )
+    assert distance(mine, true) <= 2 * distance(theirs, true)
+    # Besides the convolutions: the counters, two pools, two residual sums and the classifier.
+    convolutions = sum(isinstance(each, nn.Conv2d) for each in model.modules())
+    assert len(report.programs[0].launches) <= convolutions + 6
+
+
 @pytest.mark.parametrize("name", ["resnet18_b1", "mobilenet_v2_b32", "distilbert_b1"])
 @torch.no_grad()
 def test_a_frozen_network_is_as_exact_as_pytorch(name):
