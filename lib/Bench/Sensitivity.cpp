@@ -13,23 +13,30 @@
 using namespace kb;
 using namespace kb::bench;
 
-/// The tolerance grows by this many times the largest change.
+/// The tolerance of every element is at least this many times its change.
 static constexpr int kMargin = 4;
 
 namespace {
 struct Disturbance {
   double share = 0;
-  /// TF32 truncates, so its errors add up from layer to layer.
-  bool towardZero = false;
   uint64_t state = 0;
 
   double draw() {
     state = state * 6364136223846793005 + 1442695040888963407;
     double unit = static_cast<double>(state >> 11) * 0x1p-53;
-    return towardZero ? -unit : 2 * unit - 1;
+    return 2 * unit - 1;
   }
   template <typename Bits> void apply(std::string &bytes, int mantissaBits);
   Error apply(Device &device, DType dtype, Span data);
+};
+
+/// How an output of the reference moved, at the worst.
+struct Change {
+  /// The absolute tolerance that leaves the margin.
+  double absolute = 0;
+  /// For an output that must be exact, the elements that changed.
+  uint64_t elements = 0;
+  double largest = 0;
 };
 } // namespace
 
@@ -68,27 +75,35 @@ Error Disturbance::apply(Device &device, DType dtype, Span data) {
   return Error::success();
 }
 
-/// Keeps in `changes` the largest so far, for each output.
-static Error noteChanges(const Trial &trial, Station &station,
-                         const Problem &problem, const OutputArena &scratch,
-                         std::vector<CompareResult> &changes) {
-  Device &device = station.device();
+/// Large elements move most, and the relative tolerance covers that. Were the
+/// absolute one to cover it too, small elements could be wholly wrong. So it
+/// rises in steps, only until the two together hold every change.
+static Error noteChange(const Trial &trial, Station &station,
+                        const Problem &problem, const OutputArena &scratch,
+                        size_t index, Change &change) {
+  const ProgramBuffer &output = problem.output(index);
   Span slot = scratch.guards.front().slice(0, sizeof(CompareResult));
-  for (auto [index, largest] : llvm::enumerate(changes)) {
-    const ProgramBuffer &output = problem.output(index);
-    CompareResult change;
-    KB_TRY(device.setBytes(slot, 0));
-    KB_TRY(station.compare(withinShape(output, trial.shapes[index]),
-                           output.spec.dtype, scratch.spans[index],
+  CompareParams params = withinShape(output, trial.shapes[index]);
+  params.relative = trial.tolerances[index].relative / kMargin;
+  change.absolute = std::max(change.absolute, trial.tolerances[index].absolute);
+  while (true) {
+    params.absolute = change.absolute / kMargin;
+    CompareResult result;
+    KB_TRY(station.device().setBytes(slot, 0));
+    KB_TRY(station.compare(params, output.spec.dtype, scratch.spans[index],
                            trial.want.spans[index], slot));
-    KB_TRY(device.download(&change, slot));
-    largest.mismatches = std::max(largest.mismatches, change.mismatches);
-    largest.maxError = std::max(largest.maxError, change.maxError);
+    KB_TRY(station.device().download(&result, slot));
+    change.elements = std::max(change.elements, result.mismatches);
+    change.largest = std::max(change.largest, result.maxError);
+    double enough = kMargin * result.maxError;
+    if (result.mismatches == 0 || params.relative == 0 ||
+        change.absolute >= enough)
+      return Error::success();
+    change.absolute = std::clamp(1.25 * change.absolute, enough / 16, enough);
   }
-  return Error::success();
 }
 
-static Expected<std::vector<CompareResult>>
+static Expected<std::vector<Change>>
 measureChanges(const Trial &trial, Station &station, const Problem &problem,
                const OutputArena &scratch) {
   Device &device = station.device();
@@ -97,9 +112,8 @@ measureChanges(const Trial &trial, Station &station, const Problem &problem,
   // The largest change of a few elements is itself a matter of luck.
   bool hasFew = llvm::any_of(
       trial.shapes, [](const Shape &shape) { return product(shape) < 256; });
-  Disturbance disturbance{roundingDisturbance(problem),
-                          problem.arithmetic.tf32};
-  std::vector<CompareResult> changes(problem.numOutputs());
+  Disturbance disturbance{roundingDisturbance(problem)};
+  std::vector<Change> changes(problem.numOutputs());
   std::vector<Span> bound = trial.bind(scratch);
   for (int left = hasFew ? 6 : 2; left > 0; --left) {
     for (auto [input, buffer] : llvm::zip_first(trial.inputs, problem.buffers))
@@ -109,7 +123,8 @@ measureChanges(const Trial &trial, Station &station, const Problem &problem,
     KB_TRY(reference->run(bound));
     // Inputs that it now refuses say nothing; a fault shows at the next call.
     if (!llvm::errorToBool(reference->finish()))
-      KB_TRY(noteChanges(trial, station, problem, scratch, changes));
+      for (auto [index, change] : llvm::enumerate(changes))
+        KB_TRY(noteChange(trial, station, problem, scratch, index, change));
     for (const auto &input : trial.inputs)
       KB_TRY(input->write(station));
   }
@@ -119,7 +134,7 @@ measureChanges(const Trial &trial, Station &station, const Problem &problem,
 Error Trial::addSensitivity(Station &station, const Problem &problem,
                             const OutputArena &scratch) {
   hasSensitivity = true;
-  KB_ASSIGN(std::vector<CompareResult> changes,
+  KB_ASSIGN(std::vector<Change> changes,
             measureChanges(*this, station, problem, scratch));
   for (auto [index, change, tolerance] : llvm::enumerate(changes, tolerances)) {
     const ProgramBuffer &output = problem.output(index);
@@ -130,16 +145,15 @@ Error Trial::addSensitivity(Station &station, const Problem &problem,
     // Each limit keeps a result of zeros failing.
     bool isLimited = false;
     if (isFloat(output.spec.dtype) && !problem.movesOnly) {
-      KB_ASSIGN(Summary values,
-                station.summarize(withinShape(output, shapes[index]),
-                                  output.spec.dtype, want.spans[index]));
-      isLimited = kMargin * change.maxError > values.maxAbs / 8;
-      tolerance.absolute +=
-          std::min(kMargin * change.maxError, values.maxAbs / 8);
+      KB_ASSIGN(Summary values, withoutMasks(station, problem, index));
+      double limit = std::max(tolerance.absolute, values.maxAbs / 8);
+      isLimited = change.absolute > limit;
+      tolerance.absolute =
+          std::clamp(change.absolute, tolerance.absolute, limit);
     } else if (problem.numerics.isDeep()) {
       uint64_t limit = product(shapes[index]) / 8;
-      isLimited = kMargin * change.mismatches > limit;
-      tolerance.strays = std::min(kMargin * change.mismatches, limit);
+      isLimited = kMargin * change.elements > limit;
+      tolerance.strays = std::min(kMargin * change.elements, limit);
     }
     if (isLimited && !tooSensitive)
       tooSensitive = Verdict{
@@ -147,7 +161,7 @@ Error Trial::addSensitivity(Station &station, const Problem &problem,
           llvm::formatv("field 'inputs' gives a reference for '{0}' that moves "
                         "by {1:e1} when they are off by a rounding, so a "
                         "mismatch proves nothing",
-                        problem.outputField(index), change.maxError)};
+                        problem.outputField(index), change.largest)};
   }
   return Error::success();
 }

@@ -238,6 +238,9 @@ Error Preparer::settleTolerance(size_t index) {
     KB_ASSIGN(magnitudes,
               station.summarize(within, dtype, scratch.spans[index]));
   }
+  if (problem.measuresSensitivity()) {
+    KB_ASSIGN(values, trial.withoutMasks(station, problem, index));
+  }
   tolerance = toleranceFor(problem, index, values, magnitudes);
   return Error::success();
 }

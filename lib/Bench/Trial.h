@@ -26,6 +26,9 @@ struct Trial {
   /// off by a rounding. It overwrites `scratch`.
   Error addSensitivity(Station &station, const Problem &problem,
                        const OutputArena &scratch);
+  /// Summarises an output's expected values, less any that are masks.
+  Expected<Summary> withoutMasks(Station &station, const Problem &problem,
+                                 size_t output) const;
   std::vector<Span> bind(const OutputArena &outputs) const;
 
   bool onIntegers = false;

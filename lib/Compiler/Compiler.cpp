@@ -94,6 +94,9 @@ static Expected<Plan> planModule(Job &job, const ByteStore &store = {}) {
   provenance.noteOperators(function);
   KB_TRY(job.advanceTo(Stage::Kb));
   describeDefinitions(function, plan);
+  // One operator is held to the formula, however many sums it has.
+  if (operators == 1)
+    plan.numerics.depth = 0;
   KB_TRY(operators > kFewOperators && store.load && store.save
              ? formOrLoadKernels(job, provenance, plan, store)
              : formKernels(job, provenance, plan));

@@ -30,7 +30,9 @@ Campaign::Campaign(Workshop &shop, const Workload &workload, const Plan &plan,
       defaults(makeSelections()) {
   for (const Launch &launch : plan.skeleton.launches)
     launches[launch.kernel] += launch.setUp ? 0 : 1;
-  tunesAlone = llvm::sum_of(launches) > kMostLaunchesInPlace;
+  // The candidates of one operator face its own tolerance, not a graph's.
+  tunesAlone = plan.numerics.isComposite &&
+               llvm::sum_of(launches) > kMostLaunchesInPlace;
   auto kernels =
       static_cast<double>(launches.size() - llvm::count(launches, 0));
   if (budgetSeconds == 0)

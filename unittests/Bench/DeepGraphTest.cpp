@@ -4,6 +4,7 @@
 #include "Fixture.h"
 
 #include "kb/Bench/Launches.h"
+#include "kb/Ops/Notation.h"
 
 #include <cmath>
 
@@ -122,6 +123,53 @@ TEST(DeepGraph, AResultThatCancelsIsJudgedByWhatRoundingDoesToIt) {
   // Here roundings are all that is left.
   bench.compiled.problem.fills[1].scale = 1e-7;
   EXPECT_EQ(bench.check().kind, Verdict::Kind::BadReference);
+}
+
+TEST(DeepGraph, LargeElementsDoNotWidenTheToleranceOfSmallOnes) {
+  // A unit in the last place of the largest results is 2^-9.
+  Net net(DType::F16, {{12, 200}, {200}, {12, 200}});
+  net("Add", {net("Gelu", {net("Add", {0, 1})}), 2});
+  Bench bench(net);
+  EXPECT_TRUE(bench.check().passed());
+  EXPECT_EQ(bench
+                .check([](int64_t, double x) {
+                  return std::abs(x) < 0.1 ? x + 0.014 : x;
+                })
+                .kind,
+            Verdict::Kind::WrongValues);
+}
+
+TEST(DeepGraph, MasksDoNotWidenTheToleranceOfScores) {
+  Net net(DType::F16, {{kRows, kWidth}, {kWidth, kRows}, {kRows, kRows}, {1}});
+  net("Add", {net("MatMul", {0, 1}), net("Mul", {net("Floor", {2}), 3})});
+  Bench bench(net);
+  // The floor is -1 or 0.
+  bench.compiled.problem.fills[2].offset = -1;
+  bench.compiled.problem.fills[2].scale = 1.5;
+  bench.compiled.problem.fills[3].offset = 10000;
+  bench.compiled.problem.fills[3].scale = 0;
+  Verdict verdict = bench.check();
+  EXPECT_TRUE(verdict.passed()) << verdict.message;
+  for (double factor : {0.0, 1.1})
+    EXPECT_EQ(
+        bench
+            .check([&](int64_t, double x) { return x < -100 ? x : x * factor; })
+            .kind,
+        Verdict::Kind::WrongValues);
+}
+
+TEST(DeepGraph, OneOperatorOfManySumsIsHeldToTheFormula) {
+  must(defineOperators(R"(op fifth_power(x: [N, N]) -> y: [N, N]
+      a[i, j] = sum(k: x[i, k] * x[k, j])
+      b[i, j] = sum(k: a[i, k] * x[k, j])
+      c[i, j] = sum(k: b[i, k] * x[k, j])
+      y[i, j] = sum(k: c[i, k] * x[k, j]))",
+                       "test.kb"));
+  Net net(DType::F32, {{8, 8}});
+  net.graph.nodes.push_back({"fifth_power", {0}, {}, {std::nullopt}});
+  Bench bench(net);
+  EXPECT_FALSE(bench.compiled.problem.measuresSensitivity());
+  EXPECT_TRUE(bench.check().passed());
 }
 
 TEST(DeepGraph, ALaunchAloneShowsAnErrorThatTheResultHides) {

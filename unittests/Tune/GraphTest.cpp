@@ -7,6 +7,8 @@
 
 #include "kb/Bench/Problem.h"
 
+#include "llvm/Support/Regex.h"
+
 using namespace kb;
 using namespace kb::test;
 using namespace kb::tune;
@@ -141,6 +143,27 @@ TEST_F(GraphTest, ACandidateThatDoesNothingOrFaultsDoesNotWin) {
   const TuneReport &report = chosen.report.value();
   EXPECT_GT(report.trials, 3);
   EXPECT_EQ(static_cast<int>(report.failures.size()), report.trials - 2);
+  for (auto [kernel, choice] : llvm::zip(plan.kernels, chosen.kernels))
+    EXPECT_EQ(choice.config, must(kernel.space->defaultConfig(knobs.pins)));
+}
+
+TEST_F(GraphTest, ACandidateThatIsOffByAThousandthDoesNotWin) {
+  options.compile = [&](KernelPlan kernel, const Config &config,
+                        const Target &target) {
+    if (config != must(kernel.space->defaultConfig(knobs.pins)))
+      kernel.ir = llvm::Regex("kb.yield (%[0-9]+) : f32")
+                      .sub(R"(%factor = arith.constant 1.001 : f32
+                              %wrong = arith.mulf \1, %factor : f32
+                              kb.yield %wrong : f32)",
+                           kernel.ir);
+    return compileKernel(kernel, config, target);
+  };
+  Chosen chosen = tuneOnce();
+  const TuneReport &report = chosen.report.value();
+  EXPECT_GT(report.trials, 3);
+  EXPECT_EQ(llvm::count_if(report.failures,
+                           [](auto &trial) { return trial.cause == "wrong"; }),
+            report.trials - 2);
   for (auto [kernel, choice] : llvm::zip(plan.kernels, chosen.kernels))
     EXPECT_EQ(choice.config, must(kernel.space->defaultConfig(knobs.pins)));
 }
