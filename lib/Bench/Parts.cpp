@@ -62,16 +62,20 @@ Expected<Verdict> bench::checkLaunches(Station &station, const Plan &plan,
                                        const std::map<size_t, Part> &parts,
                                        const ProgramRef &program,
                                        ArrayRef<Fill> fills) {
+  if (!hasLaunchesOf(plan, *program))
+    return Verdict();
   Walk walk(station, program, fills);
   std::vector<size_t> first = firstLaunches(*program);
   // Kernels are numbered as they first appear, so the walk never goes back.
-  for (const auto &[index, part] : parts) {
-    const Kernel &kernel = program->kernels[index];
-    std::string where = llvm::formatv(
-        "launch {0} ({1}; {2}), alone", first[index],
-        llvm::join(plan.operators[first[index]], ", "), kernel.config);
+  for (auto [kernel, launch] : llvm::zip_equal(program->kernels, first)) {
+    auto part = parts.find(plan.skeleton.launches[launch].kernel);
+    if (part == parts.end())
+      continue;
+    std::string where =
+        llvm::formatv("launch {0} ({1}; {2}), alone", launch,
+                      llvm::join(plan.operators[launch], ", "), kernel.config);
     Expected<Verdict> verdict =
-        checkPart(walk, station.device(), first[index], part, kernel);
+        checkPart(walk, station.device(), launch, part->second, kernel);
     if (!verdict)
       return withContext(where, verdict.takeError());
     // Masked scores are mostly infinite. The whole graph's check covers them.

@@ -16,6 +16,13 @@ std::vector<size_t> bench::firstLaunches(const Program &program) {
   return first;
 }
 
+bool bench::hasLaunchesOf(const Plan &plan, const Program &program) {
+  return std::ranges::equal(plan.skeleton.launches, program.launches, {},
+                            &Launch::operands, &Launch::operands) &&
+         std::ranges::equal(plan.skeleton.buffers, program.buffers, {},
+                            &ProgramBuffer::spec, &ProgramBuffer::spec);
+}
+
 /// A kernel that works in place has one buffer twice.
 static SmallVector<unsigned> distinctOperands(const Launch &launch) {
   return llvm::to_vector(llvm::SetVector<unsigned>(launch.operands.begin(),

@@ -3,6 +3,7 @@
 #include "Job.h"
 
 #include "kb/Compiler/MlirText.h"
+#include "kb/Compiler/Stages.h"
 #include "kb/Schedules/Schedule.h"
 #include "kb/Target/Codegen.h"
 
@@ -88,27 +89,31 @@ static Error checkSameBuffers(const Program &program, const Plan &plan) {
   return Error::success();
 }
 
+static bool isCubin(StringRef text) { return text.starts_with("\177ELF"); }
+
+bool kb::isGpuCode(StringRef text) {
+  return isCubin(text) ||
+         (text.contains("\n.version ") && text.contains(".entry "));
+}
+
 /// Puts PTX or a cubin in the place of the Program's own.
-static Error replaceCode(Program &program, StringRef code, bool isCubin) {
+static Error replaceCode(Program &program, StringRef code) {
   if (program.simulated)
     return unsupported(
         "PTX and cubin run only on a GPU; the simulator resumes from the "
         "llvm stage or an earlier one");
   for (Kernel &kernel : program.kernels) {
-    kernel.ptx = isCubin ? "" : code;
-    kernel.cubin = isCubin ? code : "";
+    kernel.ptx = isCubin(code) ? "" : code;
+    kernel.cubin = isCubin(code) ? code : "";
   }
   return Error::success();
 }
 
-static Expected<Program> trace(const Plan &plan, const TraceOptions &options) {
+static Error runStages(Job &job, Stage last, const Plan &plan,
+                       const TraceOptions &options) {
   StringRef from = options.fromText;
-  bool isCubin = from.starts_with("\177ELF");
-  bool isCode =
-      isCubin || (from.contains("\n.version ") && from.contains(".entry "));
-  Job job(plan.target);
   job.isTraced = true;
-  if (from.empty() || isCode) {
+  if (from.empty() || isGpuCode(from)) {
     KB_TRY(job.parse(plan.source, "op.mlir"));
   } else {
     KB_ASSIGN(std::string text, mlirText(from, options.fromName));
@@ -140,20 +145,32 @@ static Expected<Program> trace(const Plan &plan, const TraceOptions &options) {
       if (from.empty() && stage == Stage::Kbt)
         KB_TRY(job.parse(text, "kbt.mlir"));
     }
-    if (stage == Stage::Llvm)
+    if (stage >= std::min(last, Stage::Llvm))
       break;
     KB_TRY(job.advanceTo(static_cast<Stage>(static_cast<int>(stage) + 1)));
   }
-  KB_TRY(reportGpuCode(job, options));
-  job.isTraced = !from.empty();
-  KB_ASSIGN(Program program, job.generateProgram());
-  KB_TRY(withContext(options.fromName, checkSameBuffers(program, plan)));
-  if (isCode)
-    KB_TRY(withContext(options.fromName, replaceCode(program, from, isCubin)));
-  return program;
+  return last > Stage::Llvm ? reportGpuCode(job, options) : Error::success();
+}
+
+Error kb::traceUntil(Stage last, const Plan &plan,
+                     const TraceOptions &options) {
+  return runGuarded([&] {
+    Job job(plan.target);
+    return runStages(job, last, plan, options);
+  });
 }
 
 Expected<Program> kb::compileTraced(const Plan &plan,
                                     const TraceOptions &options) {
-  return guarded([&] { return trace(plan, options); });
+  return guarded([&]() -> Expected<Program> {
+    Job job(plan.target);
+    KB_TRY(runStages(job, Stage::Cubin, plan, options));
+    job.isTraced = !options.fromText.empty();
+    KB_ASSIGN(Program program, job.generateProgram());
+    KB_TRY(withContext(options.fromName, checkSameBuffers(program, plan)));
+    if (isGpuCode(options.fromText))
+      KB_TRY(withContext(options.fromName,
+                         replaceCode(program, options.fromText)));
+    return program;
+  });
 }

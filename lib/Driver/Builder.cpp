@@ -5,7 +5,9 @@
 #include "Artifacts.h"
 #include "Exporter.h"
 
+#include "kb/Bench/Walk.h"
 #include "kb/Compiler/Parallel.h"
+#include "kb/Compiler/Stages.h"
 
 #include "llvm/Support/PrettyStackTrace.h"
 #include "llvm/Support/raw_ostream.h"
@@ -39,6 +41,21 @@ private:
 };
 
 } // namespace
+
+bool driver::onlyEmits(const Options &options) {
+  return options.emit && options.dumpDir.empty() && options.exportDir.empty();
+}
+
+CompileFunction driver::compileFunctionFor(const Options &options) {
+  if (!onlyEmits(options))
+    return compileKernel;
+  return [](const KernelPlan &plan, const Config &config, const Target &) {
+    Kernel kernel;
+    kernel.schedule = plan.space->schedule();
+    kernel.config = plan.space->format(config);
+    return Expected<Kernel>(std::move(kernel));
+  };
+}
 
 Error Builder::plan(CaseRun &run) const {
   run.compileSeconds = 0;
@@ -114,7 +131,8 @@ Expected<Chosen> Builder::chooseWithoutDatabase(const CaseRun &run) const {
                   });
     chosen.kernels[index] = {config, pinned ? ConfigSource::Pinned
                                             : ConfigSource::Default};
-    return compileKernel(kernel, config, plan.target).moveInto(kernels[index]);
+    return compileFunctionFor(options)(kernel, config, plan.target)
+        .moveInto(kernels[index]);
   };
   KB_TRY(forEachInParallel(kernels.size(), options.tuner.jobs, build));
   chosen.program =
@@ -131,9 +149,16 @@ bool Builder::needsChosenConfigs() const {
   if (options.emit && *options.emit < Stage::Kernel)
     return false;
   // Edited IR has kernels and configs of its own. PTX and cubin have neither.
-  StringRef text = fromText;
-  return !options.editsKernels() || text.starts_with("\177ELF") ||
-         text.contains("\n.target sm_");
+  return !options.editsKernels() || isGpuCode(fromText);
+}
+
+/// A trace compiles each launch by itself, and a plan has equal kernels once.
+static Program numberedAsPlanned(const Program &traced, const Plan &plan) {
+  std::vector<Kernel> kernels(plan.kernels.size());
+  for (size_t at = traced.launches.size(); at-- > 0;)
+    kernels[plan.skeleton.launches[at].kernel] =
+        traced.kernels[traced.launches[at].kernel];
+  return linkProgram(plan, std::move(kernels));
 }
 
 Error Builder::trace(CaseRun &run) const {
@@ -156,7 +181,10 @@ Error Builder::trace(CaseRun &run) const {
         console.error(takeFailure(std::move(error)).message);
   };
 
-  KB_ASSIGN(Program program, compileTraced(*run.plan, trace));
+  Program program;
+  KB_TRY(onlyEmits(options)
+             ? traceUntil(*options.emit, *run.plan, trace)
+             : compileTraced(*run.plan, trace).moveInto(program));
   if (options.emit && !emitted)
     return unsupported(
         "--emit {0} has nothing to print: {1}", kb::toString(*options.emit),
@@ -165,6 +193,10 @@ Error Builder::trace(CaseRun &run) const {
             : "the compilation does not pass through that stage");
   if (options.editsKernels())
     run.chosen.kernels.clear();
+  if (onlyEmits(options))
+    return Error::success();
+  if (!options.editsKernels() && bench::hasLaunchesOf(*run.plan, program))
+    program = numberedAsPlanned(program, *run.plan);
   run.chosen.program = std::make_shared<const Program>(std::move(program));
   return Error::success();
 }
@@ -216,8 +248,7 @@ Error Builder::prepareSteps(CaseRun &run) const {
     KB_TRY(compile(run));
   KB_TRY(bench::addReferences(run.problem, *run.plan, programs));
   if (run.problem.numerics.isDeep() && run.problem.reference &&
-      run.plan->kernels.size() > 1 && !options.editsKernels() &&
-      run.workload.expectError.empty()) {
+      run.plan->kernels.size() > 1 && run.workload.expectError.empty()) {
     KB_ASSIGN(run.parts,
               bench::partsOf(*run.plan, programs, options.tuner.jobs));
   }

@@ -9,6 +9,11 @@
 
 namespace kb::driver {
 
+/// Whether a stage is all that is wanted, so that no kernel needs its code.
+bool onlyEmits(const Options &options);
+/// `compileKernel`; or where that holds, one that gives just the config.
+CompileFunction compileFunctionFor(const Options &options);
+
 class Builder {
 public:
   /// `fromText` is the content of `--from`.

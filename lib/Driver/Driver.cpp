@@ -43,6 +43,8 @@ static unsigned lookaheadThreads(const Options &options, size_t numCases,
 
 static TunerOptions tunerOptions(const Options &options, Console &console) {
   TunerOptions tuner = options.tuner;
+  tuner.compile = compileFunctionFor(options);
+  tuner.useBinaryCache &= !onlyEmits(options);
   tuner.warn = [&console](StringRef message) { console.warn(message); };
   tuner.progress = [&console](const TuneProgress &progress) {
     std::string detail =

@@ -30,7 +30,8 @@ Expected<std::map<size_t, Part>> partsOf(const Plan &plan, ProgramCache &cache,
 
 /// Checks the first launch of each of `parts` on the values that `program`
 /// gives it. Errors cannot add up this way, so the tolerances are as tight as
-/// an operator's, however deep the graph. The message names the launch.
+/// an operator's, however deep the graph. The message names the launch. Edited
+/// IR with other launches than the plan's is not checked.
 Expected<Verdict> checkLaunches(Station &station, const Plan &plan,
                                 const std::map<size_t, Part> &parts,
                                 const ProgramRef &program,

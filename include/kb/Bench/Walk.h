@@ -13,6 +13,10 @@ class DeviceInput;
 /// For each kernel, the first launch that runs it.
 std::vector<size_t> firstLaunches(const Program &program);
 
+/// Whether `program` passes the same tensors between its launches as the plan
+/// does. One from edited IR may not, and may number its kernels otherwise.
+bool hasLaunchesOf(const Plan &plan, const Program &program);
+
 /// It holds the graph's inputs, and other tensors while a launch needs them. It
 /// must not outlive the station.
 class Walk {
