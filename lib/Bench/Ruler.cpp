@@ -41,6 +41,8 @@ Expected<Stopwatch> Stopwatch::create(Station &station, Instance &instance,
 
   // Whatever is loaded on first use must be there before a capture or a timing.
   KB_TRY(station.evictL2());
+  // A check may have left it set up for other constants, such as integers.
+  KB_TRY(instance.prepare(watch.buffers));
   KB_TRY(instance.run(watch.buffers));
   KB_TRY(instance.finish());
   if (ruler.protocol == Protocol::KernelBench)
