@@ -266,23 +266,6 @@ Expected<Timing> Harness::time(Instance &instance, const Ruler &ruler) {
   return watch.timing();
 }
 
-Expected<std::vector<Timing>>
-Harness::timeInterleaved(ArrayRef<Instance *> instances, const Ruler &ruler) {
-  std::vector<Stopwatch> watches;
-  for (Instance *instance : instances) {
-    KB_ASSIGN(Stopwatch watch, stopwatch(*instance, ruler));
-    watches.push_back(std::move(watch));
-  }
-  for (int round = 0; round < ruler.samples; ++round)
-    for (Stopwatch &watch : watches)
-      KB_TRY(watch.sample(1));
-  std::vector<Timing> timings;
-  timings.reserve(watches.size());
-  for (const Stopwatch &watch : watches)
-    timings.push_back(watch.timing());
-  return timings;
-}
-
 Expected<std::vector<KernelCounts>>
 bench::countWithoutChecking(Station &station, const Problem &problem,
                             Instance &instance) {

@@ -182,16 +182,6 @@ TEST_F(Timed, KernelBenchTakesTheMeanOfColdCalls) {
   EXPECT_DOUBLE_EQ(timing.latencyUs(), 369550);
 }
 
-TEST_F(Timed, InterleavedProgramsTakeTurns) {
-  Ruler ruler;
-  ruler.warmups = 0;
-  ruler.samples = 2;
-  std::vector<Timing> timings =
-      must(harness->timeInterleaved({instance.get(), instance.get()}, ruler));
-  EXPECT_EQ(timings[0].samplesUs, std::vector<double>({1, 9}));
-  EXPECT_EQ(timings[1].samplesUs, std::vector<double>({4, 16}));
-}
-
 TEST_F(Timed, AFloorIsMeasuredOnce) {
   EXPECT_DOUBLE_EQ(must(station.floor(4096, {})).us(), 100);
   EXPECT_DOUBLE_EQ(must(station.floor(4096, {})).us(), 100);

@@ -55,9 +55,6 @@ public:
   virtual Expected<Stopwatch> stopwatch(Instance &instance,
                                         const Ruler &ruler = {}) = 0;
   Expected<Timing> time(Instance &instance, const Ruler &ruler = {});
-  /// Takes their samples in turns, so that drift touches all alike.
-  Expected<std::vector<Timing>> timeInterleaved(ArrayRef<Instance *> instances,
-                                                const Ruler &ruler = {});
 
   /// Needs the simulator: its counts for each launch.
   virtual Expected<std::vector<KernelCounts>> count(Instance &instance) = 0;
