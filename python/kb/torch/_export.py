@@ -32,7 +32,10 @@ def _trace(model: nn.Module, state: dict[str, Tensor], inputs: list[Tensor]) -> 
     function = aot_function(forward, stop, keep_inference_input_mutations=True)
     try:
         # Libraries ask `torch.compiler.is_compiling` before they branch on a tensor's values.
-        with mock.patch.object(torch.compiler, "_is_compiling_flag", True):
+        with (
+            mock.patch.object(torch.compiler, "_is_compiling_flag", True),
+            torch.compiler.set_stance("force_eager"),
+        ):
             function(*inputs, *state.values())
     except _Traced as traced:
         return traced.args[0]
@@ -46,6 +49,13 @@ def export(model: nn.Module, *inputs: Tensor, freeze: bool = False) -> kb.Graph:
     as far as they are used. Its results are the model's, and then the changed arguments.
     It takes TF32 from PyTorch's flags for a GPU, wherever the tensors are.
     """
+    if not isinstance(model, nn.Module):
+        raise kb.InvalidError(f"the model is a {type(model).__name__}, must be a torch.nn.Module")
+    for place, x in enumerate(inputs):
+        if not isinstance(x, Tensor):
+            raise kb.InvalidError(f"input {place} is a {type(x).__name__}, must be a tensor")
+    # What `torch.compile` returned would put this name before each parameter's.
+    model = getattr(model, "_orig_mod", model)
     state = dict([*model.named_parameters(), *model.named_buffers()])
     tensors = [*inputs, *state.values()]
     names = [*(f"input_{place}" for place in range(len(inputs))), *state]

@@ -1,10 +1,7 @@
 """One stage of an aten graph as a kb program, and calling that on tensors."""
 
 import math
-import weakref
 from collections.abc import Collection, Mapping, Sequence
-from operator import attrgetter, itemgetter
-from typing import Any
 
 import torch
 from torch import Tensor, fx
@@ -16,9 +13,9 @@ from kb.torch._lowering import Lowering, Translator
 from kb.torch._partition import Stage
 from kb.torch._report import own_work
 from kb.torch._settings import Settings, Tf32
+from kb.torch._weights import Weights
 
 _address = Tensor.data_ptr
-_version = attrgetter("_version")
 
 
 def _value_range(tensor: Tensor) -> tuple[float, float] | None:
@@ -31,28 +28,6 @@ def _value_range(tensor: Tensor) -> tuple[float, float] | None:
     if not tensor.is_floating_point():
         return low, high + 1
     return low, high if high > low else low + max(abs(low), 1) / 8
-
-
-class _Weights:
-    """Notices when the constant inputs are changed in place, or are other tensors."""
-
-    def __init__(self, places: list[int]) -> None:
-        # With one place, it would give no tuple.
-        self._pick = itemgetter(*places, places[0])
-        self._state: list[Any] = []
-        self._watched: list[Any] = []
-
-    def have_changed(self, inputs: Sequence[Tensor]) -> bool:
-        weights = self._pick(inputs)
-        state = [list(map(id, weights)), list(map(_version, weights))]
-        if state == self._state:
-            return False
-        # A new tensor may get the id and the address of one that is gone.
-        self._state, self._watched = (
-            state,
-            [weakref.ref(x, lambda _: state.clear()) for x in weights],
-        )
-        return True
 
 
 class Region:
@@ -88,7 +63,7 @@ class Region:
         self._written = [places[node.args[0]] for node in self._writes]
         self._frozen = {node for node in inputs if node in frozen}
         self._weights = (
-            _Weights([places[x] for x in inputs if x in frozen]) if self._frozen else None
+            Weights([places[x] for x in inputs if x in frozen]) if self._frozen else None
         )
         written = set(self._written)
         self._specs = [self._spec(nodes.example(x), places[x] in written) for x in inputs]

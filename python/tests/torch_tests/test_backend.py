@@ -309,3 +309,27 @@ def test_the_readmes_example():
         exec(example, {})
     assert report.programs
     assert not report.left
+
+
+def test_a_fused_optimizer_renews_only_the_frozen_weights_that_it_steps(monkeypatch):
+    student, teacher = (nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6)).eval() for _ in range(2))
+    frozen, x = under_kb(student, freeze=True), torch.randn(5, 4)
+    renewals, renew = [], kb.Program.constants_changed
+    monkeypatch.setattr(kb.Program, "constants_changed", lambda p: renewals.append(renew(p)))
+    for stepped, count in [(student, 1), (student, 2), (teacher, 2)]:
+        stepped(x).sum().backward()
+        torch.optim.SGD(stepped.parameters(), 0.1, fused=True).step()
+        with torch.no_grad():
+            torch.testing.assert_close(frozen(x), student(x))
+        assert len(renewals) == count
+
+
+def test_export_takes_a_compiled_model_and_names_what_it_does_not_take():
+    model, x = nn.Sequential(nn.Linear(4, 6)), torch.randn(5, 4)
+    plain = kb.torch.export(model, x).mlir()
+    model[0].compile(backend="kb")
+    assert kb.torch.export(under_kb(model), x).mlir() == plain
+    with pytest.raises(kb.InvalidError, match="input 0 is a tuple, must be a tensor"):
+        kb.torch.export(model, (x,))
+    with pytest.raises(kb.InvalidError, match="the model is a function"):
+        kb.torch.export(lambda x: x, x)
