@@ -250,13 +250,18 @@ def library_named(name: str) -> Library:
     return _KINDS[name][1](require(name))
 
 
-def library_of(thing: object) -> Library | None:
+def library_name(thing: object) -> str | None:
     """None for anything but an array."""
     for name, (class_name, _) in _KINDS.items():
         kind = getattr(sys.modules.get(name), class_name, None)
         if kind is not None and isinstance(thing, kind):
-            return library_named(name)
+            return name
     return None
+
+
+def library_of(thing: object) -> Library | None:
+    name = library_name(thing)
+    return library_named(name) if name else None
 
 
 def view_of(array: object) -> View:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from kb._arrays import HOST, PROBES, Library, View, library_named, view_of
 from kb.errors import Error, InvalidError
-from kb.spec import ITEM_BYTES, TensorSpec
+from kb.spec import ALIGNMENT, ITEM_BYTES, TensorSpec
 
 if TYPE_CHECKING:
     from kb.program import Buffer, Program
@@ -44,7 +44,7 @@ def _fits(view: View, spec: TensorSpec) -> bool:
     axes = zip(spec.shape, view.spec.strides, spec.strides, strict=True)
     # The host's memory is copied to the device, so its alignment is of no account.
     aligned = view.device == HOST or view.spec.offset == spec.offset % (
-        16 // ITEM_BYTES[spec.dtype]
+        ALIGNMENT // ITEM_BYTES[spec.dtype]
     )
     return view.usable and aligned and all(size == 1 or has == needs for size, has, needs in axes)
 

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, Literal
 
+from kb._arrays import library_name
 from kb._install import require
 from kb.bench import gpu
 from kb.spec import ALIGNMENT, TensorSpec
@@ -14,16 +15,8 @@ from kb.spec import ALIGNMENT, TensorSpec
 Library = Literal["torch", "numpy", "cupy"]
 
 
-def library_of(value: object) -> Library | None:
-    kinds: dict[Library, str] = {"torch": "Tensor", "numpy": "ndarray", "cupy": "ndarray"}
-    for name, kind in kinds.items():
-        if name in sys.modules and isinstance(value, getattr(sys.modules[name], kind)):
-            return name
-    return None
-
-
 def is_on_gpu(value: Any) -> bool:
-    library = library_of(value)
+    library = library_name(value)
     return library == "cupy" or (library == "torch" and value.device.type == gpu.DEVICE)
 
 
@@ -36,7 +29,7 @@ def leaves(tree: Any) -> list[Any]:
 
 
 def arrays_in(tree: Any) -> list[Any]:
-    return [leaf for leaf in leaves(tree) if library_of(leaf)]
+    return [leaf for leaf in leaves(tree) if library_name(leaf)]
 
 
 def map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -44,7 +37,7 @@ def map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
     done: dict[int, Any] = {}
 
     def visit(node: Any) -> Any:
-        if library_of(node):
+        if library_name(node):
             if id(node) not in done:
                 done[id(node)] = function(node)
             return done[id(node)]
@@ -98,14 +91,14 @@ def _clone_ndarray(x: Any) -> Any:
 
 
 def clone(array: Any) -> Any:
-    if library_of(array) == "numpy":
+    if library_name(array) == "numpy":
         return _clone_ndarray(array)
     return _clone_tensor(array, gpu.DEVICE if is_on_gpu(array) else array.device)
 
 
 def restore(copy: Any, original: Any) -> None:
     """Give a clone its first values again."""
-    if library_of(copy) == "numpy":
+    if library_name(copy) == "numpy":
         copy[...] = original
     elif copy.numel():
         _span(copy).copy_(_span(original))
@@ -113,7 +106,7 @@ def restore(copy: Any, original: Any) -> None:
 
 def to_torch(array: Any, device: Any = None) -> Any:
     """It shares the array's memory where it can."""
-    torch, library = require("torch"), library_of(array)
+    torch, library = require("torch"), library_name(array)
     if library == "cupy":
         backwards = min(array.strides, default=0) < 0
         array = torch.from_dlpack(array.copy() if backwards else array)
@@ -132,7 +125,7 @@ def to_torch(array: Any, device: Any = None) -> Any:
 
 
 def to_numpy(value: Any) -> Any:
-    if library_of(value) not in ("torch", "cupy"):
+    if library_name(value) not in ("torch", "cupy"):
         return require("numpy").asarray(value)
     tensor = to_torch(value, "cpu").detach()
     if dtype_text(tensor) == "bfloat16":
@@ -145,14 +138,14 @@ def to_cupy(tensor: Any) -> Any:
 
 
 def without_cupy(tree: Any) -> Any:
-    return map_arrays(lambda x: to_torch(x) if library_of(x) == "cupy" else x, tree)
+    return map_arrays(lambda x: to_torch(x) if library_name(x) == "cupy" else x, tree)
 
 
 def same_bits(a: Any, b: Any) -> bool:
     """Both are of one library."""
     if a.shape != b.shape or a.dtype != b.dtype:
         return False
-    if library_of(a) == "numpy":
+    if library_name(a) == "numpy":
         return bool(a.tobytes() == b.tobytes())
     torch = sys.modules["torch"]
     if a.layout != torch.strided:

@@ -8,8 +8,9 @@ from itertools import tee
 from pathlib import Path
 from typing import Any, Literal, TypeVar, overload
 
+from kb._arrays import library_name
 from kb._files import write_new
-from kb.bench import arrays, compare, files, gpu, inputs, session
+from kb.bench import compare, files, gpu, inputs, session
 from kb.bench.arrays import Library
 from kb.bench.contender import Implementation
 from kb.bench.entrant import GpuFault, Row
@@ -57,7 +58,7 @@ class Benchmark:
         items. `bytes` and `flops` are numbers, or functions of the arguments. `tolerance` replaces
         the one of the results' type, and `check(input, results, baselines)` the whole comparison.
         """
-        if arrays.library_of(inputs):
+        if library_name(inputs):
             raise InvalidError("inputs is one array, must be a list of inputs, such as [array]")
         if not (isinstance(inputs, Iterable | os.PathLike) or callable(inputs)):
             raise InvalidError(f"inputs is {inputs!r}, must be a path, an iterable or a function")

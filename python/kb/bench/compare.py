@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from kb._arrays import library_name
 from kb.bench import arrays
 
 # A few roundings of the result. It scales with each value and with the typical one.
@@ -13,7 +14,7 @@ _TOLERANCE |= {"complex64": _TOLERANCE["float32"], "complex128": _TOLERANCE["flo
 
 def _in_one_library(got: Any, want: Any) -> tuple[Any, Any, Any]:
     """Return both, and the module that works on them."""
-    if arrays.library_of(got) == arrays.library_of(want) == "torch":
+    if library_name(got) == library_name(want) == "torch":
         return got.detach().to(want.device), want.detach(), sys.modules["torch"]
     return arrays.to_numpy(got), arrays.to_numpy(want), sys.modules["numpy"]
 
@@ -28,9 +29,9 @@ def _widened(x: Any, xp: Any) -> Any:
 
 def difference(got: Any, want: Any, tolerance: float | None = None) -> str:
     """Say how `got` differs from `want`, or return "" if it matches."""
-    if not (arrays.library_of(got) and arrays.library_of(want)):
+    if not (library_name(got) and library_name(want)):
         # A Python number has no type to speak of.
-        like = arrays.to_numpy(got if arrays.library_of(got) else want)
+        like = arrays.to_numpy(got if library_name(got) else want)
         got, want = (_as_array(value, like) for value in (got, want))
     got, want, xp = _in_one_library(got, want)
     got_type, want_type = (f"{arrays.dtype_text(x)} {list(x.shape)}" for x in (got, want))
@@ -90,7 +91,7 @@ def max_error(gots: Sequence[Any], wants: Sequence[Any]) -> float | None:
     """The largest absolute difference of the results that can be subtracted, NaNs left out."""
     errors = []
     for pair in zip(gots, wants, strict=False):
-        if not all(arrays.library_of(x) or hasattr(x, "__float__") for x in pair):
+        if not all(library_name(x) or hasattr(x, "__float__") for x in pair):
             continue
         got, want, xp = _in_one_library(*pair)
         is_number = any(word in arrays.dtype_text(got) for word in ("float", "int", "complex"))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from kb._arrays import library_name
 from kb._install import require
 from kb.bench import arrays, gpu
 from kb.bench.contender import Args, Call, Contender, Implementation, Skip
@@ -72,7 +73,7 @@ class Entrant:
 
     def _place(self, given: Args) -> Args:
         library = self.implementation.library
-        given_cupy = any(arrays.library_of(x) == "cupy" for x in arrays.arrays_in(given))
+        given_cupy = any(library_name(x) == "cupy" for x in arrays.arrays_in(given))
         if self.implementation.prefers_gpu:
             library = "torch" if gpu.is_usable() else None
         self._uses_cupy = library == "cupy" or (library is None and given_cupy)

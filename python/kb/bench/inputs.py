@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from kb._arrays import library_name
 from kb.bench import arrays
 
 
@@ -38,7 +39,7 @@ class Case(Input):
 
 
 def _describe(value: Any) -> str:
-    if not arrays.library_of(value):
+    if not library_name(value):
         # The default text of an object has its address, which differs from run to run.
         return re.sub(" at 0x[0-9a-f]+", "", repr(value))[:24]
     dtype = re.sub("(?<=f)loat|(?<=i)nt|(?<=u)int", "", arrays.dtype_text(value))

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kb._arrays import library_name
 from kb.bench import arrays
 from kb.errors import InvalidError, NotInstalledError
 
@@ -46,7 +47,7 @@ class _Parameter:
     size_bytes: int
 
     def pack(self, value: Any) -> bytes:
-        is_array = arrays.library_of(value) == "torch" or arrays.is_on_gpu(value)
+        is_array = library_name(value) == "torch" or arrays.is_on_gpu(value)
         if is_array or value is None:
             packed = struct.pack("<Q", 0 if value is None else value.data_ptr())
         elif hasattr(value, "tobytes") or isinstance(value, bytes):

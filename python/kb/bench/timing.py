@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
+from kb._arrays import library_name
 from kb.bench import arrays, floor, gpu, ruler
 from kb.bench.contender import Args, Call
 from kb.bench.entrant import Entrant, Judge, add_note, describe
@@ -50,9 +51,7 @@ class _Copies:
     @staticmethod
     def _key(entrant: Entrant) -> object:
         """Entrants may differ in which of their arguments are on the GPU."""
-        return tuple(
-            (arrays.library_of(x), arrays.is_on_gpu(x)) for x in arrays.leaves(entrant.source)
-        )
+        return tuple((library_name(x), arrays.is_on_gpu(x)) for x in arrays.leaves(entrant.source))
 
 
 def _count_copies(entrants: Sequence[Entrant], traffic_bytes: int) -> int:

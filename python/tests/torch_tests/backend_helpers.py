@@ -16,6 +16,13 @@ def fresh_compiler():
     torch.manual_seed(0)
 
 
+@pytest.fixture
+def tf32_flags():
+    """Restores PyTorch's defaults. `monkeypatch` cannot, since they are no plain attributes."""
+    yield
+    torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = False, True
+
+
 def under_kb(function, dynamic=False, **options):
     """It is strict unless `options` says otherwise."""
     options = {"strict": True, **options}

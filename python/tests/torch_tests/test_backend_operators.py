@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from backend_helpers import fresh_compiler, under_kb  # noqa: F401
+from backend_helpers import fresh_compiler, tf32_flags, under_kb  # noqa: F401
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
@@ -185,8 +185,7 @@ def test_tf32_is_allowed_separately_in_products_and_convolutions(tf32):
     assert bool((alone - x @ w).abs().max() > 1e-3) == tf32[0]
 
 
-def test_tf32_follows_pytorchs_flags(monkeypatch):
+def test_tf32_follows_pytorchs_flags(tf32_flags):  # noqa: F811
     assert Tf32.on_gpu() == Tf32(matmul=False, convolution=True)
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = True, False
     assert Tf32.on_gpu() == Tf32(matmul=True, convolution=False)

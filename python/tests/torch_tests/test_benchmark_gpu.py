@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from backend_helpers import tf32_flags  # noqa: F401
 from fake_gpu import PEAK_FLOPS_PER_US, CupyArray, FakeGpu
 
 import kb
@@ -183,11 +184,11 @@ def test_kb_run_takes_the_request_for_a_peak_rate(monkeypatch, dtype):
     assert floor._peak_flops_per_us.__wrapped__(dtype, True, 0) == 256**3
 
 
-def test_the_floor_follows_the_newer_flag_for_tf32(fake, monkeypatch):
+def test_the_floor_follows_the_newer_flag_for_tf32(fake, monkeypatch, tf32_flags):  # noqa: F811
     monkeypatch.setattr(floor, "_peak_flops_per_us", lambda dtype, tf32, gpu: 8 if tf32 else 1)
     input = kb.bench.Input((torch.ones(1),))
     assert floor.arithmetic_us(input, 16) == 16
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
     assert floor.arithmetic_us(input, 16) == 2
 
 

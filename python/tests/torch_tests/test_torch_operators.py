@@ -99,7 +99,7 @@ def test_a_direct_call_under_torch_compile_still_runs():
 
 def test_the_manuals_example():
     (example,) = [text for text in EXAMPLES if "torch" in text]
-    exec(example, {"__name__": "example"})
+    exec(example, {"__name__": "__main__"})
 
 
 def test_the_measure_of_host_cost_checks_and_times_each_contender():
