@@ -1,5 +1,6 @@
 """The PTX of a user's kernel, and the parameters that it declares."""
 
+import numbers
 import operator
 import os
 import re
@@ -47,9 +48,13 @@ class _Parameter:
     size_bytes: int
 
     def pack(self, value: Any) -> bytes:
-        is_array = library_name(value) == "torch" or arrays.is_on_gpu(value)
-        if is_array or value is None:
-            packed = struct.pack("<Q", 0 if value is None else value.data_ptr())
+        if isinstance(value, numbers.Real) and hasattr(value, "item"):
+            # NumPy's numbers take the declared type too.
+            value = value.item()
+        if arrays.is_on_gpu(value) or value is None:
+            packed = struct.pack("<Q", 0 if value is None else arrays.to_torch(value).data_ptr())
+        elif library_name(value) == "torch":
+            raise ValueError("it is a tensor on the host")
         elif hasattr(value, "tobytes") or isinstance(value, bytes):
             packed = value if isinstance(value, bytes) else value.tobytes()
         elif self.kind == "f" or (self.kind == "b" and isinstance(value, float)):

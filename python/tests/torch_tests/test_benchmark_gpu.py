@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import re
+import struct
 import sys
 
 import numpy as np
@@ -14,7 +15,7 @@ from fake_gpu import PEAK_FLOPS_PER_US, CupyArray, FakeGpu
 
 import kb
 from helpers import CASES, ROOT, kb_run
-from kb.bench import arrays, fills, floor
+from kb.bench import arrays, fills, floor, ptx
 from kb_bench import aten, cub, precompile, report, tables
 from kb_bench.__main__ import main
 
@@ -204,6 +205,14 @@ def test_a_batch_norm_has_saved_statistics_only_in_training(trains):
         for place in range(3)
     ]
     assert compared == [True, trains, trains]
+
+
+def test_a_kernel_takes_numpys_numbers_and_no_tensor_on_the_host():
+    entry = ptx.find_entry(".entry k(.param .u32 n, .param .f32 by, .param .u64 x)", None)
+    packed = entry.pack([np.int64(-2), np.float64(1.5), None])
+    assert b"".join(packed) == struct.pack("<ifQ", -2, 1.5, 0)
+    with pytest.raises(kb.InvalidError, match=r"argument 2 .* on the host"):
+        entry.pack([1, 1.0, torch.ones(1)])
 
 
 ROWS = """Operator: aten.bmm.default
