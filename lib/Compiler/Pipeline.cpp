@@ -22,13 +22,6 @@ StringRef kb::toString(Stage stage) {
   return kStageNames[static_cast<size_t>(stage)];
 }
 
-std::optional<Stage> kb::parseStage(StringRef name) {
-  const auto *found = llvm::find(kStageNames, name);
-  if (found == kStageNames.end())
-    return std::nullopt;
-  return static_cast<Stage>(found - kStageNames.begin());
-}
-
 void kb::registerDialects(DialectRegistry &registry) {
   registry
       .insert<KBDialect, kbt::KBTDialect, arith::ArithDialect,

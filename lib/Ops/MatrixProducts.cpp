@@ -74,7 +74,11 @@ static Expected<Tensors> multiplyAdd(const Call &call, const Factor &a,
                    toString(addend.shape()), toString(sums.shape()));
   double alpha = call.real("alpha", 1),
          beta = addend ? call.real("beta", 1) : 0;
-  // Integers that are scaled by a fraction are truncated once, at the end.
+  // With integers aten truncates the scales, and ONNX the result.
+  if (!isFloat(dtype) && StringRef(call.signature->name).starts_with("aten.")) {
+    alpha = std::trunc(alpha);
+    beta = std::trunc(beta);
+  }
   bool isWhole = alpha == std::trunc(alpha) && beta == std::trunc(beta);
   DType wide = isFloat(dtype) || isWhole ? sums.dtype() : DType::F64;
   auto scaled = [&](const Val &x, double factor) {

@@ -97,6 +97,14 @@ def test_products_with_a_scaled_bias(tmp_path, op, names, batch):
     check_cases(tmp_path, op, cases)
 
 
+def test_aten_truncates_the_scales_of_integers(tmp_path):
+    threes = np.full((1, 1, 1), 3, np.int64)
+    inputs = dict.fromkeys(("self", "batch1", "batch2"), threes)
+    # What torch.baddbmm gives.
+    cases = [case("fraction", inputs, {"output": threes * 4}, {"alpha": 1.5})]
+    check_cases(tmp_path, "aten.baddbmm", cases)
+
+
 def test_matmul_broadcasts_and_takes_vectors(tmp_path):
     rng = np.random.default_rng(4)
     shapes = [

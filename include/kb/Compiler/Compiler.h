@@ -20,7 +20,6 @@ enum class Stage : uint8_t { Op, Kb, Kernel, Kbt, Llvm, Ptx, Cubin };
 
 /// "op", "kb", "kernel", "kbt", "llvm", "ptx" or "cubin".
 StringRef toString(Stage stage);
-std::optional<Stage> parseStage(StringRef name);
 
 /// Multiply-adds count as two operations.
 struct Arithmetic {

@@ -42,7 +42,7 @@ class KnobSpace {
 public:
   virtual ~KnobSpace() = default;
 
-  /// "pointwise", "reduction", "scan" or "contraction".
+  /// The schedule's name, such as "pointwise" or "contraction".
   virtual StringRef schedule() const = 0;
   /// Rises when a stored config of this schedule would change its meaning.
   virtual int version() const = 0;
