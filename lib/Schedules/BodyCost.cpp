@@ -152,7 +152,8 @@ double BodyCost::Access::count(int64_t vector, const Strip &strip) const {
       ++present;
     std::advance(next, llvm::bit_floor<uint64_t>(present));
   }
-  return static_cast<double>(loads * (vector / together));
+  loads *= vector / together;
+  return static_cast<double>(loads);
 }
 
 double BodyCost::instructions(int64_t vector, const Strip &strip) const {
