@@ -130,8 +130,9 @@ static std::vector<Lifetime> lifetimesOf(Program &program) {
 void kb::placeTemporaries(Program &program) {
   std::vector<Lifetime> all = lifetimesOf(program);
   // What persists meets every temporary of a run, so it goes below them all.
-  llvm::stable_sort(all, [](const Lifetime &a, const Lifetime &b) {
-    return std::tuple(a.persists, a.bytes) > std::tuple(b.persists, b.bytes);
+  llvm::sort(all, [](const Lifetime &a, const Lifetime &b) {
+    return std::tuple(a.persists, a.bytes, b.buffer) >
+           std::tuple(b.persists, b.bytes, a.buffer);
   });
   Timeline timeline(program.launches.size());
   program.workspaceBytes = 0;

@@ -17,6 +17,9 @@ MMA = "tile_m=48,tile_n=72,warps_m=1,warps_n=3,warps_k=1,resident=0,loader=all"
 WGMMA = "tile_m=64,tile_n=72,tile_k=64,warps_m=4,copy_a=tensor,copy_b=tensor,resident=0"
 PADDED = f"{MMA},tile_k=48,stages=2,split_k=1,copy_a=padded,copy_b=padded,store=rows"
 
+# kb multiplies TF32 factors by this. The probes undo it, as they are of the instruction alone.
+TF32_SCALE = 1 + float.fromhex("0x1.68p-12")
+
 
 def probes():
     """Yield each probe's name, dtype, which factors are transposed, and config."""
@@ -44,6 +47,8 @@ def run_probe(kb_run, device, probe):
 
     def factor(rows, columns, flip):
         values = [((i * i * 7919 + i * rows) % 2039 - 1019) / 1021 for i in range(1009)]
+        if dtype == "float32":
+            values = [value / TF32_SCALE for value in values]
         return {
             "dtype": dtype,
             "shape": [rows, columns],

@@ -9,7 +9,16 @@ import os
 import numpy as np
 import pytest
 
-from helpers import FLOATS, case, check_cases, draw, random_layout, tensor
+from helpers import (
+    FLOATS,
+    assert_all_passed,
+    case,
+    check_cases,
+    draw,
+    random_layout,
+    run_jsonl,
+    tensor,
+)
 
 F16, BF16, F32, F64 = FLOATS
 TYPES = [*FLOATS, np.dtype(np.int32), np.dtype(np.int64)]
@@ -153,3 +162,20 @@ def test_any_size_layout_and_config(tmp_path, arch, stream):
         cases.append(product_case(rng, name, ("self", "mat2"), [batch, m, k], [batch, k, n], dtype))
     flags = ("--arch", arch, "--all-configs", "--max-configs", 4, "--seed", SEED)
     check_cases(tmp_path, "aten.bmm", cases, *flags)
+
+
+def test_tf32_errors_do_not_all_have_one_sign(tmp_path):
+    path = tmp_path / "mm.txt"
+    path.write_text(
+        "Operator: aten.mm.default\ncnt: 1, ((T([32, 256], f32), T([256, 32], f32)), {})"
+    )
+    assert_all_passed(run_jsonl(path, "--tf32", "--dump", tmp_path))
+    a, b, got = (
+        np.load(next(tmp_path.glob(f"*/{name}*.npy"))).astype(np.float64)
+        for name in ("input.self", "input.mat2", "output")
+    )
+    want = a @ b
+    # Truncating both factors would shrink the product by about 1.4 * 2^-11.
+    shrinkage = 1 - np.vdot(got, want) / np.vdot(want, want)
+    assert np.abs(got - want).max() > 2.0**-16
+    assert abs(shrinkage) < 2.0**-13
