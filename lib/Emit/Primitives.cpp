@@ -65,6 +65,19 @@ KernelOp kb::outlineKernel(ArrayRef<Operation *> primitives) {
   return kernel;
 }
 
+Value kb::innerOf(Value result) {
+  auto kernel = cast<KernelOp>(result.getDefiningOp());
+  return yieldedBy(*kernel.getBody())[cast<OpResult>(result).getResultNumber()];
+}
+
+void kb::setResultType(Value result, Type type) {
+  result.setType(type);
+  innerOf(result).setType(type);
+  for (OpOperand &use : result.getUses())
+    if (auto user = dyn_cast<KernelOp>(use.getOwner()))
+      user.getBody()->getArgument(use.getOperandNumber()).setType(type);
+}
+
 Value kb::readAt(Emitter &emitter, Value tensor, const Indices &indices,
                  Value guard) {
   return tensorReader(emitter)(tensor, Point{indices, guard})[0];

@@ -1,6 +1,7 @@
 // Convolutions, plain and transposed, and their gradients.
 
 #include "Convolver.h"
+#include "Pool.h"
 #include "Rows.h"
 
 using namespace kb;
@@ -106,17 +107,11 @@ static Expected<StringRef> onnxWindows(const Call &call, Convolver &conv,
   KB_ASSIGN(Shape strides, call.sizes("strides", rank, 1, 1));
   KB_ASSIGN(Shape dilations, call.sizes("dilations", rank, 1, 1));
   KB_TRY(setSteps(conv, strides, dilations, "strides", "dilations"));
-  KB_ASSIGN(Shape pads, call.sizes("pads", 2 * rank, 0));
-  KB_ASSIGN(
-      StringRef mode,
-      call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}));
-  if (mode != "NOTSET" && pads != Shape(2 * rank, 0))
-    return invalid("'pads' is {0}, must not be given with 'auto_pad'",
-                   toString(pads));
-  for (auto [axis, pad] : llvm::zip(conv.axes, pads))
+  KB_ASSIGN(OnnxPadding padding, OnnxPadding::of(call, rank));
+  for (auto [axis, pad] : llvm::zip(conv.axes, padding.pads))
     axis.pad = pad;
-  after = Shape(ArrayRef(pads).take_back(rank));
-  return mode;
+  after = Shape(ArrayRef(padding.pads).take_back(rank));
+  return padding.mode;
 }
 
 static Expected<Tensors> onnxConv(const Call &call) {

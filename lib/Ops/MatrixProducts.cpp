@@ -30,6 +30,9 @@ struct Factor {
     return tensor.broadcast(indices);
   }
 };
+
+/// What loses its fraction where integers are scaled by one.
+enum class Truncated : uint8_t { Result, Scales };
 } // namespace
 
 /// The sums, in the accumulator's type.
@@ -61,7 +64,8 @@ static Expected<Tensor> multiply(const Factor &a, const Factor &b) {
 
 /// `alpha * a * b + beta * addend`, where a `beta` of 0 ignores the addend.
 static Expected<Tensors> multiplyAdd(const Call &call, const Factor &a,
-                                     const Factor &b, StringRef addendName) {
+                                     const Factor &b, StringRef addendName,
+                                     Truncated truncated = Truncated::Result) {
   KB_ASSIGN(Tensor sums, multiply(a, b));
   DType dtype = a.tensor.dtype();
   Tensor addend = call.tensor(addendName);
@@ -74,8 +78,7 @@ static Expected<Tensors> multiplyAdd(const Call &call, const Factor &a,
                    toString(addend.shape()), toString(sums.shape()));
   double alpha = call.real("alpha", 1),
          beta = addend ? call.real("beta", 1) : 0;
-  // With integers aten truncates the scales, and ONNX the result.
-  if (!isFloat(dtype) && StringRef(call.signature->name).starts_with("aten.")) {
+  if (!isFloat(dtype) && truncated == Truncated::Scales) {
     alpha = std::trunc(alpha);
     beta = std::trunc(beta);
   }
@@ -117,7 +120,7 @@ static Body atenProduct(int64_t rank, StringRef left, StringRef right,
     if (rank == 3 && a.size(0) != b.size(0))
       return invalid("'{0}' has {1} batches, must have the {2} of '{3}'", right,
                      b.size(0), a.size(0), left);
-    return multiplyAdd(call, {left, a}, {right, b}, addend);
+    return multiplyAdd(call, {left, a}, {right, b}, addend, Truncated::Scales);
   };
 }
 

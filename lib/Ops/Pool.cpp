@@ -33,6 +33,17 @@ static Expected<Pool> complete(Pool pool, StringRef tapsName, bool roundsUp) {
   return pool;
 }
 
+Expected<OnnxPadding> OnnxPadding::of(const Call &call, size_t imageRank) {
+  KB_ASSIGN(Shape pads, call.sizes("pads", 2 * imageRank, 0));
+  KB_ASSIGN(
+      StringRef mode,
+      call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}));
+  if (mode != "NOTSET" && pads != Shape(2 * imageRank, 0))
+    return invalid("'pads' is {0}, must not be given with 'auto_pad'",
+                   toString(pads));
+  return OnnxPadding{mode, pads};
+}
+
 Expected<Pool> Pool::ofOnnx(const Call &call) {
   Pool pool;
   pool.x = call.tensor("X");
@@ -43,13 +54,8 @@ Expected<Pool> Pool::ofOnnx(const Call &call) {
   KB_ASSIGN(Shape taps, call.sizes("kernel_shape", rank, 1));
   KB_ASSIGN(Shape strides, call.sizes("strides", rank, 1, 1));
   KB_ASSIGN(Shape dilations, call.sizes("dilations", rank, 1, 1));
-  KB_ASSIGN(Shape pads, call.sizes("pads", 2 * rank, 0));
-  KB_ASSIGN(
-      StringRef mode,
-      call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}));
-  if (mode != "NOTSET" && pads != Shape(2 * rank, 0))
-    return invalid("'pads' is {0}, must not be given with 'auto_pad'",
-                   toString(pads));
+  KB_ASSIGN(OnnxPadding padding, OnnxPadding::of(call, rank));
+  auto &[mode, pads] = padding;
   for (size_t d = 0; d < rank; ++d) {
     WindowAxis axis{taps[d], strides[d], dilations[d], pads[d], 0};
     if (mode.starts_with("SAME"))

@@ -8,6 +8,15 @@
 
 namespace kb::ops {
 
+/// The `auto_pad` and `pads` of ONNX's pools and convolutions.
+struct OnnxPadding {
+  static Expected<OnnxPadding> of(const Call &call, size_t imageRank);
+
+  StringRef mode;
+  /// Before each axis, then after each.
+  Shape pads;
+};
+
 /// Windows over the last axes of `x`, which are its image.
 struct Pool {
   static Expected<Pool> ofOnnx(const Call &call);

@@ -22,6 +22,12 @@ MapOp buildCopy(OpBuilder &builder, Location loc, Value tensor);
 /// was. It gives the results that are used outside.
 KernelOp outlineKernel(ArrayRef<Operation *> primitives);
 
+/// What its kernel yields for `result`.
+Value innerOf(Value result);
+/// Changes the type of a kernel's `result`, there and in the kernels that use
+/// it.
+void setResultType(Value result, Type type);
+
 /// One `kb.read`, which gives zero where `guard` fails.
 Value readAt(Emitter &emitter, Value tensor, const Indices &indices,
              Value guard = {});

@@ -10,6 +10,7 @@
 // After:          -> tensor<4x8xf32, #kb.layout<[1, 4], offset 0>>
 
 #include "kb/Analysis/Factor.h"
+#include "kb/Emit/Primitives.h"
 #include "kb/Transforms/Passes.h"
 
 #include <numeric>
@@ -42,11 +43,6 @@ static TensorSpec withInnermost(Value tensor, unsigned axis) {
   llvm::erase(order, axis);
   order.insert(order.begin(), axis);
   return laidOut(tensor, order);
-}
-
-static Value innerOf(OpResult result) {
-  return yieldedBy(
-      *cast<KernelOp>(result.getOwner()).getBody())[result.getResultNumber()];
 }
 
 /// The tensor outside the kernel that `read` reads, or null.
@@ -184,16 +180,8 @@ void LayoutAssigner::assign(OpResult result) {
     spec = withInnermost(result, wishes.lookup(result));
   else if (map)
     spec = likeInputs(map);
-  if (!spec)
-    return;
-  Type type = tensorTypeFor(*spec, result.getContext());
-  inner.setType(type);
-  result.setType(type);
-  for (OpOperand &use : result.getUses())
-    cast<KernelOp>(use.getOwner())
-        .getBody()
-        ->getArgument(use.getOperandNumber())
-        .setType(type);
+  if (spec)
+    setResultType(result, tensorTypeFor(*spec, result.getContext()));
 }
 
 void LayoutAssigner::run(Block &block) {

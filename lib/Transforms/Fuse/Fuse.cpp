@@ -39,14 +39,16 @@ static bool paysOff(const KernelParts &parts) {
   if (parts.statistics)
     return hasLongRows(parts.statistics->reduce) &&
            product(cast<ContractOp>(parts.anchors[0]).getInner()) <= kDeepest;
-  auto reduce =
-      parts.anchors.empty() ? ReduceOp() : dyn_cast<ReduceOp>(parts.anchors[0]);
-  // A map that reads nothing of its group joins it only at the very end.
-  if (!reduce || parts.producer)
-    return reduce ? hasLongRows(reduce) &&
-                        llvm::is_contained(inputsOf(reduce),
-                                           parts.producer->map->getResult(0))
-                  : parts.siblings.empty();
+  if (!parts.siblings.empty())
+    return false;
+  auto reduce = dyn_cast<ReduceOp>(parts.anchors[0]);
+  if (!reduce)
+    return true;
+  // A map that the reduction does not read is left to `joinBeside`.
+  if (parts.producer)
+    return hasLongRows(reduce) &&
+           llvm::is_contained(inputsOf(reduce),
+                              parts.producer->map->getResult(0));
   // A row kernel cannot split a row over blocks, so long rows must be many.
   bool walksAgain = parts.anchors.size() > 1 ||
                     llvm::any_of(parts.consumers, [](const Consumer &consumer) {
@@ -268,8 +270,7 @@ void Fuser::place(Operation *op) {
 /// rows.
 void Fuser::joinBeside(MapOp map) {
   Group *own = groupOf.lookup(map);
-  if (own->anchored || llvm::any_of(map->getUsers(), llvm::IsaPred<ReadOp>) ||
-      llvm::any_of(map->getUsers(), llvm::IsaPred<ScatterOp>))
+  if (llvm::any_of(map->getUsers(), llvm::IsaPred<ReadOp, ScatterOp>))
     return;
   for (Value input : inputsOf(map)) {
     for (OpOperand &use : input.getUses()) {

@@ -25,26 +25,17 @@ namespace kb {
 using namespace mlir;
 using namespace kb;
 
-static Value copyBefore(Operation *next, Value tensor, Type type) {
+/// Gives `use` a copy of its tensor, from a kernel just before `next`.
+static void copyBefore(Operation *next, OpOperand &use, Type type) {
   OpBuilder builder(next);
-  Location loc = tensor.getLoc();
-  auto kernel = KernelOp::create(builder, loc, type, tensor, StringAttr());
-  Block *body =
-      builder.createBlock(&kernel.getRegion(), {}, tensor.getType(), loc);
-  Value copy = buildCopy(builder, loc, body->getArgument(0));
+  Value copy = buildCopy(builder, use.get().getLoc(), use.get());
   copy.setType(type);
-  YieldOp::create(builder, loc, copy);
-  return kernel.getResult(0);
+  use.set(copy);
+  outlineKernel(copy.getDefiningOp());
 }
 
 static KernelOp kernelOf(Value tensor) {
   return cast<KernelOp>(tensor.getDefiningOp());
-}
-
-/// What the kernel of `tensor` yields for it.
-static Value innerOf(Value tensor) {
-  return yieldedBy(
-      *kernelOf(tensor).getBody())[cast<OpResult>(tensor).getResultNumber()];
 }
 
 /// The tensor whose buffer `tensor` takes over, or null.
@@ -54,13 +45,8 @@ static Value overwrittenBy(Value tensor) {
 }
 
 static void setLayout(Value result, Type type) {
-  for (Value tensor = result; tensor; tensor = overwrittenBy(tensor)) {
-    tensor.setType(type);
-    innerOf(tensor).setType(type);
-    for (OpOperand &use : tensor.getUses())
-      if (auto user = dyn_cast<KernelOp>(use.getOwner()))
-        user.getBody()->getArgument(use.getOperandNumber()).setType(type);
-  }
+  for (Value tensor = result; tensor; tensor = overwrittenBy(tensor))
+    setResultType(tensor, type);
 }
 
 /// Whether `read` takes the element that `map` is computing, of a tensor that
@@ -115,16 +101,16 @@ static LogicalResult placeResults(func::FuncOp graph) {
     Type type = typeIn(place, result);
     // An input is copied first, before any result can replace it.
     if (isa<BlockArgument>(result))
-      use.set(copyBefore(&block.front(), result, type));
+      copyBefore(&block.front(), use, type);
     else if (!result.getDefiningOp<KernelOp>() || !taken.insert(result).second)
-      use.set(copyBefore(end, result, type));
+      copyBefore(end, use, type);
     else
       setLayout(result, type);
   }
   for (auto [use, place] : llvm::zip(end->getOpOperands(), *places))
     if (std::optional<unsigned> input = place.replaces;
         input && !mayOverwrite(use.get(), block.getArgument(*input)))
-      use.set(copyBefore(end, use.get(), use.get().getType()));
+      copyBefore(end, use, use.get().getType());
   updateResultTypes(graph);
   return success();
 }
