@@ -2,7 +2,8 @@
 // that saves more than a copy costs. It makes one inner axis the last, pads it
 // with zeros to a whole vector, and copies each factor that does not have that
 // axis side by side in memory. A factor whose windows overlap keeps its
-// windows, over a copy of its tensor.
+// windows, over a copy of its tensor. A matrix product, which sums over one
+// axis, is left alone: it must take no memory for a copy of an input.
 //
 // Before:  kb.contract [...] over [3, 7] { w[o, c, t] } times { x[c, p + t] }
 // After:   %v = kb.kernel(%w) { kb.map [.., 7, 4] { w[o, c, t] if c < 3 } }
@@ -283,7 +284,7 @@ struct PackFactorsPass : kb::impl::PackFactorsBase<PackFactorsPass> {
     SmallVector<ContractOp> contractions;
     getOperation().walk([&](ContractOp contract) {
       auto kernel = dyn_cast<KernelOp>(contract->getParentOp());
-      if (kernel && !kernel.getConfig())
+      if (kernel && !kernel.getConfig() && contract.getInner().size() > 1)
         contractions.push_back(contract);
     });
     for (ContractOp contract : contractions)

@@ -27,9 +27,10 @@ func.func @a_small_product_is_not_worth_a_launch(%x: tensor<1x4x8x8xf16>, %w: te
   return %y : tensor<1x8x6x6xf16>
 }
 
-// CHECK-LABEL: func.func @large_misaligned_matrices_are_padded
-// CHECK:         kb.contract [2001, 2001] over [2008]
-func.func @large_misaligned_matrices_are_padded(%a: tensor<2001x2001xf16>, %b: tensor<2001x2001xf16>) -> tensor<2001x2001xf16> {
+// CHECK-LABEL: func.func @even_large_misaligned_matrices_are_not_copied
+// CHECK-NOT:     kb.map
+// CHECK:         kb.contract [2001, 2001] over [2001]
+func.func @even_large_misaligned_matrices_are_not_copied(%a: tensor<2001x2001xf16>, %b: tensor<2001x2001xf16>) -> tensor<2001x2001xf16> {
   %c = kb.op "aten.mm"(%a, %b) : (tensor<2001x2001xf16>, tensor<2001x2001xf16>) -> tensor<2001x2001xf16>
   return %c : tensor<2001x2001xf16>
 }
