@@ -13,10 +13,19 @@ import torch
 from torch import Tensor
 
 from kb.torch._nodes import span
+from kb.torch._picking import picker
 from kb.torch._report import fall_back
 
 # PyTorch's allocator hands out the same few addresses again and again.
 _MAX_REMEMBERED = 64
+
+
+def is_plain(value: object) -> bool:
+    return (
+        isinstance(value, Tensor)
+        and type(value) in (Tensor, torch.nn.Parameter)
+        and value.layout == torch.strided
+    )
 
 
 def _are_apart(tensors: list[Tensor]) -> bool:
@@ -37,13 +46,11 @@ class AliasGuard:
         strict: bool,
     ) -> None:
         self._compiled, self._eager, self._changed, self._strict = compiled, eager, changed, strict
-        self._places = [
-            place
-            for place, x in enumerate(examples)
-            if type(x) in (Tensor, torch.nn.Parameter) and x.layout == torch.strided
-        ]
+        self._places = [place for place, x in enumerate(examples) if is_plain(x)]
+        self._pick = picker(self._places)
         self._traced = self._overlaps(examples)
-        self._safe: set[tuple[int, ...]] = set()
+        #: The addresses of the plain tensors, and then any integers, of calls that passed.
+        self.safe: set[tuple[int, ...]] = set()
         self._is_static = not any(isinstance(x, torch.SymInt | int) for x in examples)
 
     def _overlaps(self, args: Sequence[Any]) -> list[Any]:
@@ -62,15 +69,15 @@ class AliasGuard:
 
     def __call__(self, *args: Any) -> Any:
         # Where sizes can change, equal addresses do not mean equal overlaps.
-        key = tuple([args[place].data_ptr() for place in self._places])
+        key = tuple(map(Tensor.data_ptr, self._pick(args)))
         if not self._is_static:
             key += tuple(x for x in args if type(x) is int)
-        if key not in self._safe:
+        if key not in self.safe:
             if self._overlaps(args) != self._traced:
                 reason = "an input that it changes shares memory otherwise than in the first call"
                 fall_back("this call", reason, place=str(id(self)), strict=self._strict)
                 return self._eager(*args)
-            if len(self._safe) >= _MAX_REMEMBERED:
-                self._safe.clear()
-            self._safe.add(key)
+            if len(self.safe) >= _MAX_REMEMBERED:
+                self.safe.clear()
+            self.safe.add(key)
         return self._compiled(*args)

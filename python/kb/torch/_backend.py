@@ -13,6 +13,7 @@ from kb.torch._aliasing import AliasGuard
 from kb.torch._function import Function
 from kb.torch._report import forget_warnings
 from kb.torch._settings import Settings
+from kb.torch._shortcut import Shortcut, only_counts_versions, takes_plain_tensors
 
 
 class _Backend:
@@ -31,7 +32,8 @@ class _Backend:
         settings = Settings.parse(mode, options or {})
         changed: set[int] = set()
         # PyTorch keeps the functions below, which must not keep the first inputs alive.
-        count = len(examples)
+        count, is_bare = len(examples), takes_plain_tensors(module, examples)
+        direct: tuple[Function, list[int]] | None = None
 
         def forward(graph: fx.GraphModule, _: object, freezes: bool = False) -> Function:
             traced = TracingContext.get().fw_metadata
@@ -42,17 +44,30 @@ class _Backend:
             weights = set(traced.static_input_indices) - changed if freezes else ()
             return Function(graph, settings, weights=weights)
 
+        def inference(graph: fx.GraphModule, args: object) -> Function:
+            nonlocal direct
+            function = forward(graph, args, settings.freeze)
+            traced = TracingContext.get().fw_metadata
+            if is_bare and only_counts_versions(traced, count):
+                direct = function, list(traced.mutated_graph_handled_indices_seen_by_autograd)
+            return function
+
         compiled: Callable[..., Any] = aot_autograd(
             fw_compiler=forward,
-            inference_compiler=lambda graph, args: forward(graph, args, settings.freeze),
+            inference_compiler=inference,
             bw_compiler=lambda graph, _: Function(graph, settings, is_backward=True),
             partition_fn=min_cut_rematerialization_partition,
             keep_inference_input_mutations=True,
         )(module, examples)
-        if not changed:
+        if not changed and not direct:
             return compiled
-        guard = AliasGuard(compiled, module.forward, examples, changed, settings.strict)
-        return torch.compiler.disable(guard.__call__)  # type: ignore[no-any-return]
+        safe = None
+        if changed:
+            guard = AliasGuard(compiled, module.forward, examples, changed, settings.strict)
+            compiled, safe = guard.__call__, guard.safe
+        if direct:
+            compiled = Shortcut(compiled, *direct, safe).__call__
+        return torch.compiler.disable(compiled)  # type: ignore[no-any-return]
 
     def reset(self) -> None:
         """`torch.compiler.reset` calls this."""

@@ -54,6 +54,10 @@ class Function:
                 del self._plans[next(iter(self._plans))]
         return plan(args)
 
+    def known_plan(self) -> Plan | None:
+        """Return the plan that a call would take now, if it exists and no size can vary."""
+        return self._plans.get((Tf32.on_gpu() if self._follows_tf32 else _NO_TF32,))
+
     def _plan(self, args: list[Any], tf32: Tf32) -> Plan:
         with _disable_current_modes(), torch.no_grad():
             module = self._specialised(args) if self._symbolic else self._module

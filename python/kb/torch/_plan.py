@@ -5,29 +5,42 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
+import torch
 from torch import Tensor, fx
 
 from kb.torch import _nodes as nodes
 from kb.torch._lowering import Translator
 from kb.torch._partition import Partition, Stage
+from kb.torch._picking import picker
 from kb.torch._region import Region
 from kb.torch._settings import Settings, Tf32
+
+_Run = Callable[[Sequence[Any]], Sequence[Any]]
 
 
 @dataclass
 class _Step:
     """Values lie in a list, and these are places in it."""
 
-    run: Callable[[list[Any]], Sequence[Any]]
+    run: _Run
     reads: list[int]
     writes: list[int]
     frees: list[int] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self.pick = picker(self.reads)
 
-def _in_pytorch(node: fx.Node) -> Callable[[list[Any]], Sequence[Any]]:
+    def store(self, results: Sequence[Any], values: list[Any]) -> None:
+        for slot, result in zip(self.writes, results, strict=True):
+            values[slot] = result
+        for slot in self.frees:
+            values[slot] = None
+
+
+def _in_pytorch(node: fx.Node) -> _Run:
     operands, arguments = node.all_input_nodes, (node.args, node.kwargs)
 
-    def run(values: list[Any]) -> Sequence[Any]:
+    def run(values: Sequence[Any]) -> Sequence[Any]:
         args, kwargs = fx.map_arg(arguments, dict(zip(operands, values, strict=True)).__getitem__)
         return [node.target(*args, **kwargs)]
 
@@ -72,6 +85,12 @@ class Plan:
             (self._slots[x], None) if isinstance(x, fx.Node) else (None, x) for x in output.args[0]
         ]
         self._free_after_last_use({slot for slot, _ in self._results if slot is not None})
+        #: Whether the first step is a program that reads nothing but arguments.
+        self.starts_with_program = (
+            bool(self.regions)
+            and self._steps[0].run is self.regions[0]
+            and set(self.regions[0].inputs) <= set(self.arguments)
+        )
 
     def _inputs_of(self, stage: Stage) -> set[fx.Node]:
         return set(self._partition.sources(stage.operands())) - set(stage.members)
@@ -123,9 +142,7 @@ class Plan:
         self.regions.append(region)
         self._add_step(region, region.inputs, region.outputs)
 
-    def _add_step(
-        self, run: Callable[[list[Any]], Sequence[Any]], reads: list[fx.Node], writes: list[fx.Node]
-    ) -> None:
+    def _add_step(self, run: _Run, reads: list[fx.Node], writes: list[fx.Node]) -> None:
         self._made.update(writes)
         slots = self._slots
         self._steps.append(_Step(run, [slots[x] for x in reads], [slots[x] for x in writes]))
@@ -143,13 +160,21 @@ class Plan:
         values = args + self._constants
         args.clear()
         for step in self._steps:
-            _run(step, values)
+            step.store(step.run(step.pick(values)), values)
+        return self._results_in(values)
+
+    def run_unwrapped(self, args: Sequence[Tensor], addresses: Sequence[int]) -> list[Any]:
+        """Needs `starts_with_program`. Unlike a call, it works in any grad or autocast mode."""
+        first = self._steps[0]
+        results = self.regions[0](first.pick(args), first.pick(addresses))
+        values = [*args, *self._constants]
+        first.store(results, values)
+        if len(self._steps) > 1:
+            del results
+            with torch.no_grad(), torch._C._DisableAutocast():
+                for step in self._steps[1:]:
+                    step.store(step.run(step.pick(values)), values)
+        return self._results_in(values)
+
+    def _results_in(self, values: list[Any]) -> list[Any]:
         return [constant if slot is None else values[slot] for slot, constant in self._results]
-
-
-def _run(step: _Step, values: list[Any]) -> None:
-    results = step.run([values[slot] for slot in step.reads])
-    for slot, result in zip(step.writes, results, strict=True):
-        values[slot] = result
-    for slot in step.frees:
-        values[slot] = None

@@ -11,6 +11,7 @@ import kb
 from kb.torch import _nodes as nodes
 from kb.torch._lowering import Lowering, Translator
 from kb.torch._partition import Stage
+from kb.torch._picking import picker
 from kb.torch._report import own_work
 from kb.torch._settings import Settings, Tf32
 from kb.torch._weights import Weights
@@ -65,6 +66,10 @@ class Region:
         self._weights = (
             Weights([places[x] for x in inputs if x in frozen]) if self._frozen else None
         )
+        #: Whether a run on outdated weights leaves no trace: no changed input, and no bad index.
+        self._is_repeatable = not (self._writes or _may_decide_indices(self._frozen, stage.members))
+        self._launches_first = False
+        self._pick_written = picker(self._written)
         written = set(self._written)
         self._specs = [self._spec(nodes.example(x), places[x] in written) for x in inputs]
         self._checked = [
@@ -134,56 +139,94 @@ class Region:
             graph.output(own_value(node), replaces=given[node.args[0]])
         return graph
 
-    def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
+    def __call__(
+        self, inputs: Sequence[Tensor], addresses: Sequence[int] | None = None
+    ) -> list[Tensor]:
+        """A caller that has the `addresses` of the inputs saves reading them again."""
+        if addresses is None:
+            addresses = list(map(_address, inputs))
         if self._program:
-            return self._run(self._program, inputs)
+            return self._run(self._program, inputs, addresses)
         with own_work() as programs, _disable_current_modes():
             graph = self.graph({}, inputs if self._settings.tune else None)
             self._program = graph.compile(self.device, **self._settings.compile_options())
             programs.append(self._program)
-            return self._run(self._program, inputs)
+            return self._run(self._program, inputs, addresses)
 
-    def _run(self, program: kb.Program, inputs: list[Tensor]) -> list[Tensor]:
-        device = self.device
-        if self._weights and self._weights.have_changed(inputs):
-            program.constants_changed()
+    def _run(
+        self, program: kb.Program, inputs: Sequence[Tensor], addresses: Sequence[int]
+    ) -> list[Tensor]:
+        device, weights = self.device, self._weights
         outputs = [
             torch.empty_strided(shape, strides, dtype=dtype, device=device)
             for shape, strides, dtype in self._layouts
         ]
+        if weights is None:
+            self._launch_fitted(program, inputs, addresses, outputs)
+        else:
+            # Checking hundreds of weights would keep the GPU waiting. So if the last call found
+            # no change, the GPU starts first, and after a change it runs again.
+            epoch, launches_first = weights.epoch, self._launches_first
+            if launches_first:
+                self._launch_fitted(program, inputs, addresses, outputs)
+            weights.check(inputs, program.constants_changed)
+            is_same = weights.epoch is epoch
+            self._launches_first = is_same and self._is_repeatable
+            if not (launches_first and is_same):
+                self._launch_fitted(program, inputs, addresses, outputs)
+        for place, like in self._with_gaps:
+            spaced = _allocate(like.shape, like.stride(), like.storage_offset(), outputs[place])
+            outputs[place] = spaced.copy_(outputs[place])
+        outputs += self._pick_written(inputs)
+        return outputs
+
+    def _launch_fitted(
+        self,
+        program: kb.Program,
+        inputs: Sequence[Tensor],
+        addresses: Sequence[int],
+        outputs: list[Tensor],
+    ) -> None:
         specs = self._specs
         misfits = [at for at in self._checked if not self._has_layout(inputs[at], specs[at])]
         try:
-            self._launch(program, inputs, outputs, misfits)
+            self._launch(program, inputs, addresses, outputs, misfits)
         except kb.InvalidError:
             # The program checks alignment anyway, and much faster than Python would.
             misaligned = {at for at, x in enumerate(inputs) if not _is_aligned(x, specs[at])}
             if misaligned <= set(misfits):
                 raise
-            self._launch(program, inputs, outputs, misaligned.union(misfits))
-        for place, like in self._with_gaps:
-            spaced = _allocate(like.shape, like.stride(), like.storage_offset(), outputs[place])
-            outputs[place] = spaced.copy_(outputs[place])
-        return outputs + [inputs[place] for place in self._written]
+            self._launch(program, inputs, addresses, outputs, misaligned.union(misfits))
 
     def _launch(
         self,
         program: kb.Program,
-        inputs: list[Tensor],
+        inputs: Sequence[Tensor],
+        addresses: Sequence[int],
         outputs: list[Tensor],
         misfits: Collection[int],
     ) -> None:
         """The inputs at the places `misfits` go through copies."""
-        bound, gpu = inputs + outputs, self._gpu
+        bound, gpu, copies = [*addresses, *map(_address, outputs)], self._gpu, {}
         for place in misfits:
-            bound[place] = _copy_as(inputs[place], self._specs[place], self.device)
-        addresses = list(map(_address, bound))
-        addresses += [addresses[place] for place in self._written]
-        program.launch(addresses, 0 if gpu is None else torch._C._cuda_getCurrentRawStream(gpu))
+            copies[place] = _copy_as(inputs[place], self._specs[place], self.device)
+            bound[place] = _address(copies[place])
+        bound += self._pick_written(bound)
+        program.launch(bound, 0 if gpu is None else torch._C._cuda_getCurrentRawStream(gpu))
         for place in misfits:
             if place in self._written:
-                # AOT autograd has counted the change in the tensor's version already.
-                inputs[place].data.copy_(bound[place])
+                # The caller counts the change in the tensor's version.
+                inputs[place].data.copy_(copies[place])
+
+
+def _may_decide_indices(weights: Collection[fx.Node], members: Sequence[fx.Node]) -> bool:
+    """Whether the weights, or anything that is computed from them, hold more than floats."""
+    reached = set(weights)
+    for node in members:
+        if not reached.isdisjoint(node.all_input_nodes):
+            reached.add(node)
+    results = (x for node in reached for x in nodes.wanted_results(node))
+    return any(x is not None and not x.is_floating_point() for x in results)
 
 
 def _is_aligned(tensor: Tensor, spec: kb.TensorSpec) -> bool:

@@ -1,14 +1,16 @@
 """Notices when frozen weights are changed in place, or are other tensors."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
-from operator import attrgetter, itemgetter
+from operator import attrgetter, call, is_
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from kb.torch._picking import picker
 
 _version = attrgetter("_version")
 _all: "weakref.WeakSet[Weights]" = weakref.WeakSet()
@@ -16,29 +18,28 @@ _all: "weakref.WeakSet[Weights]" = weakref.WeakSet()
 
 class Weights:
     def __init__(self, places: list[int]) -> None:
-        # With one place, it would give no tuple.
-        self._pick = itemgetter(*places, places[0])
-        #: Their ids and their versions; empty once they are known to have changed.
-        self._state: list[list[int]] = []
-        self._watched: list[Any] = []
+        self._pick = picker(places)
+        #: Is another object after each change. With it, a thread sees what another one noticed.
+        self.epoch = object()
+        #: The tensors and their versions, unless they are known to have changed.
+        self._seen: tuple[list[weakref.ref[Tensor]], list[int]] | None = None
         _all.add(self)
         _watch_optimizers()
 
-    def have_changed(self, inputs: Sequence[Tensor]) -> bool:
-        weights = self._pick(inputs)
-        state = [list(map(id, weights)), list(map(_version, weights))]
-        if state == self._state:
-            return False
-        # A new tensor may get the id and the address of one that is gone.
-        self._state, self._watched = (
-            state,
-            [weakref.ref(x, lambda _: state.clear()) for x in weights],
-        )
-        return True
+    def check(self, inputs: Sequence[Tensor], on_change: Callable[[], None]) -> None:
+        weights, seen = self._pick(inputs), self._seen
+        versions = list(map(_version, weights))
+        # `id` would call the audit hooks that libraries install, and take six times as long.
+        if seen and versions == seen[1] and all(map(is_, weights, map(call, seen[0]))):
+            return
+        # In this order, no thread takes the weights for known before the program has been told.
+        on_change()
+        self.epoch = object()
+        self._seen = list(map(weakref.ref, weights)), versions
 
     def note_writes(self, ids: set[int]) -> None:
-        if any(not ids.isdisjoint(own) for own in self._state[:1]):
-            self._state.clear()
+        if (seen := self._seen) and not ids.isdisjoint(map(id, map(call, seen[0]))):
+            self._seen = None
 
 
 def _after_step(optimizer: Any, *_: object) -> None:
