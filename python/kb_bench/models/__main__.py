@@ -8,20 +8,14 @@ python -m kb_bench.models graph resnet18_b1 > resnet18.mlir
 
 import argparse
 import json
-import multiprocessing
 import os
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
-from unittest import mock
 
 import kb.torch  # Before PyTorch, so that its absence gives the line that installs it.
-from kb.bench.entrant import GpuFault, describe
 from kb.errors import InvalidError
 from kb_bench import precompile
 from kb_bench.arguments import UNFINISHED, among
@@ -29,10 +23,9 @@ from kb_bench.cases import Json
 from kb_bench.models import records, summary
 from kb_bench.models.cases import CASES
 from kb_bench.models.contenders import CONTENDERS, Contender
-from kb_bench.models.job import Job, compile_seconds, warm
-from kb_bench.models.measure import measure
+from kb_bench.models.job import Job, warm
+from kb_bench.models.processes import measure_case, measure_together
 
-T = TypeVar("T")
 RESULTS = "results.jsonl"
 
 
@@ -60,6 +53,14 @@ def _parser() -> argparse.ArgumentParser:
     running.add_argument("--budget", type=float, default=30, help="seconds of tuning a case")
     running.add_argument("--resume", action="store_true", help="skip the cases that went well")
     running.add_argument("--minutes", type=float, help="start no case after so many")
+    running.add_argument("--jobs", type=int, default=1, help="cases that compile at once")
+    running.add_argument("--lock", type=Path, help="a file to hold an exclusive flock on to time")
+    running.add_argument(
+        "--timeout",
+        type=int,
+        default=300,
+        help="with --jobs or --lock: seconds that a step may take",
+    )
     graph.add_argument("case", choices=CASES)
     command(_summary).add_argument("out", type=Path)
     return parser
@@ -83,40 +84,6 @@ def _warm(args: argparse.Namespace) -> int:
     return 0
 
 
-def _in_new_process(function: Callable[..., T], *args: Any) -> T:
-    """No cache in memory flatters it, and a fault on the GPU ends no other case."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
-
-
-def _measure_past_faults(job: Job, contenders: Sequence[Contender], cache: Path) -> Json:
-    try:
-        return _in_new_process(measure, job, contenders, cache)
-    except GpuFault as fault:
-        row = _measure_past_faults(job, [x for x in contenders if x.name != fault.culprit], cache)
-        entry = {"status": "error", "message": f"the GPU faulted: {fault}"}
-        row["contenders"][fault.culprit] = entry
-        return row
-
-
-def _measure(job: Job, contenders: Sequence[Contender]) -> Json:
-    row: Json = {"format_version": summary.FORMAT_VERSION, "name": job.case.name}
-    row |= {"small": job.small, "contenders": {}}
-    with (
-        tempfile.TemporaryDirectory(prefix="kb-models-") as cache,
-        # Without ptxas, the driver assembles kb's kernels and has a cache of its own.
-        mock.patch.dict(os.environ, CUDA_CACHE_PATH=cache),
-    ):
-        try:
-            row |= _measure_past_faults(job, contenders, Path(cache))
-            if "compile_s" in (entry := row["contenders"].get("kb", {})):
-                again = _in_new_process(compile_seconds, job, CONTENDERS["kb"], Path(cache))
-                entry["warm_compile_s"] = again
-        except Exception as error:
-            row["message"] = describe(error)
-    return row
-
-
 def _is_done(row: Json | None, job: Job, contenders: Sequence[Contender]) -> bool:
     """Contenders are compared only within one run, so one that is missing repeats them all."""
     return (
@@ -127,26 +94,44 @@ def _is_done(row: Json | None, job: Job, contenders: Sequence[Contender]) -> boo
     )
 
 
+def _save(row: Json, out: Path) -> None:
+    path = out / RESULTS
+    is_cut_short = path.exists() and path.read_bytes()[-1:] not in b"\n"
+    with path.open("a") as file:
+        file.write("\n" * is_cut_short + json.dumps(row) + "\n")
+    if row["contenders"]:
+        records.write(row, out / "records")
+    print(summary.render([row]), file=sys.stderr, flush=True)
+
+
 def _run(args: argparse.Namespace) -> int:
     """check and time each case, and append its results as soon as it is done"""
+    for flag, value in (("--jobs", args.jobs), ("--timeout", args.timeout)):
+        if value < 1:
+            raise InvalidError(f"{flag} is {value}, must be at least 1")
     jobs, path, start = _jobs(args), args.out / RESULTS, time.monotonic()
     rows = summary.read(path) if args.resume and path.exists() else {}
     contenders = [x for x in CONTENDERS.values() if x.name in args.contenders or not x.backend]
+    due = [job for job in jobs if not _is_done(rows.get(job.case.name), job, contenders)]
+    if args.lock:
+        # A bad path must not come to light only when all has been compiled.
+        args.lock.touch()
     status = 0
-    for job in jobs:
-        if _is_done(rows.get(job.case.name), job, contenders):
-            continue
+    for first in range(0, len(due), args.jobs):
+        group = due[first : first + args.jobs]
         if args.minutes is not None and time.monotonic() - start > args.minutes * 60:
-            print(f"no time for {job.case.name}; go on with --resume", file=sys.stderr)
+            names = ", ".join(job.case.name for job in group)
+            print(f"no time for {names}; go on with --resume", file=sys.stderr)
             status = UNFINISHED
             continue
-        row = rows[job.case.name] = _measure(job, contenders)
-        is_cut_short = path.exists() and path.read_bytes()[-1:] not in b"\n"
-        with path.open("a") as file:
-            file.write("\n" * is_cut_short + json.dumps(row) + "\n")
-        if row["contenders"]:
-            records.write(row, args.out / "records")
-        print(summary.render([row]), file=sys.stderr, flush=True)
+        for row in (
+            measure_together(group, contenders, args.lock, args.timeout)
+            if args.jobs > 1 or args.lock
+            else [measure_case(group[0], contenders)]
+        ):
+            rows[row["name"]] = row
+            _save(row, args.out)
+    rows = {name: rows[name] for name in CASES if name in rows}
     print(summary.render(rows.values()), end="")
     return 1 if any(map(summary.has_problems, rows.values())) else status
 

@@ -39,7 +39,7 @@ class Case:
     #: Whether batch norm takes the batch's statistics. No case takes gradients.
     trains: bool = False
 
-    def build(self, small: bool = False, device: str = "cpu") -> tuple[nn.Module, list[Tensor]]:
+    def build(self, small: bool = False) -> tuple[nn.Module, list[Tensor]]:
         """Return the same weights and inputs every time."""
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             torch.default_generator.manual_seed(0)
@@ -47,8 +47,8 @@ class Case:
             inputs = self._inputs(model, small)
             if not self.trains:
                 _imitate_training(model)
-        return model.to(device, self.dtype), [
-            x.to(device, self.dtype if x.is_floating_point() else None) for x in inputs
+        return model.to(self.dtype), [
+            x.to(self.dtype) if x.is_floating_point() else x for x in inputs
         ]
 
     def _inputs(self, model: nn.Module, small: bool) -> list[Tensor]:

@@ -19,6 +19,10 @@ import kb.torch
 from kb_bench.cases import Json
 from kb_bench.models.cases import Case
 from kb_bench.models.contenders import Contender
+from kb_bench.models.turns import Turns
+
+#: The facts that count only if no other process was at work.
+FIRST_CALL_TIMES = ("first_call_s", "compile_s")
 
 
 @dataclass
@@ -39,6 +43,8 @@ class Job:
     budget_s: float
     #: Holds the results, and the database of tuned configs.
     out: Path
+    #: Is given if other processes share the machine.
+    turns: Turns | None = None
 
     @property
     def on_gpu(self) -> bool:
@@ -52,9 +58,20 @@ class Job:
         if self.on_gpu:
             torch.cuda.synchronize()
 
+    def alone(self, is_needed: bool = True) -> contextlib.AbstractContextManager[None]:
+        """Keep the other processes off the GPU, except while this one is in PyTorch's compiler."""
+        return self.turns.gpu(is_needed) if self.turns else contextlib.nullcontext()
+
+    def build(self) -> tuple[nn.Module, list[Tensor]]:
+        model, inputs = self.case.build(self.small)
+        # Making the CUDA context is slow, and need not keep the others waiting.
+        self.synchronize()
+        with self.alone():
+            return model.to(self.device), [x.to(self.device) for x in inputs]
+
     def start(self, contender: Contender, cache: Path) -> Started:
         """`cache` is the folder where untuned kb keeps its binaries."""
-        model, inputs = self.case.build(self.small, self.device)
+        model, inputs = self.build()
         freezes = contender.freezes and not self.case.trains
         function = model
         if contender.is_kb:
@@ -71,6 +88,8 @@ class Job:
             mock.patch.dict(os.environ, KB_DB=str(database)),
             torch._inductor.config.patch(freezing=freezes and not contender.is_kb),
             kb.torch.observe() as report,
+            # kb compiles after PyTorch's compiler has returned, so only its launches are alone.
+            self.alone(not contender.is_kb),
         ):
             # A mode that replays a CUDA graph writes over its last result.
             output = function(*inputs).clone()
@@ -101,9 +120,12 @@ def protocol() -> Iterator[None]:
         cudnn.benchmark = earlier
 
 
-def compile_seconds(job: Job, contender: Contender, cache: Path) -> float:
+def first_call(job: Job, contender: Contender, cache: Path) -> Json:
     with protocol():
-        return float(job.start(contender, cache).facts["compile_s"])
+        if job.turns:
+            job.turns.take()
+        facts = job.start(contender, cache).facts
+    return {key: facts[key] for key in FIRST_CALL_TIMES}
 
 
 def warm(job: Job, contender: Contender) -> None:

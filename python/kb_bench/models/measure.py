@@ -1,6 +1,8 @@
 """Measures all contenders on one case, in one process."""
 
+import contextlib
 import gc
+import itertools
 import math
 import statistics
 import sys
@@ -19,10 +21,12 @@ from kb.bench.arrays import dtype_text
 from kb.bench.entrant import GpuFault, describe
 from kb_bench.cases import Json
 from kb_bench.models.contenders import CONTENDERS, Contender
-from kb_bench.models.job import Job, Started, protocol
+from kb_bench.models.job import FIRST_CALL_TIMES, Job, Started, protocol
 
 # KernelBench's protocol.
 WARMUPS, SAMPLES = 3, 100
+#: Each contender's samples come in so many blocks.
+ROUNDS = 5
 #: A result may be this many times as far from the float64 one as eager PyTorch's is.
 ERROR_FACTOR = 2
 
@@ -59,24 +63,33 @@ def _verdict(errors: Json, eager: Json) -> Json:
 
 
 def time_calls(calls: Sequence[Callable[[], object]]) -> list[list[float]]:
-    """Return each call's samples in microseconds. They take turns, and the host's time counts."""
+    """Return each call's samples in microseconds. The host's time counts.
+
+    The calls take turns, so that a drift of the clocks meets them all. They do so in blocks, so
+    that none is timed with the CPU's caches full of another one.
+    """
     begin, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     samples_us: list[list[float]] = [[] for _ in calls]
+
+    def sample_us(call: Callable[[], object]) -> float:
+        ruler.evict_l2()
+        begin.record()
+        call()
+        end.record()
+        end.synchronize()
+        return float(begin.elapsed_time(end) * 1000)
+
     # The compilers leave so many objects that one full collection outlasts all the samples.
     gc.collect()
     gc.disable()
     try:
-        for _ in range(WARMUPS + SAMPLES):
+        for _ in range(ROUNDS):
             for call, times_us in zip(calls, samples_us, strict=True):
-                ruler.evict_l2()
-                begin.record()
-                call()
-                end.record()
-                end.synchronize()
-                times_us.append(begin.elapsed_time(end) * 1000)
+                block_us = [sample_us(call) for _ in range(WARMUPS + SAMPLES // ROUNDS)]
+                times_us.extend(block_us[WARMUPS:])
     finally:
         gc.enable()
-    return [times_us[WARMUPS:] for times_us in samples_us]
+    return samples_us
 
 
 def _host_us(call: Callable[[], object]) -> float:
@@ -142,26 +155,42 @@ def measure(job: Job, contenders: Sequence[Contender], cache: Path) -> Json:
     """Eager PyTorch must come first. A contender stops the others only by a `GpuFault`."""
     entries: dict[str, Json] = {}
     running: dict[str, Started] = {}
-    with protocol():
-        exact, inputs = job.case.build(job.small, job.device)
-        want = exact.double()(*(x.double() if x.is_floating_point() else x for x in inputs))
-        for contender in filter(job.takes, contenders):
-            print(f"{job.case.name}: {contender.name}", file=sys.stderr, flush=True)
-            try:
-                started = job.start(contender, cache)
+    taken = list(filter(job.takes, contenders))
+    late = [x for x in taken if job.turns and x.is_kb and x.tunes]
+
+    def enter(contender: Contender) -> None:
+        print(f"{job.case.name}: {contender.name}", file=sys.stderr, flush=True)
+        try:
+            started = job.start(contender, cache)
+            with job.alone():
                 errors = _errors(job, started, exact, want)
                 job.synchronize()
-            except Exception as error:
-                if not running:
-                    raise
-                traceback.print_exc()
-                if gpu.has_faulted():
-                    raise GpuFault(contender.name, describe(error)) from None
-                entries[contender.name] = {"status": "error", "message": describe(error)}
-                continue
-            eager = entries.get("eager", {"errors": errors})["errors"]
-            started.facts |= _verdict(errors, eager)
-            running[contender.name], entries[contender.name] = started, started.facts
+        except Exception as error:
+            if not running:
+                raise
+            traceback.print_exc()
+            if gpu.has_faulted():
+                raise GpuFault(contender.name, describe(error)) from None
+            entries[contender.name] = {"status": "error", "message": describe(error)}
+            return
+        eager = entries.get("eager", {"errors": errors})["errors"]
+        started.facts |= _verdict(errors, eager)
+        running[contender.name], entries[contender.name] = started, started.facts
+
+    with protocol():
+        with job.turns.compiling() if job.turns else contextlib.nullcontext():
+            exact, inputs = job.build()
+            with job.alone():
+                want = exact.double()(*(x.double() if x.is_floating_point() else x for x in inputs))
+            for contender in taken:
+                if contender not in late:
+                    enter(contender)
+        if job.turns:
+            for entry, key in itertools.product(entries.values(), FIRST_CALL_TIMES):
+                entry.pop(key, None)
+            job.turns.take()
+        for contender in late:
+            enter(contender)
         if job.on_gpu:
             measure_on_gpu(running)
     return {
@@ -169,5 +198,5 @@ def measure(job: Job, contenders: Sequence[Contender], cache: Path) -> Json:
         "environment": _environment(job),
         "inputs": [_describe(x) for x in inputs],
         "output": _describe(running["eager"].output),
-        "contenders": entries,
+        "contenders": {x.name: entries[x.name] for x in taken},
     }

@@ -15,12 +15,13 @@ from kb.bench import gpu, ruler
 from kb.bench.entrant import GpuFault
 from kb.results.records import digest
 from kb_bench.models import __main__ as command
-from kb_bench.models import job, measure, records, summary
+from kb_bench.models import job, measure, processes, records, summary
 from kb_bench.models.cases import CASES
 from kb_bench.models.contenders import CONTENDERS
 from results_helpers import kb
 
 SIMULATED = ["--device", "cpu", "--small"]
+BLOCK = measure.WARMUPS + measure.SAMPLES // measure.ROUNDS
 
 
 def test_a_run_writes_results_and_records_and_resumes(tmp_path, capsys, monkeypatch):
@@ -51,7 +52,7 @@ def test_a_run_writes_results_and_records_and_resumes(tmp_path, capsys, monkeypa
 @pytest.fixture
 def clock(monkeypatch):
     """Of two contenders that take turns, the first takes 4 ms and the second 1 ms."""
-    times_ms = itertools.cycle([4.0, 1.0])
+    times_ms = itertools.cycle([4.0] * BLOCK + [1.0] * BLOCK)
 
     def nothing(*args, **kwargs):
         return 0
@@ -86,6 +87,17 @@ def test_times_reach_the_table_and_the_records(row):
     assert "kb: 4.00x in geometric mean over 1 inference cases" in summary.render([row])
     timing = records.record(row, "eager")["run"]["spec"]["timing"]
     assert (timing["samples"], timing["latencyNs"]["mean"]) == (100, 4_000_000)
+
+
+def test_contenders_take_turns_in_blocks_that_begin_untimed(clock, monkeypatch):
+    calls = []
+    event = torch.cuda.Event(enable_timing=True)
+    event.elapsed_time = lambda end: len(calls) / 1000
+    monkeypatch.setattr(torch.cuda, "Event", lambda enable_timing: event)
+    first, second = measure.time_calls([functools.partial(calls.append, x) for x in "ab"])
+    assert "".join(calls) == ("a" * 23 + "b" * 23) * 5
+    assert first[:21] == pytest.approx([*range(4, 24), 50])
+    assert len(first) == len(second) == 100
 
 
 def test_records_fit_the_schemas(row, data):
@@ -136,8 +148,8 @@ def test_the_others_are_measured_after_a_fault_on_the_gpu(small, monkeypatch):
             raise pickle.loads(pickle.dumps(fault)) from None
 
     monkeypatch.setattr(torch, "compile", compile_faulty)
-    monkeypatch.setattr(command, "_in_new_process", as_in_a_new_process)
-    row = command._measure(small, [CONTENDERS[x] for x in ("eager", "default", "frozen")])
+    monkeypatch.setattr(processes, "_in_new_process", as_in_a_new_process)
+    row = processes.measure_case(small, [CONTENDERS[x] for x in ("eager", "default", "frozen")])
     assert {name: x.get("message") for name, x in row["contenders"].items()} == {
         "eager": None,
         "frozen": None,
