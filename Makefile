@@ -39,7 +39,7 @@ demo: all
 	$(BUILD)/bin/kb-run cases/demo/* --tune --budget $(DEMO_BUDGET)
 
 test: setup-python setup-torch setup-browser configure
-	$(NINJA) kb-opt kb-run kb_runtime kb-unittests
+	$(NINJA) kb-opt kb-run kb_runtime kb-unittests kb-fit
 	$(PYTHON) scripts/run_tests.py --build $(BUILD) --jobs $(JOBS)
 
 test-gpu: kb-run

@@ -1,1 +1,1 @@
-kb_add_library(KBCompiler MLIR DEPENDS KBOps KBTransforms KBConversion KBTarget)
+kb_add_library(KBCompiler MLIR DEPENDS KBOps KBTransforms KBConversion KBTarget KBProgram)

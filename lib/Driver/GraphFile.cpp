@@ -1,6 +1,6 @@
 // This reader is here and not with the others, since it needs the compiler.
 
-#include "GraphFile.h"
+#include "kb/Driver/GraphFile.h"
 
 #include "Weights.h"
 

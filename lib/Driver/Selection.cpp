@@ -4,7 +4,7 @@
 #include "Selection.h"
 
 #include "CaseFilter.h"
-#include "GraphFile.h"
+#include "kb/Driver/GraphFile.h"
 
 #include "kb/Compiler/MlirText.h"
 #include "kb/Support/Text.h"

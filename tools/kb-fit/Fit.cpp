@@ -94,24 +94,25 @@ static Vector solve(ArrayRef<Vector> slopes, const Vector &errors,
 }
 
 Vector fit::fitWeights(ArrayRef<Sample> samples, ArrayRef<double> start,
-                       int rounds) {
+                       ArrayRef<size_t> places, int rounds) {
   constexpr double kNudge = 0.02;
   Vector weights = start;
   double damping = 0.01;
   for (int round = 0; round < rounds; ++round) {
     std::vector<Vector> attention = sharesOfAttention(samples, weights), slopes;
     Vector errors = residuals(samples, attention, weights, start);
-    for (size_t i = 0; i < weights.size(); ++i) {
+    for (size_t place : places) {
       Vector nudged = weights;
-      nudged[i] *= std::exp(kNudge);
+      nudged[place] *= std::exp(kNudge);
       slopes.push_back(residuals(samples, attention, nudged, start));
       for (auto [slope, error] : llvm::zip_equal(slopes.back(), errors))
         slope = (slope - error) / kNudge;
     }
     for (int attempt = 0; attempt < 8; ++attempt, damping *= 4) {
-      Vector next = solve(slopes, errors, damping);
-      for (auto [step, weight] : llvm::zip_equal(next, weights))
-        step = weight * std::exp(step);
+      Vector next = weights;
+      for (auto [place, step] :
+           llvm::zip_equal(places, solve(slopes, errors, damping)))
+        next[place] *= std::exp(step);
       if (Vector after = residuals(samples, attention, next, start);
           dot(after, after) < dot(errors, errors)) {
         weights = next;

@@ -23,7 +23,7 @@ double regret(ArrayRef<Sample> samples, ArrayRef<double> weights);
 /// Levenberg and Marquardt's method on the logarithms of times and weights. It
 /// attends most to the order of the configs that are, or look, near the best.
 std::vector<double> fitWeights(ArrayRef<Sample> samples, ArrayRef<double> start,
-                               int rounds);
+                               ArrayRef<size_t> places, int rounds);
 
 } // namespace kb::fit
 

@@ -4,6 +4,9 @@
 #include "Fit.h"
 
 #include "kb/Compiler/Compiler.h"
+#include "kb/Compiler/MlirText.h"
+#include "kb/Driver/GraphFile.h"
+#include "kb/Support/Text.h"
 #include "kb/Workload/Reader.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -11,6 +14,7 @@
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Path.h"
 
 #include <nlohmann/json.hpp>
 
@@ -27,8 +31,11 @@ static cl::opt<std::string> arch("arch", cl::init("sm_90a"),
                                  cl::cat(category));
 static cl::opt<int> rounds("rounds", cl::init(20), cl::desc("Steps of the fit"),
                            cl::cat(category));
+static cl::list<std::string>
+    only("only", cl::CommaSeparated, cl::value_desc("WEIGHT,..."),
+         cl::desc("Keep the other weights as they are"), cl::cat(category));
 
-/// By case name, then by config.
+/// By label, then by config.
 using Trials = llvm::StringMap<std::map<std::string, double>>;
 
 static Expected<Trials> readTrials() {
@@ -46,12 +53,35 @@ static Expected<Trials> readTrials() {
       return invalid(
           "{0}: line {1}: must be an object with 'label' and 'config'",
           trialsPath, number);
-    auto label = trial["label"].get<std::string>();
     if (trial["us"].is_number() && trial["us"] > 0)
-      trials[StringRef(label).split(": ").second][trial["config"]] =
-          trial["us"];
+      trials[trial["label"].get<std::string>()][trial["config"]] = trial["us"];
   }
   return trials;
+}
+
+static fit::Sample sampleOf(const KernelPlan &kernel,
+                            const std::map<std::string, double> &times) {
+  fit::Sample sample{kernel.space};
+  for (const auto &[text, us] : times) {
+    if (std::optional<Config> config =
+            llvm::expectedToOptional(sample.space->parse(text))) {
+      sample.configs.push_back(*config);
+      sample.timesUs.push_back(us);
+    }
+  }
+  return sample;
+}
+
+/// The places of the weights to fit.
+static Expected<std::vector<size_t>> placesAmong(ArrayRef<StringRef> names) {
+  std::vector<size_t> places;
+  for (const std::string &name : only)
+    if (!llvm::is_contained(names, name))
+      return invalid("--only: there is no weight '{0}'", name);
+  for (auto [place, name] : llvm::enumerate(names))
+    if (only.empty() || llvm::is_contained(only, name))
+      places.push_back(place);
+  return places;
 }
 
 static Expected<std::vector<fit::Sample>> readSamples() {
@@ -59,24 +89,28 @@ static Expected<std::vector<fit::Sample>> readSamples() {
   KB_ASSIGN(Target target, Target::forArch(arch));
   std::vector<fit::Sample> samples;
   for (const std::string &path : casePaths) {
-    KB_ASSIGN(WorkloadFile file, readWorkloads(path, allSignatures()));
+    KB_ASSIGN(std::string bytes, readFile(path));
+    KB_ASSIGN(WorkloadFile file,
+              looksLikeMlir(bytes)
+                  ? driver::parseGraphFile(bytes, path)
+                  : parseWorkloads(bytes, path, allSignatures()));
     for (const Workload &workload : file.workloads) {
-      if (workload.failure || !trials.contains(workload.name))
+      std::string label =
+          (llvm::sys::path::filename(path) + ": " + workload.name).str();
+      if (workload.failure || llvm::none_of(trials.keys(), [&](StringRef key) {
+            return key.starts_with(label);
+          }))
         continue;
       KB_ASSIGN(Plan plan, planGraph(workload.graph, target));
-      if (plan.kernels.size() != 1 || plan.kernels[0].space->weights().empty())
-        continue;
-      fit::Sample sample{plan.kernels[0].space};
-      for (const auto &[text, us] : trials[workload.name]) {
-        if (std::optional<Config> config =
-                llvm::expectedToOptional(sample.space->parse(text))) {
-          sample.configs.push_back(*config);
-          sample.timesUs.push_back(us);
-        }
+      for (auto [index, kernel] : llvm::enumerate(plan.kernels)) {
+        std::string key = label;
+        if (plan.kernels.size() > 1)
+          key += ", kernel " + std::to_string(index);
+        fit::Sample sample = sampleOf(kernel, trials[key]);
+        trials.erase(key);
+        if (sample.configs.size() > 1 && !kernel.space->weights().empty())
+          samples.push_back(std::move(sample));
       }
-      trials.erase(workload.name);
-      if (sample.configs.size() > 1)
-        samples.push_back(std::move(sample));
     }
   }
   if (samples.empty())
@@ -90,11 +124,14 @@ int main(int argc, char **argv) {
   cl::HideUnrelatedOptions(category);
   cl::ParseCommandLineOptions(
       argc, argv, "Fits the cost model to trials of the cases in the files.\n");
-  std::vector<fit::Sample> samples =
-      llvm::ExitOnError("kb-fit: error: ", 2)(readSamples());
+  llvm::ExitOnError check("kb-fit: error: ", 2);
+  std::vector<fit::Sample> samples = check(readSamples());
   auto named = samples[0].space->weights();
   SmallVector<double> start(llvm::make_second_range(named));
-  std::vector<double> fitted = fit::fitWeights(samples, start, rounds);
+  std::vector<double> fitted = fit::fitWeights(
+      samples, start,
+      check(placesAmong(llvm::to_vector(llvm::make_first_range(named)))),
+      rounds);
   llvm::outs() << "// The weights of the contraction's cost model, as kb-fit "
                   "prints them.\n\n";
   for (auto [weight, value] : llvm::zip_equal(named, fitted))

@@ -1,7 +1,7 @@
 // A .mlir file of graphs as cases.
 
-#ifndef KB_LIB_DRIVER_GRAPHFILE_H
-#define KB_LIB_DRIVER_GRAPHFILE_H
+#ifndef KB_DRIVER_GRAPHFILE_H
+#define KB_DRIVER_GRAPHFILE_H
 
 #include "kb/Workload/Reader.h"
 
@@ -13,4 +13,4 @@ Expected<WorkloadFile> parseGraphFile(StringRef text, StringRef path);
 
 } // namespace kb::driver
 
-#endif // KB_LIB_DRIVER_GRAPHFILE_H
+#endif // KB_DRIVER_GRAPHFILE_H
