@@ -36,13 +36,20 @@ static std::optional<std::array<Value, 2>> factorsOf(ReduceOp reduce) {
   return {{multiply->getOperand(0), multiply->getOperand(1)}};
 }
 
-static bool hasReuse(ReduceOp reduce, ArrayRef<Value> factors) {
+/// Each product of the batch is m x k times k x n.
+static std::array<int64_t, 3> sizesOf(ReduceOp reduce,
+                                      ArrayRef<Value> factors) {
   llvm::SmallBitVector lhs = axesUsedBy(factors[0]),
                        rhs = axesUsedBy(factors[1]);
   int64_t m = 1, n = 1, k = product(reduce.getInner());
   for (auto [axis, size] : llvm::enumerate(reduce.getDomain()))
     if (lhs[axis] != rhs[axis])
       (lhs[axis] ? m : n) *= size;
+  return {m, n, k};
+}
+
+static bool hasReuse(ReduceOp reduce, ArrayRef<Value> factors) {
+  auto [m, n, k] = sizesOf(reduce, factors);
   // A few filters over a small window share too little to fill a tile.
   bool isWindow = llvm::count_if(reduce.getInner(),
                                  [](int64_t size) { return size > 1; }) > 1;
@@ -51,6 +58,21 @@ static bool hasReuse(ReduceOp reduce, ArrayRef<Value> factors) {
   // Below this, one thread sums each result faster than a warp sets up a tile.
   return product(reduce.getDomain()) > 0 && m > 1 && n > 1 && k >= 4 &&
          product({m, n, k}) >= 128;
+}
+
+/// A short sum waits for memory even without tensor cores, so rounding its
+/// factors would buy nothing. It would cost the most there too: such sums are a
+/// network's first layers, whose errors all the others magnify.
+static bool gainsFromTf32(ReduceOp reduce, ArrayRef<Value> factors) {
+  constexpr int64_t kShort = 32;
+  // Multiplies in f32 that take as long as moving one element.
+  constexpr double kFreeMultiplies = 24;
+  std::array sizes = sizesOf(reduce, factors);
+  double elementsPerMultiply = 0;
+  for (int64_t size : sizes)
+    elementsPerMultiply += 1 / static_cast<double>(size);
+  return factors[0].getType().isF32() &&
+         (sizes[2] > kShort || elementsPerMultiply * kFreeMultiplies < 1);
 }
 
 static void copySlice(Value factor, Region &region) {
@@ -72,7 +94,7 @@ static bool convert(ReduceOp reduce, ReduceOp old, bool allowsTf32) {
   OpBuilder builder(old);
   auto contract = ContractOp::create(
       builder, reduce.getLoc(), reduce.getType(0), reduce.getDomain(),
-      reduce.getInner(), allowsTf32 && (*factors)[0].getType().isF32());
+      reduce.getInner(), allowsTf32 && gainsFromTf32(reduce, *factors));
   copySlice((*factors)[0], contract.getLhs());
   copySlice((*factors)[1], contract.getRhs());
   old->replaceAllUsesWith(contract);

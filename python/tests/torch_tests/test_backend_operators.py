@@ -171,12 +171,12 @@ def test_numbers_on_the_host_join_the_program_of_a_gpu():
 @pytest.mark.parametrize("tf32", [(False, False), (False, True), (True, False)])
 def test_tf32_is_allowed_separately_in_products_and_convolutions(tf32):
     def both(x, w):
-        image = x.view(1, 32, 4, 8)
+        image = x.view(1, 64, 8, 8)
         return x @ w, aten.convolution(
-            image, w.view(32, 32, 1, 1), None, [1], [0], [1], False, [0], 1
+            image, w.view(64, 64, 1, 1), None, [1], [0], [1], False, [0], 1
         )
 
-    x, w = randn(32, 32), randn(32, 32).flip(0)
+    x, w = randn(64, 64), randn(64, 64).flip(0)
     results = zip(run_on_gpu_trace(both, x, w, tf32=tf32), both(x, w), strict=True)
     product, convolution = (bool((got - want).abs().max() > 1e-3) for got, want in results)
     # A graph's own flag would reach its convolutions too, so its products then do without.

@@ -96,15 +96,31 @@ func.func @body_with_a_check(%a: tensor<16x16xf32>, %b: tensor<16x16xf32>) -> te
 module attributes {kb.tf32} {
   // CHECK-LABEL: func.func @tf32_only_where_the_module_allows_it
   // CHECK: kb.contract tf32
-  func.func @tf32_only_where_the_module_allows_it(%a: tensor<16x16xf32>, %b: tensor<16x16xf32>)
-      -> tensor<16x16xf32> {
-    %y = kb.reduce add [16, 16] over [16] -> tensor<16x16xf32> {
+  func.func @tf32_only_where_the_module_allows_it(%a: tensor<64x64xf32>, %b: tensor<64x64xf32>)
+      -> tensor<64x64xf32> {
+    %y = kb.reduce add [64, 64] over [64] -> tensor<64x64xf32> {
     ^bb0(%i: index, %j: index, %k: index):
-      %l = kb.read %a[%i, %k] : tensor<16x16xf32>
-      %r = kb.read %b[%k, %j] : tensor<16x16xf32>
+      %l = kb.read %a[%i, %k] : tensor<64x64xf32>
+      %r = kb.read %b[%k, %j] : tensor<64x64xf32>
       %p = arith.mulf %l, %r : f32
       kb.yield %p : f32
     }
-    return %y : tensor<16x16xf32>
+    return %y : tensor<64x64xf32>
+  }
+
+  // CHECK-LABEL: func.func @exact_where_memory_is_the_limit
+  // CHECK: kb.contract [24, 4096] over [27]
+  func.func @exact_where_memory_is_the_limit(%a: tensor<24x27xf32>, %b: tensor<27x4096xf32>)
+      -> tensor<24x4096xf32> {
+    %y = kb.op "onnx.MatMul"(%a, %b) : (tensor<24x27xf32>, tensor<27x4096xf32>) -> tensor<24x4096xf32>
+    return %y : tensor<24x4096xf32>
+  }
+
+  // CHECK-LABEL: func.func @tf32_for_short_sums_with_much_reuse
+  // CHECK: kb.contract tf32
+  func.func @tf32_for_short_sums_with_much_reuse(%a: tensor<512x32xf32>, %b: tensor<32x512xf32>)
+      -> tensor<512x512xf32> {
+    %y = kb.op "onnx.MatMul"(%a, %b) : (tensor<512x32xf32>, tensor<32x512xf32>) -> tensor<512x512xf32>
+    return %y : tensor<512x512xf32>
   }
 }
