@@ -38,6 +38,13 @@ private:
     std::vector<Point> points;
     Place inImage;
   };
+  /// Sixteen rows of a warp's sums that pass through its image together.
+  struct Turn {
+    int64_t fragmentsN;
+    /// What this lane takes from the image, and each consumer's work on that.
+    Cells cells;
+    std::vector<Evaluation> epilogues;
+  };
 
   // Pipeline.cpp
   /// The block's `which`-th tile.
@@ -107,16 +114,20 @@ private:
   SmallVector<Point> pointsOf(const Tile &tile, ArrayRef<Cell> cells);
   Evaluation startConsumer(const Consumer &consumer, const Tile &tile,
                            ArrayRef<Cell> cells);
+  Turn startTurn(const Tile &tile, int64_t i, int64_t first);
+  std::vector<Turn> startTurnsEarly(const Tile &tile);
   Values resultsOf(const Tile &tile, ArrayRef<Cell> cells);
   Index resultStart(const Tile &tile) const;
   Place raggedEnd(const Index &which, const Index &shift, const Index &length);
   Value chunkAcrossRows(Value image, const Index &from, const Index &own);
   void storeDirectly(const Tile &tile, ArrayRef<Cell> cells);
   void storeByWarp(const Tile &tile, Value image, ValueRange sums);
-  void storeTurned(const Tile &tile, Value image, ValueRange sums);
+  void storeTurned(const Tile &tile, Value image, ValueRange sums,
+                   llvm::MutableArrayRef<Turn> started);
   void storeSpan(const Tile &tile, Value image);
   void storeRows(const Tile &tile, Value image);
-  void storeTile(const Tile &tile, ValueRange sums);
+  void storeTile(const Tile &tile, ValueRange sums,
+                 llvm::MutableArrayRef<Turn> started);
 
   // Split.cpp
   void openInbox();

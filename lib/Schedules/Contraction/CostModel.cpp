@@ -41,11 +41,16 @@ static Demand factorDemand(const Problem &problem, const Tiling &tiling,
       matrix.strided && bytes / rows >= real(matrix.pitch * matrix.bytes);
   Demand demand;
   bool isTensor = image.copy == Copy::Tensor;
-  demand.linkClocks = (isTensor ? w.tensorByte : w.loadByte) *
-                      (bytes + (isSpan ? 0 : rows * w.shortRow));
+  demand.linkClocks = image.isMapped()
+                          ? w.mappedByte * (bytes + rows * w.mappedRow)
+                          : (isTensor ? w.tensorByte : w.loadByte) *
+                                (bytes + (isSpan ? 0 : rows * w.shortRow));
   // The copy engine also writes the zeros around a small matrix.
   if (isTensor)
     demand.linkClocks += w.tensorRow * real(image.size / kPanel);
+  // Memory moves 64 bytes at once, and narrower steps fetch those twice.
+  if (matrix.alongK && tiling.steps > 1 && tiling.tileK * matrix.bytes < 64)
+    demand.linkClocks += rows * w.sliver;
   if (side == B && tiling.loader == Loader::Multicast)
     demand.linkClocks *= w.multicastShare;
 
@@ -56,12 +61,15 @@ static Demand factorDemand(const Problem &problem, const Tiling &tiling,
     lines *= 1 + (narrowness - 1) * w.narrowCopyPasses / 2;
   } else if (image.isMapped()) {
     double narrowness = real(matrix.chunk() / matrix.vector);
-    demand.instructions = copies * narrowness * w.paddedInstructions;
+    demand.instructions =
+        copies * narrowness *
+        (matrix.alongK ? w.windowInstructions : w.mappedInstructions);
     lines *= 1 + (narrowness - 1) * w.narrowCopyPasses / 2;
     if (matrix.computed) {
       demand.instructions +=
-          x * k / 32 * real(matrix.operations) +
-          copies * narrowness * real(2 + 2 * matrix.smallReads);
+          w.computedInstructions *
+          (x * k / 32 * real(matrix.operations) +
+           copies * narrowness * real(2 + 2 * matrix.smallReads));
       lines += 2 * bytes / 128;
     }
   } else if (image.copy == Copy::Flat) {
@@ -83,7 +91,7 @@ static Demand factorDemand(const Problem &problem, const Tiling &tiling,
   double registers =
       real(tiling.tile(side)) * depth * real(matrix.bytes) / 128 * readers;
   if (problem.kind == kbt::FactorKind::TF32)
-    demand.instructions += registers;
+    demand.instructions += registers * w.tf32Instructions;
   if (tiling.wgmma) {
     demand.sharedPasses += registers * w.wgmmaPasses;
   } else if (problem.kind && image.aligned &&
@@ -119,6 +127,9 @@ static Demand resultDemand(const Problem &problem, const Tiling &tiling,
   Demand demand{stores * w.storeInstructions, 0,
                 w.storeByte * (bytes + (isSpan ? 0 : rows * w.shortRow)) /
                     real(tiling.split)};
+  // Two tiles then write halves of one sector.
+  if (!isSpan && result.isAligned() && tiling.tileN * result.bytes % 32 != 0)
+    demand.linkClocks += rows * w.sharedSector;
   if (tiling.splits()) {
     demand.instructions += pairs * 2 * real(tiling.warpsK);
     demand.sharedPasses += pairs * 4 * real(tiling.warpsK);
@@ -131,12 +142,12 @@ static Demand resultDemand(const Problem &problem, const Tiling &tiling,
   // instructions for each sum as they have words.
   demand.instructions +=
       2 * pairs *
-      real(std::max<int64_t>(result.operations - 1, 0) / tiling.split +
-           problem.statisticsBytes / 2);
+      (real(std::max<int64_t>(result.operations - 1, 0) / tiling.split) +
+       real(problem.statisticsBytes / 2) * w.statisticsInstructions);
   if (tiling.store == Store::Turned) {
     double vectors = 2 * pairs / real(result.vector);
     demand.instructions +=
-        vectors * w.chunkInstructions * real(1 + result.largeReads);
+        vectors * w.turnedInstructions * real(1 + result.largeReads);
     demand.sharedPasses += pairs * (result.vector > 4 ? 6 : 4) +
                            vectors * real(1 + result.largeReads) *
                                real(ceilDiv(result.vector * result.bytes, 4));
@@ -193,6 +204,14 @@ static double setUpClocks(const Tiling &tiling, const Weights &w) {
               : 0);
 }
 
+/// The share of a thread's registers that the tiling needs.
+static double crowdingOf(const Tiling &tiling) {
+  constexpr int64_t kRegisterFile = 65536, kMost = 255;
+  return real(tiling.registers) /
+         real(std::min(kMost, kRegisterFile / tiling.grid.threads /
+                                  tiling.grid.resident));
+}
+
 double contraction::estimateUs(const Problem &problem, const Tiling &tiling,
                                const Target &target, const Weights &w) {
   double warps = real(tiling.workers) / 32, steps = real(tiling.stepsPerBlock);
@@ -212,15 +231,24 @@ double contraction::estimateUs(const Problem &problem, const Tiling &tiling,
     tile.instructions += multiplies;
   }
 
-  // What one block takes for a tile when it has the multiprocessor to itself.
+  bool isMapped = tiling.hasMappedCopies();
+  // Near the limit of registers, addresses are computed again or spilled.
+  if (isMapped || problem.keptSide)
+    tile.instructions *= 1 + (tiling.loops ? w.loopCrowding : w.crowding) *
+                                 std::pow(crowdingOf(tiling), 8);
 
-  double working =
-      std::max({tile.instructions * w.warpIssue / warps,
-                tile.sharedPasses * w.sharedPass,
-                multiplyClocks * std::max(1.0, 4 / warps)}) +
-      steps * (tiling.loader != Loader::All                ? w.loaderStep
-               : tiling.wgmma && !tiling.hasMappedCopies() ? w.wgmmaStep
-                                                           : w.barrier);
+  // What one block takes for a tile when it has the multiprocessor to itself.
+  double working = std::max({tile.instructions * w.warpIssue / warps,
+                             tile.sharedPasses * w.sharedPass,
+                             multiplyClocks * std::max(1.0, 4 / warps)}) +
+                   steps * (tiling.loader != Loader::All ? w.loaderStep
+                            : isMapped                   ? w.mappedStep
+                            : tiling.wgmma               ? w.wgmmaStep
+                                                         : w.barrier);
+  // Between barriers its warps all copy, and then all multiply.
+  if (isMapped && tiling.wgmma)
+    working +=
+        tile.instructions * w.copyInTurn + multiplyClocks * w.wgmmaInTurn;
   if (tiling.wgmma)
     working +=
         resultDemand(problem, tiling, w).instructions * w.wgmmaEpilogue / warps;
@@ -228,10 +256,15 @@ double contraction::estimateUs(const Problem &problem, const Tiling &tiling,
                      tiling.store == Store::Turned
                  ? w.tileEnd
                  : w.stagedTileEnd;
+  // Each turn of an epilogue that reads late waits for memory.
+  if (problem.result.largeReads > 0 && !tiling.readsEarly)
+    working +=
+        w.epilogueTrip * real(tiling.fragmentsM * ceilDiv(8 * tiling.fragmentsN,
+                                                          tiling.warpColumns));
   // A loading warp refills a stage only after the next one has been multiplied.
   double inFlight = tiling.loader == Loader::All ? real(tiling.ahead)
                                                  : real(tiling.stages) - 0.9;
-  double waiting = w.refillTrip *
+  double waiting = (isMapped ? w.mappedTrip : w.refillTrip) *
                    (tiling.loops ? steps : steps - real(tiling.ahead)) /
                    inFlight;
   // A block arrives with its statistics after a fence and an atomic, and each
@@ -241,6 +274,9 @@ double contraction::estimateUs(const Problem &problem, const Tiling &tiling,
        problem.keptSide && count > 1; count = ceilDiv(count, fanInFor(count)))
     merging += arriving + w.refillTrip;
   double start = w.roundTrip + setUpClocks(tiling, w) + arriving;
+  // With two stages, a refill starts only when the tensor cores do.
+  if (isMapped && tiling.wgmma && tiling.stages == 2 && tiling.ahead == 1)
+    waiting += working * w.lateRefill;
   double alone = std::hypot(working, waiting);
 
   // Large clusters leave multiprocessors over in each of the GPU's sections.

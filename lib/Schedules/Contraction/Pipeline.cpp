@@ -275,13 +275,14 @@ void BlockProgram::runTiles() {
                          Values sums(4 * tiling.fragmentsM * tiling.fragmentsN,
                                      zero(scalarTypeOf(contract.getType())));
                          Index firstStep = which * tiling.stepsPerBlock;
+                         std::vector<Turn> turns = startTurnsEarly(tile);
                          sums = tiling.wgmma
                                     ? runWgmmaSteps(tile, firstStep, sums)
                                     : runMmaSteps(tile, firstStep, sums);
                          if (tiling.splits())
                            mergeSplits(tile, sums);
                          else
-                           storeTile(tile, sums);
+                           storeTile(tile, sums, turns);
                          return addTerms(tile, sums, before);
                        });
   if (parts.statistics)

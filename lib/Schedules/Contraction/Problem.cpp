@@ -45,19 +45,27 @@ static void matchRows(Matrix &matrix, const Index &address, const Index &batch,
     matrix.batchStride = start.factorOf(batch);
 }
 
+bool contraction::isLarge(ReadOp read, int64_t elements) {
+  return elementsTouched(read) > elements / 8;
+}
+
 /// Counts what `body` does besides its `main` read and those of the kernel's
 /// own primitives.
 static void countWork(Matrix &matrix, Block &body, Operation *main,
                       int64_t elements) {
   for (Operation &op : body) {
     auto read = dyn_cast<ReadOp>(op);
-    if (read && &op != main && isa<BlockArgument>(read.getSource()))
-      ++(elementsTouched(read) > elements / 8 ? matrix.largeReads
-                                              : matrix.smallReads);
-    else if (!read && op.getNumResults() == 1 && !isa<arith::ConstantOp>(op) &&
-             !op.getResult(0).getType().isIndex() &&
-             !op.getResult(0).getType().isInteger(1))
+    if (read && &op != main && isa<BlockArgument>(read.getSource())) {
+      ++(isLarge(read, elements) ? matrix.largeReads : matrix.smallReads);
+      matrix.largeBytes += isLarge(read, elements)
+                               ? std::max<int64_t>(byteWidth(read.getType()), 2)
+                               : 0;
+    } else if (!read && op.getNumResults() == 1 &&
+               !isa<arith::ConstantOp>(op) &&
+               !op.getResult(0).getType().isIndex() &&
+               !op.getResult(0).getType().isInteger(1)) {
       ++matrix.operations;
+    }
   }
 }
 

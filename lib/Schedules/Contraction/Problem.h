@@ -27,6 +27,8 @@ struct Matrix {
   /// The arithmetic on each element, and the further tensors that it reads: a
   /// few elements of each `small` one, and as many as it has of each `large`.
   int64_t operations = 0, smallReads = 0, largeReads = 0;
+  /// The bytes of registers that the large reads take for each element.
+  int64_t largeBytes = 0;
   /// For a factor: whether its elements are more than a copy of its read.
   bool computed = false;
 
@@ -36,6 +38,9 @@ struct Matrix {
   /// Whether asynchronous copies can take its vectors one by one.
   bool isMappable() const { return vector * bytes >= 4; }
 };
+
+/// Whether `read` hardly repeats itself over a matrix of so many elements.
+bool isLarge(ReadOp read, int64_t elements);
 
 enum class Role : uint8_t { Batch, M, N };
 enum Side : uint8_t { A, B };

@@ -47,16 +47,17 @@ Evaluation BlockProgram::startConsumer(const Consumer &consumer,
   SmallVector<Point> points = pointsOf(tile, cells);
   for (Point &point : points)
     point.indices = consumer.attachment.point(point.indices, 0);
-  Evaluation evaluation = evaluate(consumer.op->getRegion(0).front(), points);
-  evaluation.bind(contract, sumsOf(cells));
-  return evaluation;
+  return evaluate(consumer.op->getRegion(0).front(), points);
 }
 
 /// Of the tiles' one result.
 Values BlockProgram::resultsOf(const Tile &tile, ArrayRef<Cell> cells) {
   for (const Consumer &consumer : parts.consumers)
-    if (consumer.op == Problem::tileResults(parts)[0].getDefiningOp())
-      return startConsumer(consumer, tile, cells).yielded();
+    if (consumer.op == Problem::tileResults(parts)[0].getDefiningOp()) {
+      Evaluation evaluation = startConsumer(consumer, tile, cells);
+      evaluation.bind(contract, sumsOf(cells));
+      return evaluation.yielded();
+    }
   return sumsOf(cells);
 }
 
@@ -70,6 +71,7 @@ void BlockProgram::storeDirectly(const Tile &tile, ArrayRef<Cell> cells) {
     write(contract, pointsOf(tile, cells), sumsOf(cells));
   for (const Consumer &consumer : parts.consumers) {
     Evaluation evaluation = startConsumer(consumer, tile, cells);
+    evaluation.bind(contract, sumsOf(cells));
     write(consumer.op, evaluation);
   }
 }
@@ -115,15 +117,51 @@ void BlockProgram::storeByWarp(const Tile &tile, Value image, ValueRange sums) {
   }
 }
 
+BlockProgram::Turn BlockProgram::startTurn(const Tile &tile, int64_t i,
+                                           int64_t first) {
+  int64_t width = problem.result.vector;
+  Turn turn{std::min(tiling.warpColumns / 8, tiling.fragmentsN - first)};
+  for (const Item &item :
+       itemsAmong(kbt::kWarpSize, lane, 16, 8 * turn.fragmentsN / width))
+    for (int64_t e = 0; e < width; ++e)
+      turn.cells.push_back({firstRowOf(i) + item.row,
+                            firstColumnOf(first) + item.column * width + e,
+                            Value(), item.guard});
+  for (const Consumer &consumer : parts.consumers)
+    turn.epilogues.push_back(startConsumer(consumer, tile, turn.cells));
+  return turn;
+}
+
+/// Loads what the epilogue reads element for element, such as a residual, so
+/// that it arrives while the tile multiplies.
+std::vector<BlockProgram::Turn>
+BlockProgram::startTurnsEarly(const Tile &tile) {
+  std::vector<Turn> turns;
+  for (int64_t first = 0; tiling.readsEarly && first < tiling.fragmentsN;
+       first += tiling.warpColumns / 8) {
+    for (int64_t i = 0; i < tiling.fragmentsM; ++i) {
+      Turn &turn = turns.emplace_back(startTurn(tile, i, first));
+      for (auto [consumer, epilogue] :
+           llvm::zip_equal(parts.consumers, turn.epilogues))
+        for (ReadOp read : readsOf(consumer.op))
+          if (isLarge(read, product(contract.getDomain())) && isAffine(read) &&
+              epilogue.isIndependent(read))
+            epilogue.values(read);
+    }
+  }
+  return turns;
+}
+
 /// A lane takes vectors of sums from its warp's image. So all that the epilogue
 /// reads and writes moves as vectors, wherever those lie.
-void BlockProgram::storeTurned(const Tile &tile, Value image, ValueRange sums) {
+void BlockProgram::storeTurned(const Tile &tile, Value image, ValueRange sums,
+                               MutableArrayRef<Turn> started) {
   Index own = (warpM * tiling.warpsN + warpN) * (16 * tiling.resultPitch);
-  int64_t perPiece = tiling.warpColumns / 8, width = problem.result.vector;
-  for (int64_t first = 0; first < tiling.fragmentsN; first += perPiece) {
-    int64_t count = std::min(perPiece, tiling.fragmentsN - first),
-            across = 8 * count / width;
+  for (int64_t first = 0; first < tiling.fragmentsN;
+       first += tiling.warpColumns / 8) {
     for (int64_t i = 0; i < tiling.fragmentsM; ++i) {
+      Turn turn = started.empty() ? startTurn(tile, i, first)
+                                  : std::move(started.consume_front());
       Index row = firstRowOf(i), column = firstColumnOf(first);
       auto placesOf = [&](ArrayRef<Cell> cells) {
         return llvm::map_to_vector(cells, [&](const Cell &cell) {
@@ -132,21 +170,20 @@ void BlockProgram::storeTurned(const Tile &tile, Value image, ValueRange sums) {
                        cell.guard};
         });
       };
-      for (int64_t j = first; j < first + count; ++j) {
+      for (int64_t j = first; j < first + turn.fragmentsN; ++j) {
         Cells cells = cellsOf(i, j, sums);
         storeAll(sumsOf(cells), image, placesOf(cells));
       }
       sync(SyncKind::Warp);
-      Cells cells;
-      for (const Item &item : itemsAmong(kbt::kWarpSize, lane, 16, across))
-        for (int64_t e = 0; e < width; ++e)
-          cells.push_back({row + item.row, column + item.column * width + e,
-                           Value(), item.guard});
-      for (auto [cell, sum] :
-           llvm::zip_equal(cells, loadAll(image, placesOf(cells))))
-        cell.sum = sum;
+      Values turned = loadAll(image, placesOf(turn.cells));
       sync(SyncKind::Warp);
-      storeDirectly(tile, cells);
+      if (bufferOf(contract))
+        write(contract, pointsOf(tile, turn.cells), turned);
+      for (auto [consumer, epilogue] :
+           llvm::zip_equal(parts.consumers, turn.epilogues)) {
+        epilogue.bind(contract, turned);
+        write(consumer.op, epilogue);
+      }
     }
   }
 }
@@ -264,7 +301,8 @@ void BlockProgram::storeRows(const Tile &tile, Value image) {
   });
 }
 
-void BlockProgram::storeTile(const Tile &tile, ValueRange sums) {
+void BlockProgram::storeTile(const Tile &tile, ValueRange sums,
+                             MutableArrayRef<Turn> started) {
   auto forEachFragment = [&](function_ref<void(const Cells &)> visit) {
     for (int64_t i = 0; i < tiling.fragmentsM; ++i)
       for (int64_t j = 0; j < tiling.fragmentsN; ++j)
@@ -291,7 +329,7 @@ void BlockProgram::storeTile(const Tile &tile, ValueRange sums) {
        !isTurned))
     workerBarrier();
   if (isTurned)
-    return storeTurned(tile, image, sums);
+    return storeTurned(tile, image, sums, started);
   if (tiling.store == Store::Warp)
     return storeByWarp(tile, image, sums);
 

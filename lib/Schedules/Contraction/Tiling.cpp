@@ -292,9 +292,20 @@ const char *Tiling::fitOnChip(const Problem &problem, const Target &target) {
   // An epilogue's values for each column are used again for each row.
   if (problem.result.smallReads > 1)
     registers += 24;
-  fit = registers > 255
-            ? 0
-            : target.blocksPerSm(grid.threads, sharedBytes, registers);
+  auto fitWith = [&](int64_t more) -> int64_t {
+    return registers + more > 255
+               ? 0
+               : target.blocksPerSm(grid.threads, sharedBytes,
+                                    registers + more);
+  };
+  constexpr int64_t kMostEarly = 64, kSpare = 16;
+  int64_t early = fragmentsM * fragmentsN * problem.result.largeBytes;
+  readsEarly = store == Store::Turned && problem.result.vector > 1 &&
+               early > 0 && early <= kMostEarly &&
+               fitWith(early + kSpare) >=
+                   std::max(grid.resident, std::min<int64_t>(fitWith(0), 2));
+  registers += readsEarly ? early + kSpare : 0;
+  fit = fitWith(0);
   if (fit < grid.resident)
     return "the blocks do not fit in shared memory and registers";
   if (!loops)

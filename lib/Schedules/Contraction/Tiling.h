@@ -127,6 +127,9 @@ struct Tiling {
   int64_t resultPitch = 0, resultAtByte = 0, resultBytes = 0;
   /// The columns of a warp's own image.
   int64_t warpColumns = 0;
+  /// Whether the epilogue's large reads wait in registers from the tile's
+  /// start.
+  bool readsEarly = false;
   int64_t barriersAtByte = 0, sharedBytes = 0, registers = 0;
   /// How many blocks a multiprocessor could hold.
   int64_t fit = 0;
