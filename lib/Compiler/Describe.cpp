@@ -2,6 +2,7 @@
 
 #include "Job.h"
 
+#include "kb/Analysis/Factor.h"
 #include "kb/Analysis/KernelParts.h"
 
 using namespace mlir;
@@ -106,7 +107,9 @@ void kb::describeKernels(func::FuncOp graph, Plan &plan) {
               outputThatLimits(read, kernel, launch, program);
       }
     }
-    addArithmetic(kernel, plan.arithmetic);
+    if (llvm::none_of(kernel.getOps<ContractOp>(),
+                      [](ContractOp op) { return op->hasAttr(kRepeatAttr); }))
+      addArithmetic(kernel, plan.arithmetic);
   }
   addSetUpTraffic(plan);
 }

@@ -9,6 +9,7 @@ import os
 import numpy as np
 import pytest
 
+import kb
 from helpers import assert_all_passed, run_jsonl
 
 SEED = int(os.environ.get("KB_TEST_SEED", "0"))
@@ -202,3 +203,31 @@ def test_statistics_of_rows_and_of_columns(tmp_path, dtype, strides, pins):
     (result,) = run_jsonl(path, "--config", pins, "--max-configs", 2, "--seed", SEED)
     assert_all_passed([result])
     assert result["launches"] == 1
+
+
+def test_tf32_windows_and_tails_of_k(tmp_path):
+    rows = [
+        row([2, 12, 7, 6], 20, 3, dtype="f32", last=True),
+        row([2, 70, 6, 6], 40, 1, dtype="f32", groups=2),
+    ]
+    check_rows(tmp_path, rows, "--tf32", configs=6)
+
+
+def test_a_shallow_convolution_runs_twice_in_place_of_being_stored():
+    rng = np.random.default_rng(SEED)
+    shapes = [(2, 8, 126, 126), (256, 4, 1, 1), (2, 256, 126, 126)]
+    x, w, skip = (rng.standard_normal(shape, np.float32) for shape in shapes)
+    graph = kb.Graph()
+    a, b, c = (graph.input(kb.TensorSpec("float32", shape)) for shape in shapes)
+    (y,) = graph.call("aten.convolution", a, b, groups=2)
+    y = graph.call("aten.native_batch_norm", y, training=1, momentum=0.1, eps=1e-5)[0]
+    graph.output(graph.call("aten.add", y, c)[0])
+    program = graph.compile()
+    assert program.workspace_bytes < skip.nbytes / 8
+    assert program.flops == 2 * 4 * skip.size
+
+    groups = w.astype(np.float64).reshape(2, 128, 4) @ x.reshape(2, 2, 4, -1)
+    want = groups.reshape(skip.shape)
+    want -= want.mean((0, 2, 3), keepdims=True)
+    want /= np.sqrt(want.var((0, 2, 3), keepdims=True) + 1e-5)
+    np.testing.assert_allclose(program(x, w, skip)[0], want + skip, atol=1e-5, rtol=1e-5)

@@ -7,6 +7,10 @@
 
 namespace kb {
 
+/// On a contraction that another kernel has computed already, so that the floor
+/// counts it once.
+constexpr llvm::StringLiteral kRepeatAttr = "kb.repeat";
+
 /// The most that one access moves.
 constexpr int64_t kVectorBytes = 16;
 

@@ -2,19 +2,22 @@
 // into its readers where recomputing costs less than storing, and attaches a
 // primitive to what it reads one-to-one: an epilogue, a scatter to its scan, a
 // further pass over a reduction's rows, or a reduction to the contraction or
-// map whose elements are its terms. Work on constants stays apart from the
-// rest.
+// map whose elements are its terms. A shallow contraction runs twice if that
+// saves storing it while its statistics are taken. Work on constants stays
+// apart from the rest.
 //
 // Before:  %s = kb.scan ...    %y = kb.scatter { reads %s[i] }
 // After:   %y = kb.kernel(...) { %s = kb.scan ...  %y = kb.scatter ... }
 
 #include "Inlining.h"
 
+#include "kb/Analysis/Factor.h"
 #include "kb/Analysis/KernelParts.h"
 #include "kb/Emit/Primitives.h"
 #include "kb/Transforms/Passes.h"
 
 #include "mlir/Analysis/TopologicalSortUtils.h"
+#include "mlir/IR/IRMapping.h"
 
 #include <list>
 
@@ -86,6 +89,7 @@ private:
   bool inlines(MapOp map, Operation *reader, Origin origin) const;
   bool waitsFor(Operation *op, const Group &group) const;
   void joinBeside(MapOp map);
+  void joinRepeat(MapOp map);
   void add(Operation *op, Group &group);
   void replace(Operation *op, Operation *replacement);
   Group *anchoredGroupOf(Operation *op) const;
@@ -289,6 +293,46 @@ void Fuser::joinBeside(MapOp map) {
   }
 }
 
+static bool isEpilogueOf(ContractOp contract, Operation *op) {
+  return isa<MapOp>(op) &&
+         llvm::is_contained(inputsOf(op), contract.getResult());
+}
+
+/// A map that needs a contraction's statistics cannot be its epilogue, but can
+/// be that of a second run. The first then stores only the statistics.
+void Fuser::joinRepeat(MapOp map) {
+  Group *own = groupOf.lookup(map);
+  for (Value input : inputsOf(map)) {
+    Operation *source = input.getDefiningOp();
+    Group *first = anchoredGroupOf(source);
+    auto contract = first ? dyn_cast<ContractOp>(first->ops[0]) : ContractOp();
+    if (!contract || first->origin != own->origin ||
+        !KernelParts::match(first->ops)->statistics ||
+        (source != contract && !isEpilogueOf(contract, source)) ||
+        !isWorthRepeating(contract, input) ||
+        llvm::any_of(input.getUses(), [&](OpOperand &use) {
+          return readerOf(use) != map && groupOf.lookup(readerOf(use)) != first;
+        }))
+      continue;
+    OpBuilder builder(map);
+    IRMapping repeated;
+    Group &second = groups.emplace_back();
+    add(builder.clone(*contract, repeated), second);
+    second.ops[0]->setAttr(kRepeatAttr, builder.getUnitAttr());
+    if (source != contract)
+      add(builder.clone(*source, repeated), second);
+    Operation *twin = builder.clone(*map, repeated);
+    if (tryToJoin(twin, second)) {
+      own->ops.clear();
+      groupOf.erase(map);
+      return replace(map, second.ops.back());
+    }
+    twin->erase();
+    for (; !second.ops.empty(); second.ops.pop_back_val()->erase())
+      groupOf.erase(second.ops.back());
+  }
+}
+
 /// A scatter works in place, on a tensor that nothing else may see.
 static void givePrivateInit(ScatterOp scatter) {
   Value init = scatter.getInit();
@@ -337,6 +381,9 @@ void Fuser::run() {
       op.erase();
     }
   }
+  for (MapOp map : llvm::make_early_inc_range(block.getOps<MapOp>()))
+    if (!anchoredGroupOf(map))
+      joinRepeat(map);
   for (MapOp map : block.getOps<MapOp>()) {
     if (anchoredGroupOf(map))
       storeNarrow(map);

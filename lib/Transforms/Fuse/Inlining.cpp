@@ -111,3 +111,22 @@ bool kb::isWorthInlining(MapOp map, Operation *reader) {
       static_cast<double>(std::max<int64_t>(product(map.getDomain()), 1));
   return cost <= kCheap || (repeats <= 1 && readers.size() == 1);
 }
+
+bool kb::isWorthRepeating(ContractOp contract, Value stored) {
+  // Less than this is read back from the L2.
+  constexpr double kLeastBytes = 32e6;
+  auto real = [](int64_t count) { return static_cast<double>(count); };
+  double results = real(product(contract.getDomain())),
+         storedBytes = results * real(byteWidth(stored.getType())),
+         factorBytes = 0;
+  Type type = yieldedBy(contract.getLhs().front())[0].getType();
+  for (unsigned region : {0U, 1U})
+    factorBytes +=
+        real(Factor(contract, region).elements) * real(byteWidth(type));
+  // The multiplies that take as long as moving a byte.
+  double perByte = byteWidth(type) == 2 ? 64 : contract.getTf32() ? 32 : 4;
+  double multiplies = results * real(product(contract.getInner()));
+  // The first run no longer hides its arithmetic behind its stores.
+  return storedBytes >= kLeastBytes &&
+         factorBytes + 2 * multiplies / perByte < 2 * storedBytes;
+}

@@ -15,6 +15,10 @@ int64_t costOf(MapOp map);
 
 bool isWorthInlining(MapOp map, Operation *reader);
 
+/// Whether running `contract` again beats writing and reading `stored`, which
+/// has an element for each of its sums.
+bool isWorthRepeating(ContractOp contract, mlir::Value stored);
+
 } // namespace kb
 
 #endif // KB_LIB_TRANSFORMS_FUSE_INLINING_H

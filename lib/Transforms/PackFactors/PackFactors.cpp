@@ -217,6 +217,7 @@ void Packer::replaceContraction(ArrayRef<Reading> readings) {
   auto fresh =
       ContractOp::create(builder, contract.getLoc(), contract.getType(),
                          contract.getDomain(), inner, contract.getTf32());
+  fresh->setDiscardableAttrs(contract->getDiscardableAttrDictionary());
   for (auto [region, reading] :
        llvm::zip_equal(fresh->getRegions(), readings)) {
     Block *body = addBody(region);
