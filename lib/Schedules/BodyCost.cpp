@@ -84,7 +84,10 @@ void BodyCost::addReads(Operation *primitive,
   for (Operation &op : primitive->getRegion(0).front()) {
     bool isFunction =
         isa<math::MathDialect>(op.getDialect()) && !isa<math::FmaOp>(op);
-    operations += isFunction ? 12 : isa<arith::ConstantOp, YieldOp>(op) ? 0 : 1;
+    operations += isa<math::ErfOp>(op)                  ? 28
+                  : isFunction                          ? 12
+                  : isa<arith::ConstantOp, YieldOp>(op) ? 0
+                                                        : 1;
     if (isa<ReadOp, IndexOp>(op))
       addressing += 1;
     else if (isa<arith::CmpIOp, arith::AndIOp>(op))
@@ -243,5 +246,11 @@ double StreamCost::estimateUs(const Target &target) const {
     sum += term;
   // The last block's instructions and bytes have nothing to hide behind.
   double tail = 2 * instructions / target.clocksPerUs + busiest / perSm * 0.3;
-  return kLaunchUs + tail + 0.85 * *llvm::max_element(terms) + 0.15 * sum;
+  // A block's warps load together and then compute together, so few large
+  // blocks leave the ALUs idle in between.
+  double inStep = perSm > resident && issue > memory
+                      ? issue * static_cast<double>(threads) / 8192
+                      : 0;
+  return kLaunchUs + tail + inStep + 0.85 * *llvm::max_element(terms) +
+         0.15 * sum;
 }

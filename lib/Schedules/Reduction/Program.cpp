@@ -178,6 +178,13 @@ Values ReductionEmitter::reduceLocally(ReduceOp reduce) {
       return pointOf(*parts.producer, termAt(row, position));
     });
   hoist(reduce, termAt);
+  // A total that has grown rounds away most of a term, and often in one
+  // direction. So in a long chain each step's terms are summed apart first.
+  constexpr int64_t kLongestChain = 1024;
+  bool sumsApart =
+      llvm::all_equal(combiners) && combiners[0] == Combiner::Add &&
+      isa<FloatType>(identity[0].getType()) &&
+      tiling.stepsPerSplit * tiling.termsPerStep / tiling.lanes > kLongestChain;
   return sweep(inits, [&](ArrayRef<Term> terms, ValueRange carried) {
     SmallVector<Point> points;
     for (const Term &term : terms) {
@@ -193,7 +200,7 @@ Values ReductionEmitter::reduceLocally(ReduceOp reduce) {
     SmallVector<Values> yields;
     for (size_t i = 0; i < combiners.size(); ++i)
       yields.push_back(evaluation.yielded(i));
-    Values sums = carried;
+    Values sums = sumsApart ? inits : Values(carried);
     for (auto [i, term] : llvm::enumerate(terms)) {
       Values next;
       for (auto [values, none] : llvm::zip_equal(yields, identity))
@@ -202,6 +209,9 @@ Values ReductionEmitter::reduceLocally(ReduceOp reduce) {
           MutableArrayRef(sums).slice(term.row * next.size(), next.size());
       llvm::copy(combine(combiners, own, next), own.begin());
     }
+    if (sumsApart)
+      for (auto [sum, before] : llvm::zip_equal(sums, carried))
+        sum = combine(Combiner::Add, before, sum);
     return sums;
   });
 }
