@@ -46,7 +46,11 @@ Error kb::planKernels(Job &job, func::FuncOp graph, Plan &plan) {
     plan.kernels.push_back(
         {schedule->schedule().str(), entry->first().str(), schedule});
     describeKernel(kernel, plan.kernels.back());
+    plan.kernels.back().selfContained = true;
   }
+  for (auto [launch, isOwn] : llvm::zip_equal(
+           plan.skeleton.launches, selfContainedLaunches(graph, plan.skeleton)))
+    plan.kernels[launch.kernel].selfContained &= isOwn;
   return Error::success();
 }
 
@@ -144,9 +148,12 @@ static Expected<Kernel> compile(const KernelPlan &plan, const Config &config,
   KB_TRY(job.parse(plan.ir, "kernel.mlir"));
   job.module->walk(
       [&](KernelOp kernel) { kernel.setConfig(plan.space->format(config)); });
+  Builder builder(job.module->getContext());
   if (plan.dependent && !target.simulated && target.capability >= 90)
     job.module.get()->setAttr(kbt::kDependentAttr,
-                              UnitAttr::get(job.module->getContext()));
+                              plan.selfContained
+                                  ? Attribute(builder.getStringAttr("at-end"))
+                                  : builder.getUnitAttr());
   KB_TRY(job.advanceTo(Stage::Kbt));
   KB_ASSIGN(std::vector<Kernel> kernels, job.generate());
   return std::move(kernels.front());
@@ -160,6 +167,12 @@ Expected<Kernel> kb::compileKernel(const KernelPlan &plan, const Config &config,
 Program kb::linkProgram(const Plan &plan, std::vector<Kernel> kernels) {
   Program program = plan.skeleton;
   program.kernels = std::move(kernels);
+  // An empty grid is left out, and the next launch would meet another than
+  // planned.
+  if (llvm::any_of(program.kernels,
+                   [](const Kernel &each) { return each.blocks == 0; }))
+    for (Kernel &kernel : program.kernels)
+      kernel.dependent = false;
   return program;
 }
 

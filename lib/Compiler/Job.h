@@ -70,6 +70,12 @@ Error importGraph(const Graph &graph, mlir::ModuleOp module);
 /// `i` names kernel `i`.
 Expected<Program> planBuffers(mlir::func::FuncOp graph, const Target &target);
 
+/// For each launch of a function of kb.kernel: whether it follows another in a
+/// run, reads nothing that the run has written, and writes nothing that the one
+/// before touches.
+std::vector<bool> selfContainedLaunches(mlir::func::FuncOp graph,
+                                        const Program &program);
+
 /// Fills in what `plan` says of the definitions, from the kb stage.
 void describeDefinitions(mlir::func::FuncOp graph, Plan &plan);
 /// Fills in the bytes and flops of `plan`, from the kernel stage.

@@ -29,8 +29,10 @@ bench::ByteStore Library::binaries() {
 }
 
 static std::string binaryKey(const KernelPlan &plan, StringRef config) {
-  return "kernel " + digestOf({plan.name, plan.ir, config,
-                               plan.dependent ? "dependent" : ""});
+  StringRef order = !plan.dependent      ? ""
+                    : plan.selfContained ? "beside"
+                                         : "dependent";
+  return "kernel " + digestOf({plan.name, plan.ir, config, order});
 }
 
 void Library::keep(const KernelPlan &plan, const Kernel &kernel) {

@@ -27,8 +27,9 @@ static Kernel compile(KernelPlan kernel, const Target &target, bool dependent) {
 
 TEST(Dependent, AKernelWaitsBeforeItTouchesMemoryOrLetsTheNextStart) {
   Plan plan = planFor("sm_90a");
-  for (const KernelPlan &each : plan.kernels) {
+  for (KernelPlan &each : plan.kernels) {
     SCOPED_TRACE(each.name);
+    each.selfContained = false;
     Kernel kernel = compile(each, plan.target, true);
     EXPECT_TRUE(kernel.dependent);
     auto [before, after] = StringRef(kernel.ptx)
@@ -49,4 +50,51 @@ TEST(Dependent, OtherKernelsAndOlderGpusGoWithout) {
     EXPECT_FALSE(kernel.dependent);
     EXPECT_FALSE(StringRef(kernel.ptx).contains("griddepcontrol"));
   }
+}
+
+/// For each launch of a graph of `%x` and `%y`, whether it works beside the
+/// last.
+static std::vector<bool> overlapsOf(StringRef results, StringRef body) {
+  std::string text =
+      ("!m = tensor<64x32xf32>\n!r = tensor<64x1xf32>\n"
+       "!c = tensor<1x32xf32>\nfunc.func @f(%x: !m, %y: !m) -> (" +
+       results +
+       ") {\n%r = kb.op \"onnx.ReduceMax\"(%x) {axes = [1]} : (!m) -> !r\n" +
+       body + "}")
+          .str();
+  Plan plan =
+      cantFail(planText(text, "f.mlir", cantFail(Target::forArch("sm_90a"))));
+  std::vector<bool> found;
+  for (const Launch &launch : plan.skeleton.launches) {
+    const KernelPlan &kernel = plan.kernels[launch.kernel];
+    std::string ptx = compile(kernel, plan.target, true).ptx;
+    found.push_back(ptx.find("griddepcontrol.wait") > ptx.rfind("st.global"));
+  }
+  return found;
+}
+
+TEST(Dependent, AKernelThatReadsOnlyInputsWorksBesideTheOneBefore) {
+  EXPECT_EQ(overlapsOf("!r, !c", R"(
+    %c = kb.op "onnx.ReduceMin"(%x) {axes = [0]} : (!m) -> !c
+    return %r, %c : !r, !c)"),
+            (std::vector{false, true}));
+}
+
+TEST(Dependent, AKernelWaitsFirstForWhatAnyEarlierOneWrote) {
+  EXPECT_EQ(overlapsOf("!c, !c", R"(
+    %c = kb.op "onnx.ReduceMin"(%y) {axes = [0]} : (!m) -> !c
+    %d = kb.op "onnx.Sub"(%y, %r) : (!m, !r) -> !m
+    %e = kb.op "onnx.ReduceMin"(%d) {axes = [0]} : (!m) -> !c
+    return %c, %e : !c, !c)"),
+            (std::vector{false, true, false}));
+}
+
+TEST(Dependent, AKernelWaitsFirstToOverwriteWhatTheOneBeforeReads) {
+  constexpr StringRef kBody = R"(
+    %s = kb.op "onnx.Neg"(%y) : (!m) -> !m
+    return %r, %s : !r, !m)";
+  EXPECT_EQ(overlapsOf("!r, !m {kb.replaces = 1}", kBody),
+            (std::vector{false, true}));
+  EXPECT_EQ(overlapsOf("!r, !m {kb.replaces = 0}", kBody),
+            (std::vector{false, false}));
 }

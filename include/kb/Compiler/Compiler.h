@@ -47,6 +47,9 @@ struct KernelPlan {
   /// Asks for `Kernel::dependent`, where the target is a GPU that has it. That
   /// changes the code, so it is part of what names a compiled kernel.
   bool dependent = false;
+  /// Whether each of its launches needs nothing of the run's earlier ones. As a
+  /// dependent it then works beside the launch before, and waits at its end.
+  bool selfContained = false;
   /// What one launch must move and compute.
   int64_t bytes = 0;
   Arithmetic arithmetic;

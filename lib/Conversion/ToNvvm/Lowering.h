@@ -14,6 +14,8 @@ namespace kb {
 /// Leaves no value of type `index` in `kernel`.
 void lowerIndices(mlir::func::FuncOp kernel);
 
+void shortenHalfArithmetic(mlir::func::FuncOp kernel);
+
 /// Replaces one kernel's kbt operations, in an llvm.func of its own.
 class KernelLowering {
 public:
@@ -29,6 +31,7 @@ private:
   Value addParam(const KernelParam &param);
   void placeResources();
   void awaitEarlierLaunch();
+  void outliveEarlierLaunch();
   Value pointerTo(Value buffer, Value index, int64_t offset = 0);
   /// The 32-bit address that PTX takes for shared memory.
   Value sharedAddress(Value buffer, Value index, int64_t offset = 0);

@@ -116,15 +116,32 @@ void KernelLowering::awaitEarlierLaunch() {
   writtenBuffers.insert_range(kernel.getArguments());
 }
 
+/// For a kernel that needs nothing of the launch before. It must not end first,
+/// since what follows waits for it alone. One block sees to that, and the
+/// others make room.
+void KernelLowering::outliveEarlierLaunch() {
+  builder.setInsertionPoint(kernel.front().getTerminator());
+  Value isFirst =
+      emit<LLVM::ICmpOp>(LLVM::ICmpPredicate::eq,
+                         emit<NVVM::BlockIdXOp>(builder.getI32Type()), i32(0));
+  builder.setInsertionPointToStart(
+      emit<scf::IfOp>(isFirst, /*withElseRegion=*/false).thenBlock());
+  emit<NVVM::GriddepcontrolOp>(NVVM::GridDepActionKind::wait);
+}
+
 LogicalResult KernelLowering::run(const Target &target) {
   lowerIndices(kernel);
-  if (kernel->getParentOp()->hasAttr(kbt::kDependentAttr))
-    kernel->setAttr(kbt::kDependentAttr, builder.getUnitAttr());
-  if (kernel->hasAttr(kbt::kDependentAttr)) {
+  shortenHalfArithmetic(kernel);
+  if (Attribute forAll = kernel->getParentOp()->getAttr(kbt::kDependentAttr))
+    kernel->setAttr(kbt::kDependentAttr, forAll);
+  if (Attribute wait = kernel->getAttr(kbt::kDependentAttr)) {
     if (target.capability < 90)
       return kernel.emitError() << "the kernel is launched as a dependent, and "
                                 << target.arch << " has no such launch";
-    awaitEarlierLaunch();
+    if (wait == builder.getStringAttr("at-end"))
+      outliveEarlierLaunch();
+    else
+      awaitEarlierLaunch();
   }
   unsigned numBuffers = kernel.getNumArguments();
   placeResources();

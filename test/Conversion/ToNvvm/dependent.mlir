@@ -15,6 +15,22 @@ module attributes {kbt.dependent} {
 
 // -----
 
+// CHECK-LABEL: llvm.func @pointwise
+// CHECK-NOT:     griddepcontrol
+// CHECK:         llvm.store
+// CHECK:         llvm.cond_br
+// CHECK:         nvvm.griddepcontrol wait
+// CHECK-NOT:     launch_dependents
+// CHECK:         llvm.return
+module attributes {kbt.dependent = "at-end"} {
+  func.func @one_block_waits_last(%x: tensor<64xf32>) -> tensor<64xf32> {
+    %y = kb.op "onnx.Neg"(%x) : (tensor<64xf32>) -> tensor<64xf32>
+    return %y : tensor<64xf32>
+  }
+}
+
+// -----
+
 module attributes {kbt.dependent, kb.target = "sm_80"} {
   // expected-error @below {{the kernel is launched as a dependent, and sm_80 has no such launch}}
   func.func @too_old() attributes {kbt.grid = #kbt.grid<blocks = 1, threads = 32>} {
