@@ -2,6 +2,7 @@
 
 #include "Provenance.h"
 
+#include "kb/Analysis/Factor.h"
 #include "kb/Ops/Folding.h"
 #include "kb/Ops/Notation.h"
 #include "kb/Schedules/Schedule.h"
@@ -25,6 +26,8 @@ static std::string printAlone(KernelOp kernel, const Target &target) {
   builder.setInsertionPointToEnd(graph.addEntryBlock());
   Operation *copy = builder.clone(*kernel);
   copy->setOperands(graph.getArguments());
+  // Here it repeats nothing, and its arithmetic must count for its tolerance.
+  copy->walk([](ContractOp contract) { contract->removeAttr(kRepeatAttr); });
   func::ReturnOp::create(builder, loc, copy->getResults());
   return job.print();
 }
