@@ -105,8 +105,28 @@ def _diagonal_scatter(x: Tensor, source: Tensor, *args: int, **kwargs: int) -> T
     return dense.as_strided_scatter(source, view.shape, view.stride(), view.storage_offset())
 
 
+def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    if source.numel() == 0:
+        raise NotImplementedError("'source' is empty")
+    places = torch.where(mask, mask.flatten().cumsum(0).view(mask.shape) - 1, 0)
+    return torch.where(mask, source.flatten()[places], x)
+
+
+def _weight_norm_gradient(
+    of_weight: Tensor, direction: Tensor, length: Tensor, norm: Tensor, dim: int
+) -> list[Tensor]:
+    others = [axis for axis in range(direction.dim()) if axis != dim]
+    unit, outer = _widened(direction, None) / norm, _widened(of_weight, None)
+    of_length = (outer * unit).sum(others, keepdim=True) if others else outer * unit
+    of_direction = (outer - unit * of_length) * (length / norm)
+    return [of_direction.to(direction.dtype), of_length.to(length.dtype)]
+
+
 _OWN: dict[Any, Callable[..., Any]] = {
     aten.diagonal_scatter.default: _diagonal_scatter,
+    aten.masked_scatter.default: _masked_scatter,
+    aten._weight_norm_interface_backward.default: _weight_norm_gradient,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,
     aten.fmax.default: lambda a, b: torch.where((a > b) | b.isnan(), a, b),
     aten.fmin.default: lambda a, b: torch.where((a < b) | b.isnan(), a, b),

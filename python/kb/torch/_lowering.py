@@ -18,6 +18,7 @@ from kb.torch._decompositions import decompose, find_decomposition
 from kb.torch._rules import RULES, cast
 
 Refusal = (kb.UnsupportedError, kb.InvalidError)
+_MAX_NESTING = 16
 
 
 def reads_by_strides(node: fx.Node) -> bool:
@@ -96,8 +97,9 @@ class Lowering:
     graph: kb.Graph
     #: Gives the value of a node that is computed elsewhere, and None for one to translate.
     outside: Callable[[fx.Node], kb.Value | None]
-    #: The operators whose decompositions this is inside.
-    enclosing: tuple[Any, ...] = ()
+    #: The signatures of the calls whose decompositions this is inside. One may call its own
+    #: operator with other arguments, as a roll along two axes is two along one.
+    enclosing: tuple[str, ...] = ()
     _values: dict[fx.Node, Any] = field(default_factory=dict)
 
     def value(self, node: fx.Node) -> Any:
@@ -134,7 +136,7 @@ class Lowering:
             return _as_wanted(call, rule(call) if rule else call.direct())
         except Refusal as refusal:
             function = find_decomposition(call.op)
-            if function is None or call.op in self.enclosing or nodes.mutates(node):
+            if function is None or nodes.mutates(node):
                 raise
             try:
                 return _as_wanted(call, self._decomposed(call, node, function))
@@ -143,12 +145,14 @@ class Lowering:
 
     def _decomposed(self, call: Call, node: fx.Node, function: Callable[..., Any]) -> Results:
         known, key = self.translator.decompositions, nodes.signature(node)
+        if key in self.enclosing or len(self.enclosing) >= _MAX_NESTING:
+            raise kb.UnsupportedError("its decomposition does not end")
         if key not in known:
             known[key] = decompose(node, function)
         parts, operands = known[key].graph, []
         fx.map_arg((node.args, node.kwargs), lambda x: operands.append(self.value(x)))
         given = dict(zip(parts.find_nodes(op="placeholder"), operands, strict=True))
-        inner = Lowering(self.translator, self.graph, given.get, (*self.enclosing, call.op))
+        inner = Lowering(self.translator, self.graph, given.get, (*self.enclosing, key))
         # In order, so that a long chain needs no deep recursion.
         for part in parts.nodes:
             if part.op != "output" and nodes.tensors_of(part):

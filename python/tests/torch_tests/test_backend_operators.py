@@ -36,6 +36,11 @@ def run_on_gpu_trace(function, *inputs, tf32=(False, False), on_host=()):
     return [by_node[node] for node in module.graph.output_node().args[0]]
 
 
+def _weight_norm_gradient(v, g, dim):
+    norm = v.square().sum(1 - dim, keepdim=True).sqrt()
+    return aten._weight_norm_interface_backward(v.cos(), v, g, norm, dim)
+
+
 INDEX = torch.tensor([[2, 0], [1, 2]])
 CALLS = {
     "slice_scatter": lambda x: x.slice_scatter(x[:, :2] * 2, 1, 1, None, 2),
@@ -67,7 +72,12 @@ CALLS = {
         x[None, :2, :1], x[None]
     ),
     "shifts": lambda x: (x.int() << 3, x.mul(9).int() >> 1),
-    "roll": lambda x: x.roll(2, 1),
+    "roll": lambda x: (x.roll(2, 1), x.roll((1, -2), (0, 1)), x.roll(7)),
+    "masked_scatter": lambda x: (x.masked_scatter(x > 0, x.t()), x.masked_scatter(x[0] < 0, x * 2)),
+    "weight_norm_gradient": lambda x: (
+        *_weight_norm_gradient(x, x[:, :1].exp(), 0),
+        *_weight_norm_gradient(x, x[:1].exp(), 1),
+    ),
     "glu": lambda x: functional.glu(x, 0),
     "safe_softmax": lambda x: aten._safe_softmax(x.masked_fill(x[:, :1] > 0, -torch.inf), 1),
     "mse": lambda x: functional.mse_loss(x, x * 2),
