@@ -121,6 +121,14 @@ static Demand resultDemand(const Problem &problem, const Tiling &tiling,
   double bytes =
       rows * real(problem.n) / real(tiling.tilesN) * real(result.bytes);
   double pairs = real(tiling.fragmentsInTile()) * 2;
+  // One conversion is in the weight of a store. Statistics take about as many
+  // instructions for each sum as they have words.
+  double epilogue =
+      2 * pairs *
+      (real(std::max<int64_t>(result.operations - 1, 0) / tiling.split) +
+       real(problem.statisticsBytes / 2) * w.statisticsInstructions);
+  if (!problem.storesTiles)
+    return {epilogue};
   int64_t width = result.strided ? result.alignment : result.vector;
   double stores = pairs * (width > 1 ? 1 : 2);
   bool isSpan = tiling.tilesN == 1;
@@ -138,12 +146,7 @@ static Demand resultDemand(const Problem &problem, const Tiling &tiling,
                              : 0;
     stores /= real(tiling.split);
   }
-  // One conversion is in the weight of a store. Statistics take about as many
-  // instructions for each sum as they have words.
-  demand.instructions +=
-      2 * pairs *
-      (real(std::max<int64_t>(result.operations - 1, 0) / tiling.split) +
-       real(problem.statisticsBytes / 2) * w.statisticsInstructions);
+  demand.instructions += epilogue;
   if (tiling.store == Store::Turned) {
     double vectors = 2 * pairs / real(result.vector);
     demand.instructions +=

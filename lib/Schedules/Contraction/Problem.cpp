@@ -177,6 +177,7 @@ void Problem::describe(const KernelParts &parts, bool swap,
     (isShared ? batch : inA[axis] ? m : n) *= size;
   }
   result = describeResult(parts);
+  storesTiles = !tileResults(parts).empty();
   factors = {describeFactor(op, A), describeFactor(op, B)};
 }
 

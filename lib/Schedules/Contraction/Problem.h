@@ -53,6 +53,8 @@ struct Problem {
   std::array<Matrix, 2> factors;
   /// Strided only if it is the tiles' one result, with rows along n.
   Matrix result;
+  /// False where nothing is kept of the sums but their statistics.
+  bool storesTiles = true;
   /// Null where there is no tensor core for the type.
   std::optional<kbt::FactorKind> kind;
   int64_t sumBytes = 4;
