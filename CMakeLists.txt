@@ -18,9 +18,7 @@ set(CMAKE_BUILD_RPATH $ORIGIN/../lib)
 include(cmake/Mlir.cmake)
 find_package(Threads REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
-find_package(SQLite3 REQUIRED)
-# Newer CMake warns of this name, and older CMake has no other.
-set_property(TARGET SQLite::SQLite3 PROPERTY DEPRECATION)
+include(cmake/Sqlite.cmake)
 
 include(cmake/Ccache.cmake)
 include(cmake/CudaTools.cmake)

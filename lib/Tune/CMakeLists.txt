@@ -1,5 +1,5 @@
 kb_add_library(KBTune DEPENDS KBBench KBCompiler KBCuda KBSim KBWorkload
-               SQLite::SQLite3 nlohmann_json::nlohmann_json)
+               KBSqlite nlohmann_json::nlohmann_json)
 
 # The configs of tuned/ become a list of bytes, so that kb needs no file beside it.
 file(GLOB shipped CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tuned/*.jsonl)

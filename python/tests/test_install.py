@@ -37,6 +37,25 @@ def test_a_c_program_finds_the_installed_package_after_a_move(tmp_path):
     shutil.rmtree(prefix)
 
 
+@pytest.mark.skipif(not shutil.which("cmake"), reason="cmake is not on the path")
+def test_a_sqlite_without_a_soname_can_move_with_the_binaries(tmp_path):
+    library = tmp_path / "toolchain/libsqlite3.so"
+    library.parent.mkdir()
+    (tmp_path / "sqlite.c").write_text("int answer(void) { return 0; }")
+    (tmp_path / "main.c").write_text("int answer(void); int main(void) { return answer(); }")
+    (tmp_path / "CMakeLists.txt").write_text(f"""cmake_minimum_required(VERSION 3.22)
+project(user C)
+include("{ROOT}/cmake/Sqlite.cmake")
+add_executable(main main.c)
+target_link_libraries(main PRIVATE KBSqlite)""")
+    run(os.environ.get("CC", "cc"), "-shared", "-fPIC", tmp_path / "sqlite.c", "-o", library)
+    build = tmp_path / "build"
+    run("cmake", "-S", tmp_path, "-B", build, "-G", "Ninja", f"-DSQLite3_LIBRARY={library}")
+    run("cmake", "--build", build)
+    moved = library.parent.rename(tmp_path / "moved")
+    run(build / "main", env={"LD_LIBRARY_PATH": str(moved)})
+
+
 def test_the_wheel_tunes_a_case_file_in_a_fresh_environment(tmp_path):
     wheels = list(BUILD.glob("dist/kb-*-py3-none-linux_*.whl"))
     if not wheels:
