@@ -161,6 +161,10 @@ Expected<std::string> kb::emitHostObject(llvm::Module &module, bool optimize) {
                                            feature.first() != "avxneconvert");
     return list.getString();
   }();
+  // Unoptimised, LLVM 22.1.0 garbles a bf16 that one intrinsic hands another.
+  optimize |= llvm::any_of(module, [](const llvm::Function &function) {
+    return function.getReturnType()->getScalarType()->isBFloatTy();
+  });
   KB_ASSIGN(auto machine, machineFor(module, llvm::sys::getProcessTriple(),
                                      "generic", features,
                                      optimize ? llvm::CodeGenOptLevel::Less

@@ -39,7 +39,8 @@ def test_a_c_program_finds_the_installed_package_after_a_move(tmp_path):
 
 @pytest.mark.skipif(not shutil.which("cmake"), reason="cmake is not on the path")
 def test_a_sqlite_without_a_soname_can_move_with_the_binaries(tmp_path):
-    library = tmp_path / "toolchain/libsqlite3.so"
+    # Under its real name, a conda compiler's search path would find the real one first.
+    library = tmp_path / "toolchain/libstand_in.so"
     library.parent.mkdir()
     (tmp_path / "sqlite.c").write_text("int answer(void) { return 0; }")
     (tmp_path / "main.c").write_text("int answer(void); int main(void) { return answer(); }")
