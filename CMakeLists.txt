@@ -12,8 +12,6 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-# A bundle carries the shared libraries that a host may lack in lib/.
-set(CMAKE_BUILD_RPATH $ORIGIN/../lib)
 
 include(cmake/Mlir.cmake)
 find_package(Threads REQUIRED)

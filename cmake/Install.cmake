@@ -8,7 +8,10 @@
 include(CMakePackageConfigHelpers)
 
 set(products kb kb_runtime kb-run kb-opt)
-set_target_properties(${products} PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+# A search path that changed on installing would be padded with an empty entry. The loader
+# takes that for the working folder, and the search for `needed` below stops at it.
+set_target_properties(${products} PROPERTIES
+  INSTALL_RPATH $ORIGIN/../lib INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
 # A process such as Python may have loaded an older C++ library already.
 set(static_runtime -static-libstdc++ -static-libgcc)
 check_linker_flag(CXX "${static_runtime}" KB_HAVE_STATIC_RUNTIME)

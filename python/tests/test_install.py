@@ -57,6 +57,13 @@ target_link_libraries(main PRIVATE KBSqlite)""")
     run(build / "main", env={"LD_LIBRARY_PATH": str(moved)})
 
 
+def test_no_library_is_loaded_from_the_working_folder(tmp_path):
+    for name in ("libc.so.6", "libz.so.1"):
+        (tmp_path / name).write_text("not a library")
+    for tool in ("kb-run", "kb-opt"):
+        assert run(BUILD / "bin" / tool, "--version", cwd=tmp_path)
+
+
 def test_the_wheel_tunes_a_case_file_in_a_fresh_environment(tmp_path):
     wheels = list(BUILD.glob("dist/kb-*-py3-none-linux_*.whl"))
     if not wheels:
