@@ -120,7 +120,8 @@ private:
   Index resultStart(const Tile &tile) const;
   Place raggedEnd(const Index &which, const Index &shift, const Index &length);
   Value chunkAcrossRows(Value image, const Index &from, const Index &own);
-  void storeDirectly(const Tile &tile, ArrayRef<Cell> cells);
+  void storeDirectly(const Tile &tile, ArrayRef<Cell> cells,
+                     llvm::MutableArrayRef<Evaluation> started = {});
   void storeByWarp(const Tile &tile, Value image, ValueRange sums);
   void storeTurned(const Tile &tile, Value image, ValueRange sums,
                    llvm::MutableArrayRef<Turn> started);

@@ -66,11 +66,15 @@ Index BlockProgram::resultStart(const Tile &tile) const {
          tile.origin[A] * problem.result.pitch + tile.origin[B];
 }
 
-void BlockProgram::storeDirectly(const Tile &tile, ArrayRef<Cell> cells) {
+/// `started` has an evaluation for each consumer, or none.
+void BlockProgram::storeDirectly(const Tile &tile, ArrayRef<Cell> cells,
+                                 MutableArrayRef<Evaluation> started) {
   if (bufferOf(contract))
     write(contract, pointsOf(tile, cells), sumsOf(cells));
   for (const Consumer &consumer : parts.consumers) {
-    Evaluation evaluation = startConsumer(consumer, tile, cells);
+    Evaluation evaluation = started.empty()
+                                ? startConsumer(consumer, tile, cells)
+                                : std::move(started.consume_front());
     evaluation.bind(contract, sumsOf(cells));
     write(consumer.op, evaluation);
   }
@@ -175,15 +179,11 @@ void BlockProgram::storeTurned(const Tile &tile, Value image, ValueRange sums,
         storeAll(sumsOf(cells), image, placesOf(cells));
       }
       sync(SyncKind::Warp);
-      Values turned = loadAll(image, placesOf(turn.cells));
+      for (auto [cell, sum] :
+           llvm::zip_equal(turn.cells, loadAll(image, placesOf(turn.cells))))
+        cell.sum = sum;
       sync(SyncKind::Warp);
-      if (bufferOf(contract))
-        write(contract, pointsOf(tile, turn.cells), turned);
-      for (auto [consumer, epilogue] :
-           llvm::zip_equal(parts.consumers, turn.epilogues)) {
-        epilogue.bind(contract, turned);
-        write(consumer.op, epilogue);
-      }
+      storeDirectly(tile, turn.cells, turn.epilogues);
     }
   }
 }
