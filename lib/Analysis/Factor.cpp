@@ -5,6 +5,10 @@
 using namespace mlir;
 using namespace kb;
 
+bool kb::isLarge(ReadOp read, int64_t elements) {
+  return elementsTouched(read) > elements / 8;
+}
+
 static bool hasSameGuard(ReadOp read, ArrayRef<Index> a, ArrayRef<Index> b) {
   if (!read.getGuard())
     return true;

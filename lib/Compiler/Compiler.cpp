@@ -153,10 +153,10 @@ static Expected<Kernel> compile(const KernelPlan &plan, const Config &config,
       [&](KernelOp kernel) { kernel.setConfig(plan.space->format(config)); });
   Builder builder(job.module->getContext());
   if (plan.dependent && !target.simulated && target.capability >= 90)
-    job.module.get()->setAttr(kbt::kDependentAttr,
-                              plan.selfContained
-                                  ? Attribute(builder.getStringAttr("at-end"))
-                                  : builder.getUnitAttr());
+    job.module.get()->setAttr(
+        kbt::kDependentAttr,
+        plan.selfContained ? Attribute(builder.getStringAttr(kbt::kWaitAtEnd))
+                           : builder.getUnitAttr());
   KB_TRY(job.advanceTo(Stage::Kbt));
   KB_ASSIGN(std::vector<Kernel> kernels, job.generate());
   return std::move(kernels.front());

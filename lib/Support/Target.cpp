@@ -52,12 +52,13 @@ int Target::blocksPerSm(int64_t threads, int64_t sharedBytes,
   if (sharedBytes > sharedBytesPerBlock)
     return 0;
   int64_t warps = llvm::divideCeilSigned(threads, 32);
-  // Each of four partitions has 512 registers a lane, handed out by eights.
+  // Each of four partitions hands out a lane's registers by eights.
+  constexpr int64_t kOfLane = kRegistersPerSm / 4 / 32;
   int64_t registers =
       llvm::divideCeilSigned(std::max<int64_t>(registersPerThread, 1), 8) * 8;
   int64_t blockLimit = maxThreadsPerSm == 2048 ? 32 : 16;
   // The driver keeps 1 KiB of shared memory for each block.
   return static_cast<int>(std::min({blockLimit, maxThreadsPerSm / 32 / warps,
-                                    512 / registers * 4 / warps,
+                                    kOfLane / registers * 4 / warps,
                                     sharedBytesPerSm / (sharedBytes + 1024)}));
 }

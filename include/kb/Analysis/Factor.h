@@ -14,6 +14,9 @@ constexpr llvm::StringLiteral kRepeatAttr = "kb.repeat";
 /// The most that one access moves.
 constexpr int64_t kVectorBytes = 16;
 
+/// Whether `read` hardly repeats itself over a matrix of so many elements.
+bool isLarge(ReadOp read, int64_t elements);
+
 /// The widest vector, aligned and under one guard, that `read` has at each
 /// multiple of it among `extent` positions, if its tensor has this `layout`.
 /// `pointAt` gives the body's arguments, whose variables are of `pool`.

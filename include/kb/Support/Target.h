@@ -8,6 +8,8 @@
 namespace kb {
 
 struct Target {
+  static constexpr int64_t kRegistersPerSm = 65536;
+
   /// "sm_80", "sm_86", "sm_89", "sm_90a", "sm_100" or "sm_120".
   std::string arch;
   /// Ten times the compute capability: 90 for an H100.

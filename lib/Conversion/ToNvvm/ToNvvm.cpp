@@ -138,7 +138,7 @@ LogicalResult KernelLowering::run(const Target &target) {
     if (target.capability < 90)
       return kernel.emitError() << "the kernel is launched as a dependent, and "
                                 << target.arch << " has no such launch";
-    if (wait == builder.getStringAttr("at-end"))
+    if (wait == builder.getStringAttr(kbt::kWaitAtEnd))
       outliveEarlierLaunch();
     else
       awaitEarlierLaunch();

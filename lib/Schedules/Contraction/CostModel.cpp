@@ -209,9 +209,9 @@ static double setUpClocks(const Tiling &tiling, const Weights &w) {
 
 /// The share of a thread's registers that the tiling needs.
 static double crowdingOf(const Tiling &tiling) {
-  constexpr int64_t kRegisterFile = 65536, kMost = 255;
+  constexpr int64_t kMost = 255;
   return real(tiling.registers) /
-         real(std::min(kMost, kRegisterFile / tiling.grid.threads /
+         real(std::min(kMost, Target::kRegistersPerSm / tiling.grid.threads /
                                   tiling.grid.resident));
 }
 

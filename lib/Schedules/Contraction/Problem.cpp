@@ -45,10 +45,6 @@ static void matchRows(Matrix &matrix, const Index &address, const Index &batch,
     matrix.batchStride = start.factorOf(batch);
 }
 
-bool contraction::isLarge(ReadOp read, int64_t elements) {
-  return elementsTouched(read) > elements / 8;
-}
-
 /// Counts what `body` does besides its `main` read and those of the kernel's
 /// own primitives.
 static void countWork(Matrix &matrix, Block &body, Operation *main,

@@ -39,9 +39,6 @@ struct Matrix {
   bool isMappable() const { return vector * bytes >= 4; }
 };
 
-/// Whether `read` hardly repeats itself over a matrix of so many elements.
-bool isLarge(ReadOp read, int64_t elements);
-
 enum class Role : uint8_t { Batch, M, N };
 enum Side : uint8_t { A, B };
 

@@ -200,7 +200,8 @@ double Reduction::estimateUs(const Config &config) const {
     cost.instructions *= 0.75;
     cost.memoryCycles *= 0.75;
   }
-  double spills = cost.registers * tiling.threads > 65536 ? 3 : 1;
+  double spills =
+      cost.registers * tiling.threads > Target::kRegistersPerSm ? 3 : 1;
   return spills * cost.estimateUs(target);
 }
 } // namespace

@@ -174,7 +174,8 @@ double Scan::estimateUs(const Config &config) const {
     if (compacts)
       us += 0.05 * static_cast<double>(std::max<int64_t>(tiling.vector - 2, 0));
   }
-  double spills = cost.registers * tiling.threads > 65536 ? 2 : 1;
+  double spills =
+      cost.registers * tiling.threads > Target::kRegistersPerSm ? 2 : 1;
   return spills * (us + cost.estimateUs(target));
 }
 } // namespace

@@ -49,8 +49,7 @@ static bool suitsFactor(MapOp map, ContractOp contract) {
     return false;
   int64_t size = product(map.getDomain()), bytes = byteWidth(map.getType());
   SmallVector<ReadOp> large = readsOf(map);
-  llvm::erase_if(
-      large, [&](ReadOp read) { return elementsTouched(read) <= size / 8; });
+  llvm::erase_if(large, [&](ReadOp read) { return !isLarge(read, size); });
   if (large.size() != 1 || byteWidth(large[0].getType()) != bytes ||
       !isAffine(large[0]))
     return false;

@@ -19,6 +19,8 @@ constexpr llvm::StringLiteral kConfigAttr = "kbt.config";
 constexpr llvm::StringLiteral kWideAttr = "kbt.wide";
 /// On a kernel, or on the module for all: see `Kernel::dependent`.
 constexpr llvm::StringLiteral kDependentAttr = "kbt.dependent";
+/// Its value for a kernel that waits for the earlier launch only as it ends.
+constexpr llvm::StringLiteral kWaitAtEnd = "at-end";
 /// On a launch: the number of the input whose buffer its result takes over.
 constexpr llvm::StringLiteral kIntoAttr = "kbt.into";
 
