@@ -6,6 +6,7 @@
 
 #include "kb/Bench/Problem.h"
 #include "kb/Compiler/GraphText.h"
+#include "kb/Compiler/MlirText.h"
 
 using namespace kb;
 
@@ -35,7 +36,7 @@ static Error fillConstants(Workload &workload, const driver::Weights &weights) {
   return Error::success();
 }
 
-Expected<WorkloadFile> driver::parseGraphFile(StringRef text, StringRef path) {
+static Expected<WorkloadFile> parseGraphFile(StringRef text, StringRef path) {
   KB_ASSIGN(std::vector<GraphFunction> functions, parseGraphs(text, path));
   std::optional<std::string> weightsName = functions.front().weights;
   WorkloadFile file;
@@ -43,10 +44,17 @@ Expected<WorkloadFile> driver::parseGraphFile(StringRef text, StringRef path) {
     file.workloads.push_back(workloadOf(std::move(function), path));
   if (!weightsName)
     return file;
-  Expected<Weights> weights = Weights::open(path, *weightsName);
+  Expected<driver::Weights> weights = driver::Weights::open(path, *weightsName);
   KB_TRY(withContext(path, weights.takeError()));
   for (Workload &workload : file.workloads)
     if (Error error = fillConstants(workload, *weights))
       workload.failure = takeFailure(std::move(error));
   return file;
+}
+
+Expected<WorkloadFile> driver::parseCases(StringRef bytes, StringRef path,
+                                          const ReadOptions &options) {
+  if (looksLikeMlir(bytes))
+    return parseGraphFile(bytes, path);
+  return parseWorkloads(bytes, path, allSignatures(), options);
 }

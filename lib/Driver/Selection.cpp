@@ -4,9 +4,8 @@
 #include "Selection.h"
 
 #include "CaseFilter.h"
-#include "kb/Driver/GraphFile.h"
 
-#include "kb/Compiler/MlirText.h"
+#include "kb/Driver/GraphFile.h"
 #include "kb/Support/Text.h"
 #include "kb/Support/Words.h"
 
@@ -38,9 +37,7 @@ Expected<std::string> driver::readWholeFile(const std::string &path,
 static Expected<WorkloadFile>
 readCases(const std::string &path, const Options &options, Streams &streams) {
   KB_ASSIGN(std::string bytes, readWholeFile(path, streams));
-  if (looksLikeMlir(bytes))
-    return parseGraphFile(bytes, path);
-  return parseWorkloads(bytes, path, allSignatures(), {options.op});
+  return parseCases(bytes, path, {options.op});
 }
 
 /// Widens a range to the one round zero that holds it: [0, 1) becomes [-1, 1).

@@ -53,10 +53,15 @@ Selections Campaign::makeSelections() const {
   return {plan, limits, pins, shop.library, shop.options.jobs};
 }
 
-/// Exports are shared, so it leaves the user's folders out.
-std::string Campaign::storedLabel() const {
+std::string kb::storedLabel(const Workload &workload) {
   StringRef file = llvm::sys::path::filename(workload.file);
   return (file + (file.empty() ? "" : ": ") + workload.name).str();
+}
+
+std::string kb::kernelLabel(StringRef label, const Plan &plan, size_t index) {
+  if (plan.kernels.size() <= 1)
+    return label.str();
+  return (label + ", kernel " + llvm::Twine(index)).str();
 }
 
 void Campaign::warn(const llvm::Twine &message) const {
@@ -245,7 +250,7 @@ Error Campaign::judgeWhole() {
   report.drifted |= ruling.drifted;
   if (!report.drifted)
     shop.library.decide(plan, pins, ruling.decision, ruling.bestValue,
-                        storedLabel());
+                        storedLabel(workload));
   decision = ruling.decision;
   return Error::success();
 }

@@ -39,7 +39,6 @@ public:
 
 private:
   Selections makeSelections() const;
-  std::string storedLabel() const;
   void warn(const llvm::Twine &message) const;
   void begin(bench::Problem problem, const std::shared_ptr<const Plan> &source,
              std::optional<size_t> launch = {});

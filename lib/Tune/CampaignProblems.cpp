@@ -43,10 +43,8 @@ Expected<SearchRequest> Campaign::engage(size_t index) {
   const KernelPlan &kernel = plan.kernels[index];
   SearchRequest request{std::make_shared<KernelPlan>(kernel)};
   request.identity = {Key::of(kernel, shop.device), buildId()};
-  std::string which =
-      plan.kernels.size() > 1 ? ", kernel " + std::to_string(index) : "";
-  request.identity.label = storedLabel() + which;
-  request.where = label + which;
+  request.identity.label = kernelLabel(storedLabel(workload), plan, index);
+  request.where = kernelLabel(label, plan, index);
   request.start = start;
   request.budgetSeconds = budgetSeconds;
 

@@ -1,4 +1,4 @@
-// Loads a file, and tells from its content which reader it needs.
+// Tells from a file's content which reader it needs.
 
 #include "Readers.h"
 #include "kb/Support/Text.h"
@@ -63,11 +63,4 @@ Expected<WorkloadFile> kb::parseWorkloads(StringRef bytes, StringRef path,
     return withContext(fileLabel(path), file.takeError());
   makeNamesUnique(file->workloads);
   return file;
-}
-
-Expected<WorkloadFile> kb::readWorkloads(StringRef path,
-                                         ArrayRef<Signature> operators,
-                                         const ReadOptions &options) {
-  KB_ASSIGN(std::string bytes, readFile(path));
-  return parseWorkloads(bytes, path, operators, options);
 }

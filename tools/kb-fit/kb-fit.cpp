@@ -4,9 +4,9 @@
 #include "Fit.h"
 
 #include "kb/Compiler/Compiler.h"
-#include "kb/Compiler/MlirText.h"
 #include "kb/Driver/GraphFile.h"
 #include "kb/Support/Text.h"
+#include "kb/Tune/Tuner.h"
 #include "kb/Workload/Reader.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -14,7 +14,6 @@
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/MemoryBuffer.h"
-#include "llvm/Support/Path.h"
 
 #include <nlohmann/json.hpp>
 
@@ -90,22 +89,16 @@ static Expected<std::vector<fit::Sample>> readSamples() {
   std::vector<fit::Sample> samples;
   for (const std::string &path : casePaths) {
     KB_ASSIGN(std::string bytes, readFile(path));
-    KB_ASSIGN(WorkloadFile file,
-              looksLikeMlir(bytes)
-                  ? driver::parseGraphFile(bytes, path)
-                  : parseWorkloads(bytes, path, allSignatures()));
+    KB_ASSIGN(WorkloadFile file, driver::parseCases(bytes, path));
     for (const Workload &workload : file.workloads) {
-      std::string label =
-          (llvm::sys::path::filename(path) + ": " + workload.name).str();
+      std::string label = storedLabel(workload);
       if (workload.failure || llvm::none_of(trials.keys(), [&](StringRef key) {
             return key.starts_with(label);
           }))
         continue;
       KB_ASSIGN(Plan plan, planGraph(workload.graph, target));
       for (auto [index, kernel] : llvm::enumerate(plan.kernels)) {
-        std::string key = label;
-        if (plan.kernels.size() > 1)
-          key += ", kernel " + std::to_string(index);
+        std::string key = kernelLabel(label, plan, index);
         fit::Sample sample = sampleOf(kernel, trials[key]);
         trials.erase(key);
         if (sample.configs.size() > 1 && !kernel.space->weights().empty())

@@ -3,12 +3,20 @@
 
 #include "Reading.h"
 
+#include "kb/Support/Text.h"
+
 #include <cstdlib>
 #include <filesystem>
 
 using namespace kb;
 using namespace kb::test;
 namespace fs = std::filesystem;
+
+static Expected<WorkloadFile> readWorkloads(StringRef path,
+                                            ArrayRef<Signature> known) {
+  KB_ASSIGN(std::string bytes, readFile(path));
+  return parseWorkloads(bytes, path, known);
+}
 
 static WorkloadFile workloadsIn(const fs::path &path,
                                 ArrayRef<Signature> known = operators()) {

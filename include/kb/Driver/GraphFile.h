@@ -7,9 +7,11 @@
 
 namespace kb::driver {
 
-/// Each public function is a case, with seeded random inputs. Constant
-/// ones come from the file of weights, if the module names one.
-Expected<WorkloadFile> parseGraphFile(StringRef text, StringRef path);
+/// As `parseWorkloads` with every operator, but the file may be MLIR too. Each
+/// public function is then a case, with seeded random inputs. Constant ones
+/// come from the file of weights, if the module names one.
+Expected<WorkloadFile> parseCases(StringRef bytes, StringRef path,
+                                  const ReadOptions &options = {});
 
 } // namespace kb::driver
 

@@ -188,6 +188,13 @@ Expected<std::vector<KnobLimits>> limitsOfKernels(const Plan &plan,
 Error listKnobs(const Plan &plan, const KnobRequest &knobs,
                 llvm::raw_ostream &os);
 
+/// What the database calls a case. Exports are shared, so it leaves the user's
+/// folders out.
+std::string storedLabel(const Workload &workload);
+
+/// What kernel `index` of `plan` is called, if its case is called `label`.
+std::string kernelLabel(StringRef label, const Plan &plan, size_t index);
+
 /// `KB_DB`, else `kb/tuning.db` in the user's cache folder.
 std::string defaultDatabasePath();
 

@@ -31,13 +31,8 @@ struct WorkloadFile {
   std::vector<std::string> warnings;
 };
 
-/// `path` may be "-", for standard input. An error, which names the file, says
-/// that none of it can be used.
-Expected<WorkloadFile> readWorkloads(StringRef path,
-                                     ArrayRef<Signature> operators,
-                                     const ReadOptions &options = {});
-
-/// The same for the bytes of a file that is called `path`.
+/// Takes the bytes of a file that is called `path`. An error, which names the
+/// file, says that none of it can be used.
 Expected<WorkloadFile> parseWorkloads(StringRef bytes, StringRef path,
                                       ArrayRef<Signature> operators,
                                       const ReadOptions &options = {});
