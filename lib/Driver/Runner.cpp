@@ -155,7 +155,7 @@ void Runner::finish(CaseRun &run) {
   if (!run.settled && !run.chosen.program)
     builder.search(run);
   if (!run.settled) {
-    TimingLock lock(device.info());
+    TimingLock lock(device.info(), /*timesNothing=*/options.checkOnly);
     // The floor comes second, when the case's buffers have made room for it.
     Error error = checkAndTime(run);
     if (!error)

@@ -17,10 +17,13 @@ class FileLock {
 public:
   /// Takes over `fd` and waits for its lock, while `keepWaiting`, given the
   /// seconds so far, allows. With a bad `fd` it holds nothing.
-  FileLock(int fd, llvm::function_ref<bool(double)> keepWaiting) : fd(fd) {
+  FileLock(int fd, llvm::function_ref<bool(double)> keepWaiting,
+           bool isShared = false)
+      : fd(fd) {
     using Clock = std::chrono::steady_clock;
     Clock::time_point start = Clock::now();
-    while (flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
+    while (flock(fd, (isShared ? LOCK_SH : LOCK_EX) | LOCK_NB) != 0 &&
+           errno == EWOULDBLOCK &&
            keepWaiting(
                std::chrono::duration<double>(Clock::now() - start).count()))
       std::this_thread::sleep_for(std::chrono::microseconds(500));

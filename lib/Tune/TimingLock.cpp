@@ -40,7 +40,7 @@ static int openLockFile(std::string uuid, const char *suffix) {
   return fd;
 }
 
-TimingLock::TimingLock(const DeviceInfo &device)
+TimingLock::TimingLock(const DeviceInfo &device, bool timesNothing)
     : uuid(device.target.simulated ? "" : device.uuid) {
   if (uuid.empty())
     return;
@@ -57,7 +57,7 @@ TimingLock::TimingLock(const DeviceInfo &device)
   };
   // Whoever waits holds the gate, so the owner cannot take the next turn too.
   FileLock gate(openLockFile(uuid, ".gate"), keepWaiting);
-  held.lock.emplace(openLockFile(uuid, ".lock"), keepWaiting);
+  held.lock.emplace(openLockFile(uuid, ".lock"), keepWaiting, timesNothing);
 }
 
 TimingLock::~TimingLock() {

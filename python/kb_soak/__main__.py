@@ -12,7 +12,9 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from kb_soak.parts import PARTS, ROOT, Soak, Tally
+from kb_soak.commands import Command, run_all
+from kb_soak.parts import PARTS, ROOT, TIMED, Soak, UnavailableError
+from kb_soak.tally import Tally
 
 _SHOWN_PROBLEMS = 10
 
@@ -42,8 +44,31 @@ def _parser() -> argparse.ArgumentParser:
     add("--elements", type=_positive, help="in a graph's tensors; 2^20, or 2^12 if simulated")
     add("--configs", type=_positive, default=4, help="for each edge case, beside the default")
     add("--runs", type=_positive, default=1000, help="on each stream")
+    jobs = max((os.cpu_count() or 1) // 2, 1)
+    add("--jobs", type=_positive, default=jobs, help="commands at once; one for two cores")
     add("--seconds", type=_positive, default=1800, help="for all parts together")
     return parser
+
+
+def _run_parts(soak: Soak, names: Sequence[str], jobs: int, deadline: float) -> list[Tally]:
+    """Their commands share the GPU. Each part is reported when its last has ended."""
+    tallies, start = {name: Tally() for name in names}, time.monotonic()
+    part_of: dict[Command, str] = {}
+    for name in names:
+        try:
+            part_of |= dict.fromkeys(PARTS[name](soak), name)
+        except UnavailableError as reason:
+            print(f"{name}: skipped, since {reason}", flush=True)
+    for command, status in run_all(list(part_of), jobs, deadline):
+        name = part_of.pop(command)
+        tally = tallies[name]
+        tally.add(command, status)
+        if name not in part_of.values():
+            for problem in tally.problems[:_SHOWN_PROBLEMS]:
+                print(problem)
+            counts = f"{tally.passed} passed, {len(tally.problems)} failed"
+            print(f"{name}: {counts} (after {time.monotonic() - start:.0f} s)", flush=True)
+    return list(tallies.values())
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -62,24 +87,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         most_elements=args.elements or (2**12 if args.device == "sim" else 2**20),
         configs=args.configs,
         runs=args.runs,
-        deadline=time.monotonic() + args.seconds,
     )
-    passed = failed = 0
-    for name in args.parts or PARTS:
-        tally, start = Tally(), time.monotonic()
-        try:
-            soak.out.mkdir(parents=True, exist_ok=True)
-            PARTS[name](soak, tally)
-        except OSError as error:
-            print(f"kb_soak: error: {error}", file=sys.stderr)
-            return 2
-        for problem in tally.problems[:_SHOWN_PROBLEMS]:
-            print(problem)
-        counts = f"{tally.passed} passed, {len(tally.problems)} failed"
-        outcome = f"skipped, since {tally.skipped}" if tally.skipped else counts
-        print(f"{name}: {outcome} ({time.monotonic() - start:.0f} s)", flush=True)
-        passed += tally.passed
-        failed += len(tally.problems)
+    names, deadline = list(dict.fromkeys(args.parts or PARTS)), time.monotonic() + args.seconds
+    try:
+        soak.out.mkdir(parents=True, exist_ok=True)
+        tallies = _run_parts(soak, [x for x in names if x not in TIMED], args.jobs, deadline)
+        tallies += _run_parts(soak, [x for x in names if x in TIMED], 1, deadline)
+    except OSError as error:
+        print(f"kb_soak: error: {error}", file=sys.stderr)
+        return 2
+    passed, failed = sum(x.passed for x in tallies), sum(len(x.problems) for x in tallies)
     print(f"{passed} passed, {failed} failed")
     return 1 if failed else 0
 

@@ -66,3 +66,21 @@ def test_a_wrong_result_a_crash_a_hang_and_silence_fail(tmp_path, capsys, body, 
     assert soak(tmp_path, "graphs", "--graphs=1", f"--seconds={seconds}", kb_run=kb_run) == 1
     output = capsys.readouterr().out
     assert words in output and output.endswith(" 1 failed\n")
+
+
+def test_commands_run_side_by_side_but_for_tuning(tmp_path):
+    # Each of the two untimed commands ends only once it has seen the other's mark.
+    body = f"""from pathlib import Path
+marks = Path({str(tmp_path)!r})
+if "--tune" in sys.argv:
+    assert len(list(marks.glob("*.ended"))) == 2
+name = Path(sys.argv[1]).stem
+(marks / f"{{name}}.began").touch()
+while len(list(marks.glob("*.began"))) < 2:
+    time.sleep(0.01)
+(marks / f"{{name}}.ended").touch()
+print('{{"status": "passed"}}')"""
+    flags = ("--graphs=1", "--jobs=3", "--seconds=60")
+    assert (
+        soak(tmp_path, "tuning", "graphs", "repeats", *flags, kb_run=stand_in(tmp_path, body)) == 0
+    )

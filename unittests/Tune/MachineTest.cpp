@@ -59,9 +59,9 @@ TEST(TimingLock, NestsAndExcludesOthersUntilTheOutermostEnds) {
   DeviceInfo device = fakeGpu();
   device.uuid = "test-" + std::to_string(getpid());
   std::string stem = "/tmp/kb-" + device.uuid;
-  auto isFree = [&] {
+  auto isFree = [&](int kind = LOCK_EX) {
     int fd = open((stem + ".lock").c_str(), O_RDONLY);
-    bool free = flock(fd, LOCK_EX | LOCK_NB) == 0;
+    bool free = flock(fd, kind | LOCK_NB) == 0;
     close(fd);
     return free;
   };
@@ -70,9 +70,14 @@ TEST(TimingLock, NestsAndExcludesOthersUntilTheOutermostEnds) {
     {
       TimingLock inner(device);
     }
-    EXPECT_FALSE(isFree());
+    EXPECT_FALSE(isFree(LOCK_SH));
   }
   EXPECT_TRUE(isFree());
+  {
+    TimingLock checking(device, /*timesNothing=*/true);
+    EXPECT_FALSE(isFree());
+    EXPECT_TRUE(isFree(LOCK_SH));
+  }
   unlink((stem + ".lock").c_str());
   unlink((stem + ".gate").c_str());
 }

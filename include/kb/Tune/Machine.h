@@ -19,7 +19,9 @@ int pickIdleGpu(unsigned preference = 0);
 /// process. It does nothing on the simulator, and an interrupt ends the wait.
 class TimingLock {
 public:
-  explicit TimingLock(const DeviceInfo &device);
+  /// Processes that time nothing share the GPU with each other. The outermost
+  /// lock decides.
+  explicit TimingLock(const DeviceInfo &device, bool timesNothing = false);
   ~TimingLock();
   TimingLock(const TimingLock &) = delete;
   TimingLock &operator=(const TimingLock &) = delete;

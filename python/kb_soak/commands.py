@@ -1,0 +1,63 @@
+"""Runs commands side by side, with their output in files, until a deadline."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+_POLL_S = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Command:
+    words: Sequence[object]
+    output: Path
+    #: Takes standard error.
+    log: Path
+
+
+def _start(command: Command) -> subprocess.Popen[bytes]:
+    with command.output.open("w") as output, command.log.open("w") as log:
+        return subprocess.Popen(
+            [str(word) for word in command.words],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=log,
+            start_new_session=True,
+        )
+
+
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+def run_all(
+    commands: Iterable[Command], jobs: int, deadline: float
+) -> Iterator[tuple[Command, int | None]]:
+    """Give each command as it ends, with its exit status, or None if the time ran out."""
+    waiting = deque(commands)
+    running: dict[Command, subprocess.Popen[bytes]] = {}
+    try:
+        while waiting or running:
+            while waiting and len(running) < jobs:
+                command = waiting.popleft()
+                running[command] = _start(command)
+            time.sleep(_POLL_S)
+            for command, process in list(running.items()):
+                status = process.poll()
+                if status is None and time.monotonic() < deadline:
+                    continue
+                if status is None:
+                    _kill(process)
+                del running[command]
+                yield command, status
+    finally:
+        for process in running.values():
+            _kill(process)
