@@ -68,6 +68,7 @@ def _parser() -> argparse.ArgumentParser:
     summary.set_defaults(command=_summary)
     summary.add_argument("results", type=Path, nargs="+")
     summary.add_argument("--text", action="store_true", help="print plain text instead")
+    summary.add_argument("--first", type=_positive, metavar="N", help="take N cases of each file")
     for command in (run, summary):
         command.add_argument("--brief", action="store_true", help="leave out the table of cases")
         command.add_argument("--together", action="store_true", help="sum up across operators")
@@ -95,6 +96,8 @@ def _table(args: argparse.Namespace) -> int:
 
 def _summary(args: argparse.Namespace) -> int:
     rows = report.read_rows(args.results)
+    if args.first:
+        rows = [row for path in args.results for row in report.read_rows([path])[: args.first]]
     print(
         report.render(
             rows, markdown=not args.text, with_cases=not args.brief, together=args.together

@@ -93,7 +93,7 @@ def parse_labelled(arguments: Sequence[str]) -> dict[str, list[Path]]:
 
 
 def load_cases(labelled: Mapping[str, Sequence[Path]]) -> list[Case]:
-    """Join the runs' lines by file and case name, in order of first appearance."""
+    """Join the runs' lines by file and case name, in the order of each trace, however it was sharded."""
     cases: dict[tuple[str, str], Case] = {}
     for label, paths in labelled.items():
         for path in paths:
@@ -107,7 +107,8 @@ def load_cases(labelled: Mapping[str, Sequence[Path]]) -> list[Case]:
                     raise InvalidError(f"{place}: field {error} is missing") from error
                 except (TypeError, ValueError) as error:
                     raise InvalidError(f"{place}: not a line of kb-run: {error}") from error
-    return list(cases.values())
+    files = list(dict.fromkeys(file for file, _ in cases))
+    return sorted(cases.values(), key=lambda case: (files.index(case.file), case.line))
 
 
 def sample(cases: Sequence[T], count: int | None, seed: int = 0) -> list[T]:
@@ -119,6 +120,7 @@ def sample(cases: Sequence[T], count: int | None, seed: int = 0) -> list[T]:
 
 def _add_run(case: Case, label: str, line: Json, folder: Path) -> None:
     passed = line["status"] == "passed"
+    case.line = case.line or int(line.get("line") or 0)
     program = _locate(line.get("program"), folder) if passed else None
     if passed:
         message = "" if program else "kb-run saved no program; give it --save-programs"
@@ -126,7 +128,6 @@ def _add_run(case: Case, label: str, line: Json, folder: Path) -> None:
         message = f"kb-run: {line['status']}: {line.get('message', '')}"
     if program and not case.is_runnable:
         _describe(case, line)
-        case.line = line.get("line") or 0
         case.trace = _locate(line["file"], folder) if case.line else None
     case.runs[label] = Run(
         program, message, line.get("config"), line.get("compile_s"), line.get("latency_us")

@@ -31,8 +31,6 @@ class _Table:
     peers: str
     #: For each case. Without it nothing is tuned.
     budget_s: float | None = 1
-    #: For `kb_bench run`.
-    flags: str = ""
 
 
 _TRACES = "sample {data}/traces --max-bytes=1e9"
@@ -47,13 +45,12 @@ _TABLES = {
     "operators": _Table(
         f"{_TRACES} --rows=150 --without convolution contraction view empty",
         "eager,compile",
-        flags="--compile-first=30",
     ),
     "graphs": _Table(
         " ".join(f"{{cases}}/graphs/{name}.mlir --case={name}" for name in _GRAPHS),
         "eager,compile",
     ),
-    "convolution": _Table(f"{_TRACES} --rows=60 --op=convolution", "cudnn", 2),
+    "convolution": _Table(f"{_TRACES} --rows=60 --op=convolution", "cudnn"),
 }
 NAMES = (*_TABLES, "tuner")
 #: The parts of `kb_bench.tuning`, and the seconds to set aside for each.
@@ -96,7 +93,7 @@ def _steps(name: str, work: Path, data: Path) -> Iterator[_Step]:
             )
             runs.append(f"{label}={lines}")
     results = work / "results.jsonl"
-    flags = [f"--out={results}", "--resume", f"--peers={table.peers}", *table.flags.split()]
+    flags = [f"--out={results}", "--resume", f"--peers={table.peers}"]
     yield _Step(work / "run.txt", [*_BENCH, "run", *runs, *flags])
     yield _Step(work / "table.md", [*_BENCH, "summary", "--together", results])
 

@@ -34,6 +34,14 @@ def test_runs_join_by_case_and_keep_their_failures(tmp_path):
     assert b.inputs[0].storage_elements == 10
 
 
+def test_the_shards_of_a_trace_join_in_its_order(tmp_path):
+    shards = [
+        write_lines(tmp_path / f"{i}", *(kb_run_line(f"row{n}", line=n) for n in (1 + i, 3 + i)))
+        for i in range(2)
+    ]
+    assert [case.name for case in load_cases({"kb": shards})] == ["row1", "row2", "row3", "row4"]
+
+
 def test_labels():
     assert parse_labelled(["t=a", "t=b", "c", "x/y=z"]) == {
         "t": [Path("a"), Path("b")],
@@ -83,6 +91,13 @@ def test_summary_figures(tmp_path):
     assert lines["tuned: speed-up over the best peer"] == ["2/3", "2.000", "5.657", "0.250", "b"]
     assert lines["tuned / floor"] == ["2/3", "2.000", "1.414", "4.000", "b"]
     assert report.problems(rows[2]) == ["c: kb tuned: failed: element 7"]
+
+
+def test_a_summary_of_the_first_cases_of_each_file(tmp_path, capsys):
+    one = write_lines(tmp_path / "one", *result("a", 1, cublas=2), *result("b", 1, cublas=100))
+    other = write_lines(tmp_path / "other", *result("c", 1, cublas=8))
+    assert main(["summary", "--first=1", str(one), str(other)]) == 0
+    assert "| tuned: speed-up over cublas | 2/2 | 4.000 |" in capsys.readouterr().out
 
 
 def test_markdown_has_the_latest_row_and_keeps_names_as_text(tmp_path, capsys):
