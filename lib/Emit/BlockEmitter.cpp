@@ -176,3 +176,29 @@ void BlockEmitter::storeAll(ArrayRef<Value> values, Value buffer,
     store(vectorOf(elements), buffer, places[run[0][0]]);
   }
 }
+
+void BlockEmitter::combineAll(Combiner combiner, ArrayRef<Value> values,
+                              Value buffer, ArrayRef<Place> places) {
+  auto combineAt = [&](const Place &place, Value term) {
+    when(place.guard, [&] {
+      if (isa<VectorType>(term.getType()))
+        emit<kbt::AccumulateOp>(term, buffer, value(place.address));
+      else
+        emit<kbt::AtomicOp>(combiner, term, buffer, value(place.address));
+    });
+  };
+  if (combiner != Combiner::Add || !storageTypeOf(buffer.getType()).isF32()) {
+    for (auto [place, term] : llvm::zip_equal(places, values))
+      combineAt(place, term);
+    return;
+  }
+  for (const Run &run : findRuns(buffer, places)) {
+    Values terms;
+    for (const auto &writers : run) {
+      terms.push_back(values[writers[0]]);
+      for (size_t other : llvm::drop_begin(writers))
+        terms.back() = combine(combiner, terms.back(), values[other]);
+    }
+    combineAt(places[run[0][0]], vectorOf(terms));
+  }
+}

@@ -1,5 +1,7 @@
 #include "Common.h"
 
+#include "kb/Analysis/Factor.h"
+
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "llvm/ADT/MapVector.h"
 
@@ -96,11 +98,22 @@ void BodyCost::addReads(Operation *primitive,
   }
 }
 
+/// Whether neighbouring points go side by side, by stores or by sums of f32.
+static bool keepsRows(ScatterOp scatter) {
+  Block &body = scatter->getRegion(0).front();
+  std::optional<Combiner> combiner = scatter.getCombiner();
+  return body.getNumArguments() > 0 &&
+         yieldedBy(body).back() == body.getArguments().back() &&
+         (!combiner || (combiner == Combiner::Add &&
+                        scalarTypeOf(scatter.getType()).isF32()));
+}
+
 void BodyCost::addWrite(Value result,
                         function_ref<Indices(const Index &)> pointAt) {
-  if (isa<ScatterOp>(result.getDefiningOp())) {
-    accesses.push_back(
-        {static_cast<double>(byteWidth(result.getType())), 1, 1});
+  if (auto scatter = result.getDefiningOp<ScatterOp>()) {
+    int64_t bytes = byteWidth(result.getType());
+    accesses.push_back({static_cast<double>(bytes), 1,
+                        keepsRows(scatter) ? kVectorBytes / bytes : 1});
     return;
   }
   accesses.push_back(describe(result.getType(), [&](const Index &at) {

@@ -91,9 +91,5 @@ void KernelEmitter::write(Operation *op, Evaluation &evaluation) {
   std::optional<Combiner> combiner = cast<ScatterOp>(op).getCombiner();
   if (!combiner)
     return storeAll(stored, buffer, places);
-  for (size_t i = 0; i < places.size(); ++i)
-    when(places[i].guard, [&] {
-      emit<kbt::AtomicOp>(*combiner, stored[i], buffer,
-                          value(places[i].address));
-    });
+  combineAll(*combiner, stored, buffer, places);
 }

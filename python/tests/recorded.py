@@ -1,6 +1,6 @@
 """Probes of the tensor-core and copy instructions, whose outputs were recorded on a GPU.
 
-To record again: python recorded.py KB_RUN recorded-h200.npz
+To record again: python recorded.py KB_RUN recorded-h100.npz
 """
 
 import itertools
@@ -17,7 +17,7 @@ MMA = "tile_m=48,tile_n=72,warps_m=1,warps_n=3,warps_k=1,resident=0,loader=all"
 WGMMA = "tile_m=64,tile_n=72,tile_k=64,warps_m=4,copy_a=tensor,copy_b=tensor,resident=0"
 PADDED = f"{MMA},tile_k=48,stages=2,split_k=1,copy_a=padded,copy_b=padded,store=rows"
 
-# kb multiplies TF32 factors by this. The probes undo it, as they are of the instruction alone.
+# kb multiplies the factors of mma.sync by this. The probes undo it, as they are of the instruction alone.
 TF32_SCALE = 1 + float.fromhex("0x1.68p-12")
 
 
@@ -36,6 +36,13 @@ def probes():
     yield "mma-bf16", "bfloat16", plain, PADDED
     yield "mma-tf32", "float32", plain, PADDED
     yield "wgmma-bf16", "bfloat16", plain, f"{WGMMA},stages=3,split_k=1,store=rows,loader=all"
+    tf32 = WGMMA.replace("tile_k=64", "tile_k=32")
+    yield (
+        "wgmma-tf32",
+        "float32",
+        (False, True),
+        f"{tf32},stages=3,split_k=1,store=direct,loader=all",
+    )
     yield "cluster", "float16", plain, f"{WGMMA},stages=1,split_k=3,store=direct,loader=all"
     bulk = f"{MMA},tile_k=144,stages=1,split_k=1,copy_a=bulk,copy_b=bulk,store=bulk"
     yield "bulk", "float16", plain, bulk
@@ -47,7 +54,10 @@ def run_probe(kb_run, device, probe):
 
     def factor(rows, columns, flip):
         values = [((i * i * 7919 + i * rows) % 2039 - 1019) / 1021 for i in range(1009)]
-        if dtype == "float32":
+        if name == "wgmma-tf32":
+            # The tensor copy rounds, and many of these values are ties.
+            values[::2] = [round(value * 2048) / 2048 for value in values[::2]]
+        elif dtype == "float32":
             values = [value / TF32_SCALE for value in values]
         return {
             "dtype": dtype,

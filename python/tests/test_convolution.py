@@ -213,6 +213,25 @@ def test_tf32_windows_and_tails_of_k(tmp_path):
     check_rows(tmp_path, rows, "--tf32", configs=6)
 
 
+def test_a_large_tf32_convolution_takes_its_statistics_from_wgmma():
+    rng = np.random.default_rng(SEED)
+    shapes = [(3, 32, 56, 56), (192, 32, 1, 1), (200, 192, 1, 1)]
+    x, v, w = (rng.standard_normal(shape, np.float32) for shape in shapes)
+    graph = kb.Graph(tf32=True)
+    y, *filters = (graph.input(kb.TensorSpec("float32", shape)) for shape in shapes)
+    for each in filters:
+        (y,) = graph.call("aten.convolution", y, each)
+    graph.output(graph.call("aten.native_batch_norm", y, training=1, momentum=0.1, eps=1e-5)[0])
+    program = graph.compile()
+    assert len(program.launches) == 3
+    assert "copy_a=tensor" in program.launches[1].config
+
+    want = w.astype(np.float64).reshape(200, 192) @ v.reshape(192, 32) @ x.reshape(3, 32, -1)
+    want -= want.mean((0, 2), keepdims=True)
+    want /= np.sqrt(want.var((0, 2), keepdims=True) + 1e-5)
+    np.testing.assert_allclose(program(x, v, w)[0].reshape(want.shape), want, atol=2**-7)
+
+
 def test_a_shallow_convolution_runs_twice_in_place_of_being_stored():
     rng = np.random.default_rng(SEED)
     shapes = [(2, 8, 126, 126), (256, 4, 1, 1), (2, 256, 126, 126)]

@@ -164,12 +164,25 @@ def test_any_size_layout_and_config(tmp_path, arch, stream):
     check_cases(tmp_path, "aten.bmm", cases, *flags)
 
 
-def test_tf32_errors_do_not_all_have_one_sign(tmp_path):
+def tf32_product(tmp_path, m, n, k, pitch):
+    """A trace whose factors both have their rows along k, `pitch` apart."""
     path = tmp_path / "mm.txt"
-    path.write_text(
-        "Operator: aten.mm.default\ncnt: 1, ((T([32, 256], f32), T([256, 32], f32)), {})"
-    )
-    assert_all_passed(run_jsonl(path, "--tf32", "--dump", tmp_path))
+    factors = f"T([{m}, {k}], f32, stride=({pitch}, 1)), T([{k}, {n}], f32, stride=(1, {pitch}))"
+    path.write_text(f"Operator: aten.mm.default\ncnt: 1, (({factors}), {{}})")
+    return path
+
+
+@pytest.mark.parametrize(("copy", "pitch"), [("tensor", 268), ("swizzled", 266)])
+def test_tf32_reaches_wgmma_with_any_config(tmp_path, copy, pitch):
+    path = tf32_product(tmp_path, 260, 258, 266, pitch)
+    flags = ("--config", f"copy_a={copy}", "--max-configs", 4, "--seed", SEED)
+    assert_all_passed(run_jsonl(path, "--tf32", *flags))
+
+
+@pytest.mark.parametrize(("copy", "pitch"), [("padded", 256), ("tensor", 256), ("swizzled", 258)])
+def test_tf32_errors_do_not_all_have_one_sign(tmp_path, copy, pitch):
+    path = tf32_product(tmp_path, 256, 256, 256, pitch)
+    assert_all_passed(run_jsonl(path, "--tf32", "--config", f"copy_a={copy}", "--dump", tmp_path))
     a, b, got = (
         np.load(next(tmp_path.glob(f"*/{name}*.npy"))).astype(np.float64)
         for name in ("input.self", "input.mat2", "output")

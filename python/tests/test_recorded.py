@@ -1,4 +1,4 @@
-"""The simulator's models against what the same kernels gave on an H200."""
+"""The simulator's models against what the same kernels gave on an H100."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ import pytest
 from helpers import KB_RUN
 from recorded import probes, run_probe
 
-RECORDED = np.load(Path(__file__).with_name("recorded-h200.npz"))
+RECORDED = np.load(Path(__file__).with_name("recorded-h100.npz"))
 # Tensor cores add in another order, which can change a result's last place. For TF32
 # the bound is far under the 2^-11 by which rounding and truncating its factors differ.
 LAST_PLACE = {"float16": 2**-10, "bfloat16": 2**-7, "float32": 2**-18}

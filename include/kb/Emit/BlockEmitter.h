@@ -60,6 +60,9 @@ public:
   /// vector. A buffer that is `readOnly` gives each element only once.
   Values loadAll(Value buffer, ArrayRef<Place> places, bool readOnly = false);
   void storeAll(ArrayRef<Value> values, Value buffer, ArrayRef<Place> places);
+  /// Combines atomically. Sums of f32 go as vectors where stores would.
+  void combineAll(Combiner combiner, ArrayRef<Value> values, Value buffer,
+                  ArrayRef<Place> places);
 
   Value element(Value vector, int64_t position);
   Value vectorOf(ArrayRef<Value> elements);

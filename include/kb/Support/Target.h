@@ -30,6 +30,7 @@ struct Target {
   static Expected<Target> forCapability(int capability);
 
   bool hasClusters() const { return capability == 90; }
+  bool hasVectorAtomics() const { return capability >= 90; }
   /// `wgmma`, tensor copies and bulk copies.
   bool hasWarpGroups() const { return capability == 90; }
 

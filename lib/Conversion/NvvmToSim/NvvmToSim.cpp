@@ -51,6 +51,7 @@ private:
   LogicalResult model(Operation *op, Sim instruction, ValueRange operands = {});
   LogicalResult checkAccess(Operation *op, OpOperand &address, Type type,
                             SimSite::Kind kind);
+  LogicalResult lowerVectorSum(LLVM::InlineAsmOp op);
   LogicalResult lowerAssembly(LLVM::InlineAsmOp op);
   LogicalResult lowerNvvm(Operation *op);
   LogicalResult lower(Operation *op);
@@ -164,6 +165,21 @@ LogicalResult HostLowering::checkAccess(Operation *op, OpOperand &address,
   return success();
 }
 
+/// One access of the whole vector, and then an atomic for each element.
+LogicalResult HostLowering::lowerVectorSum(LLVM::InlineAsmOp op) {
+  ValueRange terms = op.getOperands().drop_front();
+  Type vector = VectorType::get({std::ssize(terms)}, terms[0].getType());
+  if (failed(
+          checkAccess(op, op->getOpOperand(0), vector, SimSite::Kind::Atomic)))
+    return failure();
+  for (auto [i, term] : llvm::enumerate(terms))
+    emit<LLVM::AtomicRMWOp>(LLVM::AtomicBinOp::fadd,
+                            at(op->getOperand(0), i * sizeof(float)), term,
+                            LLVM::AtomicOrdering::monotonic);
+  op.erase();
+  return success();
+}
+
 LogicalResult HostLowering::lowerAssembly(LLVM::InlineAsmOp op) {
   // The first match counts.
   static constexpr std::array<std::pair<StringLiteral, Sim>, 10> kMnemonics = {{
@@ -180,6 +196,8 @@ LogicalResult HostLowering::lowerAssembly(LLVM::InlineAsmOp op) {
   }};
   StringRef text = op.getAsmString();
   ValueRange operands = op.getOperands();
+  if (text.starts_with("red.global.add.v") && operands.size() > 1)
+    return lowerVectorSum(op);
   if (text.contains("cp.async.c") && operands.size() == 4)
     return model(op, Sim::CopyAsyncOrZeros, operands);
   for (auto [mnemonic, instruction] : kMnemonics)
@@ -187,13 +205,14 @@ LogicalResult HostLowering::lowerAssembly(LLVM::InlineAsmOp op) {
       return model(op, instruction, operands);
   if (text.starts_with("wgmma.mma_async") && operands.size() > 4) {
     ValueRange sums = operands.drop_back(4), rest = operands.take_back(4);
-    Values ordered = {
-        number(text.contains("bf16") ? SimMmaType::BF16 : SimMmaType::F16),
-        number(2 * sums.size()),
-        rest[2],
-        rest[3],
-        rest[0],
-        rest[1]};
+    Values ordered = {number(text.contains("tf32")   ? SimMmaType::TF32
+                             : text.contains("bf16") ? SimMmaType::BF16
+                                                     : SimMmaType::F16),
+                      number(2 * sums.size()),
+                      rest[2],
+                      rest[3],
+                      rest[0],
+                      rest[1]};
     llvm::append_range(ordered, sums);
     return model(op, Sim::WarpGroupMma, ordered);
   }

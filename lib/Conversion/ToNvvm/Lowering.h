@@ -19,8 +19,8 @@ void shortenHalfArithmetic(mlir::func::FuncOp kernel);
 /// Replaces one kernel's kbt operations, in an llvm.func of its own.
 class KernelLowering {
 public:
-  explicit KernelLowering(mlir::func::FuncOp kernel);
-  LogicalResult run(const Target &target);
+  KernelLowering(mlir::func::FuncOp kernel, const Target &target);
+  LogicalResult run();
 
 private:
   template <typename Op, typename... Args> Op emit(Args &&...args) {
@@ -51,6 +51,7 @@ private:
   Values lower(kbt::LoadOp op);
   Values lower(kbt::StoreOp op);
   Values lower(kbt::AtomicOp op);
+  Values lower(kbt::AccumulateOp op);
   Values lower(kbt::BarrierOp op);
   Values lower(kbt::SyncOp op);
   Values lower(kbt::ShuffleOp op);
@@ -69,6 +70,7 @@ private:
   Values lower(kbt::WgmmaDoneOp op);
 
   mlir::func::FuncOp kernel;
+  const Target &target;
   OpBuilder builder;
   Location loc;
   Kernel info;

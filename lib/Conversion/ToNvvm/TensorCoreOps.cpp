@@ -272,11 +272,16 @@ Values KernelLowering::lower(WgmmaOp op) {
   Values operands = op.getSums();
   operands.append({op.getA(), op.getB(), i32(op.getTransposedA()),
                    i32(op.getTransposedB())});
+  FactorKind kind = op.getKind();
+  std::string transposes =
+      kind == FactorKind::TF32 ? "" : ", " + operandList(2 * count + 2, 2);
   return instruction(
-      "wgmma.mma_async.sync.aligned.m64n" + Twine(2 * count) + "k16.f32" +
-          (op.getKind() == FactorKind::F16 ? ".f16.f16 {" : ".bf16.bf16 {") +
+      "wgmma.mma_async.sync.aligned.m64n" + Twine(2 * count) +
+          (kind == FactorKind::F16    ? "k16.f32.f16.f16 {"
+           : kind == FactorKind::BF16 ? "k16.f32.bf16.bf16 {"
+                                      : "k8.f32.tf32.tf32 {") +
           operandList(0, count) + "}, " + operandList(2 * count, 2) +
-          ", 1, 1, 1, " + operandList(2 * count + 2, 2) + ";",
+          ", 1, 1, 1" + transposes + ";",
       tiedSums(count) + ",l,l,n,n", operands, op.getResultTypes());
 }
 

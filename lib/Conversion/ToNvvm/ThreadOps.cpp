@@ -127,6 +127,24 @@ Values KernelLowering::lower(AtomicOp op) {
                                   LLVM::AtomicOrdering::monotonic, "device")};
 }
 
+Values KernelLowering::lower(AccumulateOp op) {
+  Values operands = {pointerTo(op.getBuffer(), op.getIndex())};
+  int64_t count = op.getValue().getType().getNumElements();
+  for (int64_t i = 0; i < count; ++i)
+    operands.push_back(emit<LLVM::ExtractElementOp>(op.getValue(), i32(i)));
+  if (target.hasVectorAtomics())
+    return count == 2
+               ? instruction("red.global.add.v2.f32 [$0], {$1, $2};", "l,f,f",
+                             operands)
+               : instruction("red.global.add.v4.f32 [$0], {$1, $2, $3, $4};",
+                             "l,f,f,f,f", operands);
+  for (int64_t i = 0; i < count; ++i)
+    emit<LLVM::AtomicRMWOp>(
+        LLVM::AtomicBinOp::fadd, pointerTo(op.getBuffer(), op.getIndex(), i),
+        operands[i + 1], LLVM::AtomicOrdering::monotonic, "device");
+  return {};
+}
+
 Values KernelLowering::lower(CheckOp op) {
   auto known = llvm::find(info.checks, op.getMessage());
   int64_t code = known - info.checks.begin() + 1;
@@ -202,8 +220,8 @@ std::optional<Values> KernelLowering::lower(Operation *op) {
         resize(id, op->getResult(0).getType().getIntOrFloatBitWidth())};
   };
   return llvm::TypeSwitch<Operation *, std::optional<Values>>(op)
-      .Case<CheckOp, LoadOp, StoreOp, AtomicOp, BarrierOp, SyncOp, ShuffleOp,
-            BallotOp, WarpSumOp, CopyAsyncOp, MbarrierOp, BulkLoadOp,
+      .Case<CheckOp, LoadOp, StoreOp, AtomicOp, AccumulateOp, BarrierOp, SyncOp,
+            ShuffleOp, BallotOp, WarpSumOp, CopyAsyncOp, MbarrierOp, BulkLoadOp,
             BulkStoreOp, TensorLoadOp, StoreAsyncOp, LoadMatrixOp, MmaOp,
             DescriptorOp, WgmmaOp, WgmmaDoneOp>(
           [&](auto typed) { return lower(typed); })

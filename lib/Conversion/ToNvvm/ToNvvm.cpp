@@ -31,8 +31,8 @@ using namespace kb;
 
 static constexpr llvm::StringLiteral kSharedSymbol = "kb_shared";
 
-KernelLowering::KernelLowering(func::FuncOp kernel)
-    : kernel(kernel), builder(kernel), loc(kernel.getLoc()) {}
+KernelLowering::KernelLowering(func::FuncOp kernel, const Target &target)
+    : kernel(kernel), target(target), builder(kernel), loc(kernel.getLoc()) {}
 
 Value KernelLowering::addParam(const KernelParam &param) {
   info.params.push_back(param);
@@ -78,7 +78,8 @@ void KernelLowering::placeResources() {
       pointers[map] = addParam(paramFor(map));
     if (isa<CheckOp>(op) && !errorWord)
       errorWord = addParam({KernelParam::Kind::ErrorWord});
-    if (isa<kbt::StoreOp, kbt::AtomicOp, kbt::BulkStoreOp>(op))
+    if (isa<kbt::StoreOp, kbt::AtomicOp, kbt::AccumulateOp, kbt::BulkStoreOp>(
+            op))
       writtenBuffers.insert_range(op->getOperands());
     barriersAhead += isa<kbt::BarrierOp>(op);
     auto shared = dyn_cast<kbt::SharedOp>(op);
@@ -129,7 +130,7 @@ void KernelLowering::outliveEarlierLaunch() {
   emit<NVVM::GriddepcontrolOp>(NVVM::GridDepActionKind::wait);
 }
 
-LogicalResult KernelLowering::run(const Target &target) {
+LogicalResult KernelLowering::run() {
   lowerIndices(kernel);
   shortenHalfArithmetic(kernel);
   if (Attribute forAll = kernel->getParentOp()->getAttr(kbt::kDependentAttr))
@@ -236,7 +237,7 @@ struct ToNvvmPass : kb::impl::ToNvvmBase<ToNvvmPass> {
       return signalPassFailure();
     for (auto kernel : llvm::to_vector(getOperation().getOps<func::FuncOp>()))
       if (kbt::gridOf(kernel) && !kernel.isExternal() &&
-          failed(KernelLowering(kernel).run(*target)))
+          failed(KernelLowering(kernel, *target).run()))
         return signalPassFailure();
     if (failed(lowerStandardDialects(getOperation())))
       signalPassFailure();

@@ -184,7 +184,7 @@ LogicalResult WgmmaOp::verify() {
     return failure();
   if (size_t n = 2 * getSums().size(); n > 256)
     return emitOpError() << "has n = " << n << ", must have at most 256";
-  if (getKind() == FactorKind::TF32)
-    return emitOpError("must multiply half or bfloat");
+  if (getKind() == FactorKind::TF32 && (getTransposedA() || getTransposedB()))
+    return emitOpError("must not transpose a factor of tf32");
   return success();
 }

@@ -8,13 +8,13 @@
 using namespace kb;
 using namespace kb::cuda;
 
-/// A plain copy cares only for the width.
+/// A copy cares only for the width, but for f32, which it rounds.
 int cuda::tensorMapType(DType type) {
   switch (type) {
   case DType::F16:
     return 6;
-  case DType::F32:
-    return 7;
+  case DType::F32: // TFLOAT32
+    return 11;
   case DType::F64:
     return 8;
   case DType::BF16:

@@ -4,7 +4,10 @@
 
 #include "Counters.h"
 #include "Faults.h"
+#include "Floats.h"
 #include "Models.h"
+
+#include "llvm/Support/Endian.h"
 
 #include <cstring>
 
@@ -125,6 +128,9 @@ void Box::readRow(int64_t row, uint8_t *to, Counter *counter) const {
   checkBinding(thread, binding, request, GlobalUse::Read);
   std::memcpy(to + (first - origin(0)) * width, hostPointer(request.address),
               request.bytes);
+  for (int64_t at = 0; map.dtype == DType::F32 && at < rowBytes; at += width)
+    llvm::support::endian::write32le(
+        to + at, roundToTf32(llvm::support::endian::read32le(to + at)));
   if (counter)
     counter->addGlobalRun(request.address, request.bytes);
 }

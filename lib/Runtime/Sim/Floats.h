@@ -25,6 +25,14 @@ inline float bfloatToFloat(uint16_t bits) {
   return std::bit_cast<float>(static_cast<uint32_t>(bits) << 16);
 }
 
+/// As a tensor copy rounds an f32: to nearest, and ties to even.
+inline uint32_t roundToTf32(uint32_t bits) {
+  constexpr uint32_t kDropped = 0x1fff;
+  if ((bits & 0x7fffffffU) > 0x7f800000U)
+    return 0x7fffffffU & ~kDropped;
+  return (bits + kDropped / 2 + (bits >> 13 & 1)) & ~kDropped;
+}
+
 /// Rounds once, to nearest and ties to even, to the 16-bit format with
 /// `FractionBits`: 10 for f16 and 7 for bf16.
 template <int FractionBits> uint16_t roundToShort(double value) {

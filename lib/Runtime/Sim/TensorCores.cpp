@@ -32,6 +32,9 @@ static float toFloat(uint64_t word) {
   return std::bit_cast<float>(static_cast<uint32_t>(word));
 }
 
+/// The instructions ignore the low 13 bits.
+static float tf32ToFloat(uint64_t word) { return toFloat(word & 0xffffe000); }
+
 /// Lane 4r + c holds columns 2c and 2c + 1 of row r, then of row r + 8. The
 /// four sums are read from `words[from]` on and written from `words[to]` on.
 template <size_t Depth>
@@ -61,6 +64,16 @@ static void multiplyTile(Warp &warp, const std::array<Panel<float>, 2> &a,
   }
 }
 
+/// TF32 has half as many steps of k.
+static void multiplyTile(Warp &warp, SimMmaType type,
+                         const std::array<Panel<float>, 2> &a,
+                         const Panel<float> &b, size_t from, size_t to) {
+  if (type == SimMmaType::TF32)
+    multiplyTile<kDepth / 2>(warp, a, b, from, to);
+  else
+    multiplyTile<kDepth>(warp, a, b, from, to);
+}
+
 // The words of mma.sync. In lane 4x + c, a0 and a1 are for rows x and x + 8 and
 // b0 is for column x, in the first half of k. a2, a3 and b1 are for the second.
 constexpr size_t kMmaSums = 7;
@@ -70,14 +83,13 @@ constexpr std::array<std::array<size_t, 2>, 3> kMmaFragments = {
 /// A register holds steps 2c and 2c + 1 of its half, or for TF32 step c.
 static void readFragments(const Warp &warp, SimMmaType type,
                           std::array<size_t, 2> registers, Panel<float> &to) {
-  constexpr uint32_t kTf32Bits = 0xffffe000;
   Panel<uint16_t> raw;
   for (size_t lane = 0; lane < kWarpSize; ++lane) {
     for (size_t half = 0; half < 2; ++half) {
       uint64_t word = warp.lanes[lane].words[registers[half]];
       size_t x = lane / 4, step = 4 * half + lane % 4;
       if (type == SimMmaType::TF32) {
-        to[8 * step + x] = toFloat(word & kTf32Bits);
+        to[8 * step + x] = tf32ToFloat(word);
       } else {
         raw[16 * step + x] = word;
         raw[16 * step + 8 + x] = word >> 16;
@@ -95,10 +107,7 @@ void sim::mma(Warp &warp) {
   readFragments(warp, type, kMmaFragments[0], a[0]);
   readFragments(warp, type, kMmaFragments[1], a[1]);
   readFragments(warp, type, kMmaFragments[2], b);
-  if (type == SimMmaType::TF32)
-    multiplyTile<kDepth / 2>(warp, a, b, kMmaSums, 0);
-  else
-    multiplyTile<kDepth>(warp, a, b, kMmaSums, 0);
+  multiplyTile(warp, type, a, b, kMmaSums, 0);
   if (Counter *counter = warp.lanes[0].block->counter)
     counter->addTensorTiles(1);
 }
@@ -126,12 +135,19 @@ public:
         OperandChunk chunk = {place.offset, {}};
         std::memcpy(&chunk.elements, place.data(), 16);
         leader.warp->operands.add(chunk);
+        if (type == SimMmaType::TF32) {
+          auto words = std::bit_cast<std::array<uint32_t, 4>>(chunk.elements);
+          for (size_t i = 0; i < 4; ++i)
+            to[32 * half + 8 * i + line] = tf32ToFloat(words[i]);
+          continue;
+        }
         for (size_t i = 0; i < 8; ++i)
           raw[64 * half + (transposed ? 8 * line + i : 8 * i + line)] =
               chunk.elements[i];
       }
     }
-    convert(raw, type, to);
+    if (type != SimMmaType::TF32)
+      convert(raw, type, to);
   }
 
 private:
@@ -170,12 +186,11 @@ void sim::warpGroupMma(Warp &warp) {
       fault(warp.lanes[lane], "the lanes give wgmma different descriptors");
   auto type = static_cast<SimMmaType>(words[0]);
   uint64_t columns = words[1];
-  if (type == SimMmaType::TF32 || columns == 0 || columns % 8 != 0 ||
-      columns > kMaxColumns)
-    fault(
-        leader,
-        "wgmma with N = {0}: needs f16 or bf16, and a multiple of 8 up to 256",
-        columns);
+  if (columns == 0 || columns % 8 != 0 || columns > kMaxColumns)
+    fault(leader, "wgmma with N = {0}: needs a multiple of 8 up to 256",
+          columns);
+  if (type == SimMmaType::TF32 && (words[2] != 0 || words[3] != 0))
+    fault(leader, "wgmma cannot transpose a factor of TF32");
   SharedOperand left(leader, words[4], words[2] != 0);
   SharedOperand right(leader, words[5], words[3] != 0);
 
@@ -186,7 +201,7 @@ void sim::warpGroupMma(Warp &warp) {
   for (size_t tile = 0; tile < columns / 8; ++tile) {
     Panel<float> b;
     right.read(tile, type, b);
-    multiplyTile<kDepth>(warp, a, b, kSums + 4 * tile, 4 * tile);
+    multiplyTile(warp, type, a, b, kSums + 4 * tile, 4 * tile);
   }
   if (Counter *counter = leader.block->counter) {
     counter->addTensorTiles(columns / 8);

@@ -49,6 +49,7 @@ private:
   // Pipeline.cpp
   /// The block's `which`-th tile.
   Tile tileAt(const Index &which);
+  void separateFromInit();
   void openBarriers();
   void issue(const Index &step);
   void awaitStage(const Tile &tile, const Index &step, const Index &inTile);
@@ -97,6 +98,7 @@ private:
   Index firstColumnOf(int64_t fragment) const;
   Index elementOf(Side side, const Index &image, const Index &x,
                   const Index &term) const;
+  Value centreTruncation(Value word);
   Values loadFragment(Side side, const Index &image, const Index &x,
                       int64_t height, const Index &term, int64_t valid);
   Values multiplySlice(ArrayRef<Index> images, const Index &term, int64_t valid,

@@ -47,7 +47,7 @@ static Demand factorDemand(const Problem &problem, const Tiling &tiling,
                                 (bytes + (isSpan ? 0 : rows * w.shortRow));
   // The copy engine also writes the zeros around a small matrix.
   if (isTensor)
-    demand.linkClocks += w.tensorRow * real(image.size / kPanel);
+    demand.linkClocks += w.tensorRow * real(image.size / problem.panel());
   // Memory moves 64 bytes at once, and narrower steps fetch those twice.
   if (matrix.alongK && tiling.steps > 1 && tiling.tileK * matrix.bytes < 64)
     demand.linkClocks += rows * w.sliver;
@@ -65,7 +65,7 @@ static Demand factorDemand(const Problem &problem, const Tiling &tiling,
         copies * narrowness *
         (matrix.alongK ? w.windowInstructions : w.mappedInstructions);
     lines *= 1 + (narrowness - 1) * w.narrowCopyPasses / 2;
-    if (matrix.computed) {
+    if (worksOn(problem, image, matrix)) {
       demand.instructions +=
           w.computedInstructions *
           (x * k / 32 * real(matrix.operations) +
@@ -90,7 +90,7 @@ static Demand factorDemand(const Problem &problem, const Tiling &tiling,
                                        : tiling.warpsM);
   double registers =
       real(tiling.tile(side)) * depth * real(matrix.bytes) / 128 * readers;
-  if (problem.kind == kbt::FactorKind::TF32)
+  if (problem.kind == kbt::FactorKind::TF32 && !tiling.wgmma)
     demand.instructions += registers * w.tf32Instructions;
   if (tiling.wgmma) {
     demand.sharedPasses += registers * w.wgmmaPasses;

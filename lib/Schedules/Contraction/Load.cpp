@@ -97,7 +97,7 @@ void BlockProgram::copyChunks(Side side, const Tile &tile, const Index &term,
   }
 }
 
-/// The image is panels of 64 columns. Where those divide the matrix's rows, the
+/// The image is panels of 128 bytes. Where those divide the matrix's rows, the
 /// map has an axis of panels and one copy takes them all.
 void BlockProgram::copyPanels(Side side, const Tile &tile, const Index &term,
                               const Index &slot) {
@@ -108,25 +108,26 @@ void BlockProgram::copyPanels(Side side, const Tile &tile, const Index &term,
   Index to = imageOf(side, tile, slot);
   int64_t numRows = matrix.alongK ? problem.extent(side) : problem.k;
   int64_t numColumns = matrix.alongK ? problem.k : problem.extent(side);
-  int64_t rows = image.rows, panels = image.columns / kPanel;
+  int64_t width = problem.panel(), rows = image.rows,
+          panels = image.columns / width;
   bool isWhole =
-      panels > 1 && numColumns % kPanel == 0 && column.isMultipleOf(kPanel);
+      panels > 1 && numColumns % width == 0 && column.isMultipleOf(width);
 
   bool isShared = side == B && tiling.loader == Loader::Multicast;
   if (isShared && matrix.alongK) {
     rows /= 2;
     row = row + block % 2 * rows;
-    to = to + block % 2 * (rows * kPanel);
+    to = to + block % 2 * (rows * width);
     isWhole = false;
   } else if (isShared) {
     panels /= 2;
-    column = column + block % 2 * (panels * kPanel);
-    to = to + block % 2 * (panels * kPanel * rows);
+    column = column + block % 2 * (panels * width);
+    to = to + block % 2 * (panels * width * rows);
   }
 
-  Shape sizes = {isWhole ? kPanel : numColumns, numRows},
+  Shape sizes = {isWhole ? width : numColumns, numRows},
         strides = {matrix.pitch};
-  Shape box = {kPanel, rows};
+  Shape box = {width, rows};
   Indices at = {isWhole ? 0 : column, row};
   auto addAxis = [&](int64_t size, int64_t stride, int64_t count,
                      const Index &first) {
@@ -136,7 +137,7 @@ void BlockProgram::copyPanels(Side side, const Tile &tile, const Index &term,
     at.push_back(first);
   };
   if (isWhole)
-    addAxis(numColumns / kPanel, kPanel, panels, column / kPanel);
+    addAxis(numColumns / width, width, panels, column / width);
   if (*matrix.batchStride != 0)
     addAxis(problem.batch, *matrix.batchStride, 1, tile.batch);
   Value &map = tensorMaps[side];
@@ -150,10 +151,10 @@ void BlockProgram::copyPanels(Side side, const Tile &tile, const Index &term,
     Values coordinates;
     for (const Index &each : at)
       coordinates.push_back(value(each));
-    Value place = value(to + panel * image.rows * kPanel);
+    Value place = value(to + panel * image.rows * width);
     emit<kbt::TensorLoadOp>(map, coordinates, ring, place, barriers,
                             value(slot), isShared ? 3 : 0);
-    at[0] = at[0] + kPanel;
+    at[0] = at[0] + width;
   }
 }
 

@@ -13,12 +13,12 @@ using namespace kb::contraction;
 /// Chunk `c` of row `r` of a panel lies at chunk `c xor r % 8`.
 Index BlockProgram::swizzled(const Image &image, const Index &row,
                              const Index &column) {
-  constexpr int64_t kChunk = 8;
+  int64_t panel = problem.panel(), width = panel / 8;
   Type word = builder.getI32Type();
-  Value chunk = make<arith::XOrIOp>(toInteger(column / kChunk % 8, word),
+  Value chunk = make<arith::XOrIOp>(toInteger(column / width % 8, word),
                                     toInteger(row % 8, word));
-  return (column / kPanel * image.rows + row) * kPanel +
-         asIndex(chunk, 8) * kChunk + column % kChunk;
+  return (column / panel * image.rows + row) * panel +
+         asIndex(chunk, 8) * width + column % width;
 }
 
 SmallVector<BlockProgram::Piece> BlockProgram::piecesOf(Side side,
@@ -89,7 +89,7 @@ void BlockProgram::computeFactors(const Tile &tile, const Index &term,
   };
   SmallVector<Work, 2> all;
   for (Side side : {A, B}) {
-    if (!problem.factors[side].computed || !tiling.images[side].isMapped())
+    if (!worksOn(problem, tiling.images[side], problem.factors[side]))
       continue;
     SmallVector<Point> points;
     SmallVector<Place> places;
@@ -112,7 +112,10 @@ void BlockProgram::computeFactors(const Tile &tile, const Index &term,
       each = make<arith::BitcastOp>(factor.read.getType(), each);
     evaluation.bind(factor.read.getSource(), copied);
     Values elements = evaluation.yielded();
-    // mma.sync masks the end of k itself.
+    // With mma.sync, fragments are centred and masked as they are loaded.
+    if (tiling.wgmma && problem.kind == kbt::FactorKind::TF32)
+      for (Value &each : elements)
+        each = centreTruncation(each);
     if (tiling.wgmma && problem.k % tiling.tileK != 0)
       for (auto [each, point] : llvm::zip_equal(elements, evaluation.points()))
         each = select(point.guard, each, zero(each.getType()));

@@ -32,12 +32,11 @@ Index BlockProgram::elementOf(Side side, const Index &image, const Index &x,
 /// This first adds about half of what it can drop, so that errors have both
 /// signs. Unlike adding to the bits it keeps a NaN, and unlike `cvt.rna` it is
 /// one instruction. It is less than one unit, so what TF32 holds stays exact.
-static Value centreTruncation(Emitter &emitter, Value word) {
-  Type real = emitter.builder.getF32Type();
-  Value grown =
-      emitter.make<arith::MulFOp>(emitter.make<arith::BitcastOp>(real, word),
-                                  emitter.real(real, 1 + 0x1.68p-12));
-  return emitter.make<arith::BitcastOp>(word.getType(), grown);
+Value BlockProgram::centreTruncation(Value word) {
+  Type type = builder.getF32Type();
+  Value grown = make<arith::MulFOp>(make<arith::BitcastOp>(type, word),
+                                    real(type, 1 + 0x1.68p-12));
+  return make<arith::BitcastOp>(word.getType(), grown);
 }
 
 /// Gives a register for each 8 of `height` in each half of a slice, the halves
@@ -78,7 +77,7 @@ Values BlockProgram::loadFragment(Side side, const Index &image, const Index &x,
   }
   for (auto [i, each] : llvm::enumerate(words)) {
     if (problem.kind == kbt::FactorKind::TF32)
-      each = centreTruncation(*this, each);
+      each = centreTruncation(each);
     Index first = lane % 4 * perWord + static_cast<int64_t>(i) / across * half;
     each = make<arith::AndIOp>(
         each, select(less(first + (perWord - 1), valid), i32(-1),
@@ -180,13 +179,13 @@ Values BlockProgram::multiply(const Tile &tile, const Index &slot,
 }
 
 Values BlockProgram::startWgmma(const Index &slot, Values sums) {
+  int64_t panel = problem.panel();
   auto descriptor = [&](Side side, const Index &x, int64_t term) {
     const Image &image = tiling.images[side];
     bool alongK = problem.factors[side].alongK;
-    Index at =
-        slot * tiling.stageElements + image.start +
-        (alongK ? (x + term / kPanel * image.rows) * kPanel + term % kPanel
-                : x * image.rows + term * kPanel);
+    Index at = slot * tiling.stageElements + image.start +
+               (alongK ? (x + term / panel * image.rows) * panel + term % panel
+                       : x * image.rows + term * panel);
     return make<kbt::DescriptorOp>(ring, value(at.variablePart()),
                                    at.constant(),
                                    alongK ? 16 : image.rows * 128);

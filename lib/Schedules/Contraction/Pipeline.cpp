@@ -131,6 +131,11 @@ static int64_t countMbarrierCopies(const Tiling &tiling) {
   return llvm::count_if(tiling.images, std::mem_fn(&Image::usesMbarrier));
 }
 
+/// The assembler makes one thread's `mbarrier.init` an instruction of its whole
+/// warp, which compute-sanitizer then takes to race with that thread's next
+/// use.
+void BlockProgram::separateFromInit() { sync(SyncKind::Warp); }
+
 void BlockProgram::openBarriers() {
   int64_t arrivals = countMbarrierCopies(tiling);
   if (tiling.wgmma)
@@ -146,6 +151,8 @@ void BlockProgram::openBarriers() {
     }
     sync(SyncKind::MbarrierFence);
   });
+  if (tiling.loader == Loader::All)
+    separateFromInit();
 }
 
 void BlockProgram::issue(const Index &step) {

@@ -237,18 +237,23 @@ Problem::Problem(const KernelParts &parts) {
   }
 }
 
+/// The instruction transposes only factors of 16 bits.
+bool Problem::suitsWgmma(Side side) const {
+  return kind && (kind != kbt::FactorKind::TF32 || factors[side].alongK);
+}
+
 bool Problem::fitsTensorCopies(Side side) const {
   constexpr int64_t kLargestStride = int64_t(1) << 38;
   const Matrix &factor = factors[side];
-  return std::max({batch, m, n, k}) < (1 << 30) && factor.bytes == 2 &&
+  return std::max({batch, m, n, k}) < (1 << 30) && suitsWgmma(side) &&
          factor.strided && factor.isAligned() && factor.pitch > 0 &&
          factor.offset >= 0 && factor.batchStride &&
          std::max(factor.pitch, *factor.batchStride) < kLargestStride;
 }
 
 bool Problem::fitsPanels() const {
-  return factors[A].bytes == 2 &&
-         llvm::all_of(std::array{A, B}, [&](Side side) {
-           return fitsTensorCopies(side) || factors[side].isMappable();
-         });
+  return llvm::all_of(std::array{A, B}, [&](Side side) {
+    return fitsTensorCopies(side) ||
+           (suitsWgmma(side) && factors[side].isMappable());
+  });
 }

@@ -66,6 +66,8 @@ struct Problem {
   int64_t extent(Side side) const { return side == A ? m : n; }
   /// The k of one multiply instruction: 32 bytes.
   int64_t slice() const { return 2 * factors[A].chunk(); }
+  /// The columns of a panel of the 128-byte swizzle.
+  int64_t panel() const { return 8 * factors[A].chunk(); }
   /// Whether the tensor copy engine can describe a factor.
   bool fitsTensorCopies(Side side) const;
   /// Whether both factors can reach the swizzled panels that wgmma reads.
@@ -90,6 +92,7 @@ private:
                 ArrayRef<unsigned> batchAxes);
   void orient(const KernelParts &parts, ArrayRef<unsigned> batchAxes);
   bool gainsFromBatches(const Problem &flat, Side side) const;
+  bool suitsWgmma(Side side) const;
   Matrix describeFactor(ContractOp op, Side side) const;
   Matrix describeResult(const KernelParts &parts) const;
 

@@ -119,13 +119,13 @@ Contraction::Contraction(const KernelParts &parts, const Target &target)
     : problem(parts), target(target) {
   int64_t slice = std::max<int64_t>(problem.slice(), 8);
   std::vector<int> depths = powersOfTwo(slice, problem.k, 256);
-  depths.push_back(kPanel);
+  depths.push_back(problem.panel());
   for (int64_t parts : {1, 2, 3, 4, 8, 16, 32})
     if (int64_t depth = roundUp(ceilDiv(problem.k, parts), slice);
         depth <= 2048 && (depth >= 4 * slice || parts <= 2))
       depths.push_back(static_cast<int>(depth));
-  if (problem.k > 2 * kPanel)
-    depths.push_back(3 * kPanel);
+  if (problem.k > 2 * problem.panel())
+    depths.push_back(3 * problem.panel());
   std::vector<int> warps(kWarpCounts.begin(), kWarpCounts.end()),
       warpsM = warps;
   warpsM.insert(warpsM.end(), {12, 16});
@@ -229,7 +229,8 @@ void Contraction::forEachPipeline(const Values &values, Config config,
       next();
     }
   };
-  int64_t unit = wgmma ? kPanel : std::max<int64_t>(problem.slice(), 8);
+  int64_t unit =
+      wgmma ? problem.panel() : std::max<int64_t>(problem.slice(), 8);
   auto isUsefulDepth = [&](int64_t depth) {
     return depth % unit == 0 && depth - unit < problem.k &&
            depth * 512 >= std::min<int64_t>(problem.k, 512 * unit) &&

@@ -19,9 +19,11 @@ static constexpr int64_t kFragment = 128;
 
 /// Sets up the barrier that counts the bytes sent to this block.
 void BlockProgram::openInbox() {
+  when(equal(thread, 0),
+       [&] { mbarrier(MbarrierKind::Init, 2 * tiling.stages, 1); });
+  separateFromInit();
   when(equal(thread, 0), [&] {
     Index owned = (tiling.fragmentsInTile() - 1 - part) / tiling.split + 1;
-    mbarrier(MbarrierKind::Init, 2 * tiling.stages, 1);
     mbarrier(MbarrierKind::Expect, 2 * tiling.stages,
              owned *
                  (tiling.split * tiling.warpsK * kFragment * problem.sumBytes));

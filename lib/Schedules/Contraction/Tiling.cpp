@@ -128,20 +128,20 @@ const char *Tiling::checkInstructions(const Problem &problem,
   if ((bulk || wgmma) && !target.hasWarpGroups())
     return "bulk and tensor copies need sm_90a";
   if (wgmma != fillsPanels(images[B].copy) || (wgmma && !problem.fitsPanels()))
-    return "wgmma takes both factors, as f16 or bf16, by tensor or swizzled "
-           "copies";
+    return "wgmma takes both factors by tensor or swizzled copies, as f16 or "
+           "bf16, or as TF32 with rows along k";
   for (Side side : {A, B})
     if (images[side].copy == Copy::Tensor && !problem.fitsTensorCopies(side))
       return "a tensor copy needs rows that start on 16 bytes";
-  if (wgmma && (warpsM % 4 || warpsN * warpsK != 1 || tileK % kPanel ||
+  if (wgmma && (warpsM % 4 || warpsN * warpsK != 1 || tileK % problem.panel() ||
                 std::max({tileM, tileN, tileK}) > 256))
-    return "wgmma needs warps_m by fours, no other warps, tile_k by 64s, and "
-           "tiles up to 256";
+    return "wgmma needs warps_m by fours, no other warps, tile_k by 128 "
+           "bytes, and tiles up to 256";
   if (loader != Loader::All &&
       (!wgmma || hasMappedCopies() || split > 1 || store == Store::Bulk))
     return "a loading warp needs tensor copies, no split_k and no bulk store";
   if (loader == Loader::Multicast &&
-      (tilesM % 2 || tileN % (2 * kPanel) || grid.blocks % 2))
+      (tilesM % 2 || tileN % 128 || grid.blocks % 2))
     return "multicast needs pairs of tiles along m, and tile_n by 128s";
   return nullptr;
 }
@@ -152,8 +152,8 @@ const char *Tiling::layOutFactor(const Problem &problem, Side side) {
   int64_t x = std::min(tile(side), problem.extent(side)),
           k = std::min(tileK, problem.k);
   if (fillsPanels(image.copy)) {
-    x = matrix.alongK ? tile(side) : roundUp(tile(side), kPanel);
-    k = roundUp(k, matrix.alongK ? kPanel : problem.slice());
+    x = matrix.alongK ? tile(side) : roundUp(tile(side), problem.panel());
+    k = roundUp(k, matrix.alongK ? problem.panel() : problem.slice());
   }
   image.rows = matrix.alongK ? x : k;
   image.columns = matrix.alongK ? k : x;
@@ -283,7 +283,7 @@ const char *Tiling::fitOnChip(const Problem &problem, const Target &target) {
     if (copies > 32)
       return "a thread has too many copies";
     registers += 8 + copies * (matrix.alongK && !matrix.strided ? 3 : 1);
-    if (matrix.computed)
+    if (worksOn(problem, image, matrix))
       registers +=
           8 + matrix.smallReads * (matrix.alongK ? matrix.vector : copies);
   }

@@ -82,8 +82,14 @@ struct Image {
   }
 };
 
-/// The columns of a panel of the 128-byte swizzle.
-constexpr int64_t kPanel = 64;
+/// Whether threads work on a factor's image before it is multiplied: to compute
+/// its elements, or to centre the errors of TF32 where no fragment passes them.
+inline bool worksOn(const Problem &problem, const Image &image,
+                    const Matrix &matrix) {
+  return image.isMapped() &&
+         (matrix.computed || (image.copy == Copy::Swizzled &&
+                              problem.kind == kbt::FactorKind::TF32));
+}
 
 /// Passes through the banks when a warp reads or writes a pair of halves for
 /// each lane, in the pattern of an mma fragment.

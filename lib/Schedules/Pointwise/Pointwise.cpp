@@ -166,6 +166,18 @@ const char *Pointwise::whyIllegal(const Config &config) const {
   return nullptr;
 }
 
+/// Reads that hit the cache, such as a channel's scale, take registers and keep
+/// no bytes in flight. Where they leave room for few warps or few blocks, the
+/// memory idles.
+static double starvationOf(const StreamCost &cost, const Target &target) {
+  int64_t resident = target.blocksPerSm(cost.threads, 0, cost.registers);
+  if (cost.blocks <= resident * target.numSms)
+    return 1;
+  double share = std::min(static_cast<double>(resident * cost.threads) / 1024,
+                          static_cast<double>(resident) / 3);
+  return 1 + 0.3 * std::max(0.0, 1 - share);
+}
+
 double Pointwise::estimateUs(const Config &config) const {
   if (isTiled(config))
     return turn->cost(tileOf(config), bytes).estimateUs(target);
@@ -179,7 +191,11 @@ double Pointwise::estimateUs(const Config &config) const {
   cost.instructions =
       12 + items * (4 + body.instructions(config[Vector], strip));
   cost.memoryCycles = items * body.memoryCycles(config[Vector], strip);
-  return cost.estimateUs(target);
+  bool holdsCachedReads =
+      !stripAxis &&
+      body.bytes() * static_cast<double>(product(domain)) > 1.5 * bytes;
+  return cost.estimateUs(target) *
+         (holdsCachedReads ? starvationOf(cost, target) : 1);
 }
 
 std::vector<double> Pointwise::features() const {

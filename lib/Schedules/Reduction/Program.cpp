@@ -25,6 +25,7 @@ private:
   using StepBody = function_ref<Values(ArrayRef<Term>, ValueRange)>;
 
   std::optional<Index> findRaggedStart(ReduceOp reduce) const;
+  SmallVector<Term> oneTermOfEachRow() const;
   Values sweep(ValueRange inits, StepBody body);
   void bindResults(Evaluation &evaluation, ArrayRef<Term> terms);
   void hoist(Operation *op,
@@ -34,6 +35,8 @@ private:
   Values reduceLanes(ReduceOp reduce, ValueRange values);
   void mergeSplits(ReduceOp reduce, ValueRange values);
   void keep(ReduceOp reduce, ValueRange values);
+  Evaluation startConsumer(const Consumer &consumer, ArrayRef<Term> terms);
+  void readForConsumers();
   void writeConsumer(const Consumer &consumer, ArrayRef<Term> terms);
   void writeResults();
 
@@ -76,6 +79,13 @@ std::optional<Index> ReductionEmitter::findRaggedStart(ReduceOp reduce) const {
         !start.isMultipleOf(tiling.vector))
       return start;
   return std::nullopt;
+}
+
+SmallVector<ReductionEmitter::Term> ReductionEmitter::oneTermOfEachRow() const {
+  SmallVector<Term> terms;
+  for (size_t row = 0; row < rows.size(); ++row)
+    terms.push_back({row, 0, {}});
+  return terms;
 }
 
 /// Calls `body` for each step of the block's part of its rows. Only the last
@@ -271,14 +281,35 @@ void ReductionEmitter::mergeSplits(ReduceOp reduce, ValueRange values) {
        });
 }
 
-void ReductionEmitter::writeConsumer(const Consumer &consumer,
-                                     ArrayRef<Term> terms) {
+Evaluation ReductionEmitter::startConsumer(const Consumer &consumer,
+                                           ArrayRef<Term> terms) {
   SmallVector<Point> points;
   for (const Term &term : terms)
     points.push_back(
         {consumer.attachment.point(rows[term.row].indices, term.position),
          both(rows[term.row].guard, term.guard)});
-  Evaluation evaluation = evaluate(consumer.op->getRegion(0).front(), points);
+  return evaluate(consumer.op->getRegion(0).front(), points);
+}
+
+/// Loads what the maps at the end read, such as a norm's weights, so that it
+/// arrives with the terms. They then find it done.
+void ReductionEmitter::readForConsumers() {
+  for (const Consumer &consumer : parts.consumers) {
+    if (!isa<MapOp>(consumer.op))
+      continue;
+    if (consumer.attachment.fanOut() == 1)
+      startConsumer(consumer, oneTermOfEachRow()).prefetch();
+    else if (tiling.steps == 1)
+      sweep({}, [&](ArrayRef<Term> terms, ValueRange) {
+        startConsumer(consumer, terms).prefetch();
+        return Values();
+      });
+  }
+}
+
+void ReductionEmitter::writeConsumer(const Consumer &consumer,
+                                     ArrayRef<Term> terms) {
+  Evaluation evaluation = startConsumer(consumer, terms);
   bindResults(evaluation, terms);
   write(consumer.op, evaluation);
 }
@@ -287,12 +318,9 @@ void ReductionEmitter::writeResults() {
   when(equal(myLane, 0), [&] {
     for (const auto &[result, values] : results)
       write(result, rows, values);
-    SmallVector<Term> once;
-    for (size_t row = 0; row < rows.size(); ++row)
-      once.push_back({row, 0, {}});
     for (const Consumer &consumer : parts.consumers)
       if (consumer.attachment.fanOut() == 1)
-        writeConsumer(consumer, once);
+        writeConsumer(consumer, oneTermOfEachRow());
   });
   for (const Consumer &consumer : parts.consumers) {
     if (consumer.attachment.fanOut() == 1)
@@ -308,6 +336,8 @@ void ReductionEmitter::writeResults() {
 }
 
 void ReductionEmitter::run() {
+  if (tiling.readsEarly)
+    readForConsumers();
   for (Operation *anchor : parts.anchors) {
     auto reduce = cast<ReduceOp>(anchor);
     loc = reduce.getLoc();

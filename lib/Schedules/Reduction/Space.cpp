@@ -31,13 +31,21 @@ public:
 
   void emit(KernelOp kernel, const Config &config,
             func::FuncOp function) const override {
-    emitReduction(kernel, function, Tiling(config, rows, terms));
+    Tiling tiling(config, rows, terms);
+    StreamCost cost = costOf(config);
+    tiling.readsEarly =
+        tiling.split == 1 &&
+        cost.blocks <=
+            int64_t(target.numSms) *
+                target.blocksPerSm(cost.threads, 0, 2 * cost.registers);
+    emitReduction(kernel, function, tiling);
   }
 
 private:
   void forEachCandidate(const Values &values, Visitor visit) const override;
   /// For estimates: without the terms that go singly.
   Tiling tilingOfVectors(const Config &config) const;
+  StreamCost costOf(const Config &config) const;
 
   Target target;
   int64_t rows, terms, numResults = 0;
@@ -158,7 +166,7 @@ void Reduction::forEachCandidate(const Values &values, Visitor visit) const {
   });
 }
 
-double Reduction::estimateUs(const Config &config) const {
+StreamCost Reduction::costOf(const Config &config) const {
   Tiling tiling = tilingOfVectors(config);
   const BodyCost &walk = body[tiling.columns];
   auto steps = static_cast<double>(tiling.stepsPerSplit);
@@ -200,8 +208,13 @@ double Reduction::estimateUs(const Config &config) const {
     cost.instructions *= 0.75;
     cost.memoryCycles *= 0.75;
   }
+  return cost;
+}
+
+double Reduction::estimateUs(const Config &config) const {
+  StreamCost cost = costOf(config);
   double spills =
-      cost.registers * tiling.threads > Target::kRegistersPerSm ? 3 : 1;
+      cost.registers * cost.threads > Target::kRegistersPerSm ? 3 : 1;
   return spills * cost.estimateUs(target);
 }
 } // namespace

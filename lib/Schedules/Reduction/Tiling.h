@@ -34,6 +34,9 @@ struct Tiling {
   int64_t threads, lanes, vector, items, split;
   int64_t rowsPerThread, rowsPerBlock, rowBlocks;
   int64_t termsPerStep, steps, stepsPerSplit;
+  /// Whether all loads start before the first sum. That saves a trip to memory
+  /// and costs registers, so it is for grids that leave room.
+  bool readsEarly = false;
 
   Tiling(const Config &config, int64_t rows, int64_t terms)
       : columns(config[0]), threads(config[1]), lanes(config[2]),

@@ -1,6 +1,7 @@
 // kb-assign-layout gives strides to each tensor that one kernel hands to
 // another; the graph's results keep theirs. Readers come first: a contraction
-// that could not load whole vectors from a row-major tensor asks for its k to
+// that could not load whole vectors from a row-major tensor, or a large one of
+// TF32, asks for its k to
 // be the innermost axis, and a map passes that wish on to what it reads. With
 // no wish, a map's result takes the axis order of its inputs, so that neither
 // side of the kernel is transposed.
@@ -103,12 +104,23 @@ static std::optional<TensorSpec> likeInputs(MapOp map) {
   return common;
 }
 
+/// Only along k can the tensor cores take TF32 from shared memory in bulk,
+/// which matters where the arithmetic outlasts the bytes.
+static bool needsRowsAlongK(const Factor &factor) {
+  constexpr int64_t kLeast = 192;
+  auto contract = cast<ContractOp>(factor.body.getParentOp());
+  return contract.getTf32() && yieldedBy(factor.body)[0].getType().isF32() &&
+         std::min(factor.reuse, product(contract.getInner())) >= kLeast;
+}
+
 /// The axis that `factor`'s tensor should have innermost, if not its last.
 static std::optional<unsigned> wishOf(const Factor &factor) {
   auto contract = cast<ContractOp>(factor.body.getParentOp());
   ReadOp read = factor.read;
   if (!factor.isCopyable() ||
-      factor.vectorBytesIn(specOf(read.getSource().getType())) == kVectorBytes)
+      (factor.vectorBytesIn(specOf(read.getSource().getType())) ==
+           kVectorBytes &&
+       !needsRowsAlongK(factor)))
     return std::nullopt;
   for (size_t k = 0; k < contract.getInner().size(); ++k)
     if (std::optional<unsigned> axis =

@@ -30,3 +30,17 @@ func.func @gathered_rows_stay_row_major(%table: tensor<100x32xf16>, %ids: tensor
   %y = kb.op "aten.mm"(%rows, %w) : (tensor<64x32xf16>, tensor<32x32xf16>) -> tensor<64x32xf16>
   return %y : tensor<64x32xf16>
 }
+
+!wide = tensor<2x256x8x8xf32>
+!filters = tensor<256x256x1x1xf32>
+
+// CHECK-LABEL: func.func @a_large_tf32_product_wants_rows_along_k
+// CHECK:         kb.kernel({{.+}} -> tensor<2x256x8x8xf32, #kb.layout<[16384, 1, 2048, 256], offset 0>>
+// CHECK:         kb.kernel({{.+}} -> tensor<2x256x8x8xf32> {
+// CHECK:         kb.kernel({{.+}} -> tensor<2x256x8x8xf32> {
+func.func @a_large_tf32_product_wants_rows_along_k(%x: !wide, %v: !filters) -> !wide {
+  %a = kb.op "aten.convolution"(%x, %v) : (!wide, !filters) -> !wide
+  %b = kb.op "aten.convolution"(%a, %v) {allow_tf32 = 1} : (!wide, !filters) -> !wide
+  %y = kb.op "aten.convolution"(%b, %v) : (!wide, !filters) -> !wide
+  return %y : !wide
+}

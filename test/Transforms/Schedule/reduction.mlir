@@ -159,3 +159,30 @@ func.func @long_row_is_read_again(%in_x: tensor<8x256xf32>) -> tensor<8x256xf32>
   }
   return %out_y : tensor<8x256xf32>
 }
+
+// -----
+
+// CHECK-LABEL: func.func @a_small_grid_loads_its_weights_before_it_sums
+// CHECK:     kbt.load %arg1
+// CHECK:     kbt.block_reduce
+// CHECK-NOT: kbt.load
+func.func @a_small_grid_loads_its_weights_before_it_sums(%in_x: tensor<8x64xf32>, %in_w: tensor<64xf32>) -> tensor<8x64xf32> {
+  %out_y = kb.kernel(%in_x, %in_w) config "along=rows,threads=64,lanes=16,vector=4,items=1,split=1"
+      : (tensor<8x64xf32>, tensor<64xf32>) -> tensor<8x64xf32> {
+  ^bb0(%x: tensor<8x64xf32>, %w: tensor<64xf32>):
+    %sums = kb.reduce add [8] over [64] -> tensor<8xf32> {
+    ^bb0(%i: index, %k: index):
+      %v = kb.read %x[%i, %k] : tensor<8x64xf32>
+      kb.yield %v : f32
+    }
+    %y = kb.map [8, 64] -> tensor<8x64xf32> {
+    ^bb0(%i: index, %j: index):
+      %a = kb.read %w[%j] : tensor<64xf32>
+      %b = kb.read %sums[%i] : tensor<8xf32>
+      %v = arith.mulf %a, %b : f32
+      kb.yield %v : f32
+    }
+    kb.yield %y : tensor<8x64xf32>
+  }
+  return %out_y : tensor<8x64xf32>
+}

@@ -151,6 +151,17 @@ def KBT_AtomicOp : KBT_Op<"atomic", [AllTypesMatch<["value", "result"]>]> {
   let hasVerifier = 1;
 }
 
+def KBT_AccumulateOp : KBT_Op<"accumulate"> {
+  let summary = "Adds a vector to memory, each element atomically";
+  let description = [{
+    The address is aligned to the vector's size. From sm_90 on it is one instruction.
+  }];
+  let arguments = (ins FixedVectorOfLengthAndType<[2, 4], [F32]>:$value, KBT_Global:$buffer,
+                       KBT_Index:$index);
+  let assemblyFormat =
+      "$value `,` $buffer `[` $index `]` attr-dict `:` type($buffer) `,` type($value)";
+}
+
 //===----------------------------------------------------------------------===//
 // Warps and synchronisation
 //===----------------------------------------------------------------------===//

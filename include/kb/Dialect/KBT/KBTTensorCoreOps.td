@@ -58,6 +58,7 @@ def KBT_TensorMapOp : KBT_Op<"tensor_map", [Pure]> {
   let description = [{
     Axis 0 is the innermost; `strides` are those of the others, in elements.
     Boxes land with the 128-byte swizzle, and with zeros past the edges.
+    Elements of f32 land rounded to TF32.
   }];
   let arguments = (ins KBT_Global:$buffer, I64Attr:$offset, DenseI64ArrayAttr:$sizes,
                        DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$box);
@@ -132,10 +133,10 @@ def KBT_DescriptorOp : KBT_Op<"descriptor", [Pure]> {
 }
 
 def KBT_WgmmaOp : KBT_Op<"wgmma"> {
-  let summary = "Four warps start to add a 64 x n product over 16 of k to their sums";
+  let summary = "Four warps start to add a 64 x n product over 32 bytes of k to their sums";
   let description = [{
     A thread has n / 2 sums. Until `kbt.wgmma_done`, only another `kbt.wgmma` may
-    use them. A `transposed` factor's rows run along m or n.
+    use them. A `transposed` factor's rows run along m or n, which TF32 does not allow.
   }];
   let arguments = (ins KBT_FactorKind:$kind, I64:$a, UnitAttr:$transposedA, I64:$b,
                        UnitAttr:$transposedB, Variadic<F32>:$sums);
