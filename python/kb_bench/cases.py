@@ -93,7 +93,7 @@ def parse_labelled(arguments: Sequence[str]) -> dict[str, list[Path]]:
 
 
 def load_cases(labelled: Mapping[str, Sequence[Path]]) -> list[Case]:
-    """Join the runs' lines by file and case name, in the order of each trace, however it was sharded."""
+    """Join the runs' lines by file and case name, in the order of each whole trace."""
     cases: dict[tuple[str, str], Case] = {}
     for label, paths in labelled.items():
         for path in paths:

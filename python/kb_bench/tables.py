@@ -31,6 +31,8 @@ class _Table:
     peers: str
     #: For each case. Without it nothing is tuned.
     budget_s: float | None = 1
+    #: Whether the configs that ship with kb are timed too.
+    has_shipped: bool = False
 
 
 _TRACES = "sample {data}/traces --max-bytes=1e9"
@@ -39,7 +41,7 @@ _TABLES = {
     "col2im": _Table("{cases}/col2im.json", "eager,compile"),
     "compress": _Table("{cases}/compress.json", "eager,static,compile,cub"),
     "bmm": _Table("{data}/bmm.csv", "cublas"),
-    "bmm-triton": _Table("{data}/bmm.csv", "cublas,triton"),
+    "bmm-triton": _Table("{data}/bmm.csv", "cublas,triton", None, has_shipped=True),
     "other-bmm": _Table("sample {data}/traces --op=bmm --not-in {data}/bmm.csv", "cublas", None),
     "gemm": _Table("{cases}/gemm.txt", "cublas", 3),
     "operators": _Table(
@@ -81,10 +83,13 @@ def _steps(name: str, work: Path, data: Path) -> Iterator[_Step]:
         yield _Step(work / "rows.txt", [*_BENCH, *files])
         files = [str(work / "rows.txt")]
     parts = -(-_kb_run.output(*files, "--list-cases").count("\n") // _CASES_OF_A_STEP)
-    tune = ["--tune", f"--budget={table.budget_s}", f"--db={work / 'fresh.db'}", "--no-shipped"]
-    labels = {"tuned": tune} if table.budget_s else {}
-    runs = []
-    for label, flags in (labels | {"untuned": ["--db=none", "--no-cache"]}).items():
+    fresh, labels, runs = f"--db={work / 'fresh.db'}", {}, []
+    if table.has_shipped:
+        labels["shipped"] = [fresh, "--check-only"]
+    if table.budget_s:
+        labels["tuned"] = ["--tune", f"--budget={table.budget_s}", fresh, "--no-shipped"]
+    labels["untuned"] = ["--db=none", "--no-cache", "--check-only"]
+    for label, flags in labels.items():
         for part in range(parts):
             lines = work / f"{label}-{part}.jsonl"
             saving = ["--format=jsonl", f"--save-programs={work / label}"]

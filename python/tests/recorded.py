@@ -17,7 +17,7 @@ MMA = "tile_m=48,tile_n=72,warps_m=1,warps_n=3,warps_k=1,resident=0,loader=all"
 WGMMA = "tile_m=64,tile_n=72,tile_k=64,warps_m=4,copy_a=tensor,copy_b=tensor,resident=0"
 PADDED = f"{MMA},tile_k=48,stages=2,split_k=1,copy_a=padded,copy_b=padded,store=rows"
 
-# kb multiplies the factors of mma.sync by this. The probes undo it, as they are of the instruction alone.
+# kb scales the factors of mma.sync by this. The probes undo it, being of the instruction alone.
 TF32_SCALE = 1 + float.fromhex("0x1.68p-12")
 
 
