@@ -1,10 +1,9 @@
 // kb-assign-layout gives strides to each tensor that one kernel hands to
 // another; the graph's results keep theirs. Readers come first: a contraction
 // that could not load whole vectors from a row-major tensor, or a large one of
-// TF32, asks for its k to
-// be the innermost axis, and a map passes that wish on to what it reads. With
-// no wish, a map's result takes the axis order of its inputs, so that neither
-// side of the kernel is transposed.
+// TF32, asks for its k to be the innermost axis, and a map passes that wish on
+// to what it reads. With no wish, a map's result takes the axis order of its
+// inputs, so that neither side of the kernel is transposed.
 //
 // Before:  %y = kb.kernel(%x) : (tensor<4x8xf32, #kb.layout<[1, 4], offset 0>>)
 //                 -> tensor<4x8xf32>
@@ -106,11 +105,15 @@ static std::optional<TensorSpec> likeInputs(MapOp map) {
 
 /// Only along k can the tensor cores take TF32 from shared memory in bulk,
 /// which matters where the arithmetic outlasts the bytes.
-static bool needsRowsAlongK(const Factor &factor) {
+static bool lacksRowsAlongK(const Factor &factor) {
   constexpr int64_t kLeast = 192;
   auto contract = cast<ContractOp>(factor.body.getParentOp());
   return contract.getTf32() && yieldedBy(factor.body)[0].getType().isF32() &&
-         std::min(factor.reuse, product(contract.getInner())) >= kLeast;
+         std::min(factor.reuse, product(contract.getInner())) >= kLeast &&
+         llvm::none_of(llvm::seq(contract.getInner().size()), [&](size_t k) {
+           return strideAlong(factor.read, contract.getDomain().size() + k) ==
+                  1;
+         });
 }
 
 /// The axis that `factor`'s tensor should have innermost, if not its last.
@@ -120,7 +123,7 @@ static std::optional<unsigned> wishOf(const Factor &factor) {
   if (!factor.isCopyable() ||
       (factor.vectorBytesIn(specOf(read.getSource().getType())) ==
            kVectorBytes &&
-       !needsRowsAlongK(factor)))
+       !lacksRowsAlongK(factor)))
     return std::nullopt;
   for (size_t k = 0; k < contract.getInner().size(); ++k)
     if (std::optional<unsigned> axis =

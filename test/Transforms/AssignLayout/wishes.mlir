@@ -44,3 +44,16 @@ func.func @a_large_tf32_product_wants_rows_along_k(%x: !wide, %v: !filters) -> !
   %y = kb.op "aten.convolution"(%b, %v) : (!wide, !filters) -> !wide
   return %y : !wide
 }
+
+!batch = tensor<4x256x8x8xf32>
+
+// CHECK-LABEL: func.func @tf32_rows_that_run_along_k_stay
+// CHECK-NOT:     #kb.layout
+// CHECK:         return
+func.func @tf32_rows_that_run_along_k_stay(%x: !batch, %v: !filters) -> !filters {
+  %a = kb.op "aten.convolution"(%x, %v) : (!batch, !filters) -> !batch
+  %g:2 = kb.op "aten.convolution_backward"(%x, %a, %v)
+      {allow_tf32 = 1, stride = [1], padding = [0], dilation = [1], transposed = 0, output_padding = [0], groups = 1, output_mask = [1, 1, 0]}
+      : (!batch, !batch, !filters) -> (!batch, !filters)
+  return %g#1 : !filters
+}
