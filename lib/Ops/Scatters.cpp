@@ -99,6 +99,9 @@ Tensor Update::combineInPlace() const {
 Tensor Update::build() const {
   // A search of this many steps takes about as long as one more launch.
   constexpr int64_t kShortSearch = 1 << 20, kFew = 4, kLongRow = 16;
+  // Compact rows take two more launches, as long as zeroing and reading so
+  // many.
+  constexpr int64_t kManySums = 1 << 20;
   int64_t slots = product(selection.slots()),
           points = product(selection.points);
   if (product(selection.shape()) == 0)
@@ -111,7 +114,7 @@ Tensor Update::build() const {
       product({base.numElements(), points}) <= kShortSearch)
     return addBySearching();
   if (accumulatorFor(base.dtype()) != base.dtype() && slots > 2 * points &&
-      product(selection.rest()) >= kLongRow)
+      product(selection.rest()) >= kLongRow && base.numElements() > kManySums)
     return addInCompactRows();
   return combineInPlace();
 }

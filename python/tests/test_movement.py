@@ -5,6 +5,7 @@ import pytest
 from onnx.helper import make_node
 from onnx.reference import ReferenceEvaluator
 
+import kb
 from helpers import DTYPES, case, check_cases, draw, random_layout, tensor
 
 UFUNCS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -128,3 +129,22 @@ def test_resize_at_random_sizes(tmp_path):
         outputs = {"Y": tensor(want, tolerance=1e-5)}
         cases.append(case(str(number), {"X": x, "scales": scales}, outputs, attrs))
     check_cases(tmp_path, "onnx.Resize", cases)
+
+
+@pytest.mark.parametrize(("num_rows", "launches"), [(512, 3), (9000, 5)])
+def test_only_a_large_table_sums_its_gradient_in_compact_rows(num_rows, launches):
+    rng = np.random.default_rng(0)
+    gradient = rng.integers(-8, 8, (200, 128)).astype(np.float16)
+    indices = rng.choice(rng.integers(0, num_rows, 80), 200)
+    padding = int(indices[0])
+    graph = kb.Graph()
+    inputs = [graph.input(kb.TensorSpec(x.dtype, x.shape)) for x in (gradient, indices)]
+    params = {"num_weights": num_rows, "padding_idx": padding, "scale_grad_by_freq": 0}
+    graph.output(graph.call("aten.embedding_dense_backward", *inputs, **params)[0])
+    program = graph.compile()
+    assert len(program.launches) == launches
+
+    want = np.zeros((num_rows, 128), np.float16)
+    np.add.at(want, indices, gradient)
+    want[padding] = 0
+    np.testing.assert_array_equal(program(gradient, indices)[0], want)
