@@ -42,7 +42,7 @@ def test_scattered_rows_that_meet(tmp_path, reduction):
     cases = []
     for rows, count, dtype in [
         (3, 9, "float32"),
-        (600, 150, "float16"),
+        (66000 if reduction == "add" else 600, 150, "float16"),
         (300, 300, "float16"),
         (300, 300, "int8"),
         (300, 300, "uint64"),
