@@ -95,9 +95,10 @@ def _table(args: argparse.Namespace) -> int:
 
 
 def _summary(args: argparse.Namespace) -> int:
-    rows = report.read_rows(args.results)
     if args.first:
         rows = [row for path in args.results for row in report.read_rows([path])[: args.first]]
+    else:
+        rows = report.read_rows(args.results)
     print(
         report.render(
             rows, markdown=not args.text, with_cases=not args.brief, together=args.together
