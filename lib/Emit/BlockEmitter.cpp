@@ -177,6 +177,10 @@ void BlockEmitter::storeAll(ArrayRef<Value> values, Value buffer,
   }
 }
 
+bool kb::combinesVectors(Combiner combiner, Type shaped) {
+  return combiner == Combiner::Add && scalarTypeOf(shaped).isF32();
+}
+
 void BlockEmitter::combineAll(Combiner combiner, ArrayRef<Value> values,
                               Value buffer, ArrayRef<Place> places) {
   auto combineAt = [&](const Place &place, Value term) {
@@ -187,7 +191,7 @@ void BlockEmitter::combineAll(Combiner combiner, ArrayRef<Value> values,
         emit<kbt::AtomicOp>(combiner, term, buffer, value(place.address));
     });
   };
-  if (combiner != Combiner::Add || !storageTypeOf(buffer.getType()).isF32()) {
+  if (!combinesVectors(combiner, buffer.getType())) {
     for (auto [place, term] : llvm::zip_equal(places, values))
       combineAt(place, term);
     return;

@@ -98,14 +98,13 @@ void BodyCost::addReads(Operation *primitive,
   }
 }
 
-/// Whether neighbouring points go side by side, by stores or by sums of f32.
+/// Whether neighbouring points go side by side, by stores or by atomics.
 static bool keepsRows(ScatterOp scatter) {
   Block &body = scatter->getRegion(0).front();
   std::optional<Combiner> combiner = scatter.getCombiner();
   return body.getNumArguments() > 0 &&
          yieldedBy(body).back() == body.getArguments().back() &&
-         (!combiner || (combiner == Combiner::Add &&
-                        scalarTypeOf(scatter.getType()).isF32()));
+         (!combiner || combinesVectors(*combiner, scatter.getType()));
 }
 
 void BodyCost::addWrite(Value result,

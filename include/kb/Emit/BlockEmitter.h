@@ -27,6 +27,9 @@ mlir::func::FuncOp createKernel(mlir::ModuleOp module, Location loc,
 /// The flat buffer that holds a tensor, from its base to its last element.
 mlir::MemRefType bufferTypeFor(Type tensor);
 
+/// Whether atomic updates of a tensor or buffer can move several neighbours.
+bool combinesVectors(Combiner combiner, Type shaped);
+
 /// One element of a buffer, which is accessed only where `guard` holds.
 struct Place {
   Index address;
@@ -60,7 +63,7 @@ public:
   /// vector. A buffer that is `readOnly` gives each element only once.
   Values loadAll(Value buffer, ArrayRef<Place> places, bool readOnly = false);
   void storeAll(ArrayRef<Value> values, Value buffer, ArrayRef<Place> places);
-  /// Combines atomically. Sums of f32 go as vectors where stores would.
+  /// Combines atomically, as vectors where stores would and `combinesVectors`.
   void combineAll(Combiner combiner, ArrayRef<Value> values, Value buffer,
                   ArrayRef<Place> places);
 
