@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 from unittest import mock
 
 import torch
@@ -19,7 +18,7 @@ import kb.torch
 from kb_bench.cases import Json
 from kb_bench.models.cases import Case
 from kb_bench.models.contenders import Contender
-from kb_bench.models.turns import Turns
+from kb_bench.models.turns import Turns, inductor_times_under
 
 #: The facts that count only if no other process was at work.
 FIRST_CALL_TIMES = ("first_call_s", "compile_s")
@@ -130,20 +129,16 @@ def first_call(job: Job, contender: Contender, cache: Path) -> Json:
 
 def warm(job: Job, contender: Contender) -> None:
     """Fill Inductor's caches on disk. Many processes do this at once."""
-    from torch._inductor.runtime.benchmarking import benchmarker
 
-    measure = benchmarker.benchmark_gpu
-
-    def measure_alone(*args: Any, **kwargs: Any) -> Any:
-        """Inductor keeps the kernels that it times fastest, so those times must be true."""
-        with (job.out / "gpu.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            with mock.patch.object(benchmarker, "benchmark_gpu", measure):
-                return measure(*args, **kwargs)
+    @contextlib.contextmanager
+    def lock() -> Iterator[None]:
+        with (job.out / "gpu.lock").open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
 
     with (
         protocol(),
-        mock.patch.object(benchmarker, "benchmark_gpu", measure_alone),
+        inductor_times_under(lock),
         tempfile.TemporaryDirectory(prefix="kb-models-") as cache,
     ):
         job.start(contender, Path(cache))

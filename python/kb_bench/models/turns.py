@@ -11,10 +11,11 @@ import multiprocessing
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import torch
@@ -26,6 +27,23 @@ def _exit_with_parent() -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
+
+
+@contextmanager
+def inductor_times_under(lock: Callable[[], AbstractContextManager[None]]) -> Iterator[None]:
+    """Inductor keeps the kernels that it times fastest, so those times must be true."""
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    measure = benchmarker.benchmark_gpu
+
+    def measure_alone(call: Callable[[], object], *args: Any, **kwargs: Any) -> Any:
+        # A first call may compile for many seconds, which the other processes must not wait for.
+        call()
+        with lock(), mock.patch.object(benchmarker, "benchmark_gpu", measure):
+            return measure(call, *args, **kwargs)
+
+    with mock.patch.object(benchmarker, "benchmark_gpu", measure_alone):
+        yield
 
 
 @dataclass
@@ -81,16 +99,15 @@ class Turns:
     def compiling(self) -> Iterator[None]:
         """cuDNN and Inductor choose kernels by timing them, so even now the GPU is not shared."""
         from torch._dynamo import convert_frame
-        from torch._inductor.runtime.benchmarking import benchmarker
 
         # A process that starts over after a fault must not compile during another's turn.
         self._lock(self.folder / "turn", fcntl.LOCK_SH)
         with ExitStack() as stack:
             stack.callback(self._lock, self.folder / "turn", fcntl.LOCK_UN)
             stack.enter_context(mock.patch.object(self, "_is_compiling", True))
+            stack.enter_context(inductor_times_under(lambda: self.gpu(True)))
             for owner, name, is_held in [
                 (convert_frame, "_compile", False),
-                (benchmarker, "benchmark_gpu", True),
                 (kb.Program, "launch", True),
             ]:
                 wrapped = self.gpu(is_held)(getattr(owner, name))

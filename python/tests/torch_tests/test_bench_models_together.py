@@ -9,13 +9,14 @@ from dataclasses import replace
 import pytest
 import torch
 from backend_helpers import fresh_compiler  # noqa: F401
+from torch._inductor.runtime.benchmarking import benchmarker
 
 from helpers import ROOT
 from kb_bench.models import __main__ as command
 from kb_bench.models import processes, summary
 from kb_bench.models.cases import CASES, Case
 from kb_bench.models.contenders import CONTENDERS
-from kb_bench.models.job import Job
+from kb_bench.models.job import Job, warm
 from kb_bench.models.turns import Turns
 
 
@@ -49,6 +50,34 @@ def test_cases_compile_together_and_tune_once_the_lock_is_free(tmp_path, monkeyp
     times = {"first_call_s", "compile_s", "warm_compile_s"}
     assert times <= set(trains["kb"])
     assert not times & {*infers["kb"], *infers["eager"]}
+
+
+@pytest.mark.parametrize("step", ["warm", "run"])
+def test_inductor_compiles_a_kernel_before_it_locks_the_gpu_to_time_it(step, tmp_path, monkeypatch):
+    lock, locked = tmp_path / {"warm": "gpu.lock", "run": "gpu"}[step], []
+
+    def kernel():
+        with lock.open("a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                locked.append(False)
+            except BlockingIOError:
+                locked.append(True)
+
+    def autotune(*_):
+        assert benchmarker.benchmark_gpu(kernel, rep=2) == [None, None]
+
+    monkeypatch.setattr(
+        benchmarker, "benchmark_gpu", lambda call, rep: [call() for _ in range(rep)]
+    )
+    if step == "warm":
+        monkeypatch.setattr(Job, "start", autotune)
+        warm(Job(CASES["resnet18_b1"], "cpu", True, 1, tmp_path), CONTENDERS["max-autotune"])
+    else:
+        monkeypatch.setattr("faulthandler.dump_traceback_later", lambda *_, **__: None)
+        with Turns(tmp_path, "only", [], None, 300).compiling():
+            autotune()
+    assert locked == [False, True, True]
 
 
 class Hangs(Case):
