@@ -7,7 +7,7 @@ import json
 
 import pytest
 
-from helpers import CASES, run_jsonl
+from helpers import CASES, ROOT, run_jsonl
 from kb.results.records import digest
 from kb.results.tables import Column, format_rows
 from results_helpers import kb, record, write_records
@@ -196,3 +196,15 @@ def test_names_stay_text_in_every_format():
     assert all(line.isprintable() for line in table)
     assert [json.loads(line) for line in format_rows(rows, columns, "jsonl").splitlines()] == rows
     assert format_rows([{"x": [float("nan")]}], [], "jsonl") == '{"x": ["NaN"]}\n'
+
+
+def test_the_manuals_records_pair_up_and_hold_its_figures(compare):
+    docs = ROOT / "docs"
+    status, (row,), _ = compare(
+        *(docs / "records" / f"shufflenet-{who}.record.json" for who in ("reduce-overhead", "kb"))
+    )
+    assert (status, row["verdict"], row["differences"]) == (0, "faster", [])
+    (line,) = (x for x in (docs / "performance.md").read_text().splitlines() if "| ShuffleNet" in x)
+    for cell in (round(row["old_us"]), round(row["new_us"])):
+        assert f"| {cell} |" in line
+    assert f"| {row['old_us'] / row['new_us']:.2f}x |" in line
