@@ -20,6 +20,8 @@ CASES = ROOT / "cases"
 DATA = Path(os.environ.get("KB_DATA", ROOT.parent / "shared" / "data")).absolute()
 KB_RUN = BUILD / "bin" / "kb-run"
 KB_OPT = BUILD / "bin" / "kb-opt"
+ON_GPU = bool(os.environ.get("KB_TEST_GPU"))
+DEVICE = "cuda" if ON_GPU else "sim"
 
 FLOATS = [np.dtype(t) for t in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)]
 INTEGERS = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -29,7 +31,7 @@ DTYPES = [*FLOATS, *INTEGERS, np.dtype(bool)]
 def kb_run(*args, timeout_s=900, **options):
     """Run kb-run with GPUs hidden, unless KB_TEST_GPU is set. Returns the finished process."""
     env = dict(options.pop("env", os.environ))
-    if not os.environ.get("KB_TEST_GPU"):
+    if not ON_GPU:
         env["CUDA_VISIBLE_DEVICES"] = ""
     command = [str(word) for word in (KB_RUN, *args)]
     return subprocess.run(

@@ -10,11 +10,10 @@ import subprocess
 import numpy as np
 import pytest
 
-from helpers import BUILD, KB_RUN, ROOT, case, kb_run, run_jsonl, write_cases
+from helpers import BUILD, KB_RUN, ON_GPU, ROOT, case, kb_run, run_jsonl, write_cases
 
 EXAMPLE = ROOT / "examples" / "export"
 MOCK = BUILD / "mock"
-ON_GPU = bool(os.environ.get("KB_TEST_GPU"))
 HAS_PTXAS = (BUILD / "libexec" / "kb" / "ptxas").exists()
 X = np.arange(-300, 300, dtype=np.float32)
 STRICT = ["-std=c11", "-pedantic", "-Wall", "-Wextra", "-Werror"]

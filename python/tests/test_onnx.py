@@ -9,12 +9,13 @@ import pytest
 from onnx import helper
 
 import kb
+from helpers import DEVICE
 from onnx_models import Builder, assert_equal, check, cnn, transformer
 
 
 def compile_and_check(b, *outputs, **options):
     model = b.model(*outputs, **options)
-    compiled = kb.compile(model, device="sim")
+    compiled = kb.compile(model, device=DEVICE)
     check(compiled, model, b.feeds)
     return compiled, model
 
@@ -22,7 +23,7 @@ def compile_and_check(b, *outputs, **options):
 def test_a_cnn_from_a_file(tmp_path):
     model, feeds = cnn()
     onnx.save(model, tmp_path / "cnn.onnx")
-    compiled = kb.compile(str(tmp_path / "cnn.onnx"), sizes={"batch": 2}, device="sim")
+    compiled = kb.compile(str(tmp_path / "cnn.onnx"), sizes={"batch": 2}, device=DEVICE)
     ahead = compiled.programs
     check(compiled, model, feeds)
     assert compiled.programs == ahead
@@ -33,7 +34,7 @@ def test_a_cnn_from_a_file(tmp_path):
 
 def test_a_transformer_block_compiles_once_for_each_shape():
     model, feeds = transformer()
-    compiled = kb.compile(model.SerializeToString(), device="sim")
+    compiled = kb.compile(model.SerializeToString(), device=DEVICE)
     assert (compiled.input_names, compiled.programs) == (("ids", "mask"), ())
     programs = []
     for rows, tokens in [(2, 5), (1, 3), (2, 5)]:
@@ -45,7 +46,7 @@ def test_a_transformer_block_compiles_once_for_each_shape():
 def test_the_programs_used_last_are_kept(monkeypatch):
     monkeypatch.setattr("kb.onnx.model._MAX_KEPT_BYTES", 0)
     b = Builder()
-    compiled = kb.compile(b.model(b.Add(b.input("x", THREE, ["n", 3]), THREE)), device="sim")
+    compiled = kb.compile(b.model(b.Add(b.input("x", THREE, ["n", 3]), THREE)), device=DEVICE)
 
     def program(rows):
         compiled(np.ones((rows, 3), np.float32))
@@ -101,7 +102,7 @@ def test_functions_are_inlined_with_their_attributes():
     outer = helper.make_function("mine", "Outer", ["a", "top"], ["b"], body, opsets)
     b = Builder()
     y = b.Outer(b.input("t", np.float32([-4, 1, 9])), np.float32(5), domain="mine")
-    compiled = kb.compile(b.model(y, functions=[inner, outer]), device="sim")
+    compiled = kb.compile(b.model(y, functions=[inner, outer]), device=DEVICE)
     assert_equal(compiled(b.feeds["t"]), [np.float32([-2, 1, 5])])
 
 
@@ -167,7 +168,7 @@ def test_old_opsets_keep_their_meaning(opset, build, expected):
     b = Builder(opset)
     x = b.random(2, 3, 3)
     # Once in a kernel, and once folded.
-    compiled = kb.compile(b.model(build(b, b.input("x", x)), build(b, b.weight(x))), device="sim")
+    compiled = kb.compile(b.model(build(b, b.input("x", x)), build(b, b.weight(x))), device=DEVICE)
     assert_equal(compiled(x), [expected(x)] * 2)
 
 
@@ -191,7 +192,7 @@ def test_optional_inputs_and_outputs():
     added = _branch("Add", "y", b.OptionalGetElement("bias"))
     added.node.insert(0, b.nodes.pop())
     z = b.If(b.OptionalHasElement("bias"), then_branch=added, else_branch=_branch("Identity", "y"))
-    compiled = kb.compile(b.model(z, "deviation"), device="sim")
+    compiled = kb.compile(b.model(z, "deviation"), device=DEVICE)
 
     x = b.feeds["x"]
     inverse = 1 / np.sqrt(x.var(1, keepdims=True) + np.float32(1e-5))
@@ -209,7 +210,7 @@ def test_outputs_that_are_inputs_constants_or_repeats_and_nodes_out_of_order():
     shuffled = onnx.ModelProto.FromString(model.SerializeToString())
     del shuffled.graph.node[:]
     shuffled.graph.node.extend(b.nodes[::-1])
-    compiled = kb.compile(shuffled, device="sim")
+    compiled = kb.compile(shuffled, device=DEVICE)
     check(compiled, model, b.feeds)
     results = compiled(b.feeds)
     assert not np.shares_memory(results[0], b.feeds["x"])
@@ -220,7 +221,7 @@ def test_a_large_constant_is_left_to_the_kernel():
     b = Builder()
     ones = b.ConstantOfShape([1 << 20, 1 << 20], value=onnx.numpy_helper.from_array(THREE[1:2]))
     y = b.Add(b.input("x", THREE), b.Slice(ones, [0, 0], [1, 3]))
-    assert_equal(kb.compile(b.model(y), device="sim")(THREE), [THREE[None] + 2])
+    assert_equal(kb.compile(b.model(y), device=DEVICE)(THREE), [THREE[None] + 2])
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.int64, np.uint64])
@@ -228,5 +229,5 @@ def test_constants_keep_their_type_and_value(dtype):
     b = Builder()
     one = np.array(np.iinfo(dtype).max - 2 if np.dtype(dtype).kind in "iu" else -0.3, dtype)
     x = b.input("x", np.array([0, 1], dtype))
-    compiled = kb.compile(b.model(b.Add(b.Mul(x, np.array([1, 2], dtype)), one)), device="sim")
+    compiled = kb.compile(b.model(b.Add(b.Mul(x, np.array([1, 2], dtype)), one)), device=DEVICE)
     assert compiled(b.feeds)[0].tobytes() == (np.array([0, 2], dtype) + one).tobytes()

@@ -12,7 +12,7 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 
 import kb
-from helpers import assert_all_passed, kb_run, run_jsonl
+from helpers import DEVICE, assert_all_passed, kb_run, run_jsonl
 from onnx_models import Builder, check, cnn, transformer
 from results_helpers import kb as kb_command
 
@@ -34,7 +34,7 @@ def external(tmp_path):
 
 
 def test_external_data_also_through_the_links_of_a_download_cache(external, tmp_path):
-    check(kb.compile(external, device="sim"), *affine())
+    check(kb.compile(external, device=DEVICE), *affine())
     for name in ("m.onnx", "data.bin"):
         (tmp_path / "snapshot").mkdir(exist_ok=True)
         (tmp_path / "snapshot" / name).symlink_to(external.parent / name)
@@ -91,7 +91,7 @@ def test_a_bad_model_is_named(tmp_path, damage, message):
     damage(model)
     (tmp_path / "bad.onnx").write_bytes(model.SerializeToString())
     with pytest.raises(kb.Error, match=rf"bad\.onnx: .*{message}"):
-        kb.compile(tmp_path / "bad.onnx", sizes={"batch": 1}, device="sim")
+        kb.compile(tmp_path / "bad.onnx", sizes={"batch": 1}, device=DEVICE)
 
 
 def test_random_damage_gives_a_message_or_a_graph(tmp_path, capsys):
@@ -127,7 +127,7 @@ def test_wrong_sizes_are_named(shape, sizes, message):
 
 def test_wrong_calls_are_named():
     model, feeds = affine()
-    compiled, x = kb.compile(model, device="sim"), feeds["x"]
+    compiled, x = kb.compile(model, device=DEVICE), feeds["x"]
     for args, named, message in [
         ((), {}, "input 'x' is missing"),
         ((x, x), {}, "takes the 1 inputs"),

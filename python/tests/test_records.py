@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 from decimal import Decimal
 
@@ -10,6 +9,7 @@ import numpy as np
 import pytest
 
 from helpers import (
+    ON_GPU,
     ROOT,
     assert_all_passed,
     assert_fits_schemas,
@@ -83,7 +83,7 @@ def test_digests_link_the_documents(records):
             assert value == digest(record[target])
 
 
-@pytest.mark.skipif(bool(os.environ.get("KB_TEST_GPU")), reason="is about the simulator")
+@pytest.mark.skipif(ON_GPU, reason="is about the simulator")
 def test_a_simulated_run_has_its_config_and_no_time(records):
     record = records["passed"]
     assert not {"timing", "measurements"} & set(record["run"]["spec"])
