@@ -1,138 +1,54 @@
 // A Problem as bytes, for a worker process of the same build.
+//
+// A binding of every field stops the build when the structure gains one.
 
 #include "kb/Bench/Problem.h"
-
-#include <cstring>
+#include "kb/Program/Bytes.h"
 
 using namespace kb;
 using namespace kb::bench;
 
-static constexpr llvm::StringLiteral kHeader = "kb problem 1\n";
+namespace kb {
+static constexpr auto lastOf(Fill::Kind) { return Fill::Kind::Wave; }
 
-namespace {
-
-/// Reads or writes, so that one list of fields serves both directions.
-class Archive {
-public:
-  Archive() = default;
-  explicit Archive(StringRef bytes) : input(bytes), reading(true) {}
-
-  template <typename... Fields> void operator()(Fields &...fields) {
-    (field(fields), ...);
-  }
-  bool isComplete() const { return !damaged && input.empty(); }
-  const std::string &bytes() const { return output; }
-
-private:
-  void raw(void *data, size_t size) {
-    if (!reading) {
-      output.append(static_cast<const char *>(data), size);
-      return;
-    }
-    damaged |= size > input.size();
-    if (damaged)
-      return;
-    std::memcpy(data, input.data(), size);
-    input = input.drop_front(size);
-  }
-
-  template <typename List> void length(List &list) {
-    size_t size = list.size();
-    field(size);
-    damaged |= reading && size > input.size();
-    list.resize(damaged ? 0 : size);
-  }
-
-  template <typename T>
-    requires std::is_arithmetic_v<T> || std::is_enum_v<T>
-  void field(T &value) {
-    raw(&value, sizeof value);
-  }
-  void field(std::string &text) {
-    length(text);
-    raw(text.data(), text.size());
-  }
-  template <typename List>
-    requires requires(List list) { list.emplace_back(); }
-  void field(List &list) {
-    length(list);
-    for (auto &item : list)
-      field(item);
-  }
-  template <typename T> void field(std::optional<T> &value) {
-    uint8_t present = value.has_value();
-    field(present);
-    if (present)
-      field(value ? *value : value.emplace());
-  }
-
-  /// For types that have a serialised form of their own.
-  template <typename T>
-  void nested(T &value, Expected<T> (*deserialize)(StringRef)) {
-    std::string bytes = reading ? "" : kb::serialize(value);
-    field(bytes);
-    if (!reading || damaged)
-      return;
-    damaged = llvm::errorToBool(deserialize(bytes).moveInto(value));
-  }
-  void field(Fill &fill) { nested(fill, deserializeFill); }
-  void field(ProgramRef &program) {
-    uint8_t present = program != nullptr;
-    field(present);
-    if (!present)
-      return;
-    Program value = program ? *program : Program();
-    nested(value, deserializeProgram);
-    program = std::make_shared<const Program>(std::move(value));
-  }
-
-  void field(ProgramBuffer &buffer) {
-    TensorSpec &spec = buffer.spec;
-    (*this)(buffer.role, buffer.name, spec.dtype, spec.shape, spec.strides,
-            spec.offset, buffer.countBuffer, buffer.countAxis, buffer.constant,
-            buffer.replaces);
-  }
-  void field(DeclaredOutput &declared) {
-    (*this)(declared.name, declared.dtype, declared.shape, declared.expected,
-            declared.absoluteTolerance, declared.relativeTolerance);
-  }
-  void field(Traffic &traffic) {
-    (*this)(traffic.buffer, traffic.bytes, traffic.scalesWithOutput);
-  }
-
-  StringRef input;
-  std::string output;
-  bool reading = false;
-  bool damaged = false;
-};
-
-} // namespace
-
-static void transfer(Archive &archive, Problem &problem) {
-  archive(problem.buffers, problem.fills, problem.outputs, problem.reference,
-          problem.magnitudes, problem.traffic, problem.arithmetic.flops,
-          problem.arithmetic.dtype, problem.arithmetic.tf32, problem.work,
-          problem.longestSum, problem.exactOnIntegers, problem.movesOnly);
-  Numerics &numerics = problem.numerics;
-  archive(numerics.functions, numerics.narrowError, numerics.linearInSums,
-          numerics.exactBound, numerics.narrowEpsilon, numerics.depth,
-          numerics.reproducible, numerics.isComposite, problem.isPartOfGraph);
+static auto fieldsOf(MaybeConst<Fill> auto &x) {
+  auto &[kind, seed, offset, scale, min, range, values, modulus, step, phase,
+         start, end, sinStep, cosStep] = x;
+  return std::tie(kind, seed, offset, scale, min, range, values, modulus, step,
+                  phase, start, end, sinStep, cosStep);
 }
+static auto fieldsOf(MaybeConst<DeclaredOutput> auto &x) {
+  auto &[name, dtype, shape, expected, absolute, relative] = x;
+  return std::tie(name, dtype, shape, expected, absolute, relative);
+}
+static auto fieldsOf(MaybeConst<Traffic> auto &x) {
+  auto &[buffer, bytes, scalesWithOutput] = x;
+  return std::tie(buffer, bytes, scalesWithOutput);
+}
+static auto fieldsOf(MaybeConst<Arithmetic> auto &x) {
+  auto &[flops, dtype, tf32] = x;
+  return std::tie(flops, dtype, tf32);
+}
+static auto fieldsOf(MaybeConst<Numerics> auto &x) {
+  return std::tie(x.functions, x.narrowError, x.linearInSums, x.exactBound,
+                  x.narrowEpsilon, x.depth, x.reproducible, x.isComposite);
+}
+} // namespace kb
+
+namespace kb::bench {
+static auto fieldsOf(MaybeConst<Problem> auto &x) {
+  return std::tie(x.buffers, x.fills, x.outputs, x.reference, x.magnitudes,
+                  x.traffic, x.arithmetic, x.work, x.longestSum,
+                  x.exactOnIntegers, x.movesOnly, x.numerics, x.isPartOfGraph);
+}
+} // namespace kb::bench
 
 std::string bench::serialize(const Problem &problem) {
-  Archive archive;
-  Problem copy = problem;
-  transfer(archive, copy);
-  return kHeader.str() + archive.bytes();
+  return toBytes(problem);
 }
 
 Expected<Problem> bench::deserializeProblem(StringRef bytes) {
-  if (!bytes.consume_front(kHeader))
-    return invalid("the bytes are no problem of this version of kb");
-  Archive archive(bytes);
-  Problem problem;
-  transfer(archive, problem);
-  if (!archive.isComplete())
-    return invalid("the bytes of a problem are damaged");
-  return problem;
+  if (std::optional<Problem> problem = fromBytes<Problem>(bytes))
+    return std::move(*problem);
+  return invalid("the bytes of a problem are damaged");
 }

@@ -66,6 +66,7 @@ static KernelParam decodeParam(DictionaryAttr fields) {
                listOf(fields.get("strides")),
                listOf(fields.get("box")),
                static_cast<int>(numberOf(fields.get("swizzle")))};
+  param.map.roundsToTf32 = param.map.dtype == DType::F32;
   return param;
 }
 

@@ -175,7 +175,7 @@ static std::string mapOf(const KernelParam &param) {
     return "NULL";
   const TensorMapSpec &map = param.map;
   return formatv("&(const struct map){{{0}, {1}, {2}, {3}, {4}, {5}, {6}}",
-                 cuda::tensorMapType(map.dtype),
+                 cuda::tensorMapType(map.dtype, map.roundsToTf32),
                  cuda::tensorMapSwizzle(map.swizzleBytes), map.sizes.size(),
                  map.offsetBytes, cList(map.sizes), cList(map.strideBytes),
                  cList(map.box));

@@ -43,6 +43,9 @@ Error kb::validate(const TensorMapSpec &map) {
   }
   int64_t rowBytes = map.box[0] * byteWidth(map.dtype);
   KB_TRY(multipleOf("the box's width in bytes", rowBytes, 16));
+  if (map.roundsToTf32 && map.dtype != DType::F32)
+    return invalid("a tensor map of {0} cannot round to TF32",
+                   toString(map.dtype));
   int swizzle = map.swizzleBytes;
   if (swizzle == 0)
     return Error::success();

@@ -1,5 +1,7 @@
 #include "Channel.h"
 
+#include "kb/Program/Bytes.h"
+
 #include <cerrno>
 #include <poll.h>
 #include <sys/socket.h>
@@ -7,18 +9,15 @@
 using namespace kb;
 using namespace kb::tune;
 
-namespace {
-/// Then come the numbers, and each part after its size.
-struct Header {
-  uint64_t tag = 0;
-  uint64_t numbers = 0;
-  uint64_t parts = 0;
-};
-} // namespace
+namespace kb::tune {
+static constexpr auto lastOf(Tag) { return Tag::Fault; }
+static auto fieldsOf(MaybeConst<Message> auto &x) {
+  return std::tie(x.tag, x.parts, x.numbers);
+}
+} // namespace kb::tune
 
 /// A worker that a kernel has scribbled over may send anything.
-static constexpr uint64_t kMaxItems = 1 << 20;
-static constexpr uint64_t kMaxPartBytes = uint64_t(1) << 31;
+static constexpr uint64_t kMaxMessageBytes = uint64_t(1) << 32;
 
 /// Calls `move(done)` until `size` bytes have gone through the socket.
 static bool transfer(int socket, int16_t event, size_t size, const Wait &wait,
@@ -54,37 +53,18 @@ static bool get(int socket, void *data, size_t size, const Wait &wait) {
 }
 
 bool tune::send(int socket, const Message &message, const Wait &wait) {
-  Header header = {static_cast<uint64_t>(message.tag), message.numbers.size(),
-                   message.parts.size()};
-  return put(socket, &header, sizeof header, wait) &&
-         put(socket, message.numbers.data(), header.numbers * sizeof(double),
-             wait) &&
-         llvm::all_of(message.parts, [&](const std::string &part) {
-           uint64_t size = part.size();
-           return put(socket, &size, sizeof size, wait) &&
-                  put(socket, part.data(), size, wait);
-         });
+  std::string bytes = toBytes(message);
+  uint64_t size = bytes.size();
+  return put(socket, &size, sizeof size, wait) &&
+         put(socket, bytes.data(), size, wait);
 }
 
 std::optional<Message> tune::receive(int socket, const Wait &wait) {
-  Header header;
-  if (!get(socket, &header, sizeof header, wait) ||
-      header.tag > static_cast<uint64_t>(Tag::Fault) ||
-      header.numbers > kMaxItems || header.parts > kMaxItems)
+  uint64_t size = 0;
+  if (!get(socket, &size, sizeof size, wait) || size > kMaxMessageBytes)
     return std::nullopt;
-  Message message = {static_cast<Tag>(header.tag),
-                     std::vector<std::string>(header.parts),
-                     std::vector<double>(header.numbers)};
-  if (!get(socket, message.numbers.data(), header.numbers * sizeof(double),
-           wait))
+  std::string bytes(size, 0);
+  if (!get(socket, bytes.data(), size, wait))
     return std::nullopt;
-  for (std::string &part : message.parts) {
-    uint64_t size = 0;
-    if (!get(socket, &size, sizeof size, wait) || size > kMaxPartBytes)
-      return std::nullopt;
-    part.resize(size);
-    if (!get(socket, part.data(), size, wait))
-      return std::nullopt;
-  }
-  return message;
+  return fromBytes<Message>(bytes);
 }

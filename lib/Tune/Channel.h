@@ -10,7 +10,7 @@ namespace kb::tune {
 /// A worker's arguments are this flag, `kProtocol`, the device's id, its
 /// architecture, and the database that caches binaries or nothing.
 constexpr const char *kWorkerFlag = "--kb-tuning-worker";
-constexpr const char *kProtocol = "2";
+constexpr const char *kProtocol = "3";
 constexpr int kWorkerSocket = 3;
 
 enum class Tag : uint8_t {

@@ -2,10 +2,11 @@
 
 #include "Element.h"
 
+#include "kb/Support/FloatFormat.h"
+
 #include "llvm/Support/ErrorHandling.h"
 
 #include <array>
-#include <bit>
 #include <charconv>
 #include <cmath>
 #include <cstring>
@@ -13,50 +14,19 @@
 using namespace kb;
 
 namespace {
-/// A 16-bit float with `Fraction` stored bits: 10 for f16, 7 for bf16.
-template <int Fraction> struct ShortFloat {
-  static constexpr int kBias = (1 << (14 - Fraction)) - 1;
-  static constexpr unsigned kInfinity = 0x7fff >> Fraction << Fraction;
+template <FloatFormat Format> struct ShortFloat {
   uint16_t bits = 0;
 
   ShortFloat() = default;
-
-  // Going through f32 would round twice: 1 + 2^-11 + 2^-30 lies above the tie
-  // between two f16 values, but its nearest f32 is the tie itself.
-  explicit ShortFloat(double value) {
-    auto wide = std::bit_cast<uint64_t>(value);
-    unsigned sign = wide >> 63 << 15;
-    int exponent = static_cast<int>(wide >> 52 & 0x7ff) - 1023;
-    int dropped = 52 - Fraction + std::max(0, 1 - kBias - exponent);
-    unsigned magnitude = 0;
-    if (exponent > kBias) {
-      magnitude = kInfinity | (std::isnan(value) ? 1 << (Fraction - 1) : 0);
-    } else if (dropped <= 53) {
-      uint64_t digits = (wide << 12 >> 12) | uint64_t(1) << 52;
-      digits += (uint64_t(1) << (dropped - 1)) - 1 + (digits >> dropped & 1);
-      // The leading 1, and any carry of the rounding, add to the exponent.
-      magnitude =
-          (std::max(exponent + kBias - 1, 0) << Fraction) + (digits >> dropped);
-    }
-    bits = sign | magnitude;
-  }
-
-  explicit operator double() const {
-    int exponent = (bits & 0x7fff) >> Fraction;
-    int digits = bits & ((1 << Fraction) - 1);
-    double magnitude = digits ? NAN : INFINITY;
-    if ((bits & kInfinity) != kInfinity)
-      magnitude = std::ldexp(digits + (exponent ? 1 << Fraction : 0),
-                             std::max(exponent, 1) - kBias - Fraction);
-    return bits >> 15 ? -magnitude : magnitude;
-  }
+  explicit ShortFloat(auto value) : bits(Format.encode(value)) {}
+  explicit operator double() const { return Format.decode(bits); }
 };
 
 struct Boolean {
   uint8_t byte = 0;
 
   Boolean() = default;
-  explicit Boolean(double value) : byte(value != 0) {}
+  explicit Boolean(auto value) : byte(value != 0) {}
   explicit operator double() const { return byte != 0; }
 };
 } // namespace
@@ -83,9 +53,9 @@ template <typename Visit> static auto withType(DType dtype, Visit visit) {
   case DType::U64:
     return visit(uint64_t{});
   case DType::F16:
-    return visit(ShortFloat<10>{});
+    return visit(ShortFloat<kF16>{});
   case DType::BF16:
-    return visit(ShortFloat<7>{});
+    return visit(ShortFloat<kBF16>{});
   case DType::F32:
     return visit(float{});
   case DType::F64:
@@ -108,16 +78,7 @@ template <typename T> static T convert(double value) {
 }
 
 template <typename T> static T convert(int64_t value) {
-  if constexpr (std::is_arithmetic_v<T>) {
-    return static_cast<T>(value);
-  } else {
-    // Past 2^53, fold the bits that a double would round away into one sticky
-    // bit, so that the only rounding is the last.
-    bool wide = value > int64_t(1) << 53 || value < -(int64_t(1) << 53);
-    if (wide && (value & 0x7ff) != 0)
-      value = (value & ~int64_t(0x7ff)) | 0x800;
-    return T(static_cast<double>(value));
-  }
+  return static_cast<T>(value);
 }
 
 template <typename From>

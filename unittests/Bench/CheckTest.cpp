@@ -204,6 +204,17 @@ TEST_F(Check, FarApartElementsAreFilledAndWatchedAlone) {
                 "'inputs.input' was changed");
 }
 
+TEST_F(Check, EveryFieldOfAFillSurvivesSerialisation) {
+  Problem problem;
+  problem.fills = {{Fill::Kind::Wave, ~uint64_t(0), -2.5, 1e-300, INT64_MIN, 5,
+                    "abcd", 6, 7, 8, 9, 10, 11, 12}};
+  std::string bytes = serialize(problem);
+  EXPECT_EQ(must(deserializeProblem(bytes)).fills, problem.fills);
+  for (size_t length = 0; length < bytes.size(); ++length)
+    ASSERT_TRUE(llvm::errorToBool(
+        deserializeProblem(bytes.substr(0, length)).takeError()));
+}
+
 TEST_F(Check, AProblemSurvivesSerialisation) {
   Compiled compiled = compileCase(foldCase(kOnes, R"("tolerance": 0.5,)"));
   std::string bytes = serialize(compiled.problem);

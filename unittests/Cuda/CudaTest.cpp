@@ -87,6 +87,7 @@ TEST_F(Cuda, EncodesTensorMaps) {
     int swizzleBytes;
     CUtensorMapDataType type;
     CUtensorMapSwizzle swizzle;
+    bool roundsToTf32 = false;
   };
   for (Case c : std::initializer_list<Case>{
            {DType::F16, 128, CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
@@ -94,6 +95,8 @@ TEST_F(Cuda, EncodesTensorMaps) {
            {DType::BF16, 32, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
             CU_TENSOR_MAP_SWIZZLE_32B},
            {DType::F32, 64, CU_TENSOR_MAP_DATA_TYPE_TFLOAT32,
+            CU_TENSOR_MAP_SWIZZLE_64B, true},
+           {DType::F32, 64, CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
             CU_TENSOR_MAP_SWIZZLE_64B},
            {DType::F64, 0, CU_TENSOR_MAP_DATA_TYPE_FLOAT64,
             CU_TENSOR_MAP_SWIZZLE_NONE},
@@ -109,7 +112,7 @@ TEST_F(Cuda, EncodesTensorMaps) {
         Kind::TensorMap,
         0,
         0,
-        {c.dtype, 32, {49, 9}, {400}, {16, 8}, c.swizzleBytes}};
+        {c.dtype, 32, {49, 9}, {400}, {16, 8}, c.swizzleBytes, c.roundsToTf32}};
     cantFail(cantFail(instantiate())->run(x));
     EXPECT_EQ(mock.log.end()[-2], "map type " + std::to_string(c.type) +
                                       " swizzle " + std::to_string(c.swizzle) +

@@ -2,6 +2,7 @@
 
 #include "kb/Runtime/InstanceLayout.h"
 
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Endian.h"
 #include "llvm/Support/xxhash.h"
 
@@ -100,9 +101,27 @@ TEST(Serialize, RefusesOtherKindsAndVersions) {
   EXPECT_EQ(refusal(serialize(sample().kernels[0])),
             "the bytes are not a kb program");
   std::string bytes = serialize(sample());
-  bytes[4] = 3;
-  EXPECT_EQ(refusal(bytes), "the program has format version 3, and this build "
-                            "of kb reads version 2");
+  bytes[4] = 4;
+  EXPECT_EQ(refusal(bytes), "the program has format version 4, and this build "
+                            "of kb reads versions 2 to 3");
+}
+
+TEST(Serialize, EveryF32MapOfFormat2RoundsToTf32) {
+  std::string bytes = llvm::fromHex(
+      "4b425047020000000000000000000000" // KBPG, 2 and the checksum
+      "05736d5f3930000000"               // sm_90, with no buffers
+      "01016b000001200100"               // one kernel, k, of 32 threads
+      "0002"                             // two parameters
+      "0300000b00010400010400"           // a map of four f32
+      "0300000900010800010800"           // a map of eight f16
+      "000170000000000000");             // its PTX, and no launches
+  fixChecksum(bytes);
+  Program program = llvm::cantFail(deserializeProgram(bytes));
+  // They keep their meaning in today's format.
+  program = llvm::cantFail(deserializeProgram(serialize(program)));
+  EXPECT_TRUE(program.kernels.at(0).params.at(0).map.roundsToTf32);
+  EXPECT_FALSE(program.kernels[0].params.at(1).map.roundsToTf32);
+  EXPECT_EQ(program.kernels[0].ptx, "p");
 }
 
 TEST(Serialize, RefusesEveryChangedByte) {

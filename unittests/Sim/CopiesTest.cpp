@@ -146,6 +146,16 @@ TEST_F(Copies, TensorCopyFillsPastTheEdgesWithZeros) {
   EXPECT_TRUE(mentions(fault, "out of bounds"));
 }
 
+TEST_F(Copies, TensorCopyRoundsOnlyIfItsMapSaysSo) {
+  Ints exact = {0x3f801000, 0x3f801001, 0x3f803000, 0x7f800001};
+  llvm::copy(exact, in.begin());
+  TensorMapSpec map = {DType::F32, 0, {4, 1}, {16}, {4, 1}};
+  EXPECT_EQ(loadBox(map, 0, 0), exact);
+  map.roundsToTf32 = true;
+  EXPECT_EQ(loadBox(map, 0, 0),
+            (Ints{0x3f800000, 0x3f802000, 0x3f804000, 0x7fffe000}));
+}
+
 TEST_F(Copies, TensorCopySwizzlesChunks) {
   // For each row of 8, which of its 16-byte chunks lies at each place.
   auto chunks = [&](int span) {

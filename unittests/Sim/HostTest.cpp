@@ -1,9 +1,7 @@
-// What the simulator asks of the host: memory, linking and 16-bit floats.
+// What the simulator asks of the host: memory and linking.
 
-#include "Floats.h"
 #include "Harness.h"
 
-#include "llvm/ADT/APFloat.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
@@ -11,45 +9,7 @@
 #include <cmath>
 
 using namespace kb;
-using llvm::APFloat;
 using llvm::cantFail;
-
-static uint16_t roundedBy(const llvm::fltSemantics &format, double value) {
-  APFloat number(value);
-  bool inexact = false;
-  number.convert(format, APFloat::rmNearestTiesToEven, &inexact);
-  return number.bitcastToAPInt().getZExtValue();
-}
-
-TEST(Floats, ConvertAsLlvmDoes) {
-  for (uint32_t bits = 0; bits < 0x10000; ++bits) {
-    APFloat half(APFloat::IEEEhalf(), llvm::APInt(16, bits));
-    if (half.isNaN()) {
-      ASSERT_TRUE(std::isnan(sim::halfToFloat(bits)));
-      continue;
-    }
-    ASSERT_EQ(std::bit_cast<uint32_t>(sim::halfToFloat(bits)),
-              std::bit_cast<uint32_t>(half.convertToFloat()));
-  }
-  // Every exponent of a float, at exact values and on both sides of ties.
-  for (uint32_t top = 0; top < 0x10000; top += 3) {
-    for (uint32_t low : {0x0000, 0x1000, 0x3000, 0x8000, 0xf000}) {
-      double tie = std::bit_cast<float>(top << 16 | low);
-      if (std::isnan(tie))
-        continue;
-      for (double value :
-           {tie, std::nextafter(tie, 0.0), std::nextafter(tie, 2 * tie)}) {
-        ASSERT_EQ(sim::roundToShort<10>(value),
-                  roundedBy(APFloat::IEEEhalf(), value))
-            << value;
-        ASSERT_EQ(sim::roundToShort<7>(value),
-                  roundedBy(APFloat::BFloat(), value))
-            << value;
-      }
-    }
-  }
-  EXPECT_EQ(sim::roundToShort<10>(NAN), 0x7e00);
-}
 
 TEST(Loader, LinksAnObjectWithHooksAndBuiltins) {
   auto file = llvm::MemoryBuffer::getFile(KB_SIM_OBJECT);

@@ -1,8 +1,9 @@
 // The warp and tensor core instructions. Kernels place operands by the formulas
 // of the PTX ISA, and results are compared with plain sums.
 
-#include "Floats.h"
 #include "Harness.h"
+
+#include "kb/Support/FloatFormat.h"
 
 using namespace kb;
 using namespace kb::test;
@@ -31,8 +32,7 @@ static float d(size_t m, size_t n, size_t depth) {
 }
 
 static uint16_t narrow(SimMmaType type, float value) {
-  return type == SimMmaType::F16 ? sim::roundToShort<10>(value)
-                                 : sim::roundToShort<7>(value);
+  return type == SimMmaType::F16 ? kF16.encode(value) : kBF16.encode(value);
 }
 
 TEST_F(Sim, ShufflesVotesAndSums) {

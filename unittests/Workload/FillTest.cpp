@@ -105,18 +105,3 @@ TEST(Fill, StreamsDifferBySeedAndPlace) {
   EXPECT_NE(streamSeed(0, 0), streamSeed(0, 1));
   EXPECT_NE(streamSeed(0, 1), streamSeed(1, 0));
 }
-
-TEST(Fill, BytesGoBackAndDamageIsRefused) {
-  Fill every{Fill::Kind::Values, 1, 2, 3, 4, 5, "abcd", 6, 7, 8, 9, 10, 11, 12};
-  std::vector<FilledTensor> tensors = {
-      {{DType::F16, {2, 3}, {0, 5}, 7}, every},
-      {TensorSpec::rowMajor(DType::Bool, {}), {}}};
-  EXPECT_EQ(llvm::cantFail(deserializeFill(serialize(every))), every);
-  std::string bytes = serialize(tensors);
-  EXPECT_EQ(llvm::cantFail(deserializeFilledTensors(bytes)), tensors);
-  for (size_t length = 0; length < bytes.size(); ++length)
-    ASSERT_TRUE(llvm::errorToBool(
-        deserializeFilledTensors(bytes.substr(0, length)).takeError()));
-  bytes[6] = '2';
-  EXPECT_TRUE(llvm::errorToBool(deserializeFilledTensors(bytes).takeError()));
-}

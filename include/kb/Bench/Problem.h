@@ -71,7 +71,7 @@ Error compileServicesAhead(const Problem &problem, ProgramCache &cache,
 /// `OutOfMemory`, naming the largest tensor, unless a harness fits.
 Error checkMemory(const Problem &problem, int64_t freeBytes);
 
-/// For another process of the same build. The bytes begin with a version.
+/// For another process of the same build.
 std::string serialize(const Problem &problem);
 Expected<Problem> deserializeProblem(StringRef bytes);
 

@@ -12,7 +12,6 @@ namespace kb {
 
 /// How the tensor copy engine sees a buffer. Axis 0 is the innermost and has
 /// stride 1. Copies are tiled, not interleaved, and fill with zeros past edges.
-/// Elements of f32 are factors, and are rounded to TF32 on their way.
 struct TensorMapSpec {
   DType dtype = DType::F16;
   /// From the buffer's base to element 0; a multiple of 16.
@@ -23,6 +22,8 @@ struct TensorMapSpec {
   Shape box;
   /// 0, 32, 64 or 128.
   int swizzleBytes = 0;
+  /// For f32: whether a copy rounds the elements to TF32 on their way.
+  bool roundsToTf32 = false;
 };
 
 struct KernelParam {

@@ -77,12 +77,6 @@ struct FilledTensor {
   bool operator==(const FilledTensor &) const = default;
 };
 
-/// For another process of the same build. The bytes begin with a version.
-std::string serialize(const Fill &fill);
-Expected<Fill> deserializeFill(StringRef bytes);
-std::string serialize(ArrayRef<FilledTensor> tensors);
-Expected<std::vector<FilledTensor>> deserializeFilledTensors(StringRef bytes);
-
 } // namespace kb
 
 #endif // KB_WORKLOAD_FILL_H

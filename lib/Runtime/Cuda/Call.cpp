@@ -17,13 +17,13 @@ static Error encode(const Current &cuda, const TensorMapSpec &spec,
   llvm::copy(spec.sizes, sizes.begin());
   llvm::copy(spec.strideBytes, strides.begin());
   llvm::copy(spec.box, box.begin());
-  return cuda->check(
-      cuda->encodeTensorMap(&map, tensorMapType(spec.dtype), spec.sizes.size(),
-                            base + spec.offsetBytes, sizes.data(),
-                            strides.data(), box.data(), steps.data(),
-                            kNoInterleave, tensorMapSwizzle(spec.swizzleBytes),
-                            kPromote128Bytes, kFillZeros),
-      "encoding a tensor map");
+  return cuda->check(cuda->encodeTensorMap(
+                         &map, tensorMapType(spec.dtype, spec.roundsToTf32),
+                         spec.sizes.size(), base + spec.offsetBytes,
+                         sizes.data(), strides.data(), box.data(), steps.data(),
+                         kNoInterleave, tensorMapSwizzle(spec.swizzleBytes),
+                         kPromote128Bytes, kFillZeros),
+                     "encoding a tensor map");
 }
 
 Call::Call(const Modules &modules, const InstanceLayout &layout, size_t launch,

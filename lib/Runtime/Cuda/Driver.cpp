@@ -9,12 +9,12 @@ using namespace kb;
 using namespace kb::cuda;
 
 /// A copy cares only for the width, but for f32, which it rounds.
-int cuda::tensorMapType(DType type) {
+int cuda::tensorMapType(DType type, bool roundsToTf32) {
   switch (type) {
   case DType::F16:
     return 6;
-  case DType::F32: // TFLOAT32
-    return 11;
+  case DType::F32:
+    return roundsToTf32 ? 11 : 7;
   case DType::F64:
     return 8;
   case DType::BF16:

@@ -1,8 +1,9 @@
 // The functions that host objects may call. They are listed, not looked up in
 // the process, because a static link keeps and exports only what is named.
 
-#include "Floats.h"
 #include "Loader.h"
+
+#include "kb/Support/FloatFormat.h"
 
 #include "llvm/ADT/StringMap.h"
 
@@ -22,25 +23,11 @@ static uint16_t fromRegister(float value) {
   return static_cast<uint16_t>(std::bit_cast<uint32_t>(value));
 }
 
-template <typename T, int FractionBits> static float narrow(T value) {
-  return inRegister(roundToShort<FractionBits>(value));
+template <typename T, FloatFormat Format> static float narrow(T value) {
+  return inRegister(Format.encode(value));
 }
-template <typename T> static T widenHalf(float value) {
-  return halfToFloat(fromRegister(value));
-}
-static float widenBfloat(float value) {
-  return bfloatToFloat(fromRegister(value));
-}
-
-/// Keeps a sticky bit for what a double cannot hold, so as to round only once.
-template <typename T> static float integerToBfloat(T value) {
-  auto magnitude = static_cast<uint64_t>(value);
-  if (value < T())
-    magnitude = 0 - magnitude;
-  if (magnitude >> 53 != 0 && (magnitude & 0x7ff) != 0)
-    magnitude = (magnitude & ~uint64_t(0x7ff)) | 0x800;
-  auto wide = static_cast<double>(magnitude);
-  return narrow<double, 7>(value < T() ? -wide : wide);
+template <typename T, FloatFormat Format> static T widen(float value) {
+  return Format.decode(fromRegister(value));
 }
 
 template <typename T> static T integerPower(T base, int exponent) {
@@ -90,15 +77,15 @@ static void defineMath(SymbolTable &table) {
 }
 
 static void defineCompilerBuiltins(SymbolTable &table) {
-  define(table, "__truncsfhf2", narrow<float, 10>);
-  define(table, "__truncdfhf2", narrow<double, 10>);
-  define(table, "__truncsfbf2", narrow<float, 7>);
-  define(table, "__truncdfbf2", narrow<double, 7>);
-  define(table, "__extendhfsf2", widenHalf<float>);
-  define(table, "__extendhfdf2", widenHalf<double>);
-  define(table, "__extendbfsf2", widenBfloat);
-  define(table, "__floatdibf", integerToBfloat<int64_t>);
-  define(table, "__floatundibf", integerToBfloat<uint64_t>);
+  define(table, "__truncsfhf2", narrow<float, kF16>);
+  define(table, "__truncdfhf2", narrow<double, kF16>);
+  define(table, "__truncsfbf2", narrow<float, kBF16>);
+  define(table, "__truncdfbf2", narrow<double, kBF16>);
+  define(table, "__extendhfsf2", widen<float, kF16>);
+  define(table, "__extendhfdf2", widen<double, kF16>);
+  define(table, "__extendbfsf2", widen<float, kBF16>);
+  define(table, "__floatdibf", narrow<int64_t, kBF16>);
+  define(table, "__floatundibf", narrow<uint64_t, kBF16>);
   define(table, "__powisf2", integerPower<float>);
   define(table, "__powidf2", integerPower<double>);
   define(table, "__divti3", quotient<__int128_t>);

@@ -4,8 +4,9 @@
 
 #include "Counters.h"
 #include "Faults.h"
-#include "Floats.h"
 #include "Models.h"
+
+#include "kb/Support/FloatFormat.h"
 
 #include "llvm/Support/Endian.h"
 
@@ -13,6 +14,12 @@
 
 using namespace kb;
 using namespace kb::sim;
+
+/// As TMA rounds an f32. It has one NaN.
+static uint32_t roundToTf32(uint32_t bits) {
+  auto value = std::bit_cast<float>(bits);
+  return value != value ? 0x7fffe000 : kTF32.encode(value) << 13;
+}
 
 /// How many of the requested bytes lie in the buffer. The rest stay poison.
 static size_t checkSource(const Thread &thread, const Request &request) {
@@ -128,7 +135,7 @@ void Box::readRow(int64_t row, uint8_t *to, Counter *counter) const {
   checkBinding(thread, binding, request, GlobalUse::Read);
   std::memcpy(to + (first - origin(0)) * width, hostPointer(request.address),
               request.bytes);
-  for (int64_t at = 0; map.dtype == DType::F32 && at < rowBytes; at += width)
+  for (int64_t at = 0; map.roundsToTf32 && at < rowBytes; at += width)
     llvm::support::endian::write32le(
         to + at, roundToTf32(llvm::support::endian::read32le(to + at)));
   if (counter)

@@ -3,8 +3,9 @@
 
 #include "Counters.h"
 #include "Faults.h"
-#include "Floats.h"
 #include "Models.h"
+
+#include "kb/Support/FloatFormat.h"
 
 #include <cstring>
 
@@ -22,10 +23,10 @@ static void convert(const Panel<uint16_t> &from, SimMmaType type,
                     Panel<float> &to) {
   if (type == SimMmaType::F16)
     for (size_t i = 0; i < from.size(); ++i)
-      to[i] = halfToFloat(from[i]);
+      to[i] = kF16.decode(from[i]);
   else
     for (size_t i = 0; i < from.size(); ++i)
-      to[i] = bfloatToFloat(from[i]);
+      to[i] = kBF16.decode(from[i]);
 }
 
 static float toFloat(uint64_t word) {

@@ -76,7 +76,7 @@ static_assert(sizeof(LaunchAttribute) == 72 && sizeof(LaunchConfig) == 56 &&
               sizeof(KernelNode) == 72 && sizeof(TensorMap) == 128);
 
 /// The CUtensorMapDataType and the CUtensorMapSwizzle.
-int tensorMapType(DType type);
+int tensorMapType(DType type, bool roundsToTf32);
 int tensorMapSwizzle(int bytes);
 
 /// X(member, symbol, parameter types...). All are in drivers from CUDA 12.0 on.
