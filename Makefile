@@ -10,7 +10,7 @@ DEMO_BUDGET ?= 3
 # Seconds for each of the fuzzers.
 FUZZ_SECONDS ?= 60
 FUZZERS ?= case_file trace expression notation
-# Parts and flags for `make test-gpu`; see `python3 -m kb_soak --help`.
+# Parts and flags for `make test-gpu`; see `python3 -m kb_bench.soak --help`.
 SOAK ?=
 # What `make format` and `make lint` look at; by default everything.
 FILES ?=
@@ -43,7 +43,7 @@ test: setup-python setup-torch setup-browser configure
 	$(PYTHON) scripts/run_tests.py --build $(BUILD) --jobs $(JOBS)
 
 test-gpu: kb-run
-	KB_BUILD=$(BUILD) PYTHONPATH=python python3 -m kb_soak --out $(BUILD)/soak $(SOAK)
+	KB_BUILD=$(BUILD) PYTHONPATH=python python3 -m kb_bench.soak --out $(BUILD)/soak $(SOAK)
 
 # New inputs collect in the build folder, and so does one that fails.
 fuzz: setup-fuzz

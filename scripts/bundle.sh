@@ -17,7 +17,7 @@ for component in core vendored; do
   cmake --install "$build" --prefix "$top" --component $component --strip >/dev/null
 done
 cp -r "$root"/{cases,examples} "$top/"
-cp -r "$root"/python/{kb,kb_bench,kb_soak} "$top/python/"
+cp -r "$root"/python/{kb,kb_bench} "$top/python/"
 
 archive=$build/kb-bundle.tar.xz
 tar -C "$stage" --owner=0 --group=0 --exclude=__pycache__ -c kb | xz "-$level" -T0 >"$stage/archive"

@@ -22,25 +22,17 @@ from kb._install import require
 from kb.bench import gpu
 from kb.bench.rows import has_problem, render
 from kb.bench.session import Session
-from kb.errors import Error, InvalidError
+from kb.errors import InvalidError
 from kb.results.tables import printable
 from kb_bench import cub, report, tables, trace
-from kb_bench.arguments import among
+from kb_bench.arguments import among, new_parser, positive, run_command
 from kb_bench.cases import Case, load_cases, parse_labelled, sample
 
 PEERS = ("eager", "static", "compile", "cub", "cublas", "cudnn", "triton")
 
 
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"is '{text}', must be a positive integer")
-    return int(text)
-
-
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "kb_bench", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = new_parser("kb_bench", __doc__)
     commands = parser.add_subparsers(required=True)
 
     table = commands.add_parser("table", help="take the figures of tables in the docs")
@@ -48,7 +40,7 @@ def _parser() -> argparse.ArgumentParser:
     table.add_argument("names", nargs="+", choices=tables.NAMES, metavar="|".join(tables.NAMES))
     table.add_argument("--work", type=Path, required=True, help="the folder that keeps progress")
     table.add_argument("--data", type=Path, default=Path(), help="holds bmm.csv and traces/")
-    table.add_argument("--seconds", type=_positive, default=570, help="stop then, to go on later")
+    table.add_argument("--seconds", type=positive, default=570, help="stop then, to go on later")
 
     run = commands.add_parser("run", help="time kb and its peers on a GPU")
     run.set_defaults(command=_run)
@@ -57,9 +49,9 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--resume", action="store_true", help="skip the cases that --out has")
     run.add_argument("--peers", type=among(PEERS), default=PEERS, help=",".join(PEERS))
     run.add_argument(
-        "--compile-first", type=_positive, metavar="N", help="limit that peer to N trace rows"
+        "--compile-first", type=positive, metavar="N", help="limit that peer to N trace rows"
     )
-    run.add_argument("--sample", type=_positive, metavar="N", help="draw N of the cases")
+    run.add_argument("--sample", type=positive, metavar="N", help="draw N of the cases")
     run.add_argument("--seed", type=int, default=0, help="for --sample")
     run.add_argument("--cub-library", type=Path, help="from build-cub, so that nvcc need not run")
     run.add_argument("--jobs", type=int, default=os.cpu_count(), help="workers that compile peers")
@@ -68,7 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     summary.set_defaults(command=_summary)
     summary.add_argument("results", type=Path, nargs="+")
     summary.add_argument("--text", action="store_true", help="print plain text instead")
-    summary.add_argument("--first", type=_positive, metavar="N", help="take N cases of each file")
+    summary.add_argument("--first", type=positive, metavar="N", help="take N cases of each file")
     for command in (run, summary):
         command.add_argument("--brief", action="store_true", help="leave out the table of cases")
         command.add_argument("--together", action="store_true", help="sum up across operators")
@@ -76,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
     draw = commands.add_parser("sample", help="print distinct rows of traces in a random order")
     draw.set_defaults(command=_sample)
     draw.add_argument("traces", type=Path, nargs="+", help="files, or folders of them")
-    draw.add_argument("--rows", type=_positive, metavar="N", help="how many; by default all")
+    draw.add_argument("--rows", type=positive, metavar="N", help="how many; by default all")
     draw.add_argument("--seed", type=int, default=0)
     draw.add_argument("--op", type=trace.names, default=[], help="only these operators")
     draw.add_argument("--without", nargs="+", choices=trace.KINDS, default=[], help="kinds of rows")
@@ -172,12 +164,7 @@ def _measure(cases: Sequence[Case], args: argparse.Namespace) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(argv)
-    try:
-        return int(args.command(args))
-    except (Error, OSError, ModuleNotFoundError, RuntimeError) as error:
-        print(f"kb_bench: error: {error}", file=sys.stderr)
-        return 2
+    return run_command("kb_bench", _parser().parse_args(argv))
 
 
 if __name__ == "__main__":

@@ -4,10 +4,7 @@ A step's output appears only once it has ended, so a later call goes on from the
 has none.
 """
 
-import contextlib
-import os
 import signal
-import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -17,8 +14,9 @@ from pathlib import Path
 from kb import _kb_run, tool_path
 from kb.errors import Error, InvalidError
 from kb_bench.arguments import UNFINISHED
+from kb_bench.commands import Command, run_all
 
-_PYTHON = Path(__file__).resolve().parents[1]
+_CASES = Path(__file__).resolve().parents[2] / "cases"
 _BENCH = (sys.executable, "-m", "kb_bench")
 _CASES_OF_A_STEP = 32
 
@@ -76,9 +74,7 @@ def _steps(name: str, work: Path, data: Path) -> Iterator[_Step]:
             yield _Step(work / f"{stage}.json", [*command, *flags], needs_s)
         return
     table = _TABLES[name]
-    files = [
-        word.format(data=data, cases=_PYTHON.parent / "cases") for word in table.source.split()
-    ]
+    files = [word.format(data=data, cases=_CASES) for word in table.source.split()]
     if files[0] == "sample":
         yield _Step(work / "rows.txt", [*_BENCH, *files])
         files = [str(work / "rows.txt")]
@@ -103,24 +99,12 @@ def _steps(name: str, work: Path, data: Path) -> Iterator[_Step]:
     yield _Step(work / "table.md", [*_BENCH, "summary", "--together", results])
 
 
-def _run(step: _Step, seconds: float) -> bool:
+def _run(step: _Step, deadline: float) -> bool:
     """Return false if the time ran out."""
     draft = step.output.with_suffix(".partial")
-    path = os.pathsep.join(filter(None, [str(_PYTHON), os.environ.get("PYTHONPATH")]))
-    with (
-        draft.open("w") as out,
-        subprocess.Popen(
-            step.command, stdout=out, env=os.environ | {"PYTHONPATH": path}, start_new_session=True
-        ) as process,
-    ):
-        try:
-            status = process.wait(seconds)
-        except subprocess.TimeoutExpired:
-            return False
-        finally:
-            # With the workers that compile for it.
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+    ((_, status),) = run_all([Command(step.command, draft)], 1, deadline)
+    if status is None:
+        return False
     # 1 says that a case failed, which the table shows. So does an uncaught exception.
     if status not in (0, 1) or draft.stat().st_size == 0:
         raise InvalidError(f"the step that writes {step.output} ended with status {status}")
@@ -136,7 +120,7 @@ def _take_one(name: str, folder: Path, data: Path, deadline: float, seconds: flo
             continue
         left_s = deadline - time.monotonic()
         print(f"{name}: {step.output.name}", file=sys.stderr, flush=True)
-        if left_s < min(step.needs_s, 0.9 * seconds) or not _run(step, max(left_s, 0)):
+        if left_s < min(step.needs_s, 0.9 * seconds) or not _run(step, deadline):
             return False
     print(f"## {name}\n\n{step.output.read_text()}", flush=True)
     return True

@@ -23,17 +23,15 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from kb import Error, tool_path
-from kb_bench.arguments import among
+from kb import InvalidError, tool_path
+from kb_bench.arguments import among, new_parser, run_command
+from kb_bench.cases import Json
 from kb_bench.tuning_plot import draw
 
 FORMAT_VERSION = 1
 PARTS = ("short", "random", "long", "all", "triton")
 _KEPT = ("name", "device", "status", "config", "latency_us", "floor_us", "compile_s", "tuning")
-
-Record = dict[str, Any]
 
 
 def sample_trace(text: str, count: int) -> str:
@@ -49,7 +47,7 @@ def sample_trace(text: str, count: int) -> str:
     return "".join(f"{line}\n" for n, line in enumerate(lines) if n in kept or "T(" not in line)
 
 
-def _tune(args: argparse.Namespace, name: str, trace: Path, *flags: str, db: str = "") -> Record:
+def _tune(args: argparse.Namespace, name: str, trace: Path, *flags: str, db: str = "") -> Json:
     """Run kb-run once. Its database is new, unless `db` names an earlier run's."""
     database = args.work / f"{db or name}.db"
     if not db:
@@ -68,7 +66,7 @@ def _tune(args: argparse.Namespace, name: str, trace: Path, *flags: str, db: str
     return {"wall_s": wall_s, "rows": [{k: row[k] for k in _KEPT if k in row} for row in rows]}
 
 
-def _triton_rate() -> Record:
+def _triton_rate() -> Json:
     """Time the first call of an autotuned matmul, which compiles and times every config."""
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TRITON_CACHE_DIR"] = cache
@@ -103,7 +101,7 @@ def _triton_rate() -> Record:
         }
 
 
-def _run_part(args: argparse.Namespace, part: str) -> Record:
+def _run_part(args: argparse.Namespace, part: str) -> Json:
     if part == "triton":
         return {part: _triton_rate()}
     if part == "all":
@@ -125,20 +123,20 @@ def _run_part(args: argparse.Namespace, part: str) -> Record:
     return {part: {"budget_s": budget_s, **_tune(args, part, shapes, *flags)}}
 
 
-def _searches(part: Record) -> list[Record]:
+def _searches(part: Json) -> list[Json]:
     return [row["tuning"] for row in part["rows"] if "tuning" in row]
 
 
-def _rate(part: Record) -> float:
+def _rate(part: Json) -> float:
     seconds = sum(search["seconds"] for search in _searches(part))
     run = sum(search["trials"] - search["duplicates"] for search in _searches(part))
     return float(run / seconds) if seconds else 0.0
 
 
-def _ratio(part: Record, reference: Record) -> float | None:
+def _ratio(part: Json, reference: Json) -> float | None:
     """Of the checked results' times, or the simulator's scores, in geometric mean."""
 
-    def values(of: Record) -> dict[str, float]:
+    def values(of: Json) -> dict[str, float]:
         return {
             row["name"]: value
             for row in of["rows"]
@@ -151,8 +149,8 @@ def _ratio(part: Record, reference: Record) -> float | None:
     return statistics.geometric_mean(ratios) if ratios else None
 
 
-def summarize(parts: Record) -> Record:
-    summary: Record = {}
+def summarize(parts: Json) -> Json:
+    summary: Json = {}
     for name in ("short", "cold"):
         if name in parts:
             rate = summary[f"{name}_candidates_per_s"] = _rate(parts[name])
@@ -177,10 +175,13 @@ def summarize(parts: Record) -> Record:
     return summary
 
 
-def _read_parts(path: Path) -> Record:
-    results = json.loads(path.read_text())
+def _read_parts(path: Path) -> Json:
+    try:
+        results = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InvalidError(f"{path}: not JSON: {error}") from error
     if not isinstance(results, dict) or results.get("format_version") != FORMAT_VERSION:
-        raise ValueError(f"{path}: field 'format_version' must be {FORMAT_VERSION}")
+        raise InvalidError(f"{path}: field 'format_version' must be {FORMAT_VERSION}")
     return dict(results["parts"])
 
 
@@ -205,9 +206,7 @@ def _plot(args: argparse.Namespace) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "kb_bench.tuning", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = new_parser("kb_bench.tuning", __doc__)
     commands = parser.add_subparsers(required=True)
     run = commands.add_parser("run", help="measure")
     run.set_defaults(command=_run)
@@ -233,12 +232,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     own = words.index("--") if "--" in words else len(words)
     args = _parser().parse_args(words[:own])
     args.flags = words[own + 1 :]
-    try:
-        args.command(args)
-    except (Error, OSError, ModuleNotFoundError, RuntimeError, ValueError) as error:
-        print(f"kb_bench.tuning: error: {error}", file=sys.stderr)
-        return 2
-    return 0
+    return run_command("kb_bench.tuning", args)
 
 
 if __name__ == "__main__":

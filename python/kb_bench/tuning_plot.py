@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+from kb.errors import InvalidError
+
 # Seconds, and the best value by then.
 Curve = list[tuple[float, float]]
 
@@ -77,7 +79,7 @@ def _chart(means: dict[str, Curve], end_s: float, title: str) -> Sequence[str]:
 def draw(parts: dict[str, Any]) -> str:
     """`parts` are those of `kb_bench.tuning`. A long search, if any, counts towards the best."""
     if missing := [part for part in _LINES if part not in parts]:
-        raise ValueError(f"the results lack the part '{missing[0]}'")
+        raise InvalidError(f"the results lack the part '{missing[0]}'")
     simulated = parts["short"]["rows"][0]["device"] == "sim"
     field = "best_score" if simulated else "best_us"
     curves = {part: _curves(parts[part], field) for part in (*_LINES, "long") if part in parts}
@@ -87,7 +89,7 @@ def draw(parts: dict[str, Any]) -> str:
         if name in curves["random"]
     }
     if not best:
-        raise ValueError("no shape was tuned by both searches")
+        raise InvalidError("no shape was tuned by both searches")
     means = {part: mean_curve(curves[part], best) for part in _LINES}
     end_s = max(parts["short"]["budget_s"], *(curve[-1][0] for curve in means.values()))
     what = "simulator score" if simulated else "time"

@@ -17,8 +17,8 @@ from manual import PAGES, blocks, commands, prose, spans
 RUN_ELSEWHERE = {"onnx.md", "results.md", "export.md", "sweeps.md"}
 NOT_RUN = re.compile(
     r"""^(make|cmake|ninja|pip|tar)\b | kb/bin/ | kb-fit  # They build, install or need the bundle.
-    | kb_bench | kb_soak | ^kb\ bench                     # They need a GPU or PyTorch.
-    | pytest | kb-test- | kb_check\ (onnx$|pytorch|traces)  # make test runs them.
+    | kb_bench(?!\.check) | ^kb\ bench                    # They need a GPU or PyTorch.
+    | pytest | kb-test- | check\ (onnx$|pytorch|traces)   # make test runs them.
     | FILE | CASES | >\ tuned/                            # They need the reader's own files.
     """,
     re.VERBOSE,

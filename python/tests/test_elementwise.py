@@ -16,7 +16,7 @@ NAN, INF = math.nan, math.inf
 def test_operators_that_the_traces_lack_agree_with_pytorch():
     if not Path(TORCH_PYTHON).is_file():
         pytest.skip("no PyTorch; run scripts/setup.sh torch, or set KB_TORCH_PYTHON")
-    command = [TORCH_PYTHON, "-m", "kb_check", "pytorch", CASES / "aten-elementwise.txt"]
+    command = [TORCH_PYTHON, "-m", "kb_bench.check", "pytorch", CASES / "aten-elementwise.txt"]
     done = subprocess.run(command, cwd=ROOT / "python", capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "100.0%" in done.stdout.splitlines()[-1], done.stdout

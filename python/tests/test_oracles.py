@@ -10,7 +10,7 @@ import pytest
 from helpers import CASES, DATA, ROOT, assert_all_passed, run_jsonl
 from kb_bench import trace
 from kb_bench.cases import sample
-from kb_check import onnx_tests, results, traces
+from kb_bench.check import onnx_tests, results, traces
 
 TORCH_PYTHON = os.environ.get("KB_TORCH_PYTHON", str(ROOT / ".toolchain/torch/bin/python"))
 ONNX_PASSES = 1669
@@ -38,7 +38,7 @@ def test_aten_agrees_with_pytorch(tmp_path, name):
     if not Path(TORCH_PYTHON).is_file():
         pytest.skip("no PyTorch; run scripts/setup.sh torch, or set KB_TORCH_PYTHON")
     out = tmp_path / "rows.jsonl"
-    command = [TORCH_PYTHON, "-m", "kb_check", "pytorch", CASES / name, "--out", out]
+    command = [TORCH_PYTHON, "-m", "kb_bench.check", "pytorch", CASES / name, "--out", out]
     done = subprocess.run(command, cwd=ROOT / "python", capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     rows = [json.loads(line) for line in out.read_text().splitlines()]

@@ -14,7 +14,7 @@ def test_corners_agree_with_pytorch():
     if not Path(TORCH_PYTHON).is_file():
         pytest.skip("no PyTorch; run scripts/setup.sh torch, or set KB_TORCH_PYTHON")
     rows = CASES / "aten-reductions.txt"
-    command = [TORCH_PYTHON, "-m", "kb_check", "pytorch", rows, "--max-work", "1e6"]
+    command = [TORCH_PYTHON, "-m", "kb_bench.check", "pytorch", rows, "--max-work", "1e6"]
     done = subprocess.run(command, cwd=ROOT / "python", capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "100.0%" in done.stdout.splitlines()[-1], done.stdout

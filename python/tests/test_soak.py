@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from helpers import KB_RUN
-from kb_soak import parts
-from kb_soak.__main__ import main
-from kb_soak.graphs import random_graph
+from kb_bench.soak import parts
+from kb_bench.soak.__main__ import main
+from kb_bench.soak.graphs import random_graph
 
 
 def soak(tmp_path, *args, kb_run=KB_RUN):

@@ -18,7 +18,7 @@ from pathlib import Path
 import kb.torch  # Before PyTorch, so that its absence gives the line that installs it.
 from kb.errors import InvalidError
 from kb_bench import precompile
-from kb_bench.arguments import UNFINISHED, among
+from kb_bench.arguments import UNFINISHED, among, new_parser, positive, run_command
 from kb_bench.cases import Json
 from kb_bench.models import records, summary
 from kb_bench.models.cases import CASES
@@ -30,9 +30,7 @@ RESULTS = "results.jsonl"
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "kb_bench.models", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = new_parser("kb_bench.models", __doc__)
     commands = parser.add_subparsers(required=True)
 
     def command(function: Callable[[argparse.Namespace], int]) -> argparse.ArgumentParser:
@@ -53,11 +51,11 @@ def _parser() -> argparse.ArgumentParser:
     running.add_argument("--budget", type=float, default=30, help="seconds of tuning a case")
     running.add_argument("--resume", action="store_true", help="skip the cases that went well")
     running.add_argument("--minutes", type=float, help="start no case after so many")
-    running.add_argument("--jobs", type=int, default=1, help="cases that compile at once")
+    running.add_argument("--jobs", type=positive, default=1, help="cases that compile at once")
     running.add_argument("--lock", type=Path, help="a file to hold an exclusive flock on to time")
     running.add_argument(
         "--timeout",
-        type=int,
+        type=positive,
         default=300,
         help="with --jobs or --lock: seconds that a step may take",
     )
@@ -106,9 +104,6 @@ def _save(row: Json, out: Path) -> None:
 
 def _run(args: argparse.Namespace) -> int:
     """check and time each case, and append its results as soon as it is done"""
-    for flag, value in (("--jobs", args.jobs), ("--timeout", args.timeout)):
-        if value < 1:
-            raise InvalidError(f"{flag} is {value}, must be at least 1")
     jobs, path, start = _jobs(args), args.out / RESULTS, time.monotonic()
     rows = summary.read(path) if args.resume and path.exists() else {}
     contenders = [x for x in CONTENDERS.values() if x.name in args.contenders or not x.backend]
@@ -151,12 +146,7 @@ def _graph(args: argparse.Namespace) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(argv)
-    try:
-        return int(args.command(args))
-    except (kb.Error, OSError) as error:
-        print(f"kb_bench.models: error: {error}", file=sys.stderr)
-        return 2
+    return run_command("kb_bench.models", _parser().parse_args(argv))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """Checks kb at length on a GPU. The exit status is 1 if anything failed or ran out of time.
 
-python3 -m kb_soak
-python3 -m kb_soak graphs --seed 2000
-python3 -m kb_soak graphs repeats --device sim --graphs 20 --runs 3
+python3 -m kb_bench.soak
+python3 -m kb_bench.soak graphs --seed 2000
+python3 -m kb_bench.soak graphs repeats --device sim --graphs 20 --runs 3
 """
 
 import argparse
@@ -12,26 +12,19 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from kb_soak.commands import Command, run_all
-from kb_soak.parts import PARTS, ROOT, TIMED, Soak, UnavailableError
-from kb_soak.tally import Tally
+from kb.errors import InvalidError
+from kb_bench.arguments import new_parser, positive, run_command
+from kb_bench.commands import Command, run_all
+from kb_bench.soak.parts import PARTS, ROOT, TIMED, Soak, UnavailableError
+from kb_bench.soak.tally import Tally
 
 _SHOWN_PROBLEMS = 10
 
 
-def _positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError(f"is {text}, must be 1 or more")
-    return int(text)
-
-
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "kb_soak",
-        description=__doc__,
-        epilog="\n".join(f"{name:10} {part.__doc__}" for name, part in PARTS.items()),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = new_parser("kb_bench.soak", __doc__)
+    parser.epilog = "\n".join(f"{name:10} {part.__doc__}" for name, part in PARTS.items())
+    parser.set_defaults(command=_soak)
     add = parser.add_argument
     bundled = ROOT / "bin" / "kb-run"
     built = Path(os.environ.get("KB_BUILD", ROOT / "build"), "bin", "kb-run")
@@ -40,13 +33,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--kb-run", type=Path, default=bundled if bundled.exists() else built)
     add("--out", type=Path, default=Path("soak"), help="the folder for cases, results and logs")
     add("--seed", type=int, default=0, help="of the first graph, the inputs and the configs")
-    add("--graphs", type=_positive, default=2000)
-    add("--elements", type=_positive, help="in a graph's tensors; 2^20, or 2^12 if simulated")
-    add("--configs", type=_positive, default=4, help="for each edge case, beside the default")
-    add("--runs", type=_positive, default=1000, help="on each stream")
+    add("--graphs", type=positive, default=2000)
+    add("--elements", type=positive, help="in a graph's tensors; 2^20, or 2^12 if simulated")
+    add("--configs", type=positive, default=4, help="for each edge case, beside the default")
+    add("--runs", type=positive, default=1000, help="on each stream")
     jobs = max((os.cpu_count() or 1) // 2, 1)
-    add("--jobs", type=_positive, default=jobs, help="commands at once; one for two cores")
-    add("--seconds", type=_positive, default=1800, help="for all parts together")
+    add("--jobs", type=positive, default=jobs, help="commands at once; one for two cores")
+    add("--seconds", type=positive, default=1800, help="for all parts together")
     return parser
 
 
@@ -71,13 +64,11 @@ def _run_parts(soak: Soak, names: Sequence[str], jobs: int, deadline: float) -> 
     return list(tallies.values())
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = _parser()
-    args = parser.parse_args(argv)
+def _soak(args: argparse.Namespace) -> int:
     if unknown := [name for name in args.parts if name not in PARTS]:
-        parser.error(f"the part is '{unknown[0]}', must be one of {', '.join(PARTS)}")
+        raise InvalidError(f"the part is '{unknown[0]}', must be one of {', '.join(PARTS)}")
     if args.seed < 0:
-        parser.error(f"--seed is {args.seed}, must be 0 or more")
+        raise InvalidError(f"--seed is {args.seed}, must be 0 or more")
     soak = Soak(
         kb_run=args.kb_run.absolute(),
         device=args.device,
@@ -89,16 +80,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         runs=args.runs,
     )
     names, deadline = list(dict.fromkeys(args.parts or PARTS)), time.monotonic() + args.seconds
-    try:
-        soak.out.mkdir(parents=True, exist_ok=True)
-        tallies = _run_parts(soak, [x for x in names if x not in TIMED], args.jobs, deadline)
-        tallies += _run_parts(soak, [x for x in names if x in TIMED], 1, deadline)
-    except OSError as error:
-        print(f"kb_soak: error: {error}", file=sys.stderr)
-        return 2
+    soak.out.mkdir(parents=True, exist_ok=True)
+    tallies = _run_parts(soak, [x for x in names if x not in TIMED], args.jobs, deadline)
+    tallies += _run_parts(soak, [x for x in names if x in TIMED], 1, deadline)
     passed, failed = sum(x.passed for x in tallies), sum(len(x.problems) for x in tallies)
     print(f"{passed} passed, {failed} failed")
     return 1 if failed else 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return run_command("kb_bench.soak", _parser().parse_args(argv))
 
 
 if __name__ == "__main__":

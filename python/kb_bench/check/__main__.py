@@ -1,8 +1,8 @@
 """Checks kb on the simulator. The exit status is 1 after a wrong value or an error.
 
-python -m kb_check onnx --op Softmax
-python -m kb_check pytorch cases/aten.txt
-python -m kb_check traces TRACES
+python -m kb_bench.check onnx --op Softmax
+python -m kb_bench.check pytorch cases/aten.txt
+python -m kb_bench.check traces TRACES
 """
 
 import argparse
@@ -12,17 +12,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kb._install import require
-from kb.errors import Error, InvalidError
+from kb.errors import InvalidError
 from kb_bench import trace
+from kb_bench.arguments import new_parser, run_command
 from kb_bench.cases import Json, sample
-from kb_check import onnx_tests, results, traces
+from kb_bench.check import onnx_tests, results, traces
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "kb_check", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    commands = parser.add_subparsers(required=True, dest="command")
+    parser = new_parser("kb_bench.check", __doc__)
+    commands = parser.add_subparsers(required=True, dest="oracle")
+    parser.set_defaults(command=_report)
     onnx = commands.add_parser("onnx", help="run ONNX's node tests")
     pytorch = commands.add_parser("pytorch", help="compare trace rows, shrunk, with PyTorch")
     sweep = commands.add_parser("traces", help="compare trace rows, shrunk, with kb's reference")
@@ -40,7 +40,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(args: argparse.Namespace) -> list[Json]:
-    if args.command == "onnx":
+    if args.oracle == "onnx":
         require("onnx")
         return onnx_tests.run(args.op)
     rows = trace.distinct(args.traces)
@@ -48,28 +48,26 @@ def _run(args: argparse.Namespace) -> list[Json]:
     ops = dict.fromkeys(row.op for row in rows)
     rows = [r for op in ops for r in sample([r for r in rows if r.op == op], args.each, args.seed)]
     rows = sample(rows, args.sample, args.seed)
-    if args.command == "traces":
+    if args.oracle == "traces":
         return traces.run(rows, args.max_work)
     # The other commands work without PyTorch.
     require("torch")
-    from kb_check import pytorch
+    from kb_bench.check import pytorch
 
     return pytorch.run(rows, args.max_work)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(argv)
-    try:
-        rows = _run(args)
-        if not rows:
-            raise InvalidError("nothing is selected")
-        if args.out:
-            args.out.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    except (Error, OSError) as error:
-        print(f"kb_check: error: {error}", file=sys.stderr)
-        return 2
+def _report(args: argparse.Namespace) -> int:
+    if not (rows := _run(args)):
+        raise InvalidError("nothing is selected")
+    if args.out:
+        args.out.write_text("".join(json.dumps(row) + "\n" for row in rows))
     print(results.render(rows, verbose=args.verbose))
     return 1 if results.problems(rows) else 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return run_command("kb_bench.check", _parser().parse_args(argv))
 
 
 if __name__ == "__main__":

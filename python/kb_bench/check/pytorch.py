@@ -16,7 +16,7 @@ import torch
 import kb
 from kb_bench import aten, trace
 from kb_bench.cases import Json
-from kb_check import traces
+from kb_bench.check import traces
 
 # On a GPU their statistics are float32, or are there at all, where the CPU's are not.
 _DEVICE_DEPENDENT = ("aten.native_batch_norm", "aten.native_layer_norm")

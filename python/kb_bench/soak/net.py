@@ -3,9 +3,9 @@
 import math
 import random
 from dataclasses import dataclass
-from typing import Any
 
-Json = dict[str, Any]
+from kb_bench.cases import Json
+
 Shape = tuple[int, ...]
 
 

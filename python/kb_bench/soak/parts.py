@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kb_soak.commands import Command
-from kb_soak.graphs import random_graph
+from kb_bench.commands import Command
+from kb_bench.soak.graphs import random_graph
 
 # A checkout and the bundle both have cases/ and examples/ here.
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 # Each file of graphs has other flags, and a crash costs no more than one file.
 _GRAPHS_A_FILE = 125
 _SANITIZERS = ("memcheck", "racecheck", "synccheck")

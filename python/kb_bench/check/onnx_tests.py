@@ -6,20 +6,21 @@ import os
 import tempfile
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 
 from kb import UnsupportedError, tool_path
 from kb_bench.cases import Json
+from kb_bench.check.results import kb_run, past_crashes
 from kb_bench.trace import select
-from kb_check.results import kb_run
 
 
 def _write_cases(folder: Path) -> None:
     """A file for each operator and one for its expansions, and an index of all tests."""
     from onnx.backend.test.case.node import collect_testcases
 
-    from kb_check.onnx_cases import Disputed, convert
+    from kb_bench.check.onnx_cases import Disputed, convert
 
     tests = {test.name: test for test in collect_testcases(None)}
     files: dict[str, list[Json]] = {}
@@ -44,19 +45,19 @@ def _write_cases(folder: Path) -> None:
 
 
 def case_folder() -> Path:
-    root = Path(__file__).parents[1]
-    paths = sorted([*root.glob("kb_check/onnx_*"), *root.glob("kb/onnx/*.py")])
+    root = Path(__file__).parents[2]
+    paths = sorted([*root.glob("kb_bench/check/onnx_*"), *root.glob("kb/onnx/*.py")])
     sources = b"".join(path.read_bytes() for path in paths)
     digest = hashlib.sha256(sources).hexdigest()[:8]
     build = tool_path("kb-run").parents[1]
     folder = build / "onnx-node" / f"{metadata.version('onnx')}-{digest}"
     if not folder.is_dir():
         folder.parent.mkdir(parents=True, exist_ok=True)
-        partial = tempfile.mkdtemp(dir=folder.parent)
+        draft = tempfile.mkdtemp(dir=folder.parent)
         with warnings.catch_warnings(action="ignore"):
-            _write_cases(Path(partial))
+            _write_cases(Path(draft))
         try:
-            os.rename(partial, folder)
+            os.rename(draft, folder)
         except OSError:
             # Another process may have been quicker.
             if not folder.is_dir():
@@ -64,17 +65,11 @@ def case_folder() -> Path:
     return folder
 
 
-def _run(tests: Sequence[Json], folder: Path) -> list[Json]:
-    """After a crash, halves what is left until the case behind it is alone."""
-    if not tests:
-        return []
+def _run(folder: Path, tests: Sequence[Json]) -> tuple[dict[int, Json], str]:
     files = sorted({folder / f"{test['op']}.json" for test in tests})
     rows, crash = kb_run([*files, *(f"--case={test['name']}" for test in tests)])
-    done = {row["name"] for row in rows}
-    left = [test for test in tests if test["name"] not in done]
-    if len(tests) == 1 or not crash:
-        return rows + [{**t, "status": "error", "message": crash or "no result"} for t in left]
-    return rows + _run(left[: len(left) // 2], folder) + _run(left[len(left) // 2 :], folder)
+    places = {test["name"]: place for place, test in enumerate(tests)}
+    return {places[row["name"]]: row for row in rows}, crash
 
 
 def run(ops: Sequence[str] = (), shard: tuple[int, int] = (0, 1)) -> list[Json]:
@@ -86,5 +81,5 @@ def run(ops: Sequence[str] = (), shard: tuple[int, int] = (0, 1)) -> list[Json]:
         for test in index
         if select(test["op"], ops) or ("expanded" in ops and test["op"].endswith(".expanded"))
     ]
-    rows = {row["name"]: row for row in _run([t for t in tests if "status" not in t], folder)}
-    return [{**rows.get(test["name"], {}), **test} for test in tests]
+    rows = iter(past_crashes(partial(_run, folder), [t for t in tests if "status" not in t]))
+    return [test if "status" in test else {**next(rows), **test} for test in tests]

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
-from kb_soak.commands import Command
+from kb_bench.commands import Command
 
 
 @dataclass

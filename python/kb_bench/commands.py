@@ -17,17 +17,23 @@ _POLL_S = 0.02
 class Command:
     words: Sequence[object]
     output: Path
-    #: Takes standard error.
-    log: Path
+    #: Takes standard error, which is otherwise this process's.
+    log: Path | None = None
 
 
 def _start(command: Command) -> subprocess.Popen[bytes]:
-    with command.output.open("w") as output, command.log.open("w") as log:
+    # It finds this package wherever this process did.
+    path = filter(None, [str(Path(__file__).resolve().parents[1]), os.environ.get("PYTHONPATH")])
+    with (
+        command.output.open("w") as output,
+        command.log.open("w") if command.log else contextlib.nullcontext() as log,
+    ):
         return subprocess.Popen(
             [str(word) for word in command.words],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=log,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(path)},
             start_new_session=True,
         )
 
@@ -54,8 +60,8 @@ def run_all(
                 status = process.poll()
                 if status is None and time.monotonic() < deadline:
                     continue
-                if status is None:
-                    _kill(process)
+                # Also one that has ended may have left workers.
+                _kill(process)
                 del running[command]
                 yield command, status
     finally:

@@ -6,7 +6,7 @@ Values stay near 1 and no step cancels another, so a correct kernel meets the de
 import math
 from collections.abc import Callable
 
-from kb_soak.net import Net, Shape, Tensor
+from kb_bench.soak.net import Net, Shape, Tensor
 
 Step = Callable[[Net, Tensor], Tensor | None]
 # Large, so that a row of equal values does not magnify its mean's rounding.

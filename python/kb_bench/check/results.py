@@ -3,12 +3,12 @@
 import json
 import subprocess
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from kb import tool_path
 from kb.errors import InvalidError
-from kb_bench.cases import Json
+from kb_bench.cases import Json, T
 
 STATUSES = ("passed", "failed", "error", "unsupported", "skipped")
 
@@ -26,6 +26,22 @@ def kb_run(arguments: Sequence[str | Path]) -> tuple[list[Json], str]:
     if done.returncode in (0, 1):
         return rows, ""
     return rows, f"kb-run ended with status {done.returncode}: {done.stderr.strip()[:400]}"
+
+
+def past_crashes(
+    run: Callable[[Sequence[T]], tuple[dict[int, Json], str]], cases: Sequence[T]
+) -> list[Json]:
+    """A result for each case, in order. `run` gives some by their places, and why it crashed.
+
+    After a crash, what is left is halved until the case behind it is alone.
+    """
+    results, crash = run(cases) if cases else ({}, "")
+    left = [place for place in range(len(cases)) if place not in results]
+    if crash and len(cases) > 1:
+        for half in (left[: len(left) // 2], left[len(left) // 2 :]):
+            results.update(zip(half, past_crashes(run, [cases[i] for i in half]), strict=True))
+    missing = {"status": "error", "message": crash or "no result"}
+    return [results.get(place, missing) for place in range(len(cases))]
 
 
 def problems(rows: Iterable[Json], statuses: Sequence[str] = ("failed", "error")) -> list[str]:

@@ -3,8 +3,9 @@
 import math
 import random
 
-from kb_soak.net import Json, Net, Shape, Tensor
-from kb_soak.steps import WEIGHTS
+from kb_bench.cases import Json
+from kb_bench.soak.net import Net, Shape, Tensor
+from kb_bench.soak.steps import WEIGHTS
 
 # Whole tiles and vectors, their neighbours, and primes.
 _SIZES = (1, 2, 3, 4, 5, 7, 8, 12, 14, 16, 17, 24, 31, 32, 33, 48, 64, 100, 128, 255, 256, 1000)

@@ -4,11 +4,12 @@ import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from kb_bench import trace
 from kb_bench.cases import Json
-from kb_check.results import kb_run
+from kb_bench.check.results import kb_run, past_crashes
 
 
 def _stems(lines: Sequence[Json]) -> Iterator[str]:
@@ -21,14 +22,8 @@ def _stems(lines: Sequence[Json]) -> Iterator[str]:
 
 
 def _run(
-    rows: Sequence[trace.Row], max_work: float, *flags: str, dump: Path | None = None
-) -> list[Json]:
-    """A result for each row, in order. After a crash, it halves what is left.
-
-    With `dump`, a result's field of that name is the folder of its tensors.
-    """
-    if not rows:
-        return []
+    max_work: float, flags: Sequence[str], dump: Path | None, rows: Sequence[trace.Row]
+) -> tuple[dict[int, Json], str]:
     with tempfile.TemporaryDirectory(prefix="kb-check-") as folder:
         path = Path(folder, "rows.txt")
         path.write_text(trace.as_text(rows))
@@ -39,27 +34,21 @@ def _run(
     if dump:
         for line, stem in zip(lines, _stems(lines), strict=True):
             line["dump"] = f"{own_dump}/{stem}"
-    results = {places[line["line"]]: line for line in lines}
-    left = [place for place in range(len(rows)) if place not in results]
-    if crash and len(rows) > 1:
-        for half in (left[: len(left) // 2], left[len(left) // 2 :]):
-            again = _run([rows[place] for place in half], max_work, *flags, dump=dump)
-            results.update(zip(half, again, strict=True))
-    missing = {"status": "error", "message": crash or "no result"}
-    return [
-        {"name": f"{row.op} {row.args}", **results.get(place, missing), "op": row.op}
-        for place, row in enumerate(rows)
-    ]
+    return {places[line["line"]]: line for line in lines}, crash
 
 
 def run(
     rows: Sequence[trace.Row], max_work: float, *flags: str, dump: Path | None = None
 ) -> list[Json]:
-    """A row that cannot be shrunk to `max_work` gets 30 times as much, and then 900 times."""
-    lines = _run(rows, max_work, *flags, dump=dump)
-    for factor in (30, 900):
+    """A result for each row. With `dump`, its field of that name is the folder of its tensors.
+
+    A row that cannot be shrunk to `max_work` gets 30 times as much, and then 900 times.
+    """
+    lines: list[Json] = [{"status": "skipped"} for _ in rows]
+    for factor in (1, 30, 900):
         left = [place for place, line in enumerate(lines) if line["status"] == "skipped"]
-        again = _run([rows[place] for place in left], max_work * factor, *flags, dump=dump)
+        again = past_crashes(partial(_run, max_work * factor, flags, dump), [rows[i] for i in left])
         for place, line in zip(left, again, strict=True):
-            lines[place] = line
+            row = rows[place]
+            lines[place] = {"name": f"{row.op} {row.args}", **line, "op": row.op}
     return lines
