@@ -22,9 +22,10 @@ USES: dict[str, tuple[str, ...]] = {
     "Conversion": ("Transforms", "Program"),
     "Target": ("Conversion",),
     "Compiler": ("Target",),
+    "BenchIR": ("Compiler",),
     "Workload": ("Ops",),
     "Record": ("Workload",),
-    "Bench": ("Compiler", "Runtime", "Workload"),
+    "Bench": ("BenchIR", "Runtime", "Workload"),
     "Tune": ("Bench",),
     "Driver": ("Tune", "Record", "Export"),
 }
@@ -39,6 +40,7 @@ SEES_MLIR = {
     "Conversion",
     "Target",
     "Compiler",
+    "BenchIR",
 }
 # The definitions, and the folders that deal in users' files and flags.
 NAMES_OPERATORS = {"Ops", "Workload", "Record", "Driver"}

@@ -1,2 +1,2 @@
-kb_add_library(KBBench DEPENDS KBCompiler KBProgram KBWorkload)
+kb_add_library(KBBench DEPENDS KBBenchIR KBProgram KBWorkload)
 target_link_libraries(KBBench PUBLIC nlohmann_json::nlohmann_json)

@@ -1,6 +1,6 @@
 // Random inputs for a graph that comes with none.
 
-#include "kb/Bench/Problem.h"
+#include "kb/Bench/TestProblem.h"
 
 #include "llvm/ADT/STLExtras.h"
 

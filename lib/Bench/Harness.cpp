@@ -19,7 +19,7 @@ namespace {
 
 class DeviceHarness final : public Harness {
 public:
-  DeviceHarness(Station &station, Problem problem, OutputArena outputs)
+  DeviceHarness(Station &station, TestProblem problem, OutputArena outputs)
       : station(station), device(station.device()), problem(std::move(problem)),
         outputs(std::move(outputs)),
         judge(station, this->problem, this->outputs) {}
@@ -38,8 +38,8 @@ public:
   Error saveTensors(Instance &instance, StringRef directory) override;
 
 private:
-  Error prepareTrials();
-  Expected<Verdict> runAgain(Instance &instance, const Trial &trial,
+  Error prepareData();
+  Expected<Verdict> runAgain(Instance &instance, const TestData &data,
                              uint8_t poison, StringRef circumstance,
                              bool resumes = false);
   Expected<Verdict> runFirst(Instance &instance);
@@ -50,15 +50,15 @@ private:
 
   Station &station;
   Device &device;
-  Problem problem;
+  TestProblem problem;
   OutputArena outputs;
   Judge judge;
-  Trial given;
-  std::optional<Trial> integers;
+  TestData given;
+  std::optional<TestData> integers;
   /// Whether a candidate may have overwritten an input or an answer.
   bool tainted = false;
-  /// The trial whose wrong results the outputs still hold.
-  const Trial *failed = nullptr;
+  /// The data whose wrong results the outputs still hold.
+  const TestData *failed = nullptr;
 
   /// The first is the buffers that are checked.
   std::vector<std::vector<Span>> copies;
@@ -70,15 +70,15 @@ private:
 
 Error DeviceHarness::setUp(ArrayRef<Span> sources) {
   KB_TRY(judge.allocate());
-  KB_ASSIGN(given, Trial::allocate(device, problem, sources));
+  KB_ASSIGN(given, TestData::allocate(device, problem, sources));
   if (problem.checksOnIntegers()) {
-    KB_ASSIGN(integers, Trial::allocateOnIntegers(device, problem, given));
+    KB_ASSIGN(integers, TestData::allocateOnIntegers(device, problem, given));
   }
   copies = {given.bind(outputs)};
-  return prepareTrials();
+  return prepareData();
 }
 
-Error DeviceHarness::prepareTrials() {
+Error DeviceHarness::prepareData() {
   KB_TRY(given.prepare(station, problem, outputs));
   if (integers && !given.flaw && !given.refusal) {
     KB_TRY(integers->prepare(station, problem, outputs));
@@ -89,11 +89,11 @@ Error DeviceHarness::prepareTrials() {
 }
 
 Expected<Verdict> DeviceHarness::runAgain(Instance &instance,
-                                          const Trial &trial, uint8_t poison,
+                                          const TestData &data, uint8_t poison,
                                           StringRef circumstance,
                                           bool resumes) {
-  failed = &trial;
-  Expected<Verdict> verdict = judge.run(instance, trial, poison, resumes);
+  failed = &data;
+  Expected<Verdict> verdict = judge.run(instance, data, poison, resumes);
   if (!verdict) {
     // The first run accepted the inputs, so a refusal now is the kernel's bug.
     Failure failure = takeFailure(verdict.takeError());
@@ -138,7 +138,7 @@ Expected<Verdict> DeviceHarness::runResumed(Instance &instance) {
 }
 
 Expected<Verdict> DeviceHarness::runReversed(Instance &instance) {
-  if (!device.isSimulator() || problem.work > kMaxReversedWork ||
+  if (!device.isSimulator() || problem.numerics.work > kMaxReversedWork ||
       llvm::none_of(instance.program().kernels,
                     std::mem_fn(&Kernel::hasCollectives)))
     return Verdict();
@@ -179,7 +179,7 @@ Expected<Verdict> DeviceHarness::check(Instance &instance) {
   if (given.flaw)
     return *given.flaw;
   if (tainted)
-    KB_TRY(prepareTrials());
+    KB_TRY(prepareData());
   tainted = true;
   KB_ASSIGN(Verdict verdict, runAll(instance));
   tainted = verdict.kind == Verdict::Kind::StrayWrite;
@@ -208,7 +208,7 @@ Expected<Stopwatch> DeviceHarness::stopwatch(Instance &instance,
   if (device.isSimulator())
     return unsupported("the simulator has no clock");
   if (tainted)
-    KB_TRY(prepareTrials());
+    KB_TRY(prepareData());
   tainted = false;
   int wanted = ruler.copiesFor(trafficBytes());
   KB_TRY(growCopies(wanted));
@@ -217,7 +217,7 @@ Expected<Stopwatch> DeviceHarness::stopwatch(Instance &instance,
 }
 
 Error DeviceHarness::saveTensors(Instance &instance, StringRef directory) {
-  const Trial &trial = failed ? *failed : given;
+  const TestData &data = failed ? *failed : given;
   auto save = [&](StringRef role, StringRef name, const TensorSpec &spec,
                   Span base) -> Error {
     std::string file = name.take_front(100).str();
@@ -227,26 +227,26 @@ Error DeviceHarness::saveTensors(Instance &instance, StringRef directory) {
     return writeNpy((directory + "/" + role + "." + file + ".npy").str(),
                     spec.dtype, spec.shape, elements);
   };
-  for (auto [input, buffer] : llvm::zip_first(trial.inputs, problem.buffers))
+  for (auto [input, buffer] : llvm::zip_first(data.inputs, problem.buffers))
     KB_TRY(save("input", buffer.name, buffer.spec, input->span()));
-  if (trial.flaw || trial.refusal)
+  if (data.flaw || data.refusal)
     return Error::success();
 
   if (!failed)
     KB_TRY(judge.run(instance, given, kPoison).takeError());
-  for (auto [index, shape] : llvm::enumerate(trial.shapes)) {
+  for (auto [index, shape] : llvm::enumerate(data.shapes)) {
     TensorSpec view = problem.output(index).spec;
     view.shape = shape;
     std::string field = problem.outputField(index);
     StringRef name = StringRef(field).split('.').second;
     KB_TRY(save("output", name, view, outputs.spans[index]));
-    KB_TRY(save("expected", name, view, trial.want.spans[index]));
+    KB_TRY(save("expected", name, view, data.want.spans[index]));
   }
   return Error::success();
 }
 
 Expected<std::unique_ptr<Harness>>
-Harness::create(Station &station, Problem problem, ArrayRef<Span> sources) {
+Harness::create(Station &station, TestProblem problem, ArrayRef<Span> sources) {
   Device &device = station.device();
   KB_ASSIGN(int64_t freeBytes, device.freeBytes());
   KB_TRY(checkMemory(problem, freeBytes));
@@ -267,7 +267,7 @@ Expected<Timing> Harness::time(Instance &instance, const Ruler &ruler) {
 }
 
 Expected<std::vector<KernelCounts>>
-bench::countWithoutChecking(Station &station, const Problem &problem,
+bench::countWithoutChecking(Station &station, const TestProblem &problem,
                             Instance &instance) {
   std::vector<DeviceInput> tensors;
   std::vector<Span> spans;

@@ -10,7 +10,7 @@
 using namespace kb;
 using namespace kb::bench;
 
-Judge::Judge(Station &station, const Problem &problem,
+Judge::Judge(Station &station, const TestProblem &problem,
              const OutputArena &outputs)
     : station(station), device(station.device()), problem(problem),
       outputs(outputs) {
@@ -40,13 +40,13 @@ template <typename T> T Judge::read(int64_t offset) const {
   return value;
 }
 
-Error Judge::gatherOutput(const Trial &trial, size_t index, uint8_t poison) {
+Error Judge::gatherOutput(const TestData &data, size_t index, uint8_t poison) {
   const ProgramBuffer &output = problem.output(index);
-  Span got = outputs.spans[index], want = trial.want.spans[index];
+  Span got = outputs.spans[index], want = data.want.spans[index];
   Span block = onDevice->span();
 
-  const Tolerance &tolerance = trial.tolerances[index];
-  CompareParams within = withinShape(output, trial.shapes[index]);
+  const Tolerance &tolerance = data.tolerances[index];
+  CompareParams within = withinShape(output, data.shapes[index]);
   within.absolute = tolerance.absolute;
   within.relative = tolerance.relative;
   within.signedZeros = tolerance.signedZeros;
@@ -69,21 +69,21 @@ Error Judge::gatherOutput(const Trial &trial, size_t index, uint8_t poison) {
       block.slice(layout.tails[index], sizeof(CompareResult)));
 }
 
-Error Judge::gather(const Trial &trial, uint8_t poison) {
+Error Judge::gather(const TestData &data, uint8_t poison) {
   Span block = onDevice->span().slice(0, layout.bytes);
   KB_TRY(device.setBytes(block, 0));
-  for (auto [input, offset] : llvm::zip_equal(trial.inputs, layout.checksums))
+  for (auto [input, offset] : llvm::zip_equal(data.inputs, layout.checksums))
     KB_TRY(input->addChecksum(station, block.slice(offset, sizeof(uint64_t))));
   for (size_t index = 0; index < problem.numOutputs(); ++index)
-    KB_TRY(gatherOutput(trial, index, poison));
+    KB_TRY(gatherOutput(data, index, poison));
   for (auto [guard, offset] : llvm::zip_equal(outputs.guards, layout.guards))
     KB_TRY(device.copy(block.slice(offset, guard.bytes), guard));
   return device.download(evidence.data(), block);
 }
 
-std::optional<Verdict> Judge::judgeInputs(const Trial &trial) const {
+std::optional<Verdict> Judge::judgeInputs(const TestData &data) const {
   for (auto [index, offset] : llvm::enumerate(layout.checksums))
-    if (read<uint64_t>(offset) != trial.checksums[index])
+    if (read<uint64_t>(offset) != data.checksums[index])
       return Verdict{Verdict::Kind::StrayWrite,
                      llvm::formatv("'inputs.{0}' was changed",
                                    problem.buffers[index].name)};
@@ -125,15 +125,15 @@ static std::string formatIndex(int64_t address, const TensorSpec &dense) {
   return toString(index);
 }
 
-std::optional<Verdict> Judge::judgeCount(const Trial &trial,
+std::optional<Verdict> Judge::judgeCount(const TestData &data,
                                          size_t index) const {
   const ProgramBuffer &output = problem.output(index);
   if (output.countBuffer < 0)
     return std::nullopt;
-  const Shape &want = trial.shapes[index];
+  const Shape &want = data.shapes[index];
   Shape got = want;
   got[output.countAxis] = read<int64_t>(layout.counts[index]);
-  if (got != want && problem.declared(index) && !trial.onIntegers)
+  if (got != want && problem.declared(index) && !data.onIntegers)
     return wrongShape(problem, index, got);
   if (got != want)
     return Verdict{Verdict::Kind::WrongShape,
@@ -161,7 +161,7 @@ static std::string describe(const Tolerance &tolerance) {
                        tolerance.absolute, tolerance.relative);
 }
 
-Expected<std::string> Judge::describeWrongValues(const Trial &trial,
+Expected<std::string> Judge::describeWrongValues(const TestData &data,
                                                  size_t index, uint8_t poison) {
   constexpr int64_t kWindowElements = 1 << 16;
   constexpr int kShown = 4;
@@ -177,15 +177,14 @@ Expected<std::string> Judge::describeWrongValues(const Trial &trial,
   std::string got(count * width, 0), want = got;
   KB_TRY(device.download(
       got.data(), outputs.spans[index].slice(first * width, count * width)));
-  KB_TRY(device.download(want.data(), trial.want.spans[index].slice(
-                                          first * width, count * width)));
+  KB_TRY(device.download(
+      want.data(), data.want.spans[index].slice(first * width, count * width)));
 
-  const Tolerance &tolerance = trial.tolerances[index];
-  CompareParams within =
-      withinShape(problem.output(index), trial.shapes[index]);
+  const Tolerance &tolerance = data.tolerances[index];
+  CompareParams within = withinShape(problem.output(index), data.shapes[index]);
   std::string text = llvm::formatv(
       "'{0}' has {1} of {2} values wrong ({3})", problem.outputField(index),
-      result.mismatches, product(trial.shapes[index]), describe(tolerance));
+      result.mismatches, product(data.shapes[index]), describe(tolerance));
   std::string untouched(width, static_cast<char>(poison));
   for (int64_t at = 0, shown = 0; at < count && shown < kShown; ++at) {
     const char *a = &got[at * width], *b = &want[at * width];
@@ -201,10 +200,10 @@ Expected<std::string> Judge::describeWrongValues(const Trial &trial,
   return text;
 }
 
-Expected<Verdict> Judge::run(Instance &instance, const Trial &trial,
+Expected<Verdict> Judge::run(Instance &instance, const TestData &data,
                              uint8_t poison, bool resumes) {
   KB_TRY(device.setBytes(outputs.memory->span(), poison));
-  std::vector<Span> bound = trial.bind(outputs);
+  std::vector<Span> bound = data.bind(outputs);
   if (!resumes)
     KB_TRY(instance.prepare(bound));
   for (auto [buffer, span] : llvm::zip_equal(problem.buffers, bound))
@@ -212,27 +211,26 @@ Expected<Verdict> Judge::run(Instance &instance, const Trial &trial,
       KB_TRY(device.copy(span, std::exchange(bound[buffer.replaces], span)));
   KB_TRY(instance.run(bound));
   KB_TRY(instance.finish());
-  if (trial.refusal)
+  if (data.refusal)
     return Verdict{Verdict::Kind::WrongValues,
                    "the kernel accepts inputs that the reference refuses: " +
-                       *trial.refusal};
-  KB_TRY(gather(trial, poison));
+                       *data.refusal};
+  KB_TRY(gather(data, poison));
 
-  if (std::optional<Verdict> verdict = judgeInputs(trial))
+  if (std::optional<Verdict> verdict = judgeInputs(data))
     return *verdict;
   if (std::optional<Verdict> verdict = judgeGuards(poison))
     return *verdict;
   Verdict verdict;
   double maxError = 0;
   for (size_t index = 0; index < problem.numOutputs(); ++index) {
-    if (std::optional<Verdict> wrongCount = judgeCount(trial, index))
+    if (std::optional<Verdict> wrongCount = judgeCount(data, index))
       return *wrongCount;
     auto result = read<CompareResult>(layout.values[index]);
     maxError = std::max(maxError, result.maxError);
-    if (result.mismatches > trial.tolerances[index].strays &&
-        verdict.passed()) {
+    if (result.mismatches > data.tolerances[index].strays && verdict.passed()) {
       verdict.kind = Verdict::Kind::WrongValues;
-      KB_ASSIGN(verdict.message, describeWrongValues(trial, index, poison));
+      KB_ASSIGN(verdict.message, describeWrongValues(data, index, poison));
     }
   }
   verdict.maxError = maxError;

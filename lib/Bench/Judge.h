@@ -3,7 +3,7 @@
 #ifndef KB_LIB_BENCH_JUDGE_H
 #define KB_LIB_BENCH_JUDGE_H
 
-#include "Trial.h"
+#include "TestData.h"
 
 namespace kb::bench {
 
@@ -11,14 +11,15 @@ namespace kb::bench {
 class Judge {
 public:
   /// It must not outlive its arguments.
-  Judge(Station &station, const Problem &problem, const OutputArena &outputs);
+  Judge(Station &station, const TestProblem &problem,
+        const OutputArena &outputs);
   Error allocate();
 
   /// Outputs and guard bands hold `poison` before the run. One that `resumes`
-  /// follows a run of the same trial, as in a model's loop: it does not
+  /// follows a run of the same data, as in a model's loop: it does not
   /// prepare, and outputs have the memory of the inputs that they replace.
-  Expected<Verdict> run(Instance &instance, const Trial &trial, uint8_t poison,
-                        bool resumes = false);
+  Expected<Verdict> run(Instance &instance, const TestData &data,
+                        uint8_t poison, bool resumes = false);
 
 private:
   /// Where each piece of evidence lies.
@@ -27,19 +28,19 @@ private:
     int64_t bytes = 0;
   };
 
-  Error gather(const Trial &trial, uint8_t poison);
-  Error gatherOutput(const Trial &trial, size_t index, uint8_t poison);
+  Error gather(const TestData &data, uint8_t poison);
+  Error gatherOutput(const TestData &data, size_t index, uint8_t poison);
   template <typename T> T read(int64_t offset) const;
 
-  std::optional<Verdict> judgeInputs(const Trial &trial) const;
+  std::optional<Verdict> judgeInputs(const TestData &data) const;
   std::optional<Verdict> judgeGuards(uint8_t poison) const;
-  std::optional<Verdict> judgeCount(const Trial &trial, size_t index) const;
-  Expected<std::string> describeWrongValues(const Trial &trial, size_t index,
+  std::optional<Verdict> judgeCount(const TestData &data, size_t index) const;
+  Expected<std::string> describeWrongValues(const TestData &data, size_t index,
                                             uint8_t poison);
 
   Station &station;
   Device &device;
-  const Problem &problem;
+  const TestProblem &problem;
   const OutputArena &outputs;
   Layout layout;
   std::unique_ptr<Allocation> onDevice;

@@ -2,7 +2,7 @@
 // elements counted towards the size of a result, its tolerance would be larger
 // than every score that matters.
 
-#include "Trial.h"
+#include "TestData.h"
 
 #include <cmath>
 
@@ -12,8 +12,9 @@ using namespace kb::bench;
 /// A mask of -10,000 may have been scaled as the scores were.
 static constexpr double kSmallestMask = 512;
 
-Expected<Summary> Trial::withoutMasks(Station &station, const Problem &problem,
-                                      size_t output) const {
+Expected<Summary> TestData::withoutMasks(Station &station,
+                                         const TestProblem &problem,
+                                         size_t output) const {
   TensorSpec view = problem.output(output).spec;
   view.shape = shapes[output];
   KB_ASSIGN(Summary all,

@@ -13,7 +13,7 @@ using namespace kb::bench;
 Expected<Part> Part::of(const KernelPlan &kernel, const Target &target) {
   Part part;
   KB_ASSIGN(part.plan, planAlone(kernel, target));
-  part.problem = describePart(part.plan);
+  KB_ASSIGN(part.problem, describePart(part.plan));
   for (const KernelPlan &helper : ArrayRef(part.plan.kernels).drop_back()) {
     KB_ASSIGN(Config config, helper.space->defaultConfig());
     KB_ASSIGN(part.helpers.emplace_back(),
@@ -39,7 +39,7 @@ bench::partsOf(const Plan &plan, ProgramCache &cache, int threads) {
       return failure.kind == ErrorKind::Unsupported ? Error::success()
                                                     : makeError(failure);
     }
-    KB_TRY(addReferences(part->problem, part->plan, cache));
+    KB_TRY(addReferences(part->problem, cache));
     KB_TRY(compileServicesAhead(part->problem, cache, /*timed=*/false));
     std::scoped_lock lock(mutex);
     parts.emplace(index, std::move(*part));

@@ -1,8 +1,8 @@
-// A Problem as bytes, for a worker process of the same build.
+// A TestProblem as bytes, for a worker process of the same build.
 //
 // A binding of every field stops the build when the structure gains one.
 
-#include "kb/Bench/Problem.h"
+#include "kb/Bench/TestProblem.h"
 #include "kb/Program/Bytes.h"
 
 using namespace kb;
@@ -31,24 +31,25 @@ static auto fieldsOf(MaybeConst<Arithmetic> auto &x) {
 }
 static auto fieldsOf(MaybeConst<Numerics> auto &x) {
   return std::tie(x.functions, x.narrowError, x.linearInSums, x.exactBound,
-                  x.narrowEpsilon, x.depth, x.reproducible, x.isComposite);
+                  x.narrowEpsilon, x.depth, x.reproducible, x.isComposite,
+                  x.work, x.longestSum, x.exactOnIntegers, x.movesOnly);
 }
 } // namespace kb
 
 namespace kb::bench {
-static auto fieldsOf(MaybeConst<Problem> auto &x) {
+static auto fieldsOf(MaybeConst<TestProblem> auto &x) {
   return std::tie(x.buffers, x.fills, x.outputs, x.reference, x.magnitudes,
-                  x.traffic, x.arithmetic, x.work, x.longestSum,
-                  x.exactOnIntegers, x.movesOnly, x.numerics, x.isPartOfGraph);
+                  x.traffic, x.arithmetic, x.source, x.numerics,
+                  x.isPartOfGraph);
 }
 } // namespace kb::bench
 
-std::string bench::serialize(const Problem &problem) {
+std::string bench::serialize(const TestProblem &problem) {
   return toBytes(problem);
 }
 
-Expected<Problem> bench::deserializeProblem(StringRef bytes) {
-  if (std::optional<Problem> problem = fromBytes<Problem>(bytes))
+Expected<TestProblem> bench::deserializeProblem(StringRef bytes) {
+  if (std::optional<TestProblem> problem = fromBytes<TestProblem>(bytes))
     return std::move(*problem);
   return invalid("the bytes of a problem are damaged");
 }

@@ -17,9 +17,9 @@ static Error addCounts(Profile &profile, Station &station, const Plan &plan,
                        const ProgramRef &program, ArrayRef<Fill> fills) {
   KB_ASSIGN(std::unique_ptr<Instance> instance,
             station.device().instantiate(program));
-  KB_ASSIGN(
-      std::vector<KernelCounts> counts,
-      countWithoutChecking(station, describeProblem(plan, fills), *instance));
+  KB_ASSIGN(TestProblem problem, describeProblem(plan, fills));
+  KB_ASSIGN(std::vector<KernelCounts> counts,
+            countWithoutChecking(station, problem, *instance));
   for (Profile::Entry &entry : profile.entries)
     entry.counts = counts[entry.launch];
   return Error::success();

@@ -83,12 +83,13 @@ Expected<ProgramRef> ProgramCache::peak(Arithmetic &arithmetic) {
   return program;
 }
 
-Expected<ProgramRef> ProgramCache::reference(const Plan &plan,
+Expected<ProgramRef> ProgramCache::reference(StringRef source,
                                              ReferenceKind kind) {
   Entry entry;
   std::string key =
       llvm::formatv("reference {0}{1}\n{2}", static_cast<int>(kind),
-                    definitionsDigest(), plan.source);
-  return get(entry, key,
-             [&](double &) { return compileReference(plan, kind); });
+                    definitionsDigest(), source);
+  return get(entry, key, [&](double &) {
+    return compileReference(source, compileTarget, kind);
+  });
 }

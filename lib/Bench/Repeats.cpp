@@ -1,7 +1,7 @@
 // A race between threads or blocks may lose one run in a thousand, and only
 // while another stream competes for the multiprocessors.
 
-#include "Trial.h"
+#include "TestData.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -16,7 +16,7 @@ static constexpr int64_t kSlotBytes = 16;
 namespace {
 /// One stream's buffers and Instance. Its runs never wait for the host.
 struct Lane {
-  Error setUp(const Problem &problem, const ProgramRef &program, int runs);
+  Error setUp(const TestProblem &problem, const ProgramRef &program, int runs);
   Error enqueue(int run);
   /// Adds the checksums of the first `runs` to `sums`.
   Error collect(int runs);
@@ -24,7 +24,7 @@ struct Lane {
   Station &station;
   Device &device;
   /// Its `want` takes the results.
-  Trial trial;
+  TestData data;
   std::unique_ptr<Instance> instance, checksum;
   /// The number of chunks to sum, then a slot for each run.
   std::unique_ptr<Allocation> slots;
@@ -32,9 +32,10 @@ struct Lane {
 };
 } // namespace
 
-Error Lane::setUp(const Problem &problem, const ProgramRef &program, int runs) {
-  KB_ASSIGN(trial, Trial::allocate(device, problem));
-  for (const auto &input : trial.inputs)
+Error Lane::setUp(const TestProblem &problem, const ProgramRef &program,
+                  int runs) {
+  KB_ASSIGN(data, TestData::allocate(device, problem));
+  for (const auto &input : data.inputs)
     KB_TRY(input->write(station));
   KB_ASSIGN(instance, device.instantiate(program));
   KB_ASSIGN(ProgramRef service,
@@ -42,14 +43,14 @@ Error Lane::setUp(const Problem &problem, const ProgramRef &program, int runs) {
   KB_ASSIGN(checksum, device.instantiate(service));
   KB_ASSIGN(slots, device.allocate((runs + 1) * kSlotBytes));
   KB_TRY(device.setBytes(slots->span(), 0));
-  int64_t chunks = trial.want.memory->span().bytes / 16;
+  int64_t chunks = data.want.memory->span().bytes / 16;
   return device.upload(slots->span().slice(0, sizeof chunks), &chunks);
 }
 
 Error Lane::enqueue(int run) {
-  Span results = trial.want.memory->span();
+  Span results = data.want.memory->span();
   KB_TRY(device.setBytes(results, kPoison));
-  KB_TRY(instance->run(trial.bind(trial.want)));
+  KB_TRY(instance->run(data.bind(data.want)));
   return checksum->run({slots->span().slice(0, kSlotBytes), results,
                         slots->span().slice((run + 1) * kSlotBytes, 8)});
 }
@@ -65,7 +66,7 @@ Error Lane::collect(int runs) {
 }
 
 Expected<Verdict> bench::checkRepeats(Station &first, Station &second,
-                                      const Problem &problem,
+                                      const TestProblem &problem,
                                       const ProgramRef &program, int runs) {
   Lane one{first, first.device()}, other{second, second.device()};
   KB_TRY(one.setUp(problem, program, runs));

@@ -3,7 +3,7 @@
 // layer has weights, so errors enter at every depth, as a kernel's do. No
 // candidate has any say in the result.
 
-#include "Trial.h"
+#include "TestData.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -78,20 +78,20 @@ Error Disturbance::apply(Device &device, DType dtype, Span data) {
 /// Large elements move most, and the relative tolerance covers that. Were the
 /// absolute one to cover it too, small elements could be wholly wrong. So it
 /// rises in steps, only until the two together hold every change.
-static Error noteChange(const Trial &trial, Station &station,
-                        const Problem &problem, const OutputArena &scratch,
+static Error noteChange(const TestData &data, Station &station,
+                        const TestProblem &problem, const OutputArena &scratch,
                         size_t index, Change &change) {
   const ProgramBuffer &output = problem.output(index);
   Span slot = scratch.guards.front().slice(0, sizeof(CompareResult));
-  CompareParams params = withinShape(output, trial.shapes[index]);
-  params.relative = trial.tolerances[index].relative / kMargin;
-  change.absolute = std::max(change.absolute, trial.tolerances[index].absolute);
+  CompareParams params = withinShape(output, data.shapes[index]);
+  params.relative = data.tolerances[index].relative / kMargin;
+  change.absolute = std::max(change.absolute, data.tolerances[index].absolute);
   while (true) {
     params.absolute = change.absolute / kMargin;
     CompareResult result;
     KB_TRY(station.device().setBytes(slot, 0));
     KB_TRY(station.compare(params, output.spec.dtype, scratch.spans[index],
-                           trial.want.spans[index], slot));
+                           data.want.spans[index], slot));
     KB_TRY(station.device().download(&result, slot));
     change.elements = std::max(change.elements, result.mismatches);
     change.largest = std::max(change.largest, result.maxError);
@@ -104,19 +104,19 @@ static Error noteChange(const Trial &trial, Station &station,
 }
 
 static Expected<std::vector<Change>>
-measureChanges(const Trial &trial, Station &station, const Problem &problem,
-               const OutputArena &scratch) {
+measureChanges(const TestData &data, Station &station,
+               const TestProblem &problem, const OutputArena &scratch) {
   Device &device = station.device();
   KB_ASSIGN(std::unique_ptr<Instance> reference,
             device.instantiate(problem.reference));
   // The largest change of a few elements is itself a matter of luck.
   bool hasFew = llvm::any_of(
-      trial.shapes, [](const Shape &shape) { return product(shape) < 256; });
+      data.shapes, [](const Shape &shape) { return product(shape) < 256; });
   Disturbance disturbance{roundingDisturbance(problem)};
   std::vector<Change> changes(problem.numOutputs());
-  std::vector<Span> bound = trial.bind(scratch);
+  std::vector<Span> bound = data.bind(scratch);
   for (int left = hasFew ? 6 : 2; left > 0; --left) {
-    for (auto [input, buffer] : llvm::zip_first(trial.inputs, problem.buffers))
+    for (auto [input, buffer] : llvm::zip_first(data.inputs, problem.buffers))
       if (isFloat(buffer.spec.dtype))
         KB_TRY(disturbance.apply(device, buffer.spec.dtype, input->span()));
     KB_TRY(reference->prepare(bound));
@@ -124,15 +124,15 @@ measureChanges(const Trial &trial, Station &station, const Problem &problem,
     // Inputs that it now refuses say nothing; a fault shows at the next call.
     if (!llvm::errorToBool(reference->finish()))
       for (auto [index, change] : llvm::enumerate(changes))
-        KB_TRY(noteChange(trial, station, problem, scratch, index, change));
-    for (const auto &input : trial.inputs)
+        KB_TRY(noteChange(data, station, problem, scratch, index, change));
+    for (const auto &input : data.inputs)
       KB_TRY(input->write(station));
   }
   return changes;
 }
 
-Error Trial::addSensitivity(Station &station, const Problem &problem,
-                            const OutputArena &scratch) {
+Error TestData::addSensitivity(Station &station, const TestProblem &problem,
+                               const OutputArena &scratch) {
   hasSensitivity = true;
   KB_ASSIGN(std::vector<Change> changes,
             measureChanges(*this, station, problem, scratch));
@@ -144,7 +144,7 @@ Error Trial::addSensitivity(Station &station, const Problem &problem,
       continue;
     // Each limit keeps a result of zeros failing.
     bool isLimited = false;
-    if (isFloat(output.spec.dtype) && !problem.movesOnly) {
+    if (isFloat(output.spec.dtype) && !problem.numerics.movesOnly) {
       KB_ASSIGN(Summary values, withoutMasks(station, problem, index));
       double limit = std::max(tolerance.absolute, values.maxAbs / 8);
       isLimited = change.absolute > limit;

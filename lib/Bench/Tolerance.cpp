@@ -47,9 +47,9 @@ bool Tolerance::accepts(DType dtype, const void *got, const void *want) const {
 }
 
 /// The error of the arithmetic, as a share of the values' size.
-static double wideError(const Problem &problem, DType result) {
+static double wideError(const TestProblem &problem, DType result) {
   const Arithmetic &arithmetic = problem.arithmetic;
-  auto terms = static_cast<double>(problem.longestSum);
+  auto terms = static_cast<double>(problem.numerics.longestSum);
   // A few operations and library functions, then a sum whose roundings go both
   // ways and so grow as a random walk does.
   double units = 16 + 4 * std::sqrt(terms);
@@ -72,7 +72,7 @@ static double wideError(const Problem &problem, DType result) {
 }
 
 /// The same, with that of intermediates of 16 bits.
-static double arithmeticError(const Problem &problem, DType result) {
+static double arithmeticError(const TestProblem &problem, DType result) {
   // Past the first few roundings, what is measured takes the formula's place.
   double narrow = problem.numerics.narrowError;
   if (problem.measuresSensitivity())
@@ -83,7 +83,7 @@ static double arithmeticError(const Problem &problem, DType result) {
   return std::min(error, 0x1p-4);
 }
 
-double bench::roundingDisturbance(const Problem &problem) {
+double bench::roundingDisturbance(const TestProblem &problem) {
   // The formula bounds the worst of many elements, and a typical one errs less.
   return std::max(std::min(wideError(problem, DType::F64), 0x1p-4) / 4,
                   problem.numerics.narrowEpsilon);
@@ -98,7 +98,7 @@ static double rootMeanSquare(const Summary &summary) {
       std::sqrt(summary.sumOfSquares / static_cast<double>(summary.finite)));
 }
 
-Tolerance bench::toleranceFor(const Problem &problem, size_t output,
+Tolerance bench::toleranceFor(const TestProblem &problem, size_t output,
                               const Summary &values,
                               const Summary &magnitudes) {
   DType dtype = problem.output(output).spec.dtype;
@@ -108,12 +108,13 @@ Tolerance bench::toleranceFor(const Problem &problem, size_t output,
   if (declared && (declared->absoluteTolerance || declared->relativeTolerance))
     return {declared->absoluteTolerance.value_or(0),
             declared->relativeTolerance.value_or(0), /*signedZeros=*/false};
-  if (problem.movesOnly)
+  if (problem.numerics.movesOnly)
     return {0, 0, /*signedZeros=*/true};
 
   // n terms of random sign give about their magnitude over sqrt(n). A result
   // below that has cancelled, and its rounding error has not shrunk with it.
-  auto terms = static_cast<double>(std::max<int64_t>(problem.longestSum, 1));
+  auto terms =
+      static_cast<double>(std::max<int64_t>(problem.numerics.longestSum, 1));
   double scale = std::max(rootMeanSquare(values),
                           rootMeanSquare(magnitudes) / std::sqrt(terms));
   double error = arithmeticError(problem, dtype);
@@ -124,14 +125,14 @@ Tolerance bench::toleranceFor(const Problem &problem, size_t output,
   return tolerance;
 }
 
-int64_t bench::smallIntegerBound(const Problem &problem) {
+int64_t bench::smallIntegerBound(const TestProblem &problem) {
   // The largest sum in which the results' type still shows a change of 1.
   double resolved = 0x1p24;
   for (size_t index = 0; index < problem.numOutputs(); ++index)
     if (DType dtype = problem.output(index).spec.dtype; isFloat(dtype))
       resolved = std::min(resolved, 2 / epsilonOf(dtype));
 
-  auto terms = static_cast<double>(problem.longestSum);
+  auto terms = static_cast<double>(problem.numerics.longestSum);
   for (auto bound = static_cast<int>(problem.numerics.exactBound); bound > 1;
        --bound) {
     // A product of two draws has an RMS of bound * (bound + 1) / 3.

@@ -107,7 +107,7 @@ Expected<std::vector<Span>> Walk::reach(size_t launch) {
 }
 
 Expected<std::unique_ptr<Harness>> Walk::harness(size_t launch,
-                                                 Problem problem) {
+                                                 TestProblem problem) {
   KB_ASSIGN(std::vector<Span> spans, reach(launch));
   spans.resize(problem.numInputs());
   return Harness::create(station, std::move(problem), spans);

@@ -1,7 +1,7 @@
 // Gives each tensor of a graph a buffer, and finds the launches that need to
 // run only once.
 
-#include "Job.h"
+#include "kb/Compiler/Job.h"
 
 #include "kb/Analysis/Places.h"
 #include "kb/Dialect/KBT/KBT.h"

@@ -96,14 +96,9 @@ static Expected<Plan> planModule(Job &job, const ByteStore &store = {}) {
   plan.source = job.print();
   KB_ASSIGN(func::FuncOp function, graphOf(*job.module));
   auto operators = llvm::range_size(function.getOps<CallOp>());
-  plan.numerics.isComposite = operators > 1;
   Provenance provenance;
   provenance.noteOperators(function);
   KB_TRY(job.advanceTo(Stage::Kb));
-  describeDefinitions(function, plan);
-  // One operator is held to the formula, however many sums it has.
-  if (operators == 1)
-    plan.numerics.depth = 0;
   KB_TRY(operators > kFewOperators && store.load && store.save
              ? formOrLoadKernels(job, provenance, plan, store)
              : formKernels(job, provenance, plan));

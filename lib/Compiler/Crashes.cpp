@@ -1,7 +1,7 @@
 // A crash of the compiler costs only the call that it happens in. No lock of
 // kb's is taken inside such a call, so none stays held.
 
-#include "Job.h"
+#include "kb/Compiler/Job.h"
 
 #include "llvm/Support/CrashRecoveryContext.h"
 #include "llvm/Support/PrettyStackTrace.h"

@@ -1,6 +1,6 @@
 // What timing needs to know of a graph: its bytes and its flops.
 
-#include "Job.h"
+#include "kb/Compiler/Job.h"
 
 #include "kb/Analysis/Factor.h"
 #include "kb/Analysis/KernelParts.h"

@@ -3,7 +3,7 @@
 
 #include "kb/Compiler/GraphText.h"
 
-#include "Job.h"
+#include "kb/Compiler/Job.h"
 
 #include "kb/Analysis/Places.h"
 #include "kb/Compiler/MlirText.h"

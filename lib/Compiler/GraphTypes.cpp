@@ -2,7 +2,7 @@
 
 #include "kb/Compiler/GraphTypes.h"
 
-#include "Job.h"
+#include "kb/Compiler/Job.h"
 
 #include "kb/Compiler/GraphText.h"
 #include "kb/Ops/Registry.h"

@@ -1,6 +1,6 @@
 // Writes a Graph as a function of kb.op.
 
-#include "Job.h"
+#include "kb/Compiler/Job.h"
 
 #include "kb/Analysis/Places.h"
 #include "kb/Ops/Registry.h"

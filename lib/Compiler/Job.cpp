@@ -1,4 +1,4 @@
-#include "Job.h"
+#include "kb/Compiler/Job.h"
 
 #include "kb/Conversion/KernelInfo.h"
 #include "kb/Target/Codegen.h"

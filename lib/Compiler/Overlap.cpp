@@ -1,6 +1,6 @@
 // Finds the launches that may run at the same time as the one before.
 
-#include "Job.h"
+#include "kb/Compiler/Job.h"
 
 using namespace mlir;
 using namespace kb;

@@ -4,7 +4,7 @@
 #ifndef KB_LIB_COMPILER_PROVENANCE_H
 #define KB_LIB_COMPILER_PROVENANCE_H
 
-#include "Job.h"
+#include "kb/Compiler/Job.h"
 
 #include <deque>
 

@@ -1,6 +1,6 @@
 // Compiles a whole module stage by stage, for people who work on passes.
 
-#include "Job.h"
+#include "kb/Compiler/Job.h"
 
 #include "kb/Compiler/MlirText.h"
 #include "kb/Compiler/Stages.h"

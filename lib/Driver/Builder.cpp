@@ -62,8 +62,8 @@ Error Builder::plan(CaseRun &run) const {
   ScopedClock clock(run.compileSeconds);
   KB_ASSIGN(run.plan,
             planGraph(run.workload.graph, device.target, tuner.byteStore()));
-  run.problem = bench::describeProblem(*run.plan, run.workload.fills,
-                                       run.workload.outputs);
+  KB_ASSIGN(run.problem, bench::describeProblem(*run.plan, run.workload.fills,
+                                                run.workload.outputs));
   return Error::success();
 }
 
@@ -76,7 +76,7 @@ double Builder::maxWorkFor(const Workload &workload) const {
 }
 
 Error Builder::limitWork(CaseRun &run) const {
-  double limit = maxWorkFor(run.workload), work = run.problem.work;
+  double limit = maxWorkFor(run.workload), work = run.problem.numerics.work;
   if (limit == 0 || work <= limit)
     return Error::success();
   std::string reason = llvm::formatv(
@@ -94,7 +94,9 @@ Error Builder::limitWork(CaseRun &run) const {
   }
   auto workOf = [&](const Graph &graph) -> Expected<double> {
     KB_ASSIGN(Plan smaller, planGraph(graph, device.target));
-    return smaller.work;
+    KB_ASSIGN(Numerics numerics,
+              analyzeNumerics(smaller.source, device.target));
+    return numerics.work;
   };
   if (Error error =
           shrink(run.workload, limit, workOf).moveInto(run.workload)) {
@@ -246,7 +248,7 @@ Error Builder::prepareSteps(CaseRun &run) const {
   KB_TRY(bench::checkMemory(run.problem, device.memoryBytes));
   if (!options.tune || !run.workload.expectError.empty())
     KB_TRY(compile(run));
-  KB_TRY(bench::addReferences(run.problem, *run.plan, programs));
+  KB_TRY(bench::addReferences(run.problem, programs));
   if (run.problem.numerics.isDeep() && run.problem.reference &&
       run.plan->kernels.size() > 1 && run.workload.expectError.empty()) {
     KB_ASSIGN(run.parts,

@@ -46,7 +46,7 @@ struct CaseRun {
   bool faulted = false;
 
   std::optional<Plan> plan;
-  bench::Problem problem;
+  bench::TestProblem problem;
   /// Of a deep graph, whose kernels are also checked one by one.
   std::map<size_t, bench::Part> parts;
   Chosen chosen;

@@ -79,9 +79,9 @@ void Session::announce(const CaseRun &run, const DeviceInfo &device) {
   constexpr double kSlowSimulatedWork = 1e7;
   for (const std::string &warning : run.workload.warnings)
     console.warn(warning);
-  bool slow =
-      options.tune || options.allConfigs ||
-      (device.target.simulated && run.problem.work > kSlowSimulatedWork);
+  bool slow = options.tune || options.allConfigs ||
+              (device.target.simulated &&
+               run.problem.numerics.work > kSlowSimulatedWork);
   if (slow && !console.hasBar() && !run.settled && options.runsCases())
     console.note(llvm::formatv("[{0}/{1}] {2}", progress.tally.done + 1,
                                cases.size(), printable(run.workload.name))

@@ -11,7 +11,7 @@ using namespace kb;
 using namespace kb::driver;
 
 static Expected<std::vector<KernelCounts>>
-countOn(bench::Station &station, const bench::Problem &problem,
+countOn(bench::Station &station, const bench::TestProblem &problem,
         const bench::ProgramRef &program) {
   KB_ASSIGN(std::unique_ptr<Instance> instance,
             station.device().instantiate(program));

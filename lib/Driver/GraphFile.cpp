@@ -4,7 +4,7 @@
 
 #include "Weights.h"
 
-#include "kb/Bench/Problem.h"
+#include "kb/Bench/TestProblem.h"
 #include "kb/Compiler/GraphText.h"
 #include "kb/Compiler/MlirText.h"
 

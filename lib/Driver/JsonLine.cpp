@@ -235,7 +235,7 @@ static Json describe(const CaseRun &run, const DeviceInfo &device) {
   if (run.plan) {
     line["bytes"] = run.trafficBytes();
     line["flops"] = run.problem.arithmetic.flops;
-    line["work"] = run.problem.work;
+    line["work"] = run.problem.numerics.work;
     line["metrics"] = describeMetrics(run);
     addCase(line, run);
   }

@@ -21,17 +21,17 @@ static constexpr double kPatienceSeconds = 10;
 static constexpr double kWholeGraceSeconds = 20;
 
 Campaign::Campaign(Workshop &shop, const Workload &workload, const Plan &plan,
-                   std::vector<KnobLimits> all, const KnobLimits &pins,
-                   StringRef label)
-    : shop(shop), workload(workload), plan(plan), limits(std::move(all)),
-      pins(pins), label(label), launches(plan.kernels.size()),
-      configs(plan.kernels.size()), start(now()),
+                   bench::TestProblem problem, std::vector<KnobLimits> all,
+                   const KnobLimits &pins, StringRef label)
+    : shop(shop), workload(workload), plan(plan), whole(std::move(problem)),
+      limits(std::move(all)), pins(pins), label(label),
+      launches(plan.kernels.size()), configs(plan.kernels.size()), start(now()),
       budgetSeconds(shop.options.budgetSeconds), best(makeSelections()),
       defaults(makeSelections()) {
   for (const Launch &launch : plan.skeleton.launches)
     launches[launch.kernel] += launch.setUp ? 0 : 1;
   // The candidates of one operator face its own tolerance, not a graph's.
-  tunesAlone = plan.numerics.isComposite &&
+  tunesAlone = whole.numerics.isComposite &&
                llvm::sum_of(launches) > kMostLaunchesInPlace;
   auto kernels =
       static_cast<double>(launches.size() - llvm::count(launches, 0));
@@ -229,18 +229,17 @@ Error Campaign::judgeWhole() {
   KB_TRY(defaults.complete({/*usesWinners=*/false}));
   Finalists finalists = {defaults.link(), best.link()};
   // Nothing but the order of work differs, so nor may one bit.
-  if (plan.numerics.reproducible && !plan.target.simulated &&
+  if (whole.numerics.reproducible && !plan.target.simulated &&
       plan.target.capability >= 90) {
     Selections dependent = best;
     KB_TRY(dependent.makeDependent());
     finalists.dependent = dependent.link();
   }
-  bench::Problem problem = bench::describeProblem(plan, workload.fills);
+  bench::TestProblem problem = whole;
+  problem.outputs.clear();
   problem.reference = std::make_shared<Program>(finalists.winners);
-  problem.numerics = {};
-  problem.exactOnIntegers = false;
-  problem.movesOnly = true;
-  begin(std::move(problem), nullptr);
+  problem.numerics = {.work = whole.numerics.work, .movesOnly = true};
+  begin(std::move(problem));
   KB_ASSIGN(Ruling ruling, judgeWholePrograms(finalists, shop.worker,
                                               {now() + kWholeGraceSeconds}));
   if (!ruling.complaint.empty())

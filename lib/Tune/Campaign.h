@@ -31,8 +31,8 @@ class Campaign {
 public:
   /// `limits` is what `pins` and the case's hints ask of each kernel.
   Campaign(Workshop &shop, const Workload &workload, const Plan &plan,
-           std::vector<KnobLimits> limits, const KnobLimits &pins,
-           StringRef label);
+           bench::TestProblem problem, std::vector<KnobLimits> limits,
+           const KnobLimits &pins, StringRef label);
   ~Campaign();
 
   Expected<Chosen> run();
@@ -40,8 +40,7 @@ public:
 private:
   Selections makeSelections() const;
   void warn(const llvm::Twine &message) const;
-  void begin(bench::Problem problem, const std::shared_ptr<const Plan> &source,
-             std::optional<size_t> launch = {});
+  void begin(bench::TestProblem problem, std::optional<size_t> launch = {});
   Error shareGraph();
   Expected<SearchRequest> engage(size_t index);
 
@@ -57,6 +56,8 @@ private:
   Workshop &shop;
   const Workload &workload;
   const Plan &plan;
+  /// Of the whole graph, with no references.
+  bench::TestProblem whole;
   std::vector<KnobLimits> limits;
   const KnobLimits &pins;
   std::string label;

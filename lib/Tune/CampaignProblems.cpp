@@ -10,15 +10,12 @@
 using namespace kb;
 using namespace kb::tune;
 
-/// `source` is the plan whose references the problem still needs, if any.
-void Campaign::begin(bench::Problem problem,
-                     const std::shared_ptr<const Plan> &source,
-                     std::optional<size_t> launch) {
+void Campaign::begin(bench::TestProblem problem, std::optional<size_t> launch) {
   usesWorker = true;
   holdsWhole = false;
-  auto complete = [this, source](bench::Problem &bare) -> Error {
+  auto complete = [this](bench::TestProblem &bare) -> Error {
     bench::ProgramCache programs(plan.target, shop.library.binaries());
-    return source ? addReferences(bare, *source, programs) : Error::success();
+    return bare.reference ? Error::success() : addReferences(bare, programs);
   };
   // A candidate's patience follows the budget, of which a part has a little.
   shop.worker.begin(std::move(problem), complete,
@@ -32,7 +29,7 @@ Error Campaign::shareGraph() {
     return Error::success();
   usesWorker = true;
   KB_TRY(defaults.complete({/*usesWinners=*/false}));
-  bench::Problem graph = bench::describeProblem(plan, workload.fills);
+  bench::TestProblem graph = whole;
   graph.reference = std::make_shared<Program>(defaults.link());
   shop.worker.setGraph(std::move(graph));
   return Error::success();
@@ -52,16 +49,14 @@ Expected<SearchRequest> Campaign::engage(size_t index) {
                                    bench::Part::of(kernel, plan.target))
                              : std::nullopt) {
     KB_TRY(shareGraph());
-    begin(part->problem, std::make_shared<Plan>(part->plan),
-          bench::firstLaunches(defaults.link())[index]);
+    begin(part->problem, bench::firstLaunches(defaults.link())[index]);
     request.link = [part = std::move(*part)](const Kernel &candidate) {
       return part.link(candidate);
     };
     return request;
   }
   if (!holdsWhole)
-    begin(bench::describeProblem(plan, workload.fills, workload.outputs),
-          std::make_shared<Plan>(plan));
+    begin(whole);
   holdsWhole = true;
   KB_TRY(best.complete({}, index));
   std::string &context = request.identity.context;

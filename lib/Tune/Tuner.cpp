@@ -48,6 +48,9 @@ Expected<Chosen> Tuner::choose(const Plan &plan, const KnobRequest &knobs) {
 Expected<Chosen> Tuner::tune(const Workload &workload, const Plan &plan,
                              StringRef label, const KnobRequest &knobs) {
   KB_ASSIGN(std::vector<KnobLimits> limits, limitsOfKernels(plan, knobs));
-  return Campaign(*impl, workload, plan, std::move(limits), knobs.pins, label)
+  KB_ASSIGN(bench::TestProblem problem,
+            bench::describeProblem(plan, workload.fills, workload.outputs));
+  return Campaign(*impl, workload, plan, std::move(problem), std::move(limits),
+                  knobs.pins, label)
       .run();
 }

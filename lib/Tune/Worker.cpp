@@ -112,7 +112,7 @@ Expected<std::vector<double>> Worker::ask(const Message &request,
   return reply->numbers;
 }
 
-void Worker::setGraph(bench::Problem next) {
+void Worker::setGraph(bench::TestProblem next) {
   graph = std::move(next);
   holdsGraph = false;
 }
@@ -132,8 +132,8 @@ Expected<std::vector<double>> Worker::survey(std::vector<double> bytes,
   return ask({Tag::Survey, {}, std::move(bytes)}, count, wait);
 }
 
-void Worker::begin(bench::Problem next,
-                   std::function<Error(bench::Problem &)> completeNext,
+void Worker::begin(bench::TestProblem next,
+                   std::function<Error(bench::TestProblem &)> completeNext,
                    double budget, std::optional<size_t> nextLaunch) {
   launch = nextLaunch;
   problem = std::move(next);

@@ -6,7 +6,7 @@
 #include "Channel.h"
 #include "Evaluator.h"
 
-#include "kb/Bench/Problem.h"
+#include "kb/Bench/TestProblem.h"
 
 #include <sys/types.h>
 
@@ -23,15 +23,15 @@ public:
   ~Worker() override { stop(); }
 
   /// Makes `graph.reference` the Program whose launches are later problems.
-  void setGraph(bench::Problem graph);
+  void setGraph(bench::TestProblem graph);
   /// Measures each of its kernels alone; `bytes` is what each one moves.
   Expected<std::vector<double>> survey(std::vector<double> bytes,
                                        const Wait &wait);
 
   /// Starts on a problem, and returns at once. `complete` adds its references,
   /// when `getReady` first needs them. A part of the graph names its `launch`.
-  void begin(bench::Problem problem,
-             std::function<Error(bench::Problem &)> complete,
+  void begin(bench::TestProblem problem,
+             std::function<Error(bench::TestProblem &)> complete,
              double budgetSeconds, std::optional<size_t> launch = {});
   /// Returns once the problem's memory is free.
   void end();
@@ -61,11 +61,11 @@ private:
   pid_t pid = 0;
   int socket = -1;
 
-  bench::Problem graph;
+  bench::TestProblem graph;
   bool holdsGraph = false;
-  bench::Problem problem;
+  bench::TestProblem problem;
   std::optional<size_t> launch;
-  std::function<Error(bench::Problem &)> complete;
+  std::function<Error(bench::TestProblem &)> complete;
   /// Set while the process holds the problem.
   std::optional<double> floorUs;
   double budgetSeconds = 0;

@@ -49,7 +49,7 @@ private:
   bench::ProgramCache programs;
   bench::Station station;
   std::unique_ptr<ControlKernel> control;
-  bench::Problem graph;
+  bench::TestProblem graph;
   std::optional<bench::Walk> walk;
   std::unique_ptr<bench::Harness> harness;
 };
@@ -60,7 +60,7 @@ static Message done(std::vector<double> numbers = {}) {
 }
 
 Expected<Message> Server::anticipate(StringRef bytes) {
-  KB_ASSIGN(bench::Problem problem, bench::deserializeProblem(bytes));
+  KB_ASSIGN(bench::TestProblem problem, bench::deserializeProblem(bytes));
   KB_TRY(compileServicesAhead(problem, programs, !device->isSimulator()));
   return done();
 }
@@ -104,7 +104,7 @@ Expected<Message> Server::setUp(StringRef bytes, ArrayRef<double> launch) {
   harness.reset();
   if (launch.empty())
     walk.reset();
-  KB_ASSIGN(bench::Problem problem, bench::deserializeProblem(bytes));
+  KB_ASSIGN(bench::TestProblem problem, bench::deserializeProblem(bytes));
   if (!control) {
     KB_ASSIGN(control, ControlKernel::create(*device, &programs));
   }

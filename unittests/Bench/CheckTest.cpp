@@ -205,7 +205,7 @@ TEST_F(Check, FarApartElementsAreFilledAndWatchedAlone) {
 }
 
 TEST_F(Check, EveryFieldOfAFillSurvivesSerialisation) {
-  Problem problem;
+  TestProblem problem;
   problem.fills = {{Fill::Kind::Wave, ~uint64_t(0), -2.5, 1e-300, INT64_MIN, 5,
                     "abcd", 6, 7, 8, 9, 10, 11, 12}};
   std::string bytes = serialize(problem);

@@ -213,7 +213,7 @@ TEST(Repeats, OtherBitsFailUnlessFloatsMeetInAScatter) {
   Bench bench(scatterOfSums());
   auto other = must(openSimulator({.seed = 1, .reverseThreads = true}));
   Station second(*other, sharedPrograms());
-  Problem &problem = bench.compiled.problem;
+  TestProblem &problem = bench.compiled.problem;
   auto repeat = [&] {
     return must(checkRepeats(bench.station, second, problem,
                              bench.compiled.program, 3));

@@ -100,19 +100,23 @@ struct Net {
   Plan plan() const {
     return must(planGraph(graph, sharedPrograms().target()));
   }
+  Numerics numerics() const {
+    return must(analyzeNumerics(plan().source, sharedPrograms().target()));
+  }
 
   Graph graph;
 };
 
 struct Compiled {
-  Problem problem;
+  TestProblem problem;
   ProgramRef program;
 };
 
 inline Compiled compilePlan(const Plan &plan, std::vector<Fill> fills,
                             std::vector<DeclaredOutput> outputs) {
-  Problem problem = describeProblem(plan, std::move(fills), std::move(outputs));
-  must(addReferences(problem, plan, sharedPrograms()));
+  TestProblem problem =
+      must(describeProblem(plan, std::move(fills), std::move(outputs)));
+  must(addReferences(problem, sharedPrograms()));
   std::vector<Kernel> kernels;
   kernels.reserve(plan.kernels.size());
   for (const KernelPlan &kernel : plan.kernels)

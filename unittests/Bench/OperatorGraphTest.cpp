@@ -72,11 +72,11 @@ TEST(OperatorGraph, IntegersAreCheckedOnlyWhereSumsStayExact) {
   auto squares = [](int64_t terms) {
     Net net(DType::F32, {{terms}});
     net("ReduceSum", {net("Mul", {0, 0})});
-    return net.plan();
+    return net.numerics();
   };
   // 16 * 2^20 is the last sum of squares of 4 that f32 holds with all below it.
-  EXPECT_EQ(squares(1 << 20).numerics.exactBound, 4);
-  EXPECT_EQ(squares(1 << 22).numerics.exactBound, 2);
+  EXPECT_EQ(squares(1 << 20).exactBound, 4);
+  EXPECT_EQ(squares(1 << 22).exactBound, 2);
   EXPECT_TRUE(squares(1 << 24).exactOnIntegers);
   EXPECT_FALSE(squares(1 << 25).exactOnIntegers);
 }
@@ -85,9 +85,9 @@ TEST(OperatorGraph, OnlyInexactIntermediatesWidenTheTolerance) {
   Net net(DType::F16, {{8, 8}, {8, 8}});
   unsigned product = net("MatMul", {net("Transpose", {0}), 1});
   unsigned turned = net("Transpose", {product});
-  EXPECT_EQ(net.plan().numerics.narrowError, 0);
+  EXPECT_EQ(net.numerics().narrowError, 0);
   net("Add", {turned, 1});
-  EXPECT_EQ(net.plan().numerics.narrowError, 0x1p-10);
+  EXPECT_EQ(net.numerics().narrowError, 0x1p-10);
 }
 
 /// Every tensor of a random graph is a cube, so any two of them go together.

@@ -10,11 +10,11 @@
 using namespace kb;
 using namespace kb::bench;
 
-static Problem sumOf(int64_t terms, DType result) {
-  Problem problem;
+static TestProblem sumOf(int64_t terms, DType result) {
+  TestProblem problem;
   problem.buffers.push_back(
       {ProgramBuffer::Role::Output, "y", TensorSpec::rowMajor(result, {1})});
-  problem.longestSum = terms;
+  problem.numerics.longestSum = terms;
   return problem;
 }
 
@@ -30,7 +30,7 @@ TEST(Tolerance, ZerosFailForEveryTypeAndLength) {
   for (DType dtype : {DType::F16, DType::BF16, DType::F32, DType::F64})
     for (int64_t terms : {int64_t(0), int64_t(4096), int64_t(1) << 40})
       for (double want : {1e-6, 1.0, -6e4}) {
-        Problem problem = sumOf(terms, dtype);
+        TestProblem problem = sumOf(terms, dtype);
         problem.arithmetic = {1, DType::F32, /*tf32=*/true};
         EXPECT_FALSE(accepts(toleranceFor(problem, 0, only(want)), 0, want));
       }
@@ -57,7 +57,7 @@ TEST(Tolerance, OnlyTensorCoresMayTruncate) {
     if (got > exact)
       got = std::nextafter(got, 0.0F);
   }
-  Problem problem = sumOf(kTerms, DType::F32);
+  TestProblem problem = sumOf(kTerms, DType::F32);
   problem.arithmetic = {1, DType::F16};
   EXPECT_TRUE(accepts(toleranceFor(problem, 0, only(want)), got, want));
   problem.arithmetic = {1, DType::F32};
@@ -74,7 +74,7 @@ TEST(Tolerance, ASumThatCancelsTakesItsScaleFromTheMagnitudes) {
     magnitude += std::abs(term);
     got += term;
   }
-  Problem problem = sumOf(kTerms, DType::F32);
+  TestProblem problem = sumOf(kTerms, DType::F32);
   EXPECT_FALSE(accepts(toleranceFor(problem, 0, only(want)), got, want));
   Tolerance tolerance = toleranceFor(problem, 0, only(want), only(magnitude));
   EXPECT_TRUE(accepts(tolerance, got, want));

@@ -1,1 +1,1 @@
-kb_add_unittest(Compiler KBCompiler KBSim)
+kb_add_unittest(Compiler KBBenchIR KBSim)

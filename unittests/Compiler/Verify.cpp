@@ -1,5 +1,6 @@
 #include "Verify.h"
 
+#include "kb/BenchIR/Reference.h"
 #include "kb/Compiler/Pipeline.h"
 #include "kb/Runtime/Device.h"
 
@@ -145,7 +146,7 @@ Error Runner::run() {
   KB_ASSIGN(Plan plan, planText(model.text(results), "model.mlir", target));
   if (trials.launches != 0)
     EXPECT_EQ(plan.skeleton.launches.size(), trials.launches);
-  KB_ASSIGN(Program reference, compileReference(plan));
+  KB_ASSIGN(Program reference, compileReference(plan.source, plan.target));
   KB_TRY(withContext("the reference", check(std::move(reference))));
 
   KB_ASSIGN(KnobLimits pins, parseKnobLimits(trials.pins));

@@ -5,7 +5,7 @@
 #include "Synthetic.h"
 #include "WholeProgram.h"
 
-#include "kb/Bench/Problem.h"
+#include "kb/Bench/TestProblem.h"
 
 #include "llvm/Support/Regex.h"
 

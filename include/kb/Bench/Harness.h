@@ -10,8 +10,8 @@
 #ifndef KB_BENCH_HARNESS_H
 #define KB_BENCH_HARNESS_H
 
-#include "kb/Bench/Problem.h"
 #include "kb/Bench/Station.h"
+#include "kb/Bench/TestProblem.h"
 
 namespace kb::bench {
 
@@ -38,7 +38,7 @@ public:
   /// Allocates nothing unless all fits. It must not outlive the station, nor
   /// `sources`, which hold the inputs of a problem that is part of a graph.
   static Expected<std::unique_ptr<Harness>>
-  create(Station &station, Problem problem, ArrayRef<Span> sources = {});
+  create(Station &station, TestProblem problem, ArrayRef<Span> sources = {});
   virtual ~Harness() = default;
 
   /// Runs `instance` twice; on the simulator, a small one whose threads
@@ -67,14 +67,14 @@ public:
 /// Runs `program` `runs` times on each of two stations at once, and so on two
 /// streams. Every run must give the same bits.
 Expected<Verdict> checkRepeats(Station &first, Station &second,
-                               const Problem &problem,
+                               const TestProblem &problem,
                                const ProgramRef &program, int runs);
 
 /// The simulator's counts with no harness. Float inputs stay unfilled, so this
 /// is cheap for a problem of any size.
-Expected<std::vector<KernelCounts>> countWithoutChecking(Station &station,
-                                                         const Problem &problem,
-                                                         Instance &instance);
+Expected<std::vector<KernelCounts>>
+countWithoutChecking(Station &station, const TestProblem &problem,
+                     Instance &instance);
 
 } // namespace kb::bench
 

@@ -18,7 +18,7 @@ struct Part {
   Program link(const Kernel &kernel) const;
 
   Plan plan;
-  Problem problem;
+  TestProblem problem;
   /// All kernels of `plan` but the last.
   std::vector<Kernel> helpers;
 };

@@ -4,7 +4,8 @@
 #ifndef KB_BENCH_PROGRAMCACHE_H
 #define KB_BENCH_PROGRAMCACHE_H
 
-#include "kb/Compiler/Services.h"
+#include "kb/BenchIR/Reference.h"
+#include "kb/BenchIR/Services.h"
 
 #include <mutex>
 
@@ -27,7 +28,7 @@ public:
   /// Sets `arithmetic.flops` to the operations of one run.
   Expected<ProgramRef> peak(Arithmetic &arithmetic);
   /// Only the store keeps these, since few are wanted twice in one run.
-  Expected<ProgramRef> reference(const Plan &plan, ReferenceKind kind);
+  Expected<ProgramRef> reference(StringRef source, ReferenceKind kind);
 
 private:
   struct Entry {

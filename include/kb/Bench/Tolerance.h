@@ -3,7 +3,7 @@
 #ifndef KB_BENCH_TOLERANCE_H
 #define KB_BENCH_TOLERANCE_H
 
-#include "kb/Bench/Problem.h"
+#include "kb/Bench/TestProblem.h"
 
 namespace kb::bench {
 
@@ -22,16 +22,16 @@ struct Tolerance {
 
 /// The tolerance of one output: the case's own, else the default. `values`
 /// summarises the expected values, and `magnitudes` the result of
-/// `Problem::magnitudes`, or nothing.
-Tolerance toleranceFor(const Problem &problem, size_t output,
+/// `TestProblem::magnitudes`, or nothing.
+Tolerance toleranceFor(const TestProblem &problem, size_t output,
                        const Summary &values, const Summary &magnitudes = {});
 
 /// How far, as a share of its size, to move each float input so that the
 /// reference errs as much as a correct kernel may.
-double roundingDisturbance(const Problem &problem);
+double roundingDisturbance(const TestProblem &problem);
 
 /// The check on integers draws them from [-bound, bound].
-int64_t smallIntegerBound(const Problem &problem);
+int64_t smallIntegerBound(const TestProblem &problem);
 
 } // namespace kb::bench
 

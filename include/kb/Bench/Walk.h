@@ -26,7 +26,8 @@ public:
 
   /// For a problem from `describePart` of that launch's kernel. The harness
   /// must end before the walk moves on. Going back runs the graph again.
-  Expected<std::unique_ptr<Harness>> harness(size_t launch, Problem problem);
+  Expected<std::unique_ptr<Harness>> harness(size_t launch,
+                                             TestProblem problem);
   /// Needs a GPU. The launch runs on copies of its operands, which move
   /// `trafficBytes` each.
   Expected<Timing> time(size_t launch, int64_t trafficBytes,

@@ -64,52 +64,12 @@ struct Traffic {
   int scalesWithOutput = -1;
 };
 
-/// What a graph's operations mean for the checking of its float results.
-struct Numerics {
-  /// The most library functions on a path from an input to a result.
-  int64_t functions = 0;
-  /// What intermediate values of 16 bits may add to a result's relative error,
-  /// since a correct kernel may round each the other way.
-  double narrowError = 0;
-  /// The epsilon of the coarsest such value, or 0.
-  double narrowEpsilon = 0;
-  /// Whether several operators feed each other, so that one may cancel what
-  /// another has rounded.
-  bool isComposite = false;
-  /// The most sums of floats on a path from an input to a result.
-  int64_t depth = 0;
-  /// Whether a config always gives the same bits: no floats meet in a scatter.
-  bool reproducible = true;
-  /// Whether sums are only scaled and added, so that the sum of the terms'
-  /// absolute values says how large a result's error may be.
-  bool linearInSums = true;
-  /// With `exactOnIntegers`, the largest size of inputs that keeps all exact.
-  int64_t exactBound = 4;
-
-  /// Whether errors pass through more sums than a formula can follow.
-  bool isDeep() const { return depth >= 4; }
-};
-
-/// What checking and timing must know of a graph, whatever its kernels.
-struct Computation {
+/// A graph after all that does not depend on a config.
+struct Plan {
+  Target target;
   std::vector<Traffic> traffic;
   /// Of the contractions.
   Arithmetic arithmetic;
-  /// Elements visited by all primitives, inner indices included.
-  double work = 0;
-  /// The most terms in one sum of floats; 0 if there is no such sum.
-  int64_t longestSum = 0;
-  /// Whether floats meet nothing but moves, conversions, sums and products, so
-  /// that small integers must give the reference's result exactly.
-  bool exactOnIntegers = false;
-  /// Whether float results are only moved, never computed.
-  bool movesOnly = false;
-  Numerics numerics;
-};
-
-/// A graph after all that does not depend on a config.
-struct Plan : Computation {
-  Target target;
   /// The graph of `kb.op`, as text.
   std::string source;
   /// If norms were folded, the graph as it was given: the reference's source.
@@ -137,38 +97,12 @@ struct ByteStore {
 Expected<Plan> planGraph(const Graph &graph, const Target &target,
                          const ByteStore &store = {});
 
-/// A plan whose last launch is `kernel`, with its operands as inputs and
-/// outputs, and whose reference computes the same. `Unsupported` if the kernel
-/// may leave some of its results unwritten.
-Expected<Plan> planAlone(const KernelPlan &kernel, const Target &target);
-
-/// `[low, high)`.
-using Range = std::pair<double, double>;
-
-/// For each input, where random values should lie if its use says so: indices
-/// in their bounds, and what goes under a root above 0. In a deep graph,
-/// weights get the size that keeps activations near 1.
-Expected<std::vector<std::optional<Range>>> suggestRanges(const Graph &graph);
-
 /// Gives the same bytes for the same arguments.
 Expected<Kernel> compileKernel(const KernelPlan &plan, const Config &config,
                                const Target &target);
 
 /// `kernels` are those of `plan.kernels`, compiled.
 Program linkProgram(const Plan &plan, std::vector<Kernel> kernels);
-
-/// What a reference Program computes.
-enum class ReferenceKind : uint8_t {
-  Values,
-  /// The same, but each sum of floats adds its terms' absolute values: the
-  /// scale of the rounding error of a result that cancels.
-  Magnitudes,
-};
-
-/// Plain loops in f64, with no optimisation or schedule. It binds the same
-/// buffers as the plan's own Program.
-Expected<Program> compileReference(const Plan &plan,
-                                   ReferenceKind kind = ReferenceKind::Values);
 
 /// For people who work on passes: the whole module goes through the pipeline.
 struct TraceOptions {

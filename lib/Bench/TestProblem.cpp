@@ -1,7 +1,7 @@
-// What follows from a Problem with no device: which references and services its
-// checks need, and how much memory.
+// What follows from a TestProblem with no device: which references and services
+// its checks need, and how much memory.
 
-#include "kb/Bench/Problem.h"
+#include "kb/Bench/TestProblem.h"
 
 #include "DeviceTensors.h"
 
@@ -16,36 +16,36 @@ using namespace kb::bench;
 /// The RMS of more elements than this is unlikely to be small by chance.
 static constexpr int64_t kFewElements = 64;
 
-size_t Problem::numOutputs() const {
+size_t TestProblem::numOutputs() const {
   return llvm::count_if(buffers, [](const ProgramBuffer &buffer) {
     return buffer.role == ProgramBuffer::Role::Output;
   });
 }
 
-std::string Problem::outputField(size_t index) const {
+std::string TestProblem::outputField(size_t index) const {
   const DeclaredOutput *wanted = declared(index);
   return "outputs." + (wanted ? wanted->name : output(index).name);
 }
 
-bool Problem::checksOnIntegers() const {
+bool TestProblem::checksOnIntegers() const {
   auto holdsFloats = [](const ProgramBuffer &buffer) {
     return isFloat(buffer.spec.dtype) && buffer.spec.numElements() > 0;
   };
-  return exactOnIntegers && longestSum > 0 &&
+  return numerics.exactOnIntegers && numerics.longestSum > 0 &&
          llvm::any_of(ArrayRef(buffers).take_front(numInputs()), holdsFloats);
 }
 
-bool Problem::usesMagnitudes(size_t index) const {
+bool TestProblem::usesMagnitudes(size_t index) const {
   const DeclaredOutput *wanted = declared(index);
   if (wanted && (wanted->absoluteTolerance || wanted->relativeTolerance))
     return false;
   const TensorSpec &spec = output(index).spec;
-  return longestSum > 1 && numerics.linearInSums && !movesOnly &&
-         isFloat(spec.dtype) && spec.numElements() > 0 &&
+  return numerics.longestSum > 1 && numerics.linearInSums &&
+         !numerics.movesOnly && isFloat(spec.dtype) && spec.numElements() > 0 &&
          spec.numElements() <= kFewElements;
 }
 
-int64_t Problem::trafficBytes(ArrayRef<Shape> shapes) const {
+int64_t TestProblem::trafficBytes(ArrayRef<Shape> shapes) const {
   auto filledShare = [&](size_t index) {
     int64_t bound = output(index).spec.numElements();
     int64_t filled = bound;
@@ -63,9 +63,13 @@ int64_t Problem::trafficBytes(ArrayRef<Shape> shapes) const {
   return std::llround(total);
 }
 
-Problem bench::describeProblem(const Plan &plan, std::vector<Fill> fills,
-                               std::vector<DeclaredOutput> outputs) {
-  Problem problem{plan};
+Expected<TestProblem>
+bench::describeProblem(const Plan &plan, std::vector<Fill> fills,
+                       std::vector<DeclaredOutput> outputs) {
+  TestProblem problem{plan.unfoldedSource.empty() ? plan.source
+                                                  : plan.unfoldedSource,
+                      plan.traffic, plan.arithmetic};
+  KB_ASSIGN(problem.numerics, analyzeNumerics(problem.source, plan.target));
   problem.buffers =
       ArrayRef(plan.skeleton.buffers).take_front(plan.skeleton.numBound());
   problem.fills = std::move(fills);
@@ -73,36 +77,36 @@ Problem bench::describeProblem(const Plan &plan, std::vector<Fill> fills,
   return problem;
 }
 
-Problem bench::describePart(const Plan &alone) {
+Expected<TestProblem> bench::describePart(const Plan &alone) {
   std::vector<Fill> fills;
   for (const ProgramBuffer &buffer : alone.skeleton.buffers)
     if (buffer.role == ProgramBuffer::Role::Input)
       fills.push_back({.seed = streamSeed(0, fills.size())});
-  Problem problem = describeProblem(alone, std::move(fills));
+  KB_ASSIGN(TestProblem problem, describeProblem(alone, std::move(fills)));
   problem.isPartOfGraph = true;
   return problem;
 }
 
-Error bench::addReferences(Problem &problem, const Plan &plan,
-                           ProgramCache &cache) {
+Error bench::addReferences(TestProblem &problem, ProgramCache &cache) {
   auto outputs = llvm::seq<size_t>(problem.numOutputs());
   auto lacksValues = [&](size_t index) {
     return !problem.declared(index) || !problem.declared(index)->expected;
   };
   if (problem.checksOnIntegers() || llvm::any_of(outputs, lacksValues)) {
-    KB_ASSIGN(problem.reference, cache.reference(plan, ReferenceKind::Values));
+    KB_ASSIGN(problem.reference,
+              cache.reference(problem.source, ReferenceKind::Values));
   }
   if (llvm::any_of(outputs, [&](size_t index) {
         return problem.usesMagnitudes(index);
       })) {
     KB_ASSIGN(problem.magnitudes,
-              cache.reference(plan, ReferenceKind::Magnitudes));
+              cache.reference(problem.source, ReferenceKind::Magnitudes));
   }
   return Error::success();
 }
 
 static std::vector<std::pair<Service, DType>>
-servicesOf(const Problem &problem) {
+servicesOf(const TestProblem &problem) {
   std::vector<std::pair<Service, DType>> wanted;
   for (auto [fill, buffer] : llvm::zip_first(problem.fills, problem.buffers)) {
     if (fill.isRandom() && !problem.isPartOfGraph)
@@ -122,8 +126,8 @@ servicesOf(const Problem &problem) {
   return wanted;
 }
 
-Error bench::compileServicesAhead(const Problem &problem, ProgramCache &cache,
-                                  bool timed) {
+Error bench::compileServicesAhead(const TestProblem &problem,
+                                  ProgramCache &cache, bool timed) {
   if (timed)
     KB_TRY(cache.stream(problem.trafficBytes()).takeError());
   for (auto [service, dtype] : servicesOf(problem))
@@ -140,7 +144,7 @@ static std::string formatBytes(double bytes) {
   return llvm::formatv("{0:F1} MiB", bytes / 0x1p20);
 }
 
-Error bench::checkMemory(const Problem &problem, int64_t freeBytes) {
+Error bench::checkMemory(const TestProblem &problem, int64_t freeBytes) {
   bool twice = problem.checksOnIntegers();
   double total = 0, largest = 0;
   size_t culprit = 0;

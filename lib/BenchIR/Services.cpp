@@ -1,7 +1,7 @@
 // Builds the kernels that fill, compare and sum buffers, in kbt.
 
-#include "kb/Compiler/Services.h"
-#include "Job.h"
+#include "kb/BenchIR/Services.h"
+#include "kb/Compiler/Job.h"
 
 #include "kb/Emit/BlockEmitter.h"
 

@@ -1,7 +1,7 @@
 // One module on its way through the compiler.
 
-#ifndef KB_LIB_COMPILER_JOB_H
-#define KB_LIB_COMPILER_JOB_H
+#ifndef KB_COMPILER_JOB_H
+#define KB_COMPILER_JOB_H
 
 #include "kb/Compiler/Pipeline.h"
 #include "kb/Transforms/Passes.h"
@@ -76,8 +76,6 @@ Expected<Program> planBuffers(mlir::func::FuncOp graph, const Target &target);
 std::vector<bool> selfContainedLaunches(mlir::func::FuncOp graph,
                                         const Program &program);
 
-/// Fills in what `plan` says of the definitions, from the kb stage.
-void describeDefinitions(mlir::func::FuncOp graph, Plan &plan);
 /// Fills in the bytes and flops of `plan`, from the kernel stage.
 void describeKernels(mlir::func::FuncOp graph, Plan &plan);
 void describeKernel(KernelOp kernel, KernelPlan &plan);
@@ -87,4 +85,4 @@ Error planKernels(Job &job, mlir::func::FuncOp graph, Plan &plan);
 
 } // namespace kb
 
-#endif // KB_LIB_COMPILER_JOB_H
+#endif // KB_COMPILER_JOB_H

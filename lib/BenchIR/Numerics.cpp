@@ -1,7 +1,7 @@
 // Follows floats through a graph, to learn how far a correct kernel may be from
 // the reference, and on which integers it must be exact.
 
-#include "Job.h"
+#include "Follower.h"
 
 #include "kb/Analysis/Access.h"
 
@@ -196,7 +196,8 @@ Follower::Follower(func::FuncOp graph, int64_t bound) {
   });
 }
 
-void kb::describeDefinitions(func::FuncOp graph, Plan &plan) {
+static Numerics analyze(func::FuncOp graph) {
+  Numerics numerics;
   graph.walk([&](Operation *op) {
     double points = isPrimitive(op)
                         ? static_cast<double>(product(iterationShapeOf(op)))
@@ -204,13 +205,12 @@ void kb::describeDefinitions(func::FuncOp graph, Plan &plan) {
     // The reference compares each key with all of its row.
     if (auto sort = dyn_cast<SortOp>(op))
       points *= static_cast<double>(sort.getDomain()[sort.getAxis()]);
-    plan.work += points;
+    numerics.work += points;
   });
   Follower follower(graph, 1);
-  plan.longestSum = follower.longestSum;
-  plan.movesOnly = follower.movesOnly;
-  plan.exactOnIntegers = follower.exact;
-  Numerics &numerics = plan.numerics;
+  numerics.longestSum = follower.longestSum;
+  numerics.movesOnly = follower.movesOnly;
+  numerics.exactOnIntegers = follower.exact;
   numerics.linearInSums = follower.linearInSums;
   numerics.reproducible = follower.reproducible;
   while (follower.exact && !Follower(graph, numerics.exactBound).exact)
@@ -229,4 +229,25 @@ void kb::describeDefinitions(func::FuncOp graph, Plan &plan) {
   }
   if (numerics.narrowError > 0)
     numerics.narrowEpsilon = follower.narrowEpsilon;
+  return numerics;
+}
+
+Expected<Numerics> kb::lowerAndAnalyze(Job &job) {
+  KB_ASSIGN(func::FuncOp graph, graphOf(*job.module));
+  auto operators = llvm::range_size(graph.getOps<CallOp>());
+  KB_TRY(job.advanceTo(Stage::Kb));
+  Numerics numerics = analyze(graph);
+  numerics.isComposite = operators > 1;
+  // One operator is held to the formula, however many sums it has.
+  if (operators == 1)
+    numerics.depth = 0;
+  return numerics;
+}
+
+Expected<Numerics> kb::analyzeNumerics(StringRef source, const Target &target) {
+  return guarded([&]() -> Expected<Numerics> {
+    Job job(target);
+    KB_TRY(job.parse(source, "op.mlir"));
+    return lowerAndAnalyze(job);
+  });
 }

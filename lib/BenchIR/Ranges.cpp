@@ -2,7 +2,7 @@
 // all of them in [-1, 1), a variance would be negative, and the activations of
 // a deep f16 network would overflow after a few layers.
 
-#include "Job.h"
+#include "Follower.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Matchers.h"
@@ -153,15 +153,12 @@ kb::suggestRanges(const Graph &graph) {
     KB_ASSIGN(Target target, Target::forArch("sm_90a"));
     Job job(target);
     KB_TRY(importGraph(graph, *job.module));
-    KB_TRY(job.advanceTo(Stage::Kb));
+    KB_ASSIGN(Numerics numerics, lowerAndAnalyze(job));
     KB_ASSIGN(func::FuncOp function, graphOf(*job.module));
-    Plan plan;
-    describeDefinitions(function, plan);
     Reader reader(function);
     std::vector<std::optional<kb::Range>> ranges;
     for (auto [wish, input] : llvm::zip_equal(reader.wishes, graph.inputs))
-      ranges.push_back(
-          rangeFor(wish, input.spec.dtype, plan.numerics.isDeep()));
+      ranges.push_back(rangeFor(wish, input.spec.dtype, numerics.isDeep()));
     return ranges;
   });
 }

@@ -1,8 +1,9 @@
 // Compiles a graph's reference. A model's has hundreds of kernels, most of them
 // twins, so each distinct one is compiled once, and on all cores.
 
-#include "Job.h"
+#include "kb/BenchIR/Reference.h"
 
+#include "kb/Compiler/Job.h"
 #include "kb/Compiler/Parallel.h"
 
 using namespace mlir;
@@ -31,25 +32,24 @@ static Expected<Kernel> compileAlone(StringRef text, const Target &target) {
 }
 
 /// Gives the Program with no kernels, and their text in `texts`.
-static Expected<Program> lower(const Plan &plan, ReferenceKind kind,
+static Expected<Program> lower(StringRef source, const Target &target,
+                               ReferenceKind kind,
                                std::vector<std::string> &texts) {
-  Job job(plan.target);
-  KB_TRY(
-      job.parse(plan.unfoldedSource.empty() ? plan.source : plan.unfoldedSource,
-                "op.mlir"));
+  Job job(target);
+  KB_TRY(job.parse(source, "op.mlir"));
   KB_TRY(job.advanceTo(Stage::Kb));
   KB_TRY(job.run([&](OpPassManager &passes) {
     passes.addPass(createReference({kind == ReferenceKind::Magnitudes}));
   }));
   KB_TRY(job.verify());
   KB_ASSIGN(func::FuncOp graph, graphOf(*job.module));
-  KB_ASSIGN(Program program, planBuffers(graph, plan.target));
+  KB_ASSIGN(Program program, planBuffers(graph, target));
   SymbolTable symbols(*job.module);
   llvm::StringMap<unsigned> known;
   for (auto [launch, op] :
        llvm::zip_equal(program.launches, graph.getOps<kbt::LaunchOp>())) {
     auto [entry, isNew] = known.try_emplace(
-        printAlone(symbols.lookup<func::FuncOp>(op.getKernel()), plan.target),
+        printAlone(symbols.lookup<func::FuncOp>(op.getKernel()), target),
         texts.size());
     launch.kernel = entry->second;
     if (isNew)
@@ -58,15 +58,16 @@ static Expected<Program> lower(const Plan &plan, ReferenceKind kind,
   return program;
 }
 
-Expected<Program> kb::compileReference(const Plan &plan, ReferenceKind kind) {
+Expected<Program> kb::compileReference(StringRef source, const Target &target,
+                                       ReferenceKind kind) {
   std::vector<std::string> texts;
-  KB_ASSIGN(Program program, guarded([&] { return lower(plan, kind, texts); }));
+  KB_ASSIGN(Program program,
+            guarded([&] { return lower(source, target, kind, texts); }));
   program.kernels.resize(texts.size());
   // A few are not worth a context on another thread.
   int threads = texts.size() > 8 ? 0 : 1;
   KB_TRY(forEachInParallel(texts.size(), threads, [&](size_t index) {
-    return compileAlone(texts[index], plan.target)
-        .moveInto(program.kernels[index]);
+    return compileAlone(texts[index], target).moveInto(program.kernels[index]);
   }));
   return program;
 }

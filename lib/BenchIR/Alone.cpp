@@ -1,8 +1,8 @@
 // Makes a plan of one kernel, so that it can be checked and timed without the
 // rest of its graph.
 
-#include "Job.h"
-
+#include "kb/BenchIR/Reference.h"
+#include "kb/Compiler/Job.h"
 #include "kb/Emit/Primitives.h"
 
 using namespace mlir;
@@ -60,7 +60,6 @@ Expected<Plan> kb::planAlone(const KernelPlan &alone, const Target &target) {
     plan.operators.resize(plan.skeleton.launches.size());
     for (KernelOp each : llvm::to_vector(graph.getOps<KernelOp>()))
       dissolve(each);
-    describeDefinitions(graph, plan);
     plan.source = job.print();
     return plan;
   });

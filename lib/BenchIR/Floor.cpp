@@ -1,8 +1,8 @@
 // Builds the two kernels whose times make a case's floor: one that only moves
 // bytes, and one that only multiplies.
 
-#include "Job.h"
-#include "kb/Compiler/Services.h"
+#include "kb/BenchIR/Services.h"
+#include "kb/Compiler/Job.h"
 
 #include "kb/Emit/BlockEmitter.h"
 

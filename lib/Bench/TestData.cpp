@@ -1,7 +1,7 @@
 // Works out the right answer: from the case's expected values where it has
 // them, else from the reference.
 
-#include "Trial.h"
+#include "TestData.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -19,7 +19,7 @@ CompareParams bench::withinShape(const ProgramBuffer &output,
   return params;
 }
 
-Verdict bench::wrongShape(const Problem &problem, size_t output,
+Verdict bench::wrongShape(const TestProblem &problem, size_t output,
                           const Shape &got) {
   return {
       Verdict::Kind::WrongShape,
@@ -28,7 +28,7 @@ Verdict bench::wrongShape(const Problem &problem, size_t output,
                     toString(problem.declared(output)->shape), toString(got))};
 }
 
-static ArrayRef<ProgramBuffer> writtenBuffers(const Problem &problem) {
+static ArrayRef<ProgramBuffer> writtenBuffers(const TestProblem &problem) {
   return ArrayRef(problem.buffers).drop_front(problem.numInputs());
 }
 
@@ -40,26 +40,27 @@ allocateInput(Device &device, const ProgramBuffer &buffer, const Fill &fill,
   return std::make_shared<const DeviceInput>(std::move(input));
 }
 
-Expected<Trial> Trial::allocate(Device &device, const Problem &problem,
-                                ArrayRef<Span> sources) {
-  Trial trial;
+Expected<TestData> TestData::allocate(Device &device,
+                                      const TestProblem &problem,
+                                      ArrayRef<Span> sources) {
+  TestData data;
   for (auto [fill, buffer] : llvm::zip_first(problem.fills, problem.buffers)) {
     std::optional<Span> source;
     if (!sources.empty())
-      source = sources[trial.inputs.size()];
-    KB_ASSIGN(trial.inputs.emplace_back(),
+      source = sources[data.inputs.size()];
+    KB_ASSIGN(data.inputs.emplace_back(),
               allocateInput(device, buffer, fill, source));
   }
-  KB_ASSIGN(trial.want, OutputArena::allocate(device, writtenBuffers(problem)));
-  return trial;
+  KB_ASSIGN(data.want, OutputArena::allocate(device, writtenBuffers(problem)));
+  return data;
 }
 
-Expected<Trial> Trial::allocateOnIntegers(Device &device,
-                                          const Problem &problem,
-                                          const Trial &given) {
-  Trial trial;
-  trial.onIntegers = true;
-  trial.inputs = given.inputs;
+Expected<TestData> TestData::allocateOnIntegers(Device &device,
+                                                const TestProblem &problem,
+                                                const TestData &given) {
+  TestData data;
+  data.onIntegers = true;
+  data.inputs = given.inputs;
   Fill fill;
   fill.kind = Fill::Kind::Integer;
   fill.min = -smallIntegerBound(problem);
@@ -70,13 +71,13 @@ Expected<Trial> Trial::allocateOnIntegers(Device &device,
       continue;
     fill.seed =
         streamSeed(static_cast<int64_t>(problem.fills[place].seed), place);
-    KB_ASSIGN(trial.inputs[place], allocateInput(device, buffer, fill));
+    KB_ASSIGN(data.inputs[place], allocateInput(device, buffer, fill));
   }
-  KB_ASSIGN(trial.want, OutputArena::allocate(device, writtenBuffers(problem)));
-  return trial;
+  KB_ASSIGN(data.want, OutputArena::allocate(device, writtenBuffers(problem)));
+  return data;
 }
 
-std::vector<Span> Trial::bind(const OutputArena &outputs) const {
+std::vector<Span> TestData::bind(const OutputArena &outputs) const {
   std::vector<Span> spans;
   spans.reserve(inputs.size() + outputs.spans.size());
   for (const auto &input : inputs)
@@ -86,7 +87,7 @@ std::vector<Span> Trial::bind(const OutputArena &outputs) const {
 }
 
 /// What the case declares against what the operator gives, whatever the data.
-static std::optional<Verdict> checkDeclarations(const Problem &problem) {
+static std::optional<Verdict> checkDeclarations(const TestProblem &problem) {
   if (!problem.outputs.empty() &&
       problem.outputs.size() != problem.numOutputs())
     return Verdict{
@@ -120,7 +121,7 @@ static std::optional<Verdict> checkDeclarations(const Problem &problem) {
 
 namespace {
 
-/// The steps of `Trial::prepare`.
+/// The steps of `TestData::prepare`.
 struct Preparer {
   Error writeInputs();
   Error runReference(const ProgramRef &program, const OutputArena &outputs);
@@ -130,15 +131,15 @@ struct Preparer {
 
   const Fill *expectedValues(size_t index) const {
     const DeclaredOutput *declared = problem.declared(index);
-    return declared && declared->expected && !trial.onIntegers
+    return declared && declared->expected && !data.onIntegers
                ? &*declared->expected
                : nullptr;
   }
 
-  Trial &trial;
+  TestData &data;
   Station &station;
   Device &device;
-  const Problem &problem;
+  const TestProblem &problem;
   const OutputArena &scratch;
 };
 
@@ -147,12 +148,12 @@ struct Preparer {
 Error Preparer::writeInputs() {
   // The scratch arena begins with a guard band, which has room for a sum.
   Span sum = scratch.guards.front().slice(0, sizeof(uint64_t));
-  for (auto [input, buffer] : llvm::zip_first(trial.inputs, problem.buffers)) {
-    if (!trial.onIntegers || isFloat(buffer.spec.dtype))
+  for (auto [input, buffer] : llvm::zip_first(data.inputs, problem.buffers)) {
+    if (!data.onIntegers || isFloat(buffer.spec.dtype))
       KB_TRY(input->write(station));
     KB_TRY(device.setBytes(sum, 0));
     KB_TRY(input->addChecksum(station, sum));
-    KB_TRY(device.download(&trial.checksums.emplace_back(), sum));
+    KB_TRY(device.download(&data.checksums.emplace_back(), sum));
   }
   return Error::success();
 }
@@ -162,7 +163,7 @@ Error Preparer::runReference(const ProgramRef &program,
   if (!program)
     return internalError("the problem has no reference");
   KB_ASSIGN(std::unique_ptr<Instance> instance, device.instantiate(program));
-  Error error = instance->run(trial.bind(outputs));
+  Error error = instance->run(data.bind(outputs));
   if (!error)
     error = instance->finish();
   if (!error)
@@ -170,7 +171,7 @@ Error Preparer::runReference(const ProgramRef &program,
   Failure failure = takeFailure(std::move(error));
   if (failure.kind != ErrorKind::Invalid)
     return withContext("the reference", makeError(failure));
-  trial.refusal = failure.message;
+  data.refusal = failure.message;
   return Error::success();
 }
 
@@ -181,7 +182,7 @@ Expected<Shape> Preparer::referenceShape(size_t index) {
     return shape;
   int64_t count = 0;
   KB_TRY(device.download(
-      &count, trial.want.spans[output.countBuffer - problem.numInputs()]));
+      &count, data.want.spans[output.countBuffer - problem.numInputs()]));
   if (count < 0 || count > shape[output.countAxis])
     return internalError("the reference gives '{0}' the count {1}, must be in "
                          "[0, {2}]",
@@ -196,37 +197,37 @@ Error Preparer::settleAnswer(size_t index) {
   if (const Fill *expected = expectedValues(index)) {
     TensorSpec view = problem.output(index).spec;
     view.shape = declared->shape;
-    trial.shapes.push_back(view.shape);
-    Span want = trial.want.spans[index];
+    data.shapes.push_back(view.shape);
+    Span want = data.want.spans[index];
     return uploadFill(device, *expected, view, want, {Extent{0, want.bytes}});
   }
   KB_ASSIGN(Shape shape, referenceShape(index));
-  if (declared && !trial.onIntegers && shape != declared->shape)
-    trial.flaw = wrongShape(problem, index, shape);
-  trial.shapes.push_back(shape);
+  if (declared && !data.onIntegers && shape != declared->shape)
+    data.flaw = wrongShape(problem, index, shape);
+  data.shapes.push_back(shape);
   return Error::success();
 }
 
 Error Preparer::settleTolerance(size_t index) {
   const ProgramBuffer &output = problem.output(index);
   DType dtype = output.spec.dtype;
-  Tolerance &tolerance = trial.tolerances.emplace_back();
+  Tolerance &tolerance = data.tolerances.emplace_back();
   if (!isFloat(dtype))
     return Error::success();
-  CompareParams within = withinShape(output, trial.shapes[index]);
+  CompareParams within = withinShape(output, data.shapes[index]);
   KB_ASSIGN(Summary values,
-            station.summarize(within, dtype, trial.want.spans[index]));
-  auto count = static_cast<uint64_t>(product(trial.shapes[index]));
+            station.summarize(within, dtype, data.want.spans[index]));
+  auto count = static_cast<uint64_t>(product(data.shapes[index]));
 
-  if (trial.onIntegers) {
+  if (data.onIntegers) {
     // Squares or chains of products can outgrow what f32 holds exactly.
     if (values.finite < count || values.maxAbs > 0x1p23)
-      trial.flaw = Verdict{Verdict::Kind::BadReference};
+      data.flaw = Verdict{Verdict::Kind::BadReference};
     return Error::success();
   }
   if (!expectedValues(index) && values.finite * 4 < count &&
       llvm::any_of(problem.fills, std::mem_fn(&Fill::isRandom)))
-    trial.flaw =
+    data.flaw =
         Verdict{Verdict::Kind::BadReference,
                 llvm::formatv(
                     "field 'inputs' gives a reference for '{0}' in which only "
@@ -239,14 +240,14 @@ Error Preparer::settleTolerance(size_t index) {
               station.summarize(within, dtype, scratch.spans[index]));
   }
   if (problem.measuresSensitivity()) {
-    KB_ASSIGN(values, trial.withoutMasks(station, problem, index));
+    KB_ASSIGN(values, data.withoutMasks(station, problem, index));
   }
   tolerance = toleranceFor(problem, index, values, magnitudes);
   return Error::success();
 }
 
-Error Trial::prepare(Station &station, const Problem &problem,
-                     const OutputArena &scratch) {
+Error TestData::prepare(Station &station, const TestProblem &problem,
+                        const OutputArena &scratch) {
   checksums.clear();
   shapes.clear();
   tolerances.clear();

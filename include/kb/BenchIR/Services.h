@@ -2,8 +2,8 @@
 // at run time, so one Program for each type serves every case. Their buffers'
 // specs are empty: the spans that are bound give the sizes.
 
-#ifndef KB_COMPILER_SERVICES_H
-#define KB_COMPILER_SERVICES_H
+#ifndef KB_BENCHIR_SERVICES_H
+#define KB_BENCHIR_SERVICES_H
 
 #include "kb/Compiler/Compiler.h"
 
@@ -76,4 +76,4 @@ Expected<Program> compilePeak(Arithmetic &arithmetic, const Target &target);
 
 } // namespace kb
 
-#endif // KB_COMPILER_SERVICES_H
+#endif // KB_BENCHIR_SERVICES_H

@@ -1,7 +1,7 @@
 // One set of inputs with its right answer, both on the device.
 
-#ifndef KB_LIB_BENCH_TRIAL_H
-#define KB_LIB_BENCH_TRIAL_H
+#ifndef KB_LIB_BENCH_TESTDATA_H
+#define KB_LIB_BENCH_TESTDATA_H
 
 #include "DeviceTensors.h"
 
@@ -10,24 +10,24 @@
 
 namespace kb::bench {
 
-struct Trial {
+struct TestData {
   /// With the problem's own fills, or else copies of `sources`.
-  static Expected<Trial> allocate(Device &device, const Problem &problem,
-                                  ArrayRef<Span> sources = {});
+  static Expected<TestData> allocate(Device &device, const TestProblem &problem,
+                                     ArrayRef<Span> sources = {});
   /// With small integers for floats; it shares the other inputs of `given`.
-  static Expected<Trial> allocateOnIntegers(Device &device,
-                                            const Problem &problem,
-                                            const Trial &given);
+  static Expected<TestData> allocateOnIntegers(Device &device,
+                                               const TestProblem &problem,
+                                               const TestData &given);
 
   /// Fills the inputs and works out the answer. It overwrites `scratch`.
-  Error prepare(Station &station, const Problem &problem,
+  Error prepare(Station &station, const TestProblem &problem,
                 const OutputArena &scratch);
   /// Widens the tolerances by how far the reference moves when the inputs are
   /// off by a rounding. It overwrites `scratch`.
-  Error addSensitivity(Station &station, const Problem &problem,
+  Error addSensitivity(Station &station, const TestProblem &problem,
                        const OutputArena &scratch);
   /// Summarises an output's expected values, less any that are masks.
-  Expected<Summary> withoutMasks(Station &station, const Problem &problem,
+  Expected<Summary> withoutMasks(Station &station, const TestProblem &problem,
                                  size_t output) const;
   std::vector<Span> bind(const OutputArena &outputs) const;
 
@@ -54,8 +54,8 @@ struct Trial {
 CompareParams withinShape(const ProgramBuffer &output, const Shape &shape);
 
 /// For a result whose shape is not the declared one.
-Verdict wrongShape(const Problem &problem, size_t output, const Shape &got);
+Verdict wrongShape(const TestProblem &problem, size_t output, const Shape &got);
 
 } // namespace kb::bench
 
-#endif // KB_LIB_BENCH_TRIAL_H
+#endif // KB_LIB_BENCH_TESTDATA_H

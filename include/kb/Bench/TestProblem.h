@@ -1,14 +1,20 @@
 // What a Program must compute, as plain data that another process can take.
 
-#ifndef KB_BENCH_PROBLEM_H
-#define KB_BENCH_PROBLEM_H
+#ifndef KB_BENCH_TESTPROBLEM_H
+#define KB_BENCH_TESTPROBLEM_H
 
 #include "kb/Bench/ProgramCache.h"
+#include "kb/BenchIR/Numerics.h"
 #include "kb/Workload/Workload.h"
 
 namespace kb::bench {
 
-struct Problem : Computation {
+struct TestProblem {
+  /// The graph that references are compiled from, and its plan's figures.
+  std::string source;
+  std::vector<Traffic> traffic;
+  Arithmetic arithmetic;
+  Numerics numerics;
   /// What every candidate binds: inputs, outputs, then counts.
   std::vector<ProgramBuffer> buffers;
   /// One for each input.
@@ -57,24 +63,24 @@ std::vector<Fill> fillsFor(const Graph &graph,
                            ArrayRef<std::optional<Range>> ranges = {});
 
 /// A problem with no references yet. It compiles nothing.
-Problem describeProblem(const Plan &plan, std::vector<Fill> fills,
-                        std::vector<DeclaredOutput> outputs = {});
+Expected<TestProblem> describeProblem(const Plan &plan, std::vector<Fill> fills,
+                                      std::vector<DeclaredOutput> outputs = {});
 /// Likewise, of a plan from `planAlone`.
-Problem describePart(const Plan &alone);
+Expected<TestProblem> describePart(const Plan &alone);
 /// Compiles those references that the checks need.
-Error addReferences(Problem &problem, const Plan &plan, ProgramCache &cache);
+Error addReferences(TestProblem &problem, ProgramCache &cache);
 /// Compiles the services that a harness will ask for; and with `timed`, the
 /// Programs of the floor.
-Error compileServicesAhead(const Problem &problem, ProgramCache &cache,
+Error compileServicesAhead(const TestProblem &problem, ProgramCache &cache,
                            bool timed);
 
 /// `OutOfMemory`, naming the largest tensor, unless a harness fits.
-Error checkMemory(const Problem &problem, int64_t freeBytes);
+Error checkMemory(const TestProblem &problem, int64_t freeBytes);
 
 /// For another process of the same build.
-std::string serialize(const Problem &problem);
-Expected<Problem> deserializeProblem(StringRef bytes);
+std::string serialize(const TestProblem &problem);
+Expected<TestProblem> deserializeProblem(StringRef bytes);
 
 } // namespace kb::bench
 
-#endif // KB_BENCH_PROBLEM_H
+#endif // KB_BENCH_TESTPROBLEM_H

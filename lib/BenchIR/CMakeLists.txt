@@ -1,0 +1,1 @@
+kb_add_library(KBBenchIR MLIR DEPENDS KBCompiler)
