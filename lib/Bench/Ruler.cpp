@@ -34,16 +34,16 @@ Expected<Stopwatch> Stopwatch::create(Station &station, Instance &instance,
                                       const Ruler &ruler) {
   if (station.device().isSimulator())
     return unsupported("the simulator has no clock");
-  Stopwatch watch(station, instance);
-  watch.buffers = copies.front();
-  watch.result.protocol = ruler.protocol;
-  watch.result.warmups = ruler.warmups;
+  const std::vector<Span> &first = copies.front();
+  Stopwatch watch(station, ruler,
+                  [&instance, first] { return instance.run(first); });
+  watch.instance = &instance;
 
   // Whatever is loaded on first use must be there before a capture or a timing.
   KB_TRY(station.evictL2());
   // A check may have left it set up for other constants, such as integers.
-  KB_TRY(instance.prepare(watch.buffers));
-  KB_TRY(instance.run(watch.buffers));
+  KB_TRY(instance.prepare(first));
+  KB_TRY(instance.run(first));
   KB_TRY(instance.finish());
   if (ruler.protocol == Protocol::KernelBench)
     return watch;
@@ -53,7 +53,8 @@ Expected<Stopwatch> Stopwatch::create(Station &station, Instance &instance,
       KB_TRY(instance.run(buffers));
     return Error::success();
   };
-  KB_ASSIGN(watch.replay, station.device().capture(runAll));
+  KB_ASSIGN(std::shared_ptr<Replay> replay, station.device().capture(runAll));
+  watch.work = [replay] { return replay->run(); };
   watch.result.runsPerSample = static_cast<int>(copies.size());
   return watch;
 }
@@ -61,10 +62,10 @@ Expected<Stopwatch> Stopwatch::create(Station &station, Instance &instance,
 Error Stopwatch::sample(int count) {
   int warmups = result.samplesUs.empty() ? result.warmups : 0;
   auto evict = [&] { return station->evictL2(); };
-  auto work = [&] { return replay ? replay->run() : instance->run(buffers); };
   KB_ASSIGN(std::vector<double> times,
             station->device().timeUs(evict, work, warmups + count));
-  KB_TRY(instance->finish());
+  if (instance)
+    KB_TRY(instance->finish());
   for (double us : llvm::drop_begin(times, warmups))
     result.samplesUs.push_back(us / result.runsPerSample);
   return Error::success();

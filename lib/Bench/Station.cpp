@@ -64,6 +64,13 @@ Error Station::fill(const Fill &fill, DType dtype, Span data) {
   return launch(fillService(fill), dtype, params, {data});
 }
 
+Error Station::generate(const FilledTensor &tensor, Span storage) {
+  if (tensor.fill.isRandom())
+    return fill(tensor.fill, tensor.spec.dtype, storage);
+  return uploadFill(theDevice, tensor.fill, tensor.spec, storage,
+                    Extent{0, storage.bytes});
+}
+
 Error Station::compare(CompareParams params, DType dtype, Span got, Span want,
                        Span result) {
   int64_t width = byteWidth(dtype), total = got.bytes / width;

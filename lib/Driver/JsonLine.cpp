@@ -2,6 +2,8 @@
 
 #include "JsonLine.h"
 
+#include "kb/Workload/FillJson.h"
+
 #include "llvm/ADT/StringExtras.h"
 
 #include <nlohmann/json.hpp>
@@ -13,57 +15,7 @@ using Json = nlohmann::ordered_json;
 /// Rises when a field changes its meaning or goes away.
 static constexpr int kFormatVersion = 1;
 
-/// JSON has no NaN or infinity, so these are spelt as in case files.
-static Json number(double value) {
-  if (std::isfinite(value))
-    return value;
-  if (std::isnan(value))
-    return "NaN";
-  return value > 0 ? "Infinity" : "-Infinity";
-}
-
 static Json list(ArrayRef<int64_t> values) { return values.vec(); }
-
-static Json elements(StringRef bytes, DType dtype) {
-  Json values = Json::array();
-  for (size_t at = 0; at < bytes.size(); at += byteWidth(dtype)) {
-    const char *element = bytes.data() + at;
-    if (isFloat(dtype))
-      values.push_back(number(decodeElement(dtype, element)));
-    else if (dtype == DType::U64)
-      values.push_back(static_cast<uint64_t>(decodeInteger(dtype, element)));
-    else
-      values.push_back(decodeInteger(dtype, element));
-  }
-  return values;
-}
-
-static Json describe(const Fill &fill, DType dtype) {
-  switch (fill.kind) {
-  case Fill::Kind::Uniform:
-  case Fill::Kind::Normal:
-    return {{"kind", fill.kind == Fill::Kind::Normal ? "normal" : "uniform"},
-            {"offset", fill.offset},
-            {"scale", fill.scale}};
-  case Fill::Kind::Integer:
-    return {{"kind", "integer"}, {"min", fill.min}, {"range", fill.range}};
-  case Fill::Kind::Values:
-    return {{"kind", "values"}, {"values", elements(fill.values, dtype)}};
-  case Fill::Kind::LinearMod:
-    return {{"kind", "linear_mod"},  {"modulus", fill.modulus},
-            {"step", fill.step},     {"phase", fill.phase},
-            {"offset", fill.offset}, {"scale", fill.scale}};
-  case Fill::Kind::Linspace:
-    return {{"kind", "linspace"}, {"start", fill.start}, {"end", fill.end}};
-  case Fill::Kind::Wave:
-    return {{"kind", "wave"},
-            {"sin_step", fill.sinStep},
-            {"cos_step", fill.cosStep},
-            {"offset", fill.offset},
-            {"scale", fill.scale}};
-  }
-  llvm_unreachable("every kind is handled");
-}
 
 static Json describe(const std::string &name, const TensorSpec &spec) {
   return {{"name", name},
@@ -77,7 +29,7 @@ namespace {
 
 struct AttrToJson {
   Json operator()(std::monostate) const { return nullptr; }
-  Json operator()(double value) const { return number(value); }
+  Json operator()(double value) const { return numberToJson(value); }
   Json operator()(int64_t value) const { return value; }
   Json operator()(const std::string &value) const { return value; }
   template <typename T> Json operator()(const std::vector<T> &values) const {
@@ -104,8 +56,8 @@ static void addCase(Json &line, const CaseRun &run) {
     inputs.push_back(describe(input.name, input.spec));
     // A model's weights are too many to list.
     bool isWeight = input.constant && fill.kind == Fill::Kind::Values;
-    inputs.back()["fill"] =
-        isWeight ? Json{{"kind", "weights"}} : describe(fill, input.spec.dtype);
+    inputs.back()["fill"] = isWeight ? Json{{"kind", "weights"}}
+                                     : fillToJson(fill, input.spec.dtype);
   }
   Json &outputs = line["outputs"] = Json::array();
   for (size_t index = 0; index < run.problem.numOutputs(); ++index) {

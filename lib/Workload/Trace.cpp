@@ -122,7 +122,7 @@ static std::string withoutGrouping(StringRef text) {
   return digits;
 }
 
-static Expected<int64_t> parseCalls(StringRef text) {
+Expected<int64_t> reader::parseCalls(StringRef text) {
   if (auto [whole, rest] = text.split('.'); whole.size() <= 3 &&
                                             rest.size() == 3 &&
                                             llvm::all_of(rest, llvm::isDigit))

@@ -14,6 +14,8 @@ struct Argument {
   AttrValue value;
   TensorSpec spec;
   std::vector<Argument> items;
+  /// Whether a word spelt the value, as True does 1 and f16 "float16".
+  bool isWord = false;
 };
 
 struct TraceCall {

@@ -20,8 +20,8 @@ using namespace kb::reader;
 
 static constexpr int64_t kMaxValuesOfCall = 1 << 16;
 
-static Argument valueArgument(AttrValue value) {
-  return {Argument::Kind::Value, std::move(value)};
+static Argument valueArgument(AttrValue value, bool isWord = false) {
+  return {.value = std::move(value), .isWord = isWord};
 }
 
 static bool isComplex(StringRef dtype) {
@@ -162,11 +162,11 @@ private:
     if (name == "None")
       return Argument();
     if (name == "True" || name == "False")
-      return valueArgument(int64_t(name == "True"));
+      return valueArgument(int64_t(name == "True"), /*isWord=*/true);
     if (std::optional<DType> dtype = parseDType(name))
-      return valueArgument(toString(*dtype).str());
+      return valueArgument(toString(*dtype).str(), /*isWord=*/true);
     if (isComplex(name) || name.consume_front("torch."))
-      return valueArgument(name.str());
+      return valueArgument(name.str(), /*isWord=*/true);
     rest = start;
     if (std::string meant = hint(name, {"None", "True", "False"});
         !meant.empty())

@@ -38,6 +38,9 @@ using Warner = llvm::function_ref<void(const std::string &)>;
 Error forEachRow(StringRef text, TraceLayout layout, RowVisitor visit,
                  Warner warn);
 
+/// The number in a row's `calls`.
+Expected<int64_t> parseCalls(StringRef text);
+
 /// Whether `word` has the form of "aten.bmm.default".
 bool isOperatorName(StringRef word);
 

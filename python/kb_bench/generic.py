@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from kb.bench import Skip, compare, gpu, ruler
+from kb.bench import Skip, compare, gpu
+from kb.bench.capture import waits_for_host
 from kb.bench.contender import Args, Contender
 from kb.bench.entrant import Judge
 from kb_bench import aten, graphs, trace
@@ -60,7 +61,7 @@ def cudnn(case: Case, args: Args) -> Contender:
 
 
 def compiled(case: Case, args: Args, *, compiler: Callable[[Function], Function]) -> Contender:
-    if gpu.is_usable() and ruler.waits_for_host(eager(case, args).bind(args)):
+    if gpu.is_usable() and waits_for_host(eager(case, args).bind(args)):
         raise Skip("the operator waits for the host")
     return _contender(case, compiler(_function(case)))
 

@@ -1,15 +1,15 @@
-"""Reads, selects and writes the rows of operator traces, as text or CSV."""
+"""Reads, selects and writes the rows of operator traces, which kb-run's reader parses."""
 
-import ast
-import csv
 import math
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from ctypes import c_size_t
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from kb._native import get_json, library
 from kb.errors import InvalidError
+from kb.spec import ITEM_BYTES
 
 Call = tuple[list[Any], dict[str, Any]]
 
@@ -22,7 +22,6 @@ _KINDS = {
     "unsqueeze unsqueeze_ view",
 }
 KINDS = (*_KINDS, "empty")
-_PREFIXES = {"f": "float", "bf": "bfloat", "i": "int", "u": "uint", "c": "complex"}
 
 
 @dataclass(frozen=True)
@@ -39,33 +38,18 @@ class TensorArg:
 
     @property
     def size_bytes(self) -> int:
-        bits = re.search(r"\d+", self.dtype)
-        return math.prod(self.shape) * (int(bits[0]) // 8 if bits else 1)
+        return math.prod(self.shape) * ITEM_BYTES[self.dtype]
 
 
-def _symbol(word: str) -> Symbol | float:
-    if word in ("inf", "nan"):
-        return float(word)
-    short = re.fullmatch(r"(f|bf|i|u|c)(\d+)", word)
-    return Symbol(_PREFIXES[short[1]] + short[2] if short else "bool" if word == "b8" else word)
-
-
-def _value(node: ast.expr | None) -> Any:
-    """A trace is text from elsewhere, so it is never evaluated."""
-    match node:
-        case ast.Constant(value):
-            return value
-        case ast.UnaryOp(ast.USub(), operand):
-            return -_value(operand)
-        case ast.List(items) | ast.Tuple(items):
-            return [_value(item) for item in items]
-        case ast.Dict(keys, values):
-            return {_value(key): _value(value) for key, value in zip(keys, values, strict=True)}
-        case ast.Name(word) | ast.Attribute(ast.Name("torch"), word):
-            return _symbol(word)
-        case ast.Call(ast.Name("T"), [shape, dtype, *_]):
-            return TensorArg(tuple(_value(shape)), _value(dtype).name)
-    raise ValueError("it holds something besides tensors and constants")
+def _value(given: Any) -> Any:
+    match given:
+        case {"shape": shape, "dtype": dtype}:
+            return TensorArg(tuple(shape), dtype)
+        case {"symbol": name}:
+            return Symbol(name)
+        case {"real": number}:
+            return float(number)
+    return list(map(_value, given)) if isinstance(given, list) else given
 
 
 @dataclass(frozen=True)
@@ -73,8 +57,12 @@ class Row:
     # With its overload, as in "aten.add.Tensor".
     op: str
     args: str
-    calls: int = 1
-    line: int = 0
+    calls: int
+    line: int
+    #: As `kb_trace_rows` gives them. With a problem, there are none.
+    positional: list[Any] = field(default_factory=list)
+    keywords: dict[str, Any] = field(default_factory=dict)
+    problem: str = ""
 
     @property
     def name(self) -> str:
@@ -84,7 +72,7 @@ class Row:
     def kind(self) -> str:
         """One of `KINDS`, or "". A row is empty if its first tensor is."""
         bare = self.name.removeprefix("aten.")
-        other = "empty" if re.search(r"T\(\[(\d+, )*0[,\]]", self.args.split("), ")[0]) else ""
+        other = "empty" if any(0 in first.shape for first in self._tensors()[:1]) else ""
         return next((kind for kind, ops in _KINDS.items() if bare in ops.split()), other)
 
     @property
@@ -92,38 +80,25 @@ class Row:
         return self.op, "".join(self.args.split())
 
     def call(self) -> Call:
-        try:
-            args, kwargs = _value(ast.parse(self.args, mode="eval").body)
-            return list(args), dict(kwargs)
-        except (SyntaxError, ValueError, TypeError, AttributeError, RecursionError) as error:
-            raise InvalidError(f"line {self.line}: the arguments of {self.op}: {error}") from error
+        if self.problem:
+            raise InvalidError(f"line {self.line}: the arguments of {self.op}: {self.problem}")
+        return _value(self.positional), {key: _value(x) for key, x in self.keywords.items()}
+
+    def _tensors(self) -> list[TensorArg]:
+        values = _value([*self.positional, *self.keywords.values()])
+        items = [item for v in values for item in (v if isinstance(v, list) else [v])]
+        return [item for item in items if isinstance(item, TensorArg)]
 
     def input_bytes(self) -> int:
-        args, kwargs = self.call()
-        values = [*args, *kwargs.values()]
-        items = [item for v in values for item in (v if isinstance(v, list) else [v])]
-        return sum(item.size_bytes for item in items if isinstance(item, TensorArg))
+        return sum(tensor.size_bytes for tensor in self._tensors())
 
 
-def read(path: Path) -> Iterator[Row]:
-    """Unlike kb-run, this takes only the two plain forms."""
-    lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-    if lines and "operator name" in lines[0]:
-        table = csv.DictReader(lines)
-        for cells in table:
-            op, args, calls = cells.get("operator name"), cells.get("args"), cells.get("count")
-            if not op or not args or not (calls or "1").isdecimal():
-                raise InvalidError(f"{path}:{table.line_num}: not a row of a trace")
-            yield Row(op, args, int(calls or 1), table.line_num)
-        return
-    op = ""
-    for number, text in enumerate(lines, 1):
-        if text.startswith("Operator:"):
-            op = text.removeprefix("Operator:").strip()
-        elif op and (row := re.fullmatch(r"cnt: (\d+), (.*)", text)):
-            yield Row(op, row[2].strip(), int(row[1]), number)
-        elif text.strip():
-            raise InvalidError(f"{path}:{number}: not a row of a trace")
+def read(path: Path) -> list[Row]:
+    data = path.read_bytes()
+    try:
+        return [Row(**row) for row in get_json(library().kb_trace_rows, data, c_size_t(len(data)))]
+    except InvalidError as error:
+        raise InvalidError(f"{path}: {error}") from None
 
 
 def distinct(paths: Sequence[Path]) -> list[Row]:

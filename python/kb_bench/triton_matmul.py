@@ -8,7 +8,8 @@ import torch
 import triton
 import triton.language as tl
 
-from kb.bench import Skip, arrays, ruler
+from kb.bench import Skip, arrays, harness
+from kb.bench.capture import capture
 from kb.bench.contender import Args
 from kb_bench.cases import Case
 from kb_bench.triton_plan import Variant, variants_of
@@ -131,8 +132,8 @@ def tune(case: Case, args: Args) -> Variant:
     times_us = {}
     for variant in variants:
         try:
-            trial = ruler.capture([partial(matmul, variant, *copy) for copy in copies])
+            replay = capture([partial(matmul, variant, *copy) for copy in copies])
         except triton.OutOfResources:
             continue
-        times_us[variant] = ruler.time_us([trial], samples=3, warmups=1)[0]
+        times_us[variant] = harness.time_us([replay.start], samples=3, warmups=1)[0]
     return min(times_us, key=times_us.__getitem__)

@@ -27,6 +27,7 @@ from pathlib import Path
 from kb import InvalidError, tool_path
 from kb_bench.arguments import among, new_parser, run_command
 from kb_bench.cases import Json
+from kb_bench.trace import as_text, distinct
 from kb_bench.tuning_plot import draw
 
 FORMAT_VERSION = 1
@@ -34,17 +35,11 @@ PARTS = ("short", "random", "long", "all", "triton")
 _KEPT = ("name", "device", "status", "config", "latency_us", "floor_us", "compile_s", "tuning")
 
 
-def sample_trace(text: str, count: int) -> str:
+def _spread(path: Path, count: int) -> str:
     """The trace with only `count` of its distinct calls, evenly spaced through it."""
-    lines = text.splitlines()
-    first_of_call: dict[str, int] = {}
-    for number, line in enumerate(lines):
-        if "T(" in line:
-            first_of_call.setdefault(line[line.index("(") :], number)
-    calls = list(first_of_call.values())
-    count = min(count, len(calls))
-    kept = {calls[(2 * i + 1) * len(calls) // (2 * count)] for i in range(count)}
-    return "".join(f"{line}\n" for n, line in enumerate(lines) if n in kept or "T(" not in line)
+    rows = distinct([path])
+    count = min(count, len(rows))
+    return as_text([rows[(2 * i + 1) * len(rows) // (2 * count)] for i in range(count)])
 
 
 def _tune(args: argparse.Namespace, name: str, trace: Path, *flags: str, db: str = "") -> Json:
@@ -111,8 +106,8 @@ def _run_part(args: argparse.Namespace, part: str) -> Json:
             "cold": {"budget_s": args.budget, **_tune(args, "cold", args.trace, budget, *programs)},
             "warm": _tune(args, "warm", args.trace, budget, db="cold"),
         }
-    shapes = args.work / f"shapes{args.trace.suffix}"
-    shapes.write_text(sample_trace(args.trace.read_text(), args.shapes))
+    shapes = args.work / "shapes.txt"
+    shapes.write_text(_spread(args.trace, args.shapes))
     budget_s = args.long if part == "long" else args.short
     flags = (
         f"--budget={budget_s}",

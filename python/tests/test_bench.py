@@ -165,6 +165,19 @@ def test_a_sample_of_trace_rows(tmp_path, capsys):
     assert capsys.readouterr().out == kept[0].replace("cnt: 2", "cnt: 4")
 
 
-def test_a_trace_is_not_evaluated():
-    with pytest.raises(InvalidError, match="besides tensors and constants"):
-        trace.Row("aten.neg.default", "((print(1),), {})").call()
+def test_a_rows_arguments_keep_their_python_types(tmp_path):
+    path = tmp_path / "rows.txt"
+    arguments = "[T([2, 0], f16), None], True, 1, 1.0, -inf, 'f32', f32"
+    path.write_text(
+        f"Operator: aten.any.default\ncnt: 1, (({arguments}), {{'layout': torch.strided}})\n"
+        "cnt: 1, ((print(1),), {})\n"
+    )
+    row, code = trace.read(path)
+    tensors, dtype = [trace.TensorArg((2, 0), "float16"), None], trace.Symbol("float32")
+    want = [tensors, True, 1, 1.0, -float("inf"), "f32", dtype], {"layout": trace.Symbol("strided")}
+    assert (repr(row.call()), row.kind) == (repr(want), "empty")
+    with pytest.raises(InvalidError, match=r"line 3: .*'print"):
+        code.call()
+    path.write_text("Operator: aten.any.default\ncnt: many, ((), {})\n")
+    with pytest.raises(InvalidError, match=r"rows.txt: line 2: the count of calls"):
+        trace.read(path)

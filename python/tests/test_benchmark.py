@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import kb
-from helpers import CASES, ROOT, random_layout, write_cases
-from kb.bench import arrays, compare, fills, ptx
+from helpers import CASES, ROOT, random_layout, run_jsonl, write_cases
+from kb.bench import arrays, compare, files, ptx
 
 X = np.linspace(-1, 1, 12, dtype=np.float32).reshape(3, 4)
 EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/benchmarks.md").read_text(), re.S)
@@ -183,7 +183,37 @@ def test_a_result_whose_size_depends_on_data():
 )
 def test_fills(dtype, fill, want):
     entry = {"dtype": dtype, "shape": [3], "strides": [2], "offset": 1, "fill": fill}
-    assert fills.make_arrays([entry], None)[0].tolist() == want
+    assert files.make_arrays([entry], None)[0].tolist() == want
+
+
+def test_a_case_has_the_values_that_kb_run_gives_it(tmp_path):
+    y = {"dtype": "float16", "shape": [5, 7]}
+    inputs = {"A": y | {"strides": [1, 6], "dist": "normal"}, "B": y | {"offset": 3}}
+    path = write_cases(tmp_path, "onnx.Add", [{"name": "x", "inputs": inputs, "outputs": {"C": y}}])
+    run_jsonl(path, "--check-only", "--dump", tmp_path)
+    (case,) = kb.bench.cases(path)
+    for name, array in zip(inputs, case.args, strict=True):
+        want = np.load(tmp_path / "x" / f"input.{name}.npy")
+        assert len(np.unique(want)) > 30
+        np.testing.assert_array_equal(arrays.to_numpy(array), want)
+
+
+@pytest.mark.parametrize(
+    ("fill", "words"),
+    [
+        ({"kind": "weights"}, "fill.kind"),
+        ({"kind": "values", "values": []}, "has 0 values"),
+        ({"kind": "linspace", "start": 0}, "'fill.end' must be a number"),
+        (
+            {"kind": "linear_mod", "modulus": 0, "step": 1, "phase": 1, "offset": 0, "scale": 1},
+            "must be positive",
+        ),
+    ],
+)
+def test_a_damaged_fill_is_refused(fill, words):
+    entry = {"dtype": "int8", "shape": [3], "strides": [1], "offset": 0, "fill": fill}
+    with pytest.raises(kb.Error, match=words):
+        files.make_arrays([entry], None)
 
 
 @pytest.mark.parametrize("seed", range(20))

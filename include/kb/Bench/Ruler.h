@@ -1,9 +1,12 @@
-// How time is measured. Every figure of kb's, and its floor, comes from here.
+// How time is measured. Every figure of kb's, its floor's and its peers' comes
+// from here.
 
 #ifndef KB_BENCH_RULER_H
 #define KB_BENCH_RULER_H
 
 #include "kb/Runtime/Device.h"
+
+#include <functional>
 
 namespace kb::bench {
 
@@ -51,11 +54,15 @@ struct Timing {
   double latencyUs() const;
 };
 
-/// One Instance, captured and ready to be timed again and again. It must not
-/// outlive the Instance or the buffers.
+/// Times the same work again and again, each time after the L2 is evicted.
 class Stopwatch {
 public:
-  /// `copies` has the bound buffers of each run of one sample.
+  /// `work` enqueues one run on the device's stream.
+  Stopwatch(Station &station, const Ruler &ruler, std::function<Error()> work)
+      : station(&station), work(std::move(work)),
+        result{.protocol = ruler.protocol, .warmups = ruler.warmups} {}
+  /// For an Instance, which the replay protocol captures. `copies` has the
+  /// bound buffers of each run of one sample. It must not outlive either.
   static Expected<Stopwatch> create(Station &station, Instance &instance,
                                     ArrayRef<std::vector<Span>> copies,
                                     const Ruler &ruler);
@@ -65,13 +72,10 @@ public:
   const Timing &timing() const { return result; }
 
 private:
-  Stopwatch(Station &station, Instance &instance)
-      : station(&station), instance(&instance) {}
-
   Station *station;
-  Instance *instance;
-  std::vector<Span> buffers;
-  std::unique_ptr<Replay> replay;
+  std::function<Error()> work;
+  /// Null for work that is not kb's.
+  Instance *instance = nullptr;
   Timing result;
 };
 

@@ -20,6 +20,9 @@ public:
   Device &device() const { return theDevice; }
   ProgramCache &cache() const { return programs; }
 
+  /// Writes any fill to the storage of a tensor.
+  Error generate(const FilledTensor &tensor, Span storage);
+
   /// These enqueue a service over all of `data`. A result accumulates in
   /// `result`, on the device. `fill` must be random.
   Error fill(const Fill &fill, DType dtype, Span data);

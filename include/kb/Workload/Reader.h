@@ -37,6 +37,9 @@ Expected<WorkloadFile> parseWorkloads(StringRef bytes, StringRef path,
                                       ArrayRef<Signature> operators,
                                       const ReadOptions &options = {});
 
+/// As `kb_trace_rows`. An error does not name the file.
+Expected<std::string> traceRowsAsJson(StringRef bytes);
+
 /// Gives "; did you mean 'onnx.Relu'?"; or nothing, as for a known name.
 std::string operatorHint(StringRef name, ArrayRef<Signature> operators);
 

@@ -1,5 +1,6 @@
 // A GPU as a Device: memory, one stream, graphs and events.
 
+#include "kb/Runtime/Cuda/CudaDevice.h"
 #include "kb/Runtime/Cuda/LoadedProgram.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -70,9 +71,9 @@ private:
 class CudaDevice final : public Device {
 public:
   CudaDevice(std::shared_ptr<const Context> context, DeviceInfo description,
-             Stream stream)
+             Stream stream, bool ownsStream)
       : context(std::move(context)), description(std::move(description)),
-        stream(stream) {}
+        stream(stream), ownsStream(ownsStream) {}
   ~CudaDevice() override;
 
   const DeviceInfo &info() const override { return description; }
@@ -93,6 +94,7 @@ private:
   std::shared_ptr<const Context> context;
   DeviceInfo description;
   Stream stream;
+  bool ownsStream;
   /// Kept from one measurement to the next.
   std::vector<Event> events;
 };
@@ -104,7 +106,8 @@ CudaDevice::~CudaDevice() {
   cuda->streamWait(stream);
   for (Event event : events)
     cuda->eventDestroy(event);
-  cuda->streamDestroy(stream);
+  if (ownsStream)
+    cuda->streamDestroy(stream);
 }
 
 Expected<int64_t> CudaDevice::freeBytes() {
@@ -273,5 +276,14 @@ Expected<std::unique_ptr<Device>> kb::openCudaDevice(int ordinal) {
   Stream stream = nullptr;
   KB_TRY(cuda->check(cuda->streamCreate(&stream, kStreamNonBlocking),
                      "creating a stream"));
-  return std::make_unique<CudaDevice>(context, std::move(info), stream);
+  return std::make_unique<CudaDevice>(context, std::move(info), stream,
+                                      /*ownsStream=*/true);
+}
+
+Expected<std::unique_ptr<Device>> cuda::openDeviceOn(int ordinal,
+                                                     Stream stream) {
+  KB_ASSIGN(std::shared_ptr<const Context> context, Context::open(ordinal));
+  KB_ASSIGN(DeviceInfo info, describe(*context, ordinal));
+  return std::make_unique<CudaDevice>(context, std::move(info), stream,
+                                      /*ownsStream=*/false);
 }

@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from kb import _kb_run
-from kb.bench import fills, gpu
+from kb._install import require
+from kb.bench import arrays, gpu, harness
 from kb.bench.inputs import Case, Input
 from kb.errors import InvalidError
 from kb.signatures import add_definitions
+from kb.spec import TensorSpec
 
 PathName = str | os.PathLike[str]
 
@@ -24,6 +26,31 @@ def default_device() -> str | None:
     if find_spec("torch") is None:
         return None
     return gpu.DEVICE if gpu.is_usable() else "cpu"
+
+
+def make_arrays(entries: Sequence[Mapping[str, Any]], device: str | None) -> tuple[Any, ...]:
+    """From the field `inputs` of kb-run's line: PyTorch's on `device`, or NumPy's without one."""
+    made = []
+    for place, entry in enumerate(entries):
+        spec = TensorSpec(entry["dtype"], entry["shape"], entry["strides"], entry["offset"])
+        if device:
+            require("torch")
+            array = arrays.poisoned(spec, device).detach()
+            base = array.untyped_storage().data_ptr()
+        else:
+            np = require("numpy")
+            is_bfloat = spec.dtype == "bfloat16"
+            dtype = np.dtype(require("ml_dtypes").bfloat16 if is_bfloat else spec.dtype)
+            storage = np.empty(spec.storage_bytes, np.uint8)
+            steps = [step * dtype.itemsize for step in spec.strides]
+            offset = spec.offset * dtype.itemsize if storage.size else 0
+            array, base = np.ndarray(spec.shape, dtype, storage, offset, steps), storage.ctypes.data
+        if spec.storage_bytes:
+            # A stored line may have no seeds.
+            seeded = {**entry, "fill": {"seed": place, **entry["fill"]}}
+            harness.fill(seeded, base, on_gpu=device not in (None, "cpu"))
+        made.append(array)
+    return tuple(made)
 
 
 def case_of(line: Mapping[str, Any]) -> Case:
@@ -39,7 +66,7 @@ def case_of(line: Mapping[str, Any]) -> Case:
         arithmetic_us=line.get("arithmetic_us"),
     )
     try:
-        return replace(case, args=fills.make_arrays(line["inputs"], default_device()))
+        return replace(case, args=make_arrays(line["inputs"], default_device()))
     except (MemoryError, RuntimeError, ValueError, OverflowError) as error:
         return replace(case, refusal=("error", f"its inputs cannot be made: {error}"))
 

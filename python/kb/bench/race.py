@@ -47,7 +47,7 @@ class Race:
         except GpuFault:
             raise
         except Exception as error:
-            # Such as a lack of memory for the ruler, or a fault in a later replay.
+            # Such as a lack of memory for the timer, or a fault in a later replay.
             if gpu.has_faulted():
                 raise GpuFault("", describe(error)) from error
             for entrant in entrants:
@@ -140,19 +140,16 @@ class Race:
                     entrant.time_on_host(judge_of(entrant))
         if not on_gpu:
             return {}
-        # These need PyTorch.
-        from kb.bench import floor, timing
+        # This needs PyTorch.
+        from kb.bench import timing
 
         size = int(work["bytes"])
-        stream_us = timing.time_on_gpu(on_gpu, size, judge_of, with_floor=self.with_floor)
-        if stream_us is None:
-            return {}
+        timing.time_on_gpu(on_gpu, size, judge_of)
         try:
-            arithmetic_us = floor.arithmetic_us(input, work["flops"] or 0)
-        except (Error, OSError, RuntimeError) as error:
+            return timing.floor_of(input, size, work["flops"] or 0) if self.with_floor else {}
+        except Error as error:
             warnings.warn(f"the floor was not measured: {describe(error)}", stacklevel=1)
-            return {"stream_us": stream_us}
-        return {"stream_us": stream_us, "floor_us": max(stream_us, arithmetic_us)}
+            return {}
 
     def _add_metrics(self, entrant: Entrant, input: Input) -> None:
         row = entrant.row

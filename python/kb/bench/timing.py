@@ -1,4 +1,4 @@
-"""Times the entrants of one input on the GPU, in turns, by the ruler."""
+"""Times the entrants of one input on the GPU, in turns."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -7,17 +7,28 @@ from dataclasses import dataclass
 import torch
 
 from kb._arrays import library_name
-from kb.bench import arrays, floor, gpu, ruler
+from kb.bench import arrays, gpu, harness
+from kb.bench.capture import Replay, capture, recover_from_capture, waits_for_host
 from kb.bench.contender import Args, Call
 from kb.bench.entrant import Entrant, Judge, add_note, describe
+from kb.bench.inputs import Case, Input
+
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 
 @dataclass
 class _Lane:
     entrant: Entrant
-    trial: ruler.Trial
-    #: Those of the trial's last result.
+    replay: Replay
+    #: Those of the replay's last result.
     args: Args
+
+    def start(self) -> None:
+        if self.entrant.row["timer"] == "graph":
+            self.replay.start()
+        elif self.entrant.is_racing:
+            with self.entrant.guard():
+                self.replay.start()
 
 
 class _Copies:
@@ -61,57 +72,57 @@ def _count_copies(entrants: Sequence[Entrant], traffic_bytes: int) -> int:
     # A capture cannot use what PyTorch has cached, nor make it let go of that.
     gpu.release_memory()
     free_bytes = torch.cuda.mem_get_info()[0]
-    return ruler.count_copies(traffic_bytes, footprint_bytes, free_bytes)
+    room = free_bytes // 2 // max(footprint_bytes, 1)
+    return max(1, min(harness.replay_copies(traffic_bytes), room))
 
 
-def _capture(calls: Sequence[Call]) -> ruler.Trial | str:
-    """Return the trial, or why there is none."""
+def _capture(calls: Sequence[Call]) -> Replay | str:
+    """Return the replay, or why there is none."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
-        if ruler.waits_for_host(calls[0]):
+        if waits_for_host(calls[0]):
             return "it waits for the host"
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            trial = ruler.capture(calls)
+            replay = capture(calls)
     except Exception as error:
         if gpu.has_faulted():
             raise
-        ruler.recover_from_capture()
+        recover_from_capture()
         return f"its capture failed: {describe(error.__context__ or error).splitlines()[0]}"
     if any("graph is empty" in str(warning.message).lower() for warning in caught):
         return "it launches nothing on the current stream"
-    return trial
+    return replay
 
 
 def _enter(entrant: Entrant, own: Sequence[Args], judge: Judge | None) -> _Lane | None:
     """Each runs alone first, so that damage and faults have a culprit."""
     calls = [entrant.bind(args) for args in own]
-    trial = _capture(calls)
-    if isinstance(trial, ruler.Trial):
-        trial.start()
+    replay = _capture(calls)
+    if isinstance(replay, Replay):
+        replay.start()
     if message := entrant.damage(own[0]) or entrant.damage(own[-1]):
         entrant.settle("failed", f"when called again, {message}")
         return None
-    if isinstance(trial, ruler.Trial):
-        if not entrant.recheck(trial.results[-1], own[-1], judge):
+    if isinstance(replay, Replay):
+        if not entrant.recheck(replay.results[-1], own[-1], judge):
             entrant.row["timer"] = "graph"
-            return _Lane(entrant, trial, own[-1])
-        trial = "a replay of its capture gives other results"
-    add_note(entrant.row, f"timed by events, since {trial}")
+            return _Lane(entrant, replay, own[-1])
+        replay = "a replay of its capture gives other results"
+    add_note(entrant.row, f"timed by events, since {replay}")
     entrant.row["timer"] = "events"
     args = entrant.fresh_args()
-    return _Lane(entrant, ruler.uncaptured(entrant.bind(args)), args)
+    call = entrant.bind(args)
+    return _Lane(entrant, Replay(call, 1, [call()]), args)
 
 
 def time_on_gpu(
     entrants: Sequence[Entrant],
     traffic_bytes: int,
     judge_of: Callable[[Entrant], Judge | None],
-    *,
-    with_floor: bool,
-) -> float | None:
-    """Fill in the entrants' times, and return that of the streaming kernel."""
+) -> None:
+    """Fill in the entrants' times."""
     count = _count_copies(entrants, traffic_bytes)
     copies, lanes = _Copies(count), []
     for entrant in entrants:
@@ -121,32 +132,32 @@ def time_on_gpu(
         if not entrant.is_racing:
             copies.restore(entrant)
 
-    # The calls hold the Program, which must outlive its graph.
-    stream, stream_trials = list[Call](), []
-    if with_floor:
-        try:
-            stream = floor.stream_calls(traffic_bytes, count)
-            stream_trials.append(ruler.capture(stream))
-        except (RuntimeError, ValueError, MemoryError) as error:
-            warnings.warn(f"the floor was not measured: {describe(error)}", stacklevel=1)
-
-    def guarded(lane: _Lane) -> ruler.Trial:
-        def start() -> None:
-            if lane.entrant.is_racing:
-                with lane.entrant.guard():
-                    lane.trial.start()
-
-        return ruler.Trial(start, 1, []) if lane.entrant.row["timer"] == "events" else lane.trial
-
-    times_us = ruler.time_us([*map(guarded, lanes), *stream_trials])
-    for lane, time_us in zip(lanes, times_us, strict=False):
+    times_us = harness.time_us([lane.start for lane in lanes])
+    for lane, time_us in zip(lanes, times_us, strict=True):
         entrant = lane.entrant
         if not entrant.is_racing:
             continue
-        entrant.row.update(latency_us=round(time_us, 3), copies=lane.trial.runs)
+        entrant.row.update(latency_us=round(time_us / lane.replay.runs, 3), copies=lane.replay.runs)
         entrant.row["gpu"] = torch.cuda.get_device_name()
         with entrant.guard():
             # Only the timed work has written the last copy's result.
-            if message := entrant.recheck(lane.trial.results[-1], lane.args, judge_of(entrant)):
+            if message := entrant.recheck(lane.replay.results[-1], lane.args, judge_of(entrant)):
                 entrant.settle("failed", message)
-    return round(times_us[-1], 3) if stream_trials else None
+
+
+def floor_of(input: Input, traffic_bytes: int, flops: float) -> dict[str, float]:
+    """Return a row's fields. The flops count in the type of the first float argument."""
+    dtypes = [
+        name for name in map(arrays.dtype_text, arrays.arrays_in(input.args)) if name in _FLOATS
+    ]
+    # Reading `allow_tf32` raises once a script has set this.
+    tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+    known_us = None
+    if isinstance(input, Case):
+        tf32, known_us = tf32 or input.tf32, input.arithmetic_us
+    if known_us is not None or not dtypes:
+        flops, dtypes = 0, ["float32"]
+    gpu.release_memory()
+    stream_us, arithmetic_us = harness.floor_us(traffic_bytes, flops, dtypes[0], tf32)
+    stream_us = round(stream_us, 3)
+    return {"stream_us": stream_us, "floor_us": max(stream_us, known_us or arithmetic_us)}

@@ -1,14 +1,16 @@
 """Reads KernelIndex records, kb's or anyone's."""
 
-import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from decimal import Decimal
+from functools import cache
 from pathlib import Path
 
+from kb._native import get_text, library
+from kb.errors import InvalidError
 from kb.results.text import (
     Json,
     ResultsError,
@@ -24,6 +26,8 @@ from kb.results.text import (
 API_VERSION = "kernelindex.dev/v1alpha1"
 _MICROSECONDS = {"": 1e-3, "ns": 1e-3, "us": 1.0, "µs": 1.0, "μs": 1.0, "ms": 1e3, "s": 1e6}
 _TIME = re.compile(r"(\d{1,30}(?:\.\d+)?(?:[eE][-+]?\d\d?)?)\s?(ns|us|µs|μs|ms|s|)")
+#: From a kind, the documents of all files that have it.
+_ByDigest = Callable[[str], Mapping[str, Json]]
 
 
 @dataclass(frozen=True)
@@ -96,23 +100,9 @@ def _title(document: Json) -> str:
     return text_at(document, "metadata", "title") or text_at(document, "metadata", "name")
 
 
-def _canonical(value: object) -> str:
-    """RFC 8785."""
-    if isinstance(value, dict):
-        keys = sorted(value, key=lambda key: key.encode("utf-16-be", "surrogatepass"))
-        return "{" + ",".join(f"{_canonical(key)}:{_canonical(value[key])}" for key in keys) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(_canonical, value)) + "]"
-    if isinstance(value, float):
-        is_plain = value == 0 or 1e-6 <= abs(value) < 1e21
-        return format(Decimal(repr(value + 0.0)).normalize(), "f" if is_plain else "e")
-    return json.dumps(value, ensure_ascii=False)
-
-
 def digest(document: Json) -> str:
-    identity = {key: document.get(key) for key in ("apiVersion", "kind", "spec")}
-    text = _canonical(identity).encode(errors="surrogatepass")
-    return "sha256:" + hashlib.sha256(text).hexdigest()
+    """Raises `InvalidError` for a document that holds NaN or an infinity, which has none."""
+    return get_text(library().kb_document_digest, json.dumps(document).encode())
 
 
 def _bundles(value: object) -> Iterator[list[Json]]:
@@ -168,7 +158,7 @@ def _observed_at(text: str) -> datetime:
     return when if when.tzinfo else when.replace(tzinfo=UTC)
 
 
-def _record(path: Path, run: Json, beside: list[Json], known: Mapping[str, Json]) -> Record:
+def _record(path: Path, run: Json, beside: list[Json], by_digest: _ByDigest) -> Record:
     if (version := run.get("apiVersion", API_VERSION)) != API_VERSION:
         raise ValueError(f"field 'apiVersion' is {version!r}, and kb reads {API_VERSION}")
     spec = run.get("spec")
@@ -179,7 +169,7 @@ def _record(path: Path, run: Json, beside: list[Json], known: Mapping[str, Json]
     def linked(role: str, kind: str) -> Linked:
         link = text_at(spec, role + "Digest").strip().lower()
         near = [document for document in beside if document["kind"] == kind]
-        return Linked(link, near[0] if len(near) == 1 else known.get(link, {}))
+        return Linked(link, near[0] if len(near) == 1 else by_digest(kind).get(link, {}))
 
     implementation = linked("implementation", "ImplementationRevision")
     language = text_at(implementation.spec("callable", "language"))
@@ -208,30 +198,38 @@ def _record(path: Path, run: Json, beside: list[Json], known: Mapping[str, Json]
     )
 
 
-def _documents(path: Path) -> Iterator[tuple[list[Json], dict[str, Json]]]:
-    """Each bundle of a file, and its documents by digest."""
+def _documents(path: Path) -> list[list[Json]]:
+    """The bundles of a file."""
     text = read_text(path)
     is_named_so = path.name.endswith(".record.json")
     if not is_named_so and "kernelindex.dev" not in text and "BenchmarkRun" not in text:
-        return
+        return []
     try:
         bundles = list(filter(None, _bundles(list(objects_in(text, path)))))
         if is_named_so and not bundles:
             raise ResultsError(f"{path}: holds no KernelIndex record")
-        for bundle in bundles:
-            yield bundle, {digest(document): document for document in bundle}
+        return bundles
     except RecursionError:
         raise ResultsError(f"{path}: is nested too deeply") from None
 
 
 def records_in(paths: Iterable[Path], problems: list[str]) -> list[Record]:
     """Passes over files that hold something else, and adds a message for each damaged one."""
-    known: dict[str, Json] = {}
+    documents: list[Json] = []
     runs = []
+
+    @cache
+    def by_digest(kind: str) -> dict[str, Json]:
+        known = {}
+        for document in (each for each in documents if each["kind"] == kind):
+            with suppress(InvalidError, RecursionError):
+                known[digest(document)] = document
+        return known
+
     for path in paths:
         try:
-            for bundle, by_digest in _documents(path):
-                known.update(by_digest)
+            for bundle in _documents(path):
+                documents += bundle
                 found = [document for document in bundle if document["kind"] == "BenchmarkRun"]
                 runs += [(path, run, bundle if len(found) == 1 else []) for run in found]
         except ResultsError as error:
@@ -239,7 +237,7 @@ def records_in(paths: Iterable[Path], problems: list[str]) -> list[Record]:
     records = []
     for path, run, beside in runs:
         try:
-            records.append(_record(path, run, beside, known))
+            records.append(_record(path, run, beside, by_digest))
         except ValueError as error:
             problems.append(f"{path}: run {_title(run)!r}: {error}")
     return records

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 import kb
-from kb.bench import gpu, ruler
+from kb.bench import gpu, harness
 from kb.bench.arrays import dtype_text
 from kb.bench.entrant import GpuFault, describe
 from kb_bench.cases import Json
@@ -68,24 +68,17 @@ def time_calls(calls: Sequence[Callable[[], object]]) -> list[list[float]]:
     The calls take turns, so that a drift of the clocks meets them all. They do so in blocks, so
     that none is timed with the CPU's caches full of another one.
     """
-    begin, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     samples_us: list[list[float]] = [[] for _ in calls]
-
-    def sample_us(call: Callable[[], object]) -> float:
-        ruler.evict_l2()
-        begin.record()
-        call()
-        end.record()
-        end.synchronize()
-        return float(begin.elapsed_time(end) * 1000)
-
     # The compilers leave so many objects that one full collection outlasts all the samples.
     gc.collect()
     gc.disable()
     try:
         for _ in range(ROUNDS):
             for call, times_us in zip(calls, samples_us, strict=True):
-                block_us = [sample_us(call) for _ in range(WARMUPS + SAMPLES // ROUNDS)]
+                block_us = [
+                    harness.time_us([call], warmups=0, samples=1)[0]
+                    for _ in range(WARMUPS + SAMPLES // ROUNDS)
+                ]
                 times_us.extend(block_us[WARMUPS:])
     finally:
         gc.enable()

@@ -1,10 +1,12 @@
-"""Stands in for `torch.cuda`, the CUDA driver and CuPy, on CPU tensors and with a scripted clock.
+"""Stands in for `torch.cuda`, the CUDA driver, kb's timer and CuPy, on CPU tensors.
 
 A capture runs its work at once, and a replay only takes as long as that work said it would.
 """
 
 import contextlib
 import ctypes
+import functools
+import itertools
 import sys
 import types
 import warnings
@@ -12,7 +14,7 @@ import warnings
 import torch
 
 import kb
-from kb.bench import driver, floor, gpu, ruler
+from kb.bench import capture, driver, gpu, harness
 
 PEAK_FLOPS_PER_US = 100
 
@@ -23,7 +25,6 @@ class FakeGpu:
         self.launches, self.kernel = [], None
         cuda = {
             "CUDAGraph": lambda: Graph(self),
-            "Event": lambda enable_timing: Event(self),
             "Stream": lambda: 7,
             "stream": self._on_stream,
             "current_stream": lambda: types.SimpleNamespace(cuda_stream=self.stream),
@@ -38,10 +39,10 @@ class FakeGpu:
             monkeypatch.setattr(torch.cuda, name, stand_in)
         monkeypatch.setattr(gpu, "DEVICE", "cpu")
         monkeypatch.setattr(gpu, "is_usable", lambda: True)
-        monkeypatch.setattr(ruler, "_capture_stream", ruler.cache(lambda: 7))
-        monkeypatch.setattr(ruler, "_eviction_buffer", lambda: torch.ones(1))
-        monkeypatch.setattr(ruler, "MAX_COPIES", 3)
-        monkeypatch.setattr(floor, "_peak_flops_per_us", lambda *_: PEAK_FLOPS_PER_US)
+        monkeypatch.setattr(capture, "_capture_stream", functools.cache(lambda: 7))
+        monkeypatch.setattr(harness, "replay_copies", lambda traffic_bytes: 3)
+        monkeypatch.setattr(harness, "time_us", self._time_us)
+        monkeypatch.setattr(harness, "floor_us", self._floor_us)
         library = self._driver()
         monkeypatch.setattr(driver, "_library", lambda: library)
         monkeypatch.setitem(sys.modules, "cupy", self._cupy())
@@ -61,6 +62,17 @@ class FakeGpu:
             self.graph.time_us += time_us
         else:
             self.clock_us += time_us
+
+    def _time_us(self, calls):
+        for _ in range(17):
+            clocks_us = [self.clock_us]
+            for call in calls:
+                call()
+                clocks_us.append(self.clock_us)
+        return [end - begin for begin, end in itertools.pairwise(clocks_us)]
+
+    def _floor_us(self, traffic_bytes, flops, dtype, tf32):
+        return 2, flops / PEAK_FLOPS_PER_US / (8 if tf32 else 1)
 
     def waits_for_host(self):
         if self.sync_mode == "error":
@@ -143,17 +155,3 @@ class Graph:
 
     def replay(self):
         self.fake.spend(self.time_us)
-
-
-class Event:
-    def __init__(self, fake):
-        self.fake = fake
-
-    def record(self):
-        self.clock_us = self.fake.clock_us
-
-    def synchronize(self):
-        pass
-
-    def elapsed_time(self, end):
-        return (end.clock_us - self.clock_us) / 1000

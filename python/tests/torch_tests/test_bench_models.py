@@ -4,14 +4,13 @@ import functools
 import itertools
 import json
 import pickle
-from types import SimpleNamespace
 
 import pytest
 import torch
 from backend_helpers import fresh_compiler  # noqa: F401
 
 from helpers import ROOT, assert_fits_schemas
-from kb.bench import gpu, ruler
+from kb.bench import gpu, harness
 from kb.bench.entrant import GpuFault
 from kb.results.records import digest
 from kb_bench.models import __main__ as command
@@ -52,21 +51,15 @@ def test_a_run_writes_results_and_records_and_resumes(tmp_path, capsys, monkeypa
 @pytest.fixture
 def clock(monkeypatch):
     """Of two contenders that take turns, the first takes 4 ms and the second 1 ms."""
-    times_ms = itertools.cycle([4.0] * BLOCK + [1.0] * BLOCK)
+    times_us = itertools.cycle([4000.0] * BLOCK + [1000.0] * BLOCK)
 
     def nothing(*args, **kwargs):
         return 0
 
-    def event(enable_timing):
-        return SimpleNamespace(
-            record=nothing, synchronize=nothing, elapsed_time=lambda end: next(times_ms)
-        )
-
-    monkeypatch.setattr(torch.cuda, "Event", event)
+    monkeypatch.setattr(harness, "time_us", lambda calls, **counts: [next(times_us)])
     for name in ("synchronize", "reset_peak_memory_stats", "memory_allocated"):
         monkeypatch.setattr(torch.cuda, name, nothing)
     monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda: 1 << 20)
-    monkeypatch.setattr(ruler, "evict_l2", nothing)
     monkeypatch.setattr(measure, "_kernels", lambda call: {"launches": 7})
 
 
@@ -91,9 +84,7 @@ def test_times_reach_the_table_and_the_records(row):
 
 def test_contenders_take_turns_in_blocks_that_begin_untimed(clock, monkeypatch):
     calls = []
-    event = torch.cuda.Event(enable_timing=True)
-    event.elapsed_time = lambda end: len(calls) / 1000
-    monkeypatch.setattr(torch.cuda, "Event", lambda enable_timing: event)
+    monkeypatch.setattr(harness, "time_us", lambda one, **counts: [one[0]() or len(calls)])
     first, second = measure.time_calls([functools.partial(calls.append, x) for x in "ab"])
     assert "".join(calls) == ("a" * 23 + "b" * 23) * 5
     assert first[:21] == pytest.approx([*range(4, 24), 50])

@@ -1,7 +1,6 @@
 """The benchmark with PyTorch: on the CPU, and its GPU branches against stand-ins."""
 
 import ctypes
-import json
 import os
 import re
 import struct
@@ -15,7 +14,7 @@ from fake_gpu import PEAK_FLOPS_PER_US, CupyArray, FakeGpu
 
 import kb
 from helpers import CASES, ROOT, kb_run
-from kb.bench import arrays, fills, floor, ptx
+from kb.bench import arrays, files, ptx, timing
 from kb_bench import aten, cub, precompile, report, tables
 from kb_bench.__main__ import main
 
@@ -55,7 +54,7 @@ def test_patterns_are_the_same_in_both_libraries():
     entry = {"dtype": "float64", "shape": [2, 3], "strides": [1, 4], "offset": 3, "fill": wave}
     at = np.arange(6).reshape(2, 3)
     for device in ("cpu", None):
-        (got,) = fills.make_arrays([entry], device)
+        (got,) = files.make_arrays([entry], device)
         np.testing.assert_allclose(arrays.to_numpy(got), 1 + np.sin(at * 0.3) + np.cos(at * 2))
 
 
@@ -173,24 +172,11 @@ def test_a_ptx_kernel(fake, tmp_path):
     assert "grid is 1.5" in rows["no grid"]["message"]
 
 
-@pytest.mark.parametrize("dtype", floor._TRACE_TYPES.values())
-def test_kb_run_takes_the_request_for_a_peak_rate(monkeypatch, dtype):
-    def on_the_simulator(*words, stdin):
-        assert "--device=cuda:0" in words
-        flags = [word for word in words if not word.startswith("--device")]
-        line = json.loads(kb_run(*flags, "--max-work=1", input=stdin).stdout)
-        return json.dumps(line | {"arithmetic_us": 2})
-
-    monkeypatch.setattr(floor._kb_run, "output", on_the_simulator)
-    assert floor._peak_flops_per_us.__wrapped__(dtype, True, 0) == 256**3
-
-
-def test_the_floor_follows_the_newer_flag_for_tf32(fake, monkeypatch, tf32_flags):  # noqa: F811
-    monkeypatch.setattr(floor, "_peak_flops_per_us", lambda dtype, tf32, gpu: 8 if tf32 else 1)
-    input = kb.bench.Input((torch.ones(1),))
-    assert floor.arithmetic_us(input, 16) == 16
+def test_the_floor_follows_the_newer_flag_for_tf32(fake, tf32_flags):  # noqa: F811
+    input, flops = kb.bench.Input((torch.ones(1),)), 32 * PEAK_FLOPS_PER_US
+    assert timing.floor_of(input, 4, flops)["floor_us"] == 32
     torch.backends.cuda.matmul.fp32_precision = "tf32"
-    assert floor.arithmetic_us(input, 16) == 2
+    assert timing.floor_of(input, 4, flops)["floor_us"] == 4
 
 
 @pytest.mark.parametrize("trains", [False, True])

@@ -1,0 +1,16 @@
+// A Device on a stream that somebody else owns.
+
+#ifndef KB_RUNTIME_CUDA_CUDADEVICE_H
+#define KB_RUNTIME_CUDA_CUDADEVICE_H
+
+#include "kb/Runtime/Cuda/Driver.h"
+#include "kb/Runtime/Device.h"
+
+namespace kb::cuda {
+
+/// As `openCudaDevice`. `stream` must outlive the device.
+Expected<std::unique_ptr<Device>> openDeviceOn(int ordinal, Stream stream);
+
+} // namespace kb::cuda
+
+#endif // KB_RUNTIME_CUDA_CUDADEVICE_H
