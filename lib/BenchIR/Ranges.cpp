@@ -14,7 +14,15 @@ using namespace kb;
 
 namespace {
 /// Of an input's uses, the latest in this list decides.
-enum class Use : uint8_t { Plain, Bias, Gain, Weight, Positive, Index };
+enum class Use : uint8_t {
+  Plain,
+  Bias,
+  Gain,
+  Weight,
+  Positive,
+  Divisor,
+  Index
+};
 
 struct Wish {
   Use use = Use::Plain;
@@ -83,6 +91,9 @@ void Reader::noteUses(Operation *op) {
     wish(op->getOperand(0), Use::Positive);
   } else if (isa<arith::DivFOp>(op)) {
     wish(op->getOperand(1), Use::Positive);
+  } else if (isa<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp,
+                 arith::RemUIOp>(op)) {
+    wish(op->getOperand(1), Use::Divisor);
   } else if (isa<arith::MulFOp>(op)) {
     noteProduct(op->getOperand(0), op->getOperand(1), primitive);
   } else if (isa<arith::AddFOp, arith::SubFOp>(op)) {
@@ -138,6 +149,8 @@ static std::optional<kb::Range> rangeFor(Wish wish, DType dtype, bool isDeep) {
     double largest = std::exp2(8.0 * static_cast<double>(byteWidth(dtype)) - 1);
     return kb::Range(0, std::min(wish.limit, largest));
   }
+  if (wish.use == Use::Divisor)
+    return kb::Range(1, 100);
   if (wish.use == Use::Positive || (isDeep && wish.use == Use::Gain))
     return kb::Range(0.75, 1.25);
   if (isDeep && wish.use == Use::Weight)

@@ -2,6 +2,8 @@
 
 #include "Pointwise.h"
 
+#include "mlir/IR/Matchers.h"
+
 #include <cmath>
 
 using namespace kb;
@@ -67,6 +69,17 @@ static void registerFunctions(Registry &registry) {
           }));
 }
 
+/// `divide` of the two operands. An integer divided by 0 is an error, or with
+/// the parameter `unchecked` gives 0.
+static Body dividing(Val (*divide)(const Operand &, const Operand &)) {
+  return pointwise(Typing::Numbers, [=](const Point &x) {
+    if (!isFloat(x.dtype) && !x.call.flag("unchecked") &&
+        !mlir::matchPattern(x[1].value, mlir::m_NonZero()))
+      check(x[1] != 0, "an integer is divided by zero");
+    return divide(x[0], x[1]);
+  });
+}
+
 /// A float's zero takes the sign of the divisor too.
 static Val modulo(const Operand &a, const Operand &b) {
   auto [x, y] = unify(a, b);
@@ -80,8 +93,7 @@ static Val modulo(const Operand &a, const Operand &b) {
 static Expected<Tensors> onnxMod(const Call &call) {
   if (call.integer("fmod") != 0 && call.integer("fmod") != 1)
     return invalid("'fmod' is {0}, must be 0 or 1", call.integer("fmod"));
-  return (call.flag("fmod") ? pointwise(Typing::Numbers, operator%)
-                            : pointwise(Typing::Numbers, modulo))(call);
+  return (call.flag("fmod") ? dividing(operator%) : dividing(modulo))(call);
 }
 
 static Val onnxPow(const Point &x) {
@@ -112,16 +124,16 @@ static Val trueQuotient(const Point &x) {
   return x[0] / x[1];
 }
 
+static Val truncatedQuotient(const Operand &a, const Operand &b) {
+  auto [x, y] = unify(a, b);
+  return isFloat(x.dtype) ? trunc(quotientIn(x.dtype, x, y)) : x / y;
+}
+
 static Expected<Tensors> atenDiv(const Call &call) {
   if (!call.has("rounding_mode"))
     return pointwise(Typing::ToFloat, trueQuotient)(call);
   KB_ASSIGN(StringRef mode, call.choice("rounding_mode", {"floor", "trunc"}));
-  return pointwise(Typing::Numbers, [&](const Point &x) {
-    if (mode == "floor")
-      return floorDiv(x[0], x[1]);
-    return isFloat(x.dtype) ? trunc(quotientIn(computedIn(x.dtype), x[0], x[1]))
-                            : x[0] / x[1];
-  })(call);
+  return dividing(mode == "floor" ? floorDiv : truncatedQuotient)(call);
 }
 
 /// `formula` scales by the attribute `name`, which integers need to be whole.
@@ -162,7 +174,7 @@ static void registerOnnx(Registry &registry) {
   registry.add("onnx.Sub", "A, B -> C",
                pointwise(Numbers, [](const Point &x) { return x[0] - x[1]; }));
   registry.add("onnx.Mul", "A, B -> C", pointwise(Numbers, operator*));
-  registry.add("onnx.Div", "A, B -> C", pointwise(Numbers, operator/));
+  registry.add("onnx.Div", "A, B -> C", dividing(operator/));
   registry.add("onnx.Mod", "A, B, fmod: int? -> C", onnxMod);
   registry.add("onnx.Pow", "X, Y -> Z", pointwise(First, onnxPow));
   registry.add("onnx.Max", "data: tensors -> max", pointwise(Any, max));
@@ -200,10 +212,12 @@ static void registerAten(Registry &registry) {
                        [](const Point &x) { return x[1] - scaled(x, x[0]); }));
   StringRef two = "self: any, other: any";
   addAten(registry, "mul", two, pointwise(Any, operator*));
-  addAten(registry, "div", two.str() + ", rounding_mode: string?", atenDiv);
-  addAten(registry, "floor_divide", two, pointwise(Numbers, floorDiv));
-  addAten(registry, "remainder", two, pointwise(Numbers, floorMod));
-  addAten(registry, "fmod", two, pointwise(Numbers, operator%));
+  addAten(registry, "div",
+          two.str() + ", rounding_mode: string?, unchecked: int?", atenDiv);
+  StringRef division = "self: any, other: any, unchecked: int?";
+  addAten(registry, "floor_divide", division, dividing(floorDiv));
+  addAten(registry, "remainder", division, dividing(floorMod));
+  addAten(registry, "fmod", division, dividing(operator%));
   addAten(registry, "atan2", two, pointwise(ToFloat, atan2));
   addAten(registry, "pow", "self: any, exponent: any",
           pointwise(Numbers, atenPow));

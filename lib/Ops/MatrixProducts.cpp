@@ -67,6 +67,10 @@ static Expected<Tensors> multiplyAdd(const Call &call, const Factor &a,
                                      const Factor &b, StringRef addendName,
                                      Truncated truncated = Truncated::Result) {
   KB_ASSIGN(Tensor sums, multiply(a, b));
+  // A product with a vector never reaches the tensor cores.
+  if (call.flag("allow_tf32") && a.rows() > 1 && b.columns() > 1)
+    sums.value.getDefiningOp()->setAttr(
+        kTf32Attr, mlir::UnitAttr::get(sums.value.getContext()));
   DType dtype = a.tensor.dtype();
   Tensor addend = call.tensor(addendName);
   if (addend && addend.dtype() != dtype)
@@ -130,14 +134,16 @@ void ops::registerMatrixProducts(Registry &registry) {
       "onnx.Gemm",
       "A, B, C?, alpha: float?, beta: float?, transA: int?, transB: int? -> Y",
       gemm);
-  registry.add("aten.mm", "self, mat2 -> output",
+  registry.add("aten.mm", "self, mat2, allow_tf32: int? -> output",
                atenProduct(2, "self", "mat2"));
-  registry.add("aten.bmm", "self, mat2 -> output",
+  registry.add("aten.bmm", "self, mat2, allow_tf32: int? -> output",
                atenProduct(3, "self", "mat2"));
   registry.add("aten.addmm",
-               "self, mat1, mat2, beta: float?, alpha: float? -> output",
+               "self, mat1, mat2, beta: float?, alpha: float?, "
+               "allow_tf32: int? -> output",
                atenProduct(2, "mat1", "mat2", "self"));
   registry.add("aten.baddbmm",
-               "self, batch1, batch2, beta: float?, alpha: float? -> output",
+               "self, batch1, batch2, beta: float?, alpha: float?, "
+               "allow_tf32: int? -> output",
                atenProduct(3, "batch1", "batch2", "self"));
 }

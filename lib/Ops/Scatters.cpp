@@ -1,8 +1,9 @@
 // Operators that write at positions which come from data. Where plain writes
 // meet, the last in row-major order stays, so the result never depends on the
-// order of threads. Sums of 16-bit floats are taken in f32.
+// order of threads. Sums of 16-bit floats are taken in f32. With the parameter
+// `deterministic`, sums and products of floats do not depend on it either.
 
-#include "Selection.h"
+#include "OrderedScatter.h"
 
 using namespace kb;
 using namespace kb::ops;
@@ -16,6 +17,7 @@ struct Update {
   std::optional<Combiner> combiner;
   /// From an index of the selected elements.
   function_ref<Val(Idxs)> value;
+  bool deterministic;
 
   Tensor build() const;
 
@@ -108,26 +110,38 @@ Tensor Update::build() const {
     return base;
   if (!combiner)
     return replaceByGathering();
-  if (combiner != Combiner::Add)
-    return combineInPlace();
-  if (std::min(slots, points) <= kFew ||
-      product({base.numElements(), points}) <= kShortSearch)
+  bool adds = combiner == Combiner::Add;
+  if (adds && (std::min(slots, points) <= kFew ||
+               product({base.numElements(), points}) <= kShortSearch))
     return addBySearching();
-  if (accumulatorFor(base.dtype()) != base.dtype() && slots > 2 * points &&
-      product(selection.rest()) >= kLongRow && base.numElements() > kManySums)
+  if (deterministic && isFloat(base.dtype()) &&
+      (adds || combiner == Combiner::Mul))
+    return scatterInOrder(base, selection, *combiner, value);
+  if (adds && accumulatorFor(base.dtype()) != base.dtype() &&
+      slots > 2 * points && product(selection.rest()) >= kLongRow &&
+      base.numElements() > kManySums)
     return addInCompactRows();
   return combineInPlace();
 }
 
+/// What `call` makes of `base`.
+static Tensor updated(const Call &call, const Tensor &base,
+                      const Selection &selection,
+                      std::optional<Combiner> combiner,
+                      function_ref<Val(Idxs)> value) {
+  return Update{base, selection, combiner, value, call.flag("deterministic")}
+      .build();
+}
+
 /// The old value counts as one more term. Integers round down.
-static Tensor meanOfUpdates(const Tensor &data, const Selection &selection,
-                            const Tensor &updates) {
+static Tensor meanOfUpdates(const Call &call, const Tensor &data,
+                            const Selection &selection, const Tensor &updates) {
   DType dtype = data.dtype();
   DType wide =
       isFloat(dtype) || byteWidth(dtype) == 8 ? computedIn(dtype) : DType::I64;
   auto term = [&](Idxs i) { return updates(i).to(wide); };
   Tensor sums =
-      Update{convert(data, wide), selection, Combiner::Add, term}.build();
+      updated(call, convert(data, wide), selection, Combiner::Add, term);
   Tensor counts =
       scatter(full(selection.slots(), DType::I64, 1), Combiner::Add,
               selection.points, [&](Idxs point) {
@@ -149,9 +163,9 @@ static Expected<Tensors> onnxScatter(const Call &call,
       StringRef reduction,
       call.choice("reduction", {"none", "add", "mul", "max", "min", "mean"}));
   if (reduction == "mean" && updates.numElements() > 0)
-    return Tensors{meanOfUpdates(data, selection, updates)};
+    return Tensors{meanOfUpdates(call, data, selection, updates)};
   std::optional<Combiner> combiner = symbolizeCombiner(reduction);
-  return Tensors{Update{data, selection, combiner, updates}.build()};
+  return Tensors{updated(call, data, selection, combiner, updates)};
 }
 
 static Expected<Tensors> scatterElements(const Call &call) {
@@ -183,7 +197,7 @@ static Body atenScatter(std::optional<Combiner> combiner) {
       return invalid("'src' has the shape {0}, must cover that of 'index', {1}",
                      toString(src.shape()), toString(selection.points));
     if (selection.points != splice(self.shape(), axis, 1, 1))
-      return Tensors{Update{self, selection, combiner, src}.build()};
+      return Tensors{updated(call, self, selection, combiner, src)};
     // Each line along the axis has one write, so its elements can ask for it.
     return Tensors{map(self.shape(), self.dtype(), [&](Idxs i) {
       IdxList point = splice(i, axis, 1, Idx(0));
@@ -206,7 +220,7 @@ static Expected<Tensors> indexAdd(const Call &call) {
     return source(i) *
            constant(call.scalar("alpha", 1), computedIn(self.dtype()));
   };
-  return Tensors{Update{self, selection, Combiner::Add, value}.build()};
+  return Tensors{updated(call, self, selection, Combiner::Add, value)};
 }
 
 static Expected<Tensors> indexPut(const Call &call) {
@@ -220,7 +234,7 @@ static Expected<Tensors> indexPut(const Call &call) {
   if (call.flag("accumulate"))
     combiner = Combiner::Add;
   auto value = [&](Idxs i) { return values.broadcast(i); };
-  return Tensors{Update{self, selection, combiner, value}.build()};
+  return Tensors{updated(call, self, selection, combiner, value)};
 }
 
 static Expected<Tensors> embeddingBackward(const Call &call) {
@@ -240,29 +254,32 @@ static Expected<Tensors> embeddingBackward(const Call &call) {
                       i);
   };
   Tensor zeros = full(shape, grad.dtype(), 0);
-  return Tensors{Update{zeros, selection, Combiner::Add, value}.build()};
+  return Tensors{updated(call, zeros, selection, Combiner::Add, value)};
 }
 
 void ops::registerScatters(Registry &registry) {
-  registry.add(
-      "onnx.ScatterElements",
-      "data, indices, updates, axis: int?, reduction: string? -> output",
-      scatterElements);
+  registry.add("onnx.ScatterElements",
+               "data, indices, updates, axis: int?, reduction: string?, "
+               "deterministic: int? -> output",
+               scatterElements);
   registry.add("onnx.Scatter", "data, indices, updates, axis: int? -> output",
                scatterElements);
   registry.add("onnx.ScatterND",
-               "data, indices, updates, reduction: string? -> output",
+               "data, indices, updates, reduction: string?, "
+               "deterministic: int? -> output",
                scatterNd);
   registry.add("aten.scatter", "self, dim: int, index, src: any -> output",
                atenScatter(std::nullopt));
-  registry.add("aten.scatter_add", "self, dim: int, index, src -> output",
+  registry.add("aten.scatter_add",
+               "self, dim: int, index, src, deterministic: int? -> output",
                atenScatter(Combiner::Add));
   registry.add("aten.index_add",
-               "self, dim: int, index, source, alpha: float? -> output",
+               "self, dim: int, index, source, alpha: float?, "
+               "deterministic: int? -> output",
                indexAdd);
   registry.add("aten.index_put",
                "self, indices: tensors, values, accumulate: int?, "
-               "unsafe: ignored -> output",
+               "unsafe: ignored, deterministic: int? -> output",
                indexPut);
   registry.alias("aten._index_put_impl_", "aten.index_put");
   for (StringRef name :
@@ -270,6 +287,6 @@ void ops::registerScatters(Registry &registry) {
     registry.addInPlace(name);
   registry.add("aten.embedding_dense_backward",
                "grad_output, indices, num_weights: int, padding_idx: int, "
-               "scale_grad_by_freq: int -> output",
+               "scale_grad_by_freq: int, deterministic: int? -> output",
                embeddingBackward);
 }

@@ -31,8 +31,11 @@ def wrapped(values, dtype):
     return np.array([value % 2**64 for value in values], np.uint64).astype(dtype)
 
 
+DIVISIONS = ("onnx.Div", "onnx.Mod", "aten.floor_divide", "aten.remainder", "aten.fmod")
+
+
 def truncated_quotient(a, b):
-    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1) if b else 0
+    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
 def integer_power(a, b):
@@ -43,9 +46,9 @@ def integer_power(a, b):
     ("op", "attrs", "function"),
     [
         ("onnx.Div", {}, truncated_quotient),
-        ("onnx.Mod", {}, lambda a, b: a % b if b else 0),
-        ("onnx.Mod", {"fmod": 1}, lambda a, b: a - truncated_quotient(a, b) * b if b else 0),
-        ("aten.floor_divide", {}, lambda a, b: a // b if b else 0),
+        ("onnx.Mod", {}, lambda a, b: a % b),
+        ("onnx.Mod", {"fmod": 1}, lambda a, b: a - truncated_quotient(a, b) * b),
+        ("aten.floor_divide", {}, lambda a, b: a // b),
         ("onnx.Pow", {}, integer_power),
         ("onnx.BitShift", {"direction": "LEFT"}, lambda a, b: a << b if 0 <= b < 64 else 0),
         ("onnx.BitShift", {"direction": "RIGHT"}, lambda a, b: a >> (b if 0 <= b < 64 else 64)),
@@ -55,9 +58,31 @@ def test_integers_never_trap(tmp_path, op, attrs, function):
     cases = []
     for dtype in INTEGERS:
         pairs = [(a, b) for a in extremes(dtype) for b in extremes(dtype)]
+        if op in DIVISIONS:
+            pairs = [(a, b) for a, b in pairs if b]
         left, right = (np.array(side, dtype) for side in zip(*pairs, strict=True))
         want = wrapped([function(a, b) for a, b in pairs], dtype)
         cases.append(case(dtype.name, {"left": left, "right": right}, {"out": want}, attrs))
+    check_cases(tmp_path, op, cases)
+
+
+@pytest.mark.parametrize(
+    ("op", "attrs"),
+    [
+        *((op, {}) for op in DIVISIONS),
+        ("onnx.Mod", {"fmod": 1}),
+        ("aten.div", {"rounding_mode": "floor"}),
+        ("aten.div", {"rounding_mode": "trunc"}),
+    ],
+)
+def test_an_integer_divided_by_zero_is_an_error(tmp_path, op, attrs):
+    cases = []
+    for dtype in ("int8", "uint32", "int64"):
+        left, right = np.ones((2, 37), dtype)
+        cases.append(case(f"{dtype}-fine", {"left": left, "right": right}, {}, attrs))
+        right[-1] = 0
+        inputs = {"left": left, "right": right}
+        cases.append(case(dtype, inputs, {}, attrs, expectError="divided by zero"))
     check_cases(tmp_path, op, cases)
 
 

@@ -81,7 +81,13 @@ Expected<Term> Evaluator::evaluateBinary(const Expr &expr) {
     return a;
   bool rounds =
       expr.text == "/" && scope.roundsDivision && isInteger(a) && isInteger(b);
-  return located(expr, arithmetic.binary(rounds ? "//" : expr.text, a, b));
+  StringRef mark = rounds ? "//" : expr.text;
+  if ((mark == "//" || mark == "%") && isInteger(a) && isInteger(b) &&
+      !std::holds_alternative<Scalar>(b) && !scope.skipsChecks) {
+    KB_ASSIGN(Val isUsed, premisesAreMet());
+    ops::check(arithmetic.truth(b) || !isUsed, "an integer is divided by zero");
+  }
+  return located(expr, arithmetic.binary(mark, a, b));
 }
 
 Expected<Term> Evaluator::evaluateLogic(const Expr &expr) {
