@@ -2,6 +2,7 @@
 
 #include "kb/Runtime/InstanceLayout.h"
 
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/MathExtras.h"
 
 using namespace kb;
@@ -29,6 +30,26 @@ InstanceLayout::InstanceLayout(const Program &program) : program(program) {
     }
   }
   workspaceOffset = end;
+  splitWorkspace();
+}
+
+void InstanceLayout::splitWorkspace() {
+  isKept.resize(program.buffers.size());
+  for (const Launch &launch : program.launches)
+    if (launch.setUp)
+      for (unsigned operand : launch.operands)
+        isKept[operand] = true;
+  keptEnd = workspaceOffset;
+  transientBegin = totalBytes();
+  for (size_t i = boundBytes.size(); i < program.buffers.size(); ++i) {
+    const ProgramBuffer &temporary = program.buffers[i];
+    int64_t begin = workspaceOffset + temporary.workspaceOffset;
+    if (isKept[i])
+      keptEnd =
+          std::max(keptEnd, padded(begin + temporary.spec.storageBytes() + 1));
+    else
+      transientBegin = std::min(transientBegin, begin);
+  }
 }
 
 Error InstanceLayout::checkBound(ArrayRef<Span> bound) const {
@@ -64,7 +85,7 @@ InstanceLayout::Origin InstanceLayout::originOf(size_t launch,
     return {static_cast<int>(index)};
   const ProgramBuffer &temporary = program.buffers[index];
   return {-1, workspaceOffset + temporary.workspaceOffset,
-          temporary.spec.storageBytes()};
+          temporary.spec.storageBytes(), !isKept[index]};
 }
 
 Span InstanceLayout::spanOf(size_t launch, size_t param, ArrayRef<Span> bound,
@@ -75,15 +96,16 @@ Span InstanceLayout::spanOf(size_t launch, size_t param, ArrayRef<Span> bound,
 }
 
 Error InstanceLayout::failedCheck(ArrayRef<uint32_t> words) const {
-  for (size_t launch = 0; launch < words.size(); ++launch) {
-    uint32_t word = words[launch];
-    if (word == 0)
-      continue;
-    const Kernel &kernel = program.kernels[program.launches[launch].kernel];
-    if (word > kernel.checks.size())
-      return internalError("kernel '{0}' reported check {1}, and has only {2}",
-                           kernel.name, word, kernel.checks.size());
-    return makeError({ErrorKind::Invalid, kernel.checks[word - 1]});
-  }
+  for (auto [word, launch] : llvm::zip_first(words, program.launches))
+    if (word != 0)
+      return makeError(checkFailure(program.kernels[launch.kernel], word));
   return Error::success();
+}
+
+Failure kb::checkFailure(const Kernel &kernel, uint32_t word) {
+  if (word > kernel.checks.size())
+    return takeFailure(
+        internalError("kernel '{0}' reported check {1}, and has only {2}",
+                      kernel.name, word, kernel.checks.size()));
+  return {ErrorKind::Invalid, kernel.checks[word - 1]};
 }

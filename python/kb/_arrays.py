@@ -14,6 +14,11 @@ from kb.spec import ALIGNMENT, ITEM_BYTES, TensorSpec, dtype_name, row_major_str
 #: In place of a GPU's ordinal.
 HOST = -1
 
+_NO_GRADIENT = (
+    "kb would drop the gradient that it requires: "
+    "detach() it, use torch.no_grad(), or register a backward with Operator.torch_op"
+)
+
 #: For each class of array seen so far: gives the address of element 0, and a key that is equal
 #: for arrays of one layout on one device. It is all that a warm call asks of an array.
 PROBES: dict[type, Callable[[Any], tuple[int, Hashable]]] = {}
@@ -56,12 +61,22 @@ class Library(ABC):
         """Return a quick function that gives the current stream."""
         return int
 
+    def lender(self, size: int, device: int) -> Callable[[], Any] | None:
+        """Return a quick function that gives `size` bytes for the current stream, if there is one.
+
+        Their owner has `data_ptr`, and may be dropped as soon as their work is enqueued.
+        """
+        return None
+
     def using(self, device: int, stream: int | None) -> AbstractContextManager[object]:
         """Make the library's own work go to `stream`, if it is given."""
         return nullcontext()
 
     def is_capturing(self) -> bool:
         return False
+
+    def will_compute(self, array: Any) -> None:  # noqa: B027
+        """Raise if `array` carries a derivative, which kb's results would lack."""
 
     def will_write(self, array: Any) -> None:  # noqa: B027
         """Raise if kb must not change `array`."""
@@ -89,9 +104,15 @@ class _NumPy(Library):
 
     def probe(self, array: Any) -> tuple[int, Hashable]:
         address = array.ctypes.data
-        return address, (array.dtype, array.shape, array.strides, address % ALIGNMENT)
+        layout = array.dtype, array.shape, array.strides, address % ALIGNMENT
+        return address, (layout, self._is_masked(array))
+
+    def _is_masked(self, array: Any) -> bool:
+        return type(array) is not self.module.ndarray and bool(self.module.ma.is_masked(array))
 
     def view(self, array: Any) -> View:
+        if self._is_masked(array):
+            raise InvalidError("kb would drop its mask: pass its filled() or compressed()")
         return self._view(array, HOST, self._strides(array))
 
     def allocator(self, spec: TensorSpec, device: int) -> Callable[[], Any]:
@@ -173,6 +194,10 @@ class _CuPy(_NumPy):
 
 
 class _PyTorch(Library):
+    def __init__(self, module: Any) -> None:
+        super().__init__(module)
+        self._forward_ad = module.autograd.forward_ad
+
     def address(self, array: Any) -> int:
         return int(array.data_ptr())
 
@@ -185,23 +210,40 @@ class _PyTorch(Library):
             address % ALIGNMENT,
             array.device,
             array.is_neg(),
-            array.requires_grad,
+            array.requires_grad and self.module.is_grad_enabled(),
+            self._forward_ad._current_level >= 0 and self._has_tangent(array),
         )
+
+    def _has_tangent(self, array: Any) -> bool:
+        return self._forward_ad.unpack_dual(array).tangent is not None
+
+    def will_compute(self, array: Any) -> None:
+        if array.requires_grad and self.module.is_grad_enabled():
+            raise InvalidError(_NO_GRADIENT)
+        if self._has_tangent(array):
+            raise InvalidError("kb would drop its tangent")
 
     def view(self, array: Any) -> View:
         torch = self.module
         has_memory = type(array).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
         if not has_memory or array.layout != torch.strided or array.is_nested:
             raise InvalidError(f"kb takes only plain strided tensors, not this {type(array)}")
+        if torch._C._functorch.is_functorch_wrapped_tensor(array):
+            raise InvalidError("kb takes no tensor that a transform of torch.func has wrapped")
         if array.device.type not in ("cpu", "cuda"):
             raise InvalidError(f"kb takes no tensor on the device '{array.device}'")
-        return self._view(array, array.get_device(), None if array.is_neg() else array.stride())
+        is_lazy = array.is_neg() or array._is_zerotensor()
+        return self._view(array, array.get_device(), None if is_lazy else array.stride())
 
     def allocator(self, spec: TensorSpec, device: int) -> Callable[[], Any]:
         torch = self.module
         where = torch.device("cpu") if device == HOST else torch.device("cuda", device)
         options = {"dtype": getattr(torch, spec.dtype), "device": where}
         if spec.offset == 0 or spec.storage_bytes == 0:
+            # Inductor's way takes half the time, and knows only the current device.
+            if device == HOST or torch.cuda.device_count() == 1:
+                quick = getattr(torch._C._dynamo.guards, f"_empty_strided_{where.type}")
+                return partial(quick, spec.shape, spec.strides, options["dtype"])
             return partial(torch.empty_strided, spec.shape, spec.strides, **options)
         count = spec.storage_bytes // ITEM_BYTES[spec.dtype]
         return lambda: torch.empty(count, **options).as_strided(
@@ -219,6 +261,12 @@ class _PyTorch(Library):
         if raw := getattr(self.module._C, "_cuda_getCurrentRawStream", None):
             return partial(raw, device)
         return lambda: self.module.cuda.current_stream(device).cuda_stream
+
+    def lender(self, size: int, device: int) -> Callable[[], Any] | None:
+        if size == 0 or device == HOST:
+            return None
+        # Unlike `empty`, this is no operator, so no mode sees it or fills it.
+        return partial(self.module.UntypedStorage, size, device=self.module.device("cuda", device))
 
     def using(self, device: int, stream: int | None) -> AbstractContextManager[object]:
         if device == HOST or stream is None:
@@ -274,11 +322,6 @@ def view_of(array: object) -> View:
     view = library.view(array)
     PROBES[type(array)] = library.probe
     return view
-
-
-def is_capturing() -> bool:
-    """Whether a current stream of this thread is capturing."""
-    return any(library_named(n).is_capturing() for n in ("torch", "cupy") if sys.modules.get(n))
 
 
 def current_gpu() -> int:

@@ -33,6 +33,7 @@ def _checked_view(array: object, buffer: "Buffer", role: str, *, written: bool) 
                 f"it is {view.spec.dtype} {list(view.spec.shape)}, "
                 f"must be {wanted.dtype} {list(wanted.shape)}"
             )
+        view.library.will_compute(array)
         if written:
             view.library.will_write(array)
         return view
@@ -47,15 +48,6 @@ def _fits(view: View, spec: TensorSpec) -> bool:
         ALIGNMENT // ITEM_BYTES[spec.dtype]
     )
     return view.usable and aligned and all(size == 1 or has == needs for size, has, needs in axes)
-
-
-def _overlaps_itself(spec: TensorSpec) -> bool:
-    reach = 0
-    for stride, size in sorted(zip(spec.strides, spec.shape, strict=True)):
-        if size > 1 and stride <= reach:
-            return True
-        reach += (size - 1) * stride
-    return False
 
 
 def _overlap(a: View, b: View) -> bool:
@@ -73,7 +65,7 @@ def _fresh(library: Library, spec: TensorSpec, device: int) -> View:
 
 
 def _copy(view: View, buffer: "Buffer") -> View:
-    if _overlaps_itself(buffer.spec):
+    if buffer.spec.overlaps_itself:
         raise InvalidError(
             f"input '{buffer.name}' must have the strides {list(buffer.spec.strides)} and the "
             f"offset {buffer.spec.offset}: elements share memory in that layout, so no copy can"
@@ -161,14 +153,14 @@ def _targets(program: "Program", given: list[View], out: Sequence[Any] | None) -
 class WarmCall:
     """The short way, for inputs that have the layouts and the library of `views`."""
 
-    __slots__ = ("_address", "_allocators", "_program", "_stream", "has_gradients")
+    __slots__ = ("_address", "_allocators", "_borrow", "_program", "_stream")
 
     def __init__(self, program: "Program", views: list[View]) -> None:
         library, device = views[0].library, views[0].device
         self._program, self._address = program, library.address
         self._allocators = [library.allocator(output.spec, device) for output in program.outputs]
         self._stream = library.stream_getter(device)
-        self.has_gradients = any(getattr(view.array, "requires_grad", False) for view in views)
+        self._borrow = library.lender(program.borrowed_bytes, device)
 
     @staticmethod
     def serves(program: "Program", views: list[View]) -> bool:
@@ -183,6 +175,8 @@ class WarmCall:
 
     def run(self, addresses: list[int], owners: object) -> tuple[Any, ...]:
         """`addresses` are those of the inputs, and `owners` keeps them alive."""
+        # Before the results, so that its address is the same although the caller keeps those.
+        workspace = self._borrow() if self._borrow else None
         outputs = []
         for allocate in self._allocators:
             outputs.append(output := allocate())
@@ -190,7 +184,8 @@ class WarmCall:
         if self._program._gpu == HOST:
             self._program._run_on_host(addresses, (owners, outputs))
         else:
-            self._program.launch(addresses, self._stream())
+            lent = 0 if workspace is None else workspace.data_ptr()
+            self._program.launch(addresses, self._stream(), lent)
         return tuple(outputs)
 
 
@@ -231,6 +226,8 @@ def _call_carefully(
     with library.using(device, stream):
         if program.num_counts and device != HOST and library.is_capturing():
             raise InvalidError("an output's size depends on data, so only launch() can be captured")
+        borrow = library.lender(program.borrowed_bytes, device)
+        workspace = borrow() if borrow else None
         bound = _bind_inputs(program, given)
         outputs = _bind_outputs(program, bound, targets, library, device)
         counts = [
@@ -241,7 +238,8 @@ def _call_carefully(
         if device == HOST:
             program._run_on_host(addresses, everything)
         else:
-            program.launch(addresses, library.stream_getter(device)() if stream is None else stream)
+            chosen = library.stream_getter(device)() if stream is None else stream
+            program.launch(addresses, chosen, 0 if workspace is None else workspace.data_ptr())
         results = []
         for target, output, buffer in zip(targets, outputs, program.outputs, strict=True):
             if target is not None and target is not output:

@@ -1,5 +1,6 @@
 """libkb.so through ctypes; include/kb/CAPI/Compiler.h describes each function."""
 
+import atexit
 import ctypes
 import json
 import threading
@@ -70,8 +71,8 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "kb_executable_describe": (_P, _P),
     "kb_executable_num_buffers": (_P,),
     "kb_executable_buffer": (_P, _INT, _P),
-    "kb_executable_launch": (_P, _TEXT, _INT, _P),
-    "kb_executable_run_host": (_P, _TEXT, _INT),
+    "kb_executable_launch_in": (_P, _P, _INT, _P, ctypes.c_uint64),
+    "kb_executable_run_host": (_P, _P, _INT),
     "kb_executable_finish": (_P,),
 }
 _PROCEDURES = ("kb_graph_destroy", "kb_executable_constants_changed", "kb_executable_destroy")
@@ -92,7 +93,18 @@ def library() -> ctypes.CDLL:
         getattr(loaded, name).argtypes = (_P,)
         getattr(loaded, name).restype = None
     loaded.kb_last_error.restype = loaded.kb_version.restype = c_char_p
+    atexit.register(_finish_checks)
     return loaded
+
+
+def _finish_checks() -> None:
+    """Raise for a failed check that no later call has reported."""
+    if status := library().kb_finish_checks():
+        # Python prints what is raised here, and would still exit with 0. This runs after Python
+        # has shut down, and the remaining handlers of the C library still follow.
+        libc = ctypes.CDLL(None)
+        libc["__cxa_atexit"](libc.exit, c_void_p(1), None)
+        check(status)
 
 
 def check(status: int) -> None:

@@ -1,13 +1,13 @@
 """Operators as functions of arrays, compiled at the first call of each layout."""
 
 import sys
-import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Unpack
 
 from kb._arguments import by_name
-from kb._arrays import HOST, PROBES, View, library_named, library_of, view_of
+from kb._arrays import HOST, PROBES, View, library_name, library_of, view_of
 from kb._calls import WarmCall, blaming
+from kb._forks import new_lock
 from kb.errors import InvalidError
 from kb.graph import Graph, Value
 from kb.program import Options, Program
@@ -44,14 +44,6 @@ def _key_of(value: Any, addresses: list[int]) -> Hashable:
     return kind, repr(value)
 
 
-def _refuse_gradients(name: str) -> None:
-    if library_named("torch").module.is_grad_enabled():
-        raise InvalidError(
-            f"{name} would drop the gradient that an argument requires: "
-            "detach() it, use torch.no_grad(), or register a backward with Operator.torch_op"
-        )
-
-
 class Operator:
     """A built-in or defined operator. `kb.ops` and `kb.define` give these."""
 
@@ -62,7 +54,8 @@ class Operator:
         self._in_place = signature.name.startswith("aten.") and (
             signature.name.split(".")[1].endswith("_") and "__" not in signature.name
         )
-        self._lock = threading.Lock()
+        self._follows_pytorch = not {"deterministic", "storage_offset"}.isdisjoint(self._kinds)
+        self._lock = new_lock()
         self._programs: dict[Hashable, Program] = {}
         self._warm: dict[Hashable, WarmCall] = {}
 
@@ -84,6 +77,8 @@ class Operator:
         if torch is not None and torch.compiler.is_dynamo_compiling():
             # Tracing all of this would be slow, and end in a break of the graph anyway.
             return torch.compiler.disable(self.__call__)(*args, **params)
+        if self._follows_pytorch and torch is not None:
+            args, params = self._as_in_pytorch(torch, args, params)
         addresses: list[int] = []
         key = []
         try:
@@ -102,26 +97,39 @@ class Operator:
         warm = self._warm.get(frozen := tuple(key))
         if warm is None:
             return self._call_cold(frozen, args, params)
-        if warm.has_gradients:
-            _refuse_gradients(self.signature.name)
         outputs = warm.run(addresses, (args, params))
         return outputs[0] if len(outputs) == 1 else outputs
+
+    def _as_in_pytorch(
+        self, torch: Any, args: tuple[Any, ...], params: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Adjust the arguments for what PyTorch keeps beside a tensor's elements."""
+        given = dict(zip(self._kinds, args, strict=False)) | params
+        first: Any = given.get(next(iter(self._kinds)))
+        if library_name(first) != "torch" or len(given) != len(args) + len(params):
+            return args, params
+        if "deterministic" in self._kinds and torch.are_deterministic_algorithms_enabled():
+            given["deterministic"] = True
+        # PyTorch counts from the storage, and the definition from the first element.
+        if isinstance(given.get("storage_offset"), int):
+            given["storage_offset"] -= first.storage_offset()
+        return (), given
 
     def _call_cold(self, key: Hashable | None, args: Sequence[Any], params: dict[str, Any]) -> Any:
         out = params.pop("out", None)
         program, views = self._program_for(args, params)
         arrays = [view.array for view in views]
-        if any(getattr(array, "requires_grad", False) for array in arrays):
-            _refuse_gradients(self.signature.name)
-        if key is not None and out is None and self._can_be_warm(program, views, args, params):
-            with self._lock:
-                _remember(self._warm, key, WarmCall(program, views))
+        warms = key is not None and out is None and self._can_be_warm(program, views, args, params)
         if out is None and self._in_place:
             out = arrays[0]
         if out is not None and not isinstance(out, list | tuple):
             out = [out] + [None] * (len(program.outputs) - 1)
         with blaming(self.signature.name):
             outputs = program(*arrays, out=out)
+        # Only now, since the program may have refused the arrays.
+        if warms:
+            with self._lock:
+                _remember(self._warm, key, WarmCall(program, views))
         return outputs[0] if len(outputs) == 1 else outputs
 
     def _can_be_warm(
@@ -149,11 +157,12 @@ class Operator:
         def convert(name: str, value: Any) -> Any:
             if isinstance(value, list | tuple):
                 return [convert(name, item) for item in value]
-            if library_of(value) is None:
+            if (library := library_of(value)) is None:
                 return value
-            if self._kinds[name] not in ("tensor", "tensors"):
-                return value.tolist()
             with blaming(f"{self.signature.name}: '{name}'"):
+                if self._kinds[name] not in ("tensor", "tensors"):
+                    library.will_compute(value)
+                    return value.tolist()
                 views.append(view_of(value))
             names.append(name)
             return _Input(len(views) - 1)
@@ -206,7 +215,7 @@ class Operator:
         return Operator(self.signature, self._options | options)
 
     def synchronize(self) -> None:
-        """Wait for all calls on GPUs. Raises `InvalidError` if one met an index out of range."""
+        """Wait for all calls on GPUs. Raises `InvalidError` if a kernel has refused its data."""
         for program in list(self._programs.values()):
             program.synchronize()
 
@@ -237,11 +246,16 @@ def _remember(table: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
     return table.setdefault(key, value)
 
 
+def integer_range(array: Any) -> tuple[int, int]:
+    """Integers may be indices or divisors, so tuning keeps to those that the caller has."""
+    low, high = int(array.min()), int(array.max()) + 1
+    return (1 if low < 0 < high - 1 and bool((array != 0).all()) else low), high
+
+
 def _range_of(view: View) -> tuple[float, float] | None:
-    """Integers may be indices, so tuning keeps to those that the caller has."""
     if view.spec.dtype not in ("int32", "int64") or 0 in view.spec.shape:
         return None
-    low, high = int(view.array.min()), int(view.array.max()) + 1
+    low, high = integer_range(view.array)
     return (low, high) if max(-low, high) <= 2**53 else None
 
 

@@ -42,8 +42,14 @@ class Graph:
     One thread at a time may change a graph.
     """
 
-    def __init__(self, *, tf32: bool = False) -> None:
-        """With `tf32`, contractions of float32 may round their factors to TF32."""
+    _deterministic = False
+
+    def __init__(self, *, tf32: bool = False, deterministic: bool = False) -> None:
+        """With `tf32`, contractions of float32 may round their factors to TF32.
+
+        With `deterministic`, scatters add and multiply floats in a fixed order, which is slower.
+        """
+        self._deterministic = deterministic
         self._adopt(_native.get_handle(library().kb_graph_create, bool(tf32)))
 
     def _adopt(self, handle: int) -> None:
@@ -141,6 +147,8 @@ class Graph:
         self, signature: Signature, given: Mapping[str, object], results: Any
     ) -> tuple[Value, ...]:
         kinds = {parameter.name: parameter.kind for parameter in signature.parameters}
+        if self._deterministic and "deterministic" in kinds:
+            given = {**given, "deterministic": True}
         encoded = {name: self._encode(name, kinds[name], value) for name, value in given.items()}
         arguments = (CArgument * len(encoded))()
         for place, (name, (kind, data)) in enumerate(encoded.items()):

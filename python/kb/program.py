@@ -7,20 +7,27 @@ import struct
 import time
 import warnings
 import weakref
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_int32, c_size_t, c_void_p
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, TypedDict
 
 from kb import _arrays, _native
 from kb._calls import WarmCall, call_program
+from kb._memory import release_idle_memory, retry_with_idle_memory
 from kb._native import CBuffer, c_text, check, get_handle, interruptibly, library
-from kb.errors import InvalidError
+from kb.errors import InvalidError, OutOfMemoryError
 from kb.spec import TensorSpec
 
 if TYPE_CHECKING:
     from kb.graph import Graph
+
+    Addresses = Sequence[int] | ctypes.Array[ctypes.c_uint64]
+
+
+# Up to this, a program keeps its temporaries, since borrowing costs the host a microsecond a call.
+_MOST_KEPT_BYTES = 64 << 10
 
 
 class Options(TypedDict, total=False):
@@ -88,6 +95,8 @@ class Program:
     flops: float
     #: Device memory that the program takes for each stream that runs it.
     workspace_bytes: int
+    #: A call on PyTorch's tensors borrows this much of it from PyTorch's allocator.
+    borrowed_bytes: int
     #: All that `compile` took, tuning included.
     compile_seconds: float = 0
     #: The `tuning` field of `kb-run --format jsonl`, if there was a search.
@@ -104,7 +113,7 @@ class Program:
         facts = _native.get_json(library().kb_executable_describe, handle)
         self.device = facts["device"]
         self._gpu = _arrays.HOST if self.device == "sim" else int(self.device.partition(":")[2])
-        weakref.finalize(self, _destroy, handle, self.device != "sim").atexit = False
+        weakref.finalize(self, library().kb_executable_destroy, handle).atexit = False
         self.launches = tuple(
             Launch(
                 **{name: launch[name] for name in ("kernel", "schedule", "config")},
@@ -116,11 +125,14 @@ class Program:
         )
         self.bytes_moved, self.flops = facts.get("bytes", 0), float(facts.get("flops", 0))
         self.workspace_bytes, self.tuning = facts["workspace_bytes"], facts.get("tuning")
+        transient_bytes = facts["transient_bytes"]
+        self.borrowed_bytes = transient_bytes if transient_bytes > _MOST_KEPT_BYTES else 0
         self.profile = facts.get("profile")
         self._warnings: list[str] = facts.get("warnings", [])
         self._read_buffers()
         self._pack = struct.Struct(f"={self._num_buffers}Q").pack
-        self._enqueue = library().kb_executable_launch
+        self._address_array = ctypes.c_uint64 * self._num_buffers
+        self._enqueue = library().kb_executable_launch_in
         #: The addresses of the latest constant inputs, and the arrays that keep them taken.
         self._constants: tuple[dict[int, int], list[object]] = {}, []
         self._constant_places = [at for at, buffer in enumerate(self.inputs) if buffer.constant]
@@ -180,23 +192,31 @@ class Program:
         """
         return call_program(self, inputs, out, stream)
 
-    def launch(self, addresses: Sequence[int], stream: int = 0) -> None:
+    def launch(self, addresses: "Addresses", stream: int = 0, workspace: int = 0) -> None:
         """Run on the addresses of element 0 of each input and each output, such as `data_ptr()`.
 
         This is the quickest way: nothing but alignment is checked, and nothing is allocated.
-        After those comes the address of an int64 for each of `num_counts`.
+        After those comes the address of an int64 for each of `num_counts`. `workspace` is 0, or the
+        address of `borrowed_bytes` at a multiple of 256, which later work on `stream` may reuse.
         """
         if self._gpu == _arrays.HOST:
             self._run_on_host(addresses, None)
             return
         try:
-            packed = self._pack(*addresses)
+            packed = addresses if type(addresses) is self._address_array else self._pack(*addresses)
         except struct.error as error:
             raise self._bad_addresses(error) from None
-        if status := self._enqueue(self._handle, packed, self._num_buffers, stream):
-            check(status)
+        if status := self._enqueue(self._handle, packed, self._num_buffers, stream, workspace):
+            self._recover(status, self._enqueue, packed, self._num_buffers, stream, workspace)
 
-    def _run_on_host(self, addresses: Sequence[int], owners: object) -> None:
+    def _recover(self, status: int, function: Callable[..., int], *args: object) -> None:
+        """Raise for the `status` that `function` gave, unless it only lacked idle memory."""
+        try:
+            check(status)
+        except OutOfMemoryError as error:
+            retry_with_idle_memory(lambda: check(function(self._handle, *args)), error)
+
+    def _run_on_host(self, addresses: "Addresses", owners: object) -> None:
         """With the `owners` of the memory, Ctrl-C need not wait for the simulator."""
         try:
             packed = self._pack(*addresses)
@@ -206,7 +226,9 @@ class Program:
         Program._simulated_runs += self.device == "sim"
 
         def run(_kept: object = owners) -> None:
-            check(library().kb_executable_run_host(self._handle, packed, self._num_buffers))
+            function = library().kb_executable_run_host
+            if status := function(self._handle, packed, self._num_buffers):
+                self._recover(status, function, packed, self._num_buffers)
 
         if owners is not None and self._gpu == _arrays.HOST:
             interruptibly(run)
@@ -221,7 +243,7 @@ class Program:
         library().kb_executable_constants_changed(self._handle)
 
     def synchronize(self) -> None:
-        """Wait for all calls so far. Raises `InvalidError` if one met an index out of range."""
+        """Wait for all calls so far. Raises `InvalidError` if a kernel has refused its data."""
         check(library().kb_executable_finish(self._handle))
 
     def serialize(self) -> bytes:
@@ -229,21 +251,6 @@ class Program:
         data, size = c_void_p(), c_size_t()
         check(library().kb_executable_serialize(self._handle, byref(data), byref(size)))
         return ctypes.string_at(data, size.value)
-
-
-#: Programs that were collected during a capture, which freeing them would have spoilt.
-_doomed: list[int] = []
-
-
-def _destroy(handle: int, on_gpu: bool) -> None:
-    if not on_gpu:
-        library().kb_executable_destroy(handle)
-        return
-    _doomed.append(handle)
-    if not _arrays.is_capturing():
-        with suppress(IndexError):
-            while True:
-                library().kb_executable_destroy(_doomed.pop())
 
 
 def _device_name(device: object) -> str:
@@ -261,10 +268,18 @@ def compile_graph(graph: "Graph", device: object, options: Options) -> Program:
     except TypeError:
         raise InvalidError(f"options must be numbers, strings or paths: {given}") from None
     stop = c_int32()
-    program = interruptibly(
+    compile_once = partial(
+        interruptibly,
         lambda: Program(get_handle(library().kb_compile, graph._handle, c_text(text), byref(stop))),
         stop,
     )
+    # These run the graph on memory of their own.
+    if any(map(given.get, ("tune", "retune", "profile"))):
+        release_idle_memory()
+    try:
+        program = compile_once()
+    except OutOfMemoryError as error:
+        program = retry_with_idle_memory(compile_once, error)
     program.compile_seconds = time.perf_counter() - start
     for message in program._warnings:
         warnings.warn(f"kb: {message}", RuntimeWarning, stacklevel=3)

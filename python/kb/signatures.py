@@ -1,10 +1,10 @@
 """Which operators kb has, and what their parameters are."""
 
-import threading
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
 
+from kb._forks import new_lock
 from kb._native import c_text, get_json, library
 from kb.errors import UnsupportedError
 
@@ -29,7 +29,7 @@ class Signature:
     variadic: bool
 
 
-_lock = threading.Lock()
+_lock = new_lock()
 #: What each text defined, so that defining it again costs no compilation.
 _by_text: dict[str, list[Signature]] = {}
 #: The latest definition of each name, and every definition under its own, such as "name@2".

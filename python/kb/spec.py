@@ -77,6 +77,16 @@ class TensorSpec:
         return view_of(array).spec
 
     @property
+    def overlaps_itself(self) -> bool:
+        """Whether two of its elements may share memory."""
+        reach = 0
+        for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
+            if size > 1 and stride <= reach:
+                return 0 not in self.shape
+            reach += (size - 1) * stride
+        return False
+
+    @property
     def storage_bytes(self) -> int:
         """From the aligned address to just past the last element."""
         if 0 in self.shape:

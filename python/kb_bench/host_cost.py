@@ -18,6 +18,7 @@ import torch
 import kb
 
 SIZE = 1024
+WEIGHTS = 150
 Contenders = dict[str, Callable[[], Any]]
 
 
@@ -35,6 +36,15 @@ def kb_contenders(x: Any, y: Any) -> Contenders:
         "kb Program": lambda: program(x, y)[0],
         "kb launch alone": launch,
     }
+
+
+def compiled_contenders(x: Any, y: Any) -> Contenders:
+    """The same sum through `torch.compile`: alone, and with as many weights as a network has."""
+    zeros = torch.nn.ParameterList(torch.zeros_like(x) for _ in range(WEIGHTS))
+    zeros.requires_grad_(False)
+    plain = torch.compile(lambda x, y: x + y, backend="kb")
+    weighted = torch.compile(lambda x, y: sum(zeros, x + y), backend="kb")
+    return {"compiled": lambda: plain(x, y), f"with {WEIGHTS} weights": lambda: weighted(x, y)}
 
 
 def triton_contenders(x: Any, y: Any) -> Contenders:
@@ -55,7 +65,9 @@ def triton_contenders(x: Any, y: Any) -> Contenders:
 def measure_us(device: str, calls: int, bursts: int) -> dict[str, float]:
     """Return the median over bursts of the time of one call. Raises if a result is wrong."""
     x, y = (torch.randn(SIZE, device=device) for _ in range(2))
-    contenders = kb_contenders(x, y) | (triton_contenders(x, y) if x.is_cuda else {})
+    contenders = kb_contenders(x, y)
+    if x.is_cuda:
+        contenders |= compiled_contenders(x, y) | triton_contenders(x, y)
     contenders["eager"] = lambda: torch.add(x, y)
     times_us: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(1 + bursts):

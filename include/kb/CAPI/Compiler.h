@@ -4,6 +4,9 @@
 // A graph is for one thread at a time. Anything else may be called from any
 // thread. Text is UTF-8. Text that kb gives is valid until this thread's next
 // call that gives text, and its JSON objects may gain keys.
+//
+// A forked child gets `KB_UNSUPPORTED` for a GPU if its parent had used one,
+// and for anything if another thread was compiling or simulating at the fork.
 
 #ifndef KB_CAPI_COMPILER_H
 #define KB_CAPI_COMPILER_H
@@ -119,8 +122,8 @@ kb_status kb_executable_load(const void *bytes, size_t size, const char *device,
 kb_status kb_executable_serialize(const kb_executable *executable,
                                   const void **bytes, size_t *size);
 
-/// A JSON object: its device, launches, bytes, flops, tuning, profile and
-/// warnings.
+/// A JSON object: its device, launches, workspace_bytes, transient_bytes,
+/// bytes, flops, tuning, profile and warnings.
 kb_status kb_executable_describe(const kb_executable *executable,
                                  const char **json);
 
@@ -140,9 +143,19 @@ kb_status kb_executable_call(kb_executable *executable,
 /// `addresses` has the device address of each buffer's element 0, which lies
 /// `offset` elements past a multiple of 16 bytes. Overlap is as for
 /// `kb_program_run`. On the simulator this is `kb_executable_run_host`.
+///
+/// If a check has failed in an earlier run of any executable, such as an index
+/// out of range, this gives `KB_INVALID` for that, once, and enqueues nothing.
 kb_status kb_executable_launch(kb_executable *executable,
                                const uint64_t *addresses, int32_t count,
                                void *stream);
+
+/// The same with the run's temporaries in the caller's memory, which later work
+/// on `stream` may use again. `workspace` is 0, or the device address of the
+/// description's `transient_bytes`, at a multiple of 256.
+kb_status kb_executable_launch_in(kb_executable *executable,
+                                  const uint64_t *addresses, int32_t count,
+                                  void *stream, uint64_t workspace);
 
 /// Copies the inputs from the host, runs, waits, and copies the results back.
 /// The addresses are those of element 0, and need no alignment.
@@ -153,11 +166,15 @@ kb_status kb_executable_run_host(kb_executable *executable,
 /// noticed. CUDA graphs that captured the executable must be captured again.
 void kb_executable_constants_changed(kb_executable *executable);
 
-/// Waits for the device. A check that failed in a kernel since the last call,
-/// such as an index out of range, gives `KB_INVALID`. Not for use in a capture.
+/// Waits for the device, and reports a failed check as a launch does. Not for
+/// use in a capture.
 kb_status kb_executable_finish(kb_executable *executable);
 
-/// Null is fine. It waits for the device, so it is not for use in a capture.
+/// Waits for every GPU on which a check could still fail, and reports a failed
+/// one as a launch does. Call it before the process ends.
+kb_status kb_finish_checks(void);
+
+/// Null is fine. It waits for the device, and spoils no capture.
 /// CUDA graphs that captured it keep their code and workspace.
 void kb_executable_destroy(kb_executable *executable);
 

@@ -19,6 +19,13 @@ public:
   }
   /// The leading bytes that must be zero before the first run.
   int64_t stateBytes() const { return workspaceOffset; }
+  /// The leading bytes that must last from run to run: the state, and the
+  /// temporaries of set-up launches.
+  int64_t keptBytes() const { return keptEnd; }
+  /// The other temporaries are transient: they may lie elsewhere in each run.
+  /// They take the bytes from this offset to the end.
+  int64_t transientOffset() const { return transientBegin; }
+  int64_t transientBytes() const { return totalBytes() - transientBegin; }
   /// 0 if no kernel has an error word, else one for each launch.
   size_t numErrorWords() const { return errorWords; }
 
@@ -31,6 +38,7 @@ public:
     int buffer = -1;
     int64_t offset = 0;
     int64_t bytes = 0;
+    bool isTransient = false;
   };
   Origin originOf(size_t launch, size_t param) const;
   /// The same in an Instance whose allocation starts at `base`.
@@ -41,14 +49,21 @@ public:
   Error failedCheck(ArrayRef<uint32_t> words) const;
 
 private:
+  void splitWorkspace();
+
   const Program &program;
   /// What each bound buffer needs.
   std::vector<int64_t> boundBytes;
   size_t errorWords = 0;
   /// By launch, then by parameter.
   std::vector<SmallVector<int64_t>> scratchOffsets;
-  int64_t workspaceOffset = 0;
+  int64_t workspaceOffset = 0, keptEnd = 0, transientBegin = 0;
+  /// By buffer: whether a set-up launch touches it.
+  std::vector<bool> isKept;
 };
+
+/// What `kernel` reports by storing `word`, which is not 0, to its error word.
+Failure checkFailure(const Kernel &kernel, uint32_t word);
 
 } // namespace kb
 

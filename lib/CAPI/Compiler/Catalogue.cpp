@@ -4,6 +4,7 @@
 #include "kb/CAPI/Compiler.h"
 
 #include "../Common.h"
+#include "Forks.h"
 #include "Text.h"
 
 #include "kb/Compiler/GraphTypes.h"
@@ -40,6 +41,7 @@ static json::Object describeGpu(int ordinal) {
 }
 
 kb_status kb_describe_system(const char **json) {
+  KB_ENTER();
   if (!json)
     return reportNull(__func__);
   json::Array gpus;
@@ -82,6 +84,7 @@ static json::Value describeOperator(const Signature &signature) {
 }
 
 kb_status kb_operators(const char **json) {
+  KB_ENTER();
   if (!json)
     return reportNull(__func__);
   *json =
@@ -91,6 +94,7 @@ kb_status kb_operators(const char **json) {
 
 kb_status kb_define(const char *text, const char *file_name,
                     const char **json) {
+  KB_ENTER();
   if (!text || !file_name || !json)
     return reportNull(__func__);
   Expected<std::vector<std::string>> names =

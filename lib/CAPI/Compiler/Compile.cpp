@@ -2,6 +2,7 @@
 
 #include "../Common.h"
 #include "Executable.h"
+#include "Forks.h"
 #include "GraphBuilder.h"
 #include "Text.h"
 
@@ -206,6 +207,7 @@ compile(const kb_graph &source, StringRef options,
 
 kb_status kb_compile(const kb_graph *graph, const char *options,
                      const volatile int32_t *stop, kb_executable **executable) {
+  KB_ENTER();
   if (!graph || !executable)
     return reportNull(__func__);
   std::unique_ptr<kb_executable> compiled;

@@ -77,6 +77,30 @@ static Error locate(const void *given, const kb_buffer &buffer, int ordinal,
   return Error::success();
 }
 
+/// From element 0 to just past the last.
+static uint64_t reachOf(const kb_buffer &buffer) {
+  DType dtype = parseDType(buffer.dtype).value_or(DType::U8);
+  return std::max(buffer.storage_bytes - buffer.offset * byteWidth(dtype), 0L);
+}
+
+static Error checkApart(ArrayRef<kb_buffer> buffers,
+                        ArrayRef<uint64_t> addresses) {
+  SmallVector<uint64_t, 16> ends;
+  for (auto [buffer, address] : llvm::zip_equal(buffers, addresses))
+    ends.push_back(address + reachOf(buffer));
+  // Inputs come first, so this meets every pair with a written buffer.
+  for (auto [i, written] : llvm::enumerate(buffers))
+    for (size_t k = 0; written.role != KB_ROLE_INPUT && k < i; ++k) {
+      bool isInPlace =
+          std::cmp_equal(k, written.replaces) && addresses[i] == addresses[k];
+      if (!isInPlace &&
+          std::max(addresses[i], addresses[k]) < std::min(ends[i], ends[k]))
+        return invalid("buffer '{0}' overlaps buffer '{1}'", written.name,
+                       buffers[k].name);
+    }
+  return Error::success();
+}
+
 Expected<Located> capi::locateTensors(const void *const *tensors,
                                       ArrayRef<kb_buffer> buffers,
                                       int ordinal) {
@@ -84,5 +108,8 @@ Expected<Located> capi::locateTensors(const void *const *tensors,
   for (auto [index, buffer] : llvm::enumerate(buffers))
     KB_TRY(withContext("buffer '" + llvm::Twine(buffer.name) + "'",
                        locate(tensors[index], buffer, ordinal, located)));
+  // The host's tensors go through copies.
+  if (!located.onHost)
+    KB_TRY(checkApart(buffers, located.addresses));
   return located;
 }

@@ -14,7 +14,8 @@ struct Located {
   bool onHost = false;
 };
 
-/// All must lie on the host, or all on the GPU `ordinal`.
+/// All must lie on the host, or all on the GPU `ordinal`. There, what is
+/// written must overlap nothing but the input that it replaces.
 Expected<Located> locateTensors(const void *const *tensors,
                                 ArrayRef<kb_buffer> buffers, int ordinal);
 

@@ -35,10 +35,11 @@ static json::Object describeProgram(const Program &program,
                                       {"threads", kernel.threads},
                                       {"shared_bytes", kernel.sharedBytes}});
   }
-  return json::Object{
-      {"device", device.id},
-      {"launches", std::move(launches)},
-      {"workspace_bytes", InstanceLayout(program).totalBytes()}};
+  InstanceLayout layout(program);
+  return json::Object{{"device", device.id},
+                      {"launches", std::move(launches)},
+                      {"workspace_bytes", layout.totalBytes()},
+                      {"transient_bytes", layout.transientBytes()}};
 }
 
 static Error hold(kb_executable &executable,
@@ -111,6 +112,7 @@ static Expected<std::unique_ptr<kb_executable>> load(StringRef bytes,
 
 kb_status kb_executable_load(const void *bytes, size_t size, const char *device,
                              kb_executable **executable) {
+  KB_ENTER();
   if (!bytes || !executable)
     return reportNull(__func__);
   std::unique_ptr<kb_executable> loaded;
@@ -159,22 +161,43 @@ static Error checkCount(const char *function, const kb_executable *executable,
   return Error::success();
 }
 
+static Error launch(kb_executable &executable, const uint64_t *addresses,
+                    void *stream, uint64_t workspace) {
+  KB_TRY(executable.site.checkOwned());
+  KB_TRY(ErrorWords::takeFailure());
+  return executable.onStreams->run(addresses, static_cast<cuda::Stream>(stream),
+                                   workspace);
+}
+
 kb_status kb_executable_launch(kb_executable *executable,
                                const uint64_t *addresses, int32_t count,
                                void *stream) {
-  if (Error error = checkCount(__func__, executable, addresses, count))
+  return kb_executable_launch_in(executable, addresses, count, stream, 0);
+}
+
+kb_status kb_executable_launch_in(kb_executable *executable,
+                                  const uint64_t *addresses, int32_t count,
+                                  void *stream, uint64_t workspace) {
+  if (Error error =
+          checkCount("kb_executable_launch", executable, addresses, count))
     return report(std::move(error));
   if (!executable->onStreams)
-    return report(executable->onHost->run(addresses));
-  return report(
-      executable->onStreams->run(addresses, static_cast<cuda::Stream>(stream)));
+    return kb_executable_run_host(executable, addresses, count);
+  return report(launch(*executable, addresses, stream, workspace));
+}
+
+static Error runOnHost(kb_executable &executable, const uint64_t *addresses) {
+  KB_TRY(executable.site.checkOwned());
+  KB_TRY(ErrorWords::takeFailure());
+  return executable.onHost->run(addresses);
 }
 
 kb_status kb_executable_run_host(kb_executable *executable,
                                  const uint64_t *addresses, int32_t count) {
+  KB_ENTER();
   if (Error error = checkCount(__func__, executable, addresses, count))
     return report(std::move(error));
-  return report(executable->onHost->run(addresses));
+  return report(runOnHost(*executable, addresses));
 }
 
 kb_status kb_executable_call(kb_executable *executable,
@@ -197,11 +220,27 @@ void kb_executable_constants_changed(kb_executable *executable) {
     ++executable->constantsVersion;
 }
 
-kb_status kb_executable_finish(kb_executable *executable) {
-  if (!executable)
-    return reportNull(__func__);
-  return executable->onStreams ? report(executable->onStreams->finish())
-                               : KB_OK;
+static Error finish(kb_executable &executable) {
+  KB_TRY(executable.site.checkOwned());
+  if (executable.onStreams)
+    KB_TRY(executable.onStreams->finish());
+  return ErrorWords::takeFailure();
 }
 
-void kb_executable_destroy(kb_executable *executable) { delete executable; }
+kb_status kb_executable_finish(kb_executable *executable) {
+  return executable ? report(finish(*executable)) : reportNull(__func__);
+}
+
+kb_status kb_finish_checks(void) {
+  ErrorWords::waitForAll();
+  return report(ErrorWords::takeFailure());
+}
+
+void kb_executable_destroy(kb_executable *executable) {
+  // A forked child leaves alone what it may not touch.
+  if (!executable || wasForkedInVisit() ||
+      llvm::errorToBool(executable->site.checkOwned()))
+    return;
+  Visit visit;
+  delete executable;
+}

@@ -3,6 +3,7 @@
 #include "GraphBuilder.h"
 
 #include "../Common.h"
+#include "Forks.h"
 #include "Text.h"
 
 #include "kb/Compiler/GraphText.h"
@@ -232,6 +233,7 @@ kb_status kb_graph_create(int32_t tf32, kb_graph **graph) {
 
 kb_status kb_graph_parse(const char *text, const char *file_name,
                          kb_graph **graph) {
+  KB_ENTER();
   if (!text || !file_name || !graph)
     return reportNull(__func__);
   auto parsed = std::make_unique<kb_graph>();
@@ -257,6 +259,7 @@ kb_status kb_graph_add_call(kb_graph *graph, const char *op,
                             const kb_argument *arguments, int32_t num_arguments,
                             const char *const *dtypes, int32_t *num_results,
                             int32_t *first) {
+  KB_ENTER();
   if (!graph || !op || !num_results || !first ||
       (num_arguments > 0 && !arguments))
     return reportNull(__func__);
@@ -296,6 +299,7 @@ static Error print(const kb_graph &graph, const char *&text) {
 }
 
 kb_status kb_graph_text(const kb_graph *graph, const char **text) {
+  KB_ENTER();
   if (!graph || !text)
     return reportNull(__func__);
   return report(print(*graph, *text));

@@ -1,6 +1,7 @@
 // The device harness, for a caller's own buffers and work.
 
 #include "../Common.h"
+#include "Forks.h"
 
 #include "kb/Bench/Station.h"
 #include "kb/CAPI/Bench.h"
@@ -21,6 +22,7 @@ struct kb_harness {
 
 kb_status kb_harness_create(int32_t device, void *stream,
                             kb_harness **harness) {
+  KB_ENTER();
   if (!harness)
     return reportNull(__func__);
   Expected<std::unique_ptr<Device>> opened =
@@ -48,6 +50,7 @@ static Error fill(Station &station, StringRef json, uint64_t base) {
 
 kb_status kb_harness_fill(kb_harness *harness, const char *input,
                           uint64_t base) {
+  KB_ENTER();
   if (!harness || !input || !base)
     return reportNull(__func__);
   std::scoped_lock lock(harness->mutex);
@@ -59,6 +62,7 @@ int32_t kb_replay_copies(int64_t bytes) { return Ruler().copiesFor(bytes); }
 kb_status kb_harness_time(kb_harness *harness, kb_work work, void *context,
                           int32_t count, int32_t warmups, int32_t samples,
                           double *mediansUs) {
+  KB_ENTER();
   if (!harness || !work || !mediansUs)
     return reportNull(__func__);
   if (samples == 0)
@@ -86,6 +90,7 @@ kb_status kb_harness_time(kb_harness *harness, kb_work work, void *context,
 kb_status kb_harness_floor(kb_harness *harness, int64_t bytes, double flops,
                            const char *dtype, int32_t tf32, double *streamUs,
                            double *arithmeticUs) {
+  KB_ENTER();
   if (!harness || !dtype || !streamUs || !arithmeticUs)
     return reportNull(__func__);
   std::optional<DType> type = parseDType(dtype);

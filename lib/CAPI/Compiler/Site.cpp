@@ -38,12 +38,43 @@ Expected<Site *> Site::open(StringRef name) {
   static auto &sites = *new std::map<int, std::unique_ptr<Site>>;
   KB_ASSIGN(int ordinal, ordinalOf(name));
   std::scoped_lock lock(mutex);
+  if (ordinal != kSimulator)
+    for (const auto &[other, site] : sites)
+      KB_TRY(site->checkOwned());
   if (auto known = sites.find(ordinal); known != sites.end())
     return known->second.get();
   auto site = std::make_unique<Site>();
   KB_TRY(ordinal == kSimulator ? openSimulator().moveInto(site->device)
                                : openGpu(ordinal, *site));
   return (sites[ordinal] = std::move(site)).get();
+}
+
+Error Site::checkOwned() const {
+  if (!context || generation == forkGeneration())
+    return Error::success();
+  return unsupported("a process that was forked after CUDA started cannot use "
+                     "it; start the process by spawning instead");
+}
+
+StreamKey::StreamKey(cuda::Stream handle) : handle(handle) {
+  constexpr uintptr_t kPerThreadStream = 2;
+  if (reinterpret_cast<uintptr_t>(handle) == kPerThreadStream)
+    thread = std::this_thread::get_id();
+}
+
+Error Site::noteStream(StreamKey stream) {
+  if (!stream.handle)
+    return Error::success();
+  const cuda::Driver &driver = context->driver;
+  unsigned long long id = 0;
+  KB_TRY(driver.check(driver.streamId(stream.handle, &id),
+                      "asking for the stream's number"));
+  std::scoped_lock lock(streamsMutex);
+  unsigned long long &known = streamIds.try_emplace(stream, id).first->second;
+  if (known != id)
+    KB_TRY(context->drain());
+  known = id;
+  return Error::success();
 }
 
 Site::Turn::Turn(Site &site) : lock(site.mutex) {

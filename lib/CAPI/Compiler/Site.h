@@ -3,13 +3,26 @@
 #ifndef KB_LIB_CAPI_COMPILER_SITE_H
 #define KB_LIB_CAPI_COMPILER_SITE_H
 
+#include "Forks.h"
+
 #include "kb/Runtime/Cuda/Driver.h"
 #include "kb/Runtime/Device.h"
 
 #include <map>
 #include <mutex>
+#include <thread>
 
 namespace kb::capi {
+
+/// What a caller means by a stream's handle.
+struct StreamKey {
+  explicit StreamKey(cuda::Stream handle);
+  auto operator<=>(const StreamKey &) const = default;
+
+  cuda::Stream handle;
+  /// Set for the default stream that differs from thread to thread.
+  std::thread::id thread;
+};
 
 struct Site {
   /// `name` is as in kb-run's `--device`. Sites last until the process ends.
@@ -30,6 +43,14 @@ struct Site {
   /// for each shape of its inputs. Let go of it in a `Turn`.
   Expected<std::shared_ptr<Allocation>> hold(StringRef bytes);
 
+  /// Call it before `stream` uses memory that is kept by its handle. The driver
+  /// gives a destroyed stream's handle to the next one while the old work goes
+  /// on, and this then waits for that work. `stream` must not be capturing.
+  Error noteStream(StreamKey stream);
+
+  /// Refuses a GPU that was opened before a fork.
+  Error checkOwned() const;
+
   std::unique_ptr<Device> device;
   /// -1 for the simulator.
   int ordinal = -1;
@@ -39,7 +60,10 @@ struct Site {
   cuda::Stream stream = nullptr;
 
 private:
-  std::mutex mutex;
+  const unsigned generation = forkGeneration();
+  std::mutex mutex, streamsMutex;
+  /// The driver's number of the stream that had each handle last.
+  std::map<StreamKey, unsigned long long> streamIds;
   /// By size and a hash of 128 bits.
   std::map<std::array<uint64_t, 3>, std::weak_ptr<Allocation>> held;
 };

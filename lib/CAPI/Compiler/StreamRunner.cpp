@@ -5,13 +5,14 @@ using namespace kb::capi;
 
 StreamRunner::StreamRunner(const kb_executable &executable)
     : executable(executable), context(*executable.site.context),
-      hasSetUp(
-          llvm::any_of(executable.program->launches,
-                       [](const Launch &launch) { return launch.setUp; })) {
+      hasSetUp(llvm::any_of(executable.program->launches,
+                            [](const Launch &launch) { return launch.setUp; })),
+      hasMemory(InstanceLayout(*executable.program).totalBytes() > 0) {
   const std::vector<ProgramBuffer> &buffers = executable.program->buffers;
   for (auto [memory, buffer] : llvm::zip_first(executable.held, buffers))
     spans.push_back(
         {memory ? memory->span().address : 0, buffer.spec.storageBytes()});
+  spans.emplace_back();
   for (unsigned place : executable.places)
     offsetBytes.push_back(buffers[place].spec.offset *
                           byteWidth(buffers[place].spec.dtype));
@@ -25,7 +26,7 @@ StreamRunner::~StreamRunner() {
   static std::mutex orphansMutex;
   // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): a few bytes.
   static auto &orphans = *new std::vector<std::unique_ptr<Workspace>>;
-  cuda::Current(context)->contextWait();
+  llvm::consumeError(context.drain());
   std::scoped_lock lock(orphansMutex);
   llvm::append_range(orphans, llvm::map_range(workspaces, [](auto &workspace) {
                        return std::move(workspace);
@@ -35,14 +36,14 @@ StreamRunner::~StreamRunner() {
 
 Expected<StreamRunner::Workspace *>
 StreamRunner::addWorkspace(const Owner &owner) {
-  auto workspace = std::make_unique<Workspace>();
+  auto workspace =
+      std::make_unique<Workspace>(owner, errorWords, executable.held);
+  cuda::Borrowed borrowed = {owner.lends, errorWords->addresses()};
   KB_ASSIGN(workspace->loaded,
             workspaces.empty()
                 ? cuda::LoadedProgram::load(executable.site.context,
-                                            executable.program)
-                : workspaces.front()->loaded->another());
-  workspace->held = executable.held;
-  workspace->owner = owner;
+                                            executable.program, borrowed)
+                : workspaces.front()->loaded->another(borrowed));
   return workspaces.emplace_back(std::move(workspace)).get();
 }
 
@@ -53,7 +54,7 @@ StreamRunner::forStream(const Owner &owner, const ConstantsKey &constants) {
   KB_ASSIGN(Workspace * workspace,
             found == workspaces.end() ? addWorkspace(owner) : found->get());
   if (workspace->prepared != constants) {
-    KB_TRY(workspace->loaded->prepare(spans, owner.stream));
+    KB_TRY(workspace->loaded->prepare(bindingOf(owner), owner.stream.handle));
     workspace->prepared = constants;
   }
   return workspace;
@@ -82,13 +83,14 @@ StreamRunner::forCapture(const Owner &owner, cuda::GraphHandle graph,
   Workspace *workspace = nullptr;
   // Constants that an ordinary run has met hold their values already. Others
   // may be computed by the graph itself.
-  bool areReady = constants.empty();
+  bool areReady = executable.constants.empty();
   for (const std::unique_ptr<Workspace> &other : workspaces) {
     bool isPrepared = other->prepared == constants;
     if (other->owner == owner && isPrepared)
       return other.get();
     areReady |= !other->owner.capture && isPrepared;
-    if (other->owner.capture && !other->inGraph)
+    if (other->owner.capture && !other->inGraph &&
+        other->owner.lends == owner.lends)
       workspace = other.get();
   }
   if (!workspace) {
@@ -100,21 +102,20 @@ StreamRunner::forCapture(const Owner &owner, cuda::GraphHandle graph,
   if (hasSetUp && areReady) {
     // Done now and apart, so that replays do not repeat it.
     cuda::RelaxedCapture relaxed(context.driver);
-    KB_TRY(workspace->loaded->prepare(spans, executable.site.stream));
+    KB_TRY(
+        workspace->loaded->prepare(bindingOf(owner), executable.site.stream));
     KB_TRY(workspace->loaded->finish(executable.site.stream));
   } else {
-    KB_TRY(workspace->loaded->prepare(spans, owner.stream));
+    KB_TRY(workspace->loaded->prepare(bindingOf(owner), owner.stream.handle));
   }
   workspace->prepared = constants;
   return workspace;
 }
 
-Error StreamRunner::run(const uint64_t *addresses, cuda::Stream stream) {
-  constexpr uintptr_t kPerThreadStream = 2;
+Error StreamRunner::run(const uint64_t *addresses, cuda::Stream stream,
+                        uint64_t lent) {
   constexpr int kCapturing = 1, kInvalidated = 2;
-  Owner owner = {stream};
-  if (reinterpret_cast<uintptr_t>(stream) == kPerThreadStream)
-    owner.thread = std::this_thread::get_id();
+  Owner owner = {StreamKey(stream), lent != 0};
   cuda::Current cuda(context);
   int status = 0;
   uint64_t capture = 0;
@@ -126,30 +127,31 @@ Error StreamRunner::run(const uint64_t *addresses, cuda::Stream stream) {
     return invalid("the stream's capture has failed already");
   if (status == kCapturing)
     owner.capture = capture;
+  else if (hasMemory)
+    KB_TRY(executable.site.noteStream(owner.stream));
 
   std::scoped_lock lock(mutex);
+  if (!errorWords) {
+    KB_ASSIGN(errorWords, ErrorWords::create(context, executable.program));
+  }
   for (auto [index, place, offset] :
        llvm::enumerate(executable.places, offsetBytes))
     spans[place].address = addresses[index] - offset;
+  spans.back().address = lent;
   ConstantsKey constants;
-  if (hasSetUp)
+  if (hasSetUp) {
     constants = executable.constantsKey(addresses);
+    // A check that failed in the set-up must fail in the next run too.
+    constants.push_back(errorWords->timesReported());
+  }
   KB_ASSIGN(Workspace * workspace, owner.capture
                                        ? forCapture(owner, graph, constants)
                                        : forStream(owner, constants));
-  return workspace->loaded->run(spans, stream);
+  return workspace->loaded->run(bindingOf(owner), stream);
 }
 
 Error StreamRunner::finish() {
-  std::scoped_lock lock(mutex);
   // The streams themselves may be gone by now.
   cuda::Current cuda(context);
-  KB_TRY(cuda->check(cuda->contextWait(), "running the program"));
-  std::optional<Failure> first;
-  for (const std::unique_ptr<Workspace> &workspace : workspaces)
-    if (Error error = workspace->loaded->finish(executable.site.stream)) {
-      Failure failure = takeFailure(std::move(error));
-      first = first.value_or(failure);
-    }
-  return first ? makeError(*first) : Error::success();
+  return cuda->check(cuda->contextWait(), "running the program");
 }

@@ -26,22 +26,19 @@ static Error encode(const Current &cuda, const TensorMapSpec &spec,
                      "encoding a tensor map");
 }
 
-Call::Call(const Modules &modules, const InstanceLayout &layout, size_t launch,
-           DevicePointer memory, bool overlaps)
-    : kernel(
-          modules.program->kernels[modules.program->launches[launch].kernel]),
-      overlaps(overlaps), arguments(kernel.params.size()),
+Call::Call(const Modules &modules, unsigned kernelIndex, ArrayRef<Place> places,
+           bool overlaps)
+    : kernel(modules.program->kernels[kernelIndex]), overlaps(overlaps),
+      arguments(kernel.params.size()),
       maps(llvm::count_if(kernel.params, isMap)) {
   TensorMap *nextMap = maps.data();
-  for (auto [i, param, argument] : llvm::enumerate(kernel.params, arguments)) {
-    InstanceLayout::Origin origin = layout.originOf(launch, i);
-    argument.buffer = origin.buffer;
-    argument.address = memory + origin.offset;
+  for (auto [param, place, argument] :
+       llvm::zip_equal(kernel.params, places, arguments)) {
+    argument = {place.offset, place};
     values.push_back(isMap(param) ? static_cast<void *>(nextMap++)
                                   : &argument.address);
   }
-  shape = {.function =
-               modules.function(modules.program->launches[launch].kernel),
+  shape = {.function = modules.function(kernelIndex),
            .grid = {static_cast<unsigned>(kernel.blocks), 1, 1},
            .block = {static_cast<unsigned>(kernel.threads), 1, 1},
            .sharedBytes = static_cast<unsigned>(kernel.sharedBytes),
@@ -50,16 +47,16 @@ Call::Call(const Modules &modules, const InstanceLayout &layout, size_t launch,
 
 bool Call::differs(ArrayRef<Span> a, ArrayRef<Span> b) const {
   return llvm::any_of(arguments, [&](const Argument &argument) {
-    return argument.buffer >= 0 &&
-           a[argument.buffer].address != b[argument.buffer].address;
+    int buffer = argument.place.buffer;
+    return buffer >= 0 && a[buffer].address != b[buffer].address;
   });
 }
 
 Error Call::bind(const Current &cuda, ArrayRef<Span> bound) {
   for (auto [param, argument, value] :
        llvm::zip(kernel.params, arguments, values)) {
-    if (argument.buffer >= 0)
-      argument.address = bound[argument.buffer].address;
+    if (auto [buffer, offset] = argument.place; buffer >= 0)
+      argument.address = bound[buffer].address + offset;
     if (!isMap(param) || argument.encodedFor == argument.address)
       continue;
     argument.encodedFor.reset();

@@ -6,16 +6,20 @@
 
 #include "Modules.h"
 
-#include "kb/Runtime/InstanceLayout.h"
-
 namespace kb::cuda {
 
 class Call {
 public:
-  /// `memory` is the Instance's allocation. With `overlaps`, the launch may
-  /// start before the one before it has ended.
-  Call(const Modules &modules, const InstanceLayout &layout, size_t launch,
-       DevicePointer memory, bool overlaps);
+  /// Where a parameter points.
+  struct Place {
+    /// A bound buffer, or -1 if `offset` is the whole address.
+    int buffer = -1;
+    uint64_t offset = 0;
+  };
+
+  /// With `overlaps`, the launch may start before the one before it has ended.
+  Call(const Modules &modules, unsigned kernelIndex, ArrayRef<Place> places,
+       bool overlaps);
   Call(Call &&) = default;
   Call(const Call &) = delete;
 
@@ -32,8 +36,7 @@ public:
 private:
   struct Argument {
     DevicePointer address = 0;
-    /// The bound buffer that gives `address`, or -1.
-    int buffer = -1;
+    Place place;
     /// For a tensor map: the address that it was last encoded for.
     std::optional<DevicePointer> encodedFor;
   };

@@ -166,6 +166,15 @@ Expected<int> Context::attribute(int which) const {
   return value;
 }
 
+/// Freeing memory waits for whatever might still use it.
+Error Context::drain() const {
+  Current cuda(*this);
+  RelaxedCapture relaxed(driver);
+  DevicePointer memory = 0;
+  KB_TRY(cuda->check(cuda->memoryAllocate(&memory, 1), "waiting for the GPU"));
+  return cuda->check(cuda->memoryFree(memory), "waiting for the GPU");
+}
+
 Expected<Target> Context::target() const {
   KB_ASSIGN(int major, attribute(kDeviceMajor));
   KB_ASSIGN(int minor, attribute(kDeviceMinor));

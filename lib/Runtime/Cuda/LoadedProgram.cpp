@@ -33,31 +33,35 @@ std::vector<KernelResources> LoadedProgram::resources() const {
 
 Expected<std::unique_ptr<LoadedProgram>>
 LoadedProgram::load(const std::shared_ptr<const Context> &context,
-                    std::shared_ptr<const Program> program) {
+                    std::shared_ptr<const Program> program, Borrowed borrowed) {
   KB_ASSIGN(auto modules, Modules::load(context, std::move(program)));
-  return create(std::move(modules));
-}
-
-Expected<std::unique_ptr<LoadedProgram>> LoadedProgram::another() const {
-  return create(modules);
+  return create(std::move(modules), borrowed);
 }
 
 Expected<std::unique_ptr<LoadedProgram>>
-LoadedProgram::create(std::shared_ptr<const Modules> modules) {
+LoadedProgram::another(Borrowed borrowed) const {
+  return create(modules, borrowed);
+}
+
+Expected<std::unique_ptr<LoadedProgram>>
+LoadedProgram::create(std::shared_ptr<const Modules> modules,
+                      Borrowed borrowed) {
   std::unique_ptr<LoadedProgram> loaded(new LoadedProgram(std::move(modules)));
+  loaded->borrowsWorkspace = borrowed.workspace;
   KB_TRY(loaded->allocate());
-  loaded->addCalls();
+  loaded->addCalls(borrowed.errorWords);
   return loaded;
 }
 
 Error LoadedProgram::allocate() {
-  if (layout.totalBytes() == 0)
+  int64_t bytes = borrowsWorkspace ? layout.keptBytes() : layout.totalBytes();
+  if (bytes == 0)
     return Error::success();
   Current cuda(context);
   RelaxedCapture relaxed(context.driver);
-  KB_TRY(cuda->check(cuda->memoryAllocate(&memory, layout.totalBytes()),
-                     "allocating a workspace of " +
-                         llvm::Twine(layout.totalBytes()) + " bytes"));
+  KB_TRY(cuda->check(cuda->memoryAllocate(&memory, bytes),
+                     "allocating a workspace of " + llvm::Twine(bytes) +
+                         " bytes"));
   if (layout.stateBytes() == 0)
     return Error::success();
   // The default stream would wait for the caller's, or break into its capture.
@@ -71,16 +75,31 @@ Error LoadedProgram::allocate() {
   return cuda->check(result, "zeroing the workspace");
 }
 
-void LoadedProgram::addCalls() {
+void LoadedProgram::addCalls(ArrayRef<DevicePointer> errorWords) {
+  auto workspace = static_cast<int>(program().numBound());
+  auto placeOf = [&](const InstanceLayout::Origin &origin) -> Call::Place {
+    if (origin.buffer >= 0)
+      return {origin.buffer};
+    if (origin.isTransient && borrowsWorkspace)
+      return {workspace,
+              static_cast<uint64_t>(origin.offset - layout.transientOffset())};
+    return {-1, memory + origin.offset};
+  };
   for (auto [i, launch] : llvm::enumerate(program().launches)) {
     const Kernel &kernel = program().kernels[launch.kernel];
     if (kernel.blocks == 0)
       continue;
+    SmallVector<Call::Place> places;
+    for (auto [k, param] : llvm::enumerate(kernel.params))
+      places.push_back(param.kind == KernelParam::Kind::ErrorWord &&
+                               !errorWords.empty()
+                           ? Call::Place{-1, errorWords[launch.kernel]}
+                           : placeOf(layout.originOf(i, k)));
     // The first launch follows another run, or work that is not kb's.
     bool overlaps = kernel.dependent && !launch.setUp && !runCalls.empty() &&
                     context.driver.graphAddEdges != nullptr;
     (launch.setUp ? setUpCalls : runCalls)
-        .emplace_back(*modules, layout, i, memory, overlaps);
+        .emplace_back(*modules, launch.kernel, places, overlaps);
   }
   prepared = setUpCalls.empty();
   if (runCalls.size() >= kFewestGraphLaunches &&
@@ -91,8 +110,23 @@ void LoadedProgram::addCalls() {
 static Error launchAll(const Current &cuda, std::vector<Call> &calls,
                        ArrayRef<Span> bound, Stream stream) {
   for (Call &call : calls)
-    KB_TRY(call.launch(cuda, bound, stream));
+    if (Error error = call.launch(cuda, bound, stream)) {
+      Failure failure = takeFailure(std::move(error));
+      // Callers repeat a run that found no memory, and this one has begun.
+      if (failure.kind == ErrorKind::OutOfMemory && &call != calls.data())
+        failure.kind = ErrorKind::Internal;
+      return makeError(std::move(failure));
+    }
   return Error::success();
+}
+
+Error LoadedProgram::checkBound(ArrayRef<Span> bound) const {
+  constexpr uint64_t kAlignment = 256;
+  if (borrowsWorkspace && bound.back().address % kAlignment != 0)
+    return invalid("the workspace is at address {0:x}, must be at a multiple "
+                   "of {1}",
+                   bound.back().address, kAlignment);
+  return layout.checkBound(bound.drop_back(borrowsWorkspace));
 }
 
 static Expected<bool> isCapturing(const Current &cuda, Stream stream) {
@@ -103,7 +137,7 @@ static Expected<bool> isCapturing(const Current &cuda, Stream stream) {
 }
 
 Error LoadedProgram::prepare(ArrayRef<Span> bound, Stream stream) {
-  KB_TRY(layout.checkBound(bound));
+  KB_TRY(checkBound(bound));
   Current cuda(context);
   prepared = false;
   KB_TRY(launchAll(cuda, setUpCalls, bound, stream));
@@ -112,7 +146,7 @@ Error LoadedProgram::prepare(ArrayRef<Span> bound, Stream stream) {
 }
 
 Error LoadedProgram::run(ArrayRef<Span> bound, Stream stream) {
-  KB_TRY(layout.checkBound(bound));
+  KB_TRY(checkBound(bound));
   Current cuda(context);
   if (prepared && !graphs)
     return launchAll(cuda, runCalls, bound, stream);

@@ -1,6 +1,5 @@
 """A compiled ONNX model: a Program for each set of shapes that it has met."""
 
-import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
@@ -8,6 +7,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from kb._forks import new_lock
 from kb.onnx.inputs import Sizes, bind, specs_for
 from kb.onnx.loading import Source, load
 from kb.onnx.stage import Stage, Work
@@ -51,7 +51,7 @@ class Model:
         self._work = Work.of(model)
         self._device, self._tf32, self._options = device, tf32, options
         self._steps: OrderedDict[Hashable, _Step] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         needed = [item for item in model.inputs if not item.has_default]
         #: The names of the arguments, in order, and of the results.
         self.input_names = tuple(item.name for item in needed)

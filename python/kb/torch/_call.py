@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 import kb
+from kb.torch._settings import Switches
 
 Results = Sequence[kb.Value | None]
 
@@ -39,7 +40,7 @@ class Call:
     args: dict[str, Any]
     #: The results as PyTorch gives them, with None for each that is not needed.
     wanted: list[Any]
-    tf32_in_convolutions: bool
+    switches: Switches
 
     @staticmethod
     def bind(op: Any, args: Sequence[object], kwargs: dict[str, object]) -> dict[str, Any]:
@@ -61,6 +62,15 @@ class Call:
         """Return the number of results up to the last that is needed."""
         return max((i + 1 for i, x in enumerate(self.wanted) if x is not None), default=1)
 
+    def _allows_tf32(self) -> bool:
+        if "groups" not in self.args:
+            return self.switches.tf32_in_products
+        filters, channels = self.args["weight"].shape[:2]
+        # PyTorch's own kernels for these use no tensor cores. With one filter for each channel,
+        # neither do kb's.
+        is_depthwise = channels == 1 and filters > self.args["groups"] > 1
+        return self.switches.tf32_in_convolutions and not is_depthwise
+
     def direct(self, op: Any = None) -> Results:
         """Hand the arguments by name to kb's definition of `op`, by default the call's own."""
         signature = find_signature(op or self.op)
@@ -80,6 +90,9 @@ class Call:
         if "dtype" in known and "self" not in known:
             params["dtype"] = self.wanted[0].dtype
         if "allow_tf32" in known:
-            params["allow_tf32"] = self.tf32_in_convolutions
+            params["allow_tf32"] = self._allows_tf32() or None
+        # On a GPU, PyTorch does not refuse an integer that is divided by zero.
+        if "unchecked" in known and self.wanted[0].is_cuda:
+            params["unchecked"] = True
         count = None if signature.variadic else self.count()
         return self.graph.call(signature.name, results=count, **params)

@@ -11,8 +11,9 @@ from torch.utils._pytree import tree_leaves
 import kb
 from kb.torch import _nodes as nodes
 from kb.torch._plan import Plan
+from kb.torch._positions import WHILE_TRACING
 from kb.torch._report import fall_back
-from kb.torch._settings import Settings, Tf32
+from kb.torch._settings import Settings, switch_reader
 
 
 class _Traced(Exception):
@@ -29,7 +30,9 @@ def _trace(model: nn.Module, state: dict[str, Tensor], inputs: list[Tensor]) -> 
     def stop(module: fx.GraphModule, _: object) -> Any:
         raise _Traced(module)
 
-    function = aot_function(forward, stop, keep_inference_input_mutations=True)
+    function = aot_function(
+        forward, stop, decompositions=WHILE_TRACING, keep_inference_input_mutations=True
+    )
     try:
         # Libraries ask `torch.compiler.is_compiling` before they branch on a tensor's values.
         with (
@@ -47,7 +50,7 @@ def export(model: nn.Module, *inputs: Tensor, freeze: bool = False) -> kb.Graph:
 
     Its arguments are `input_0` and so on, and then the parameters and buffers under their names,
     as far as they are used. Its results are the model's, and then the changed arguments.
-    It takes TF32 from PyTorch's flags for a GPU, wherever the tensors are.
+    It follows PyTorch's switches as on a GPU, wherever the tensors are.
     """
     if not isinstance(model, nn.Module):
         raise kb.InvalidError(f"the model is a {type(model).__name__}, must be a torch.nn.Module")
@@ -66,7 +69,7 @@ def export(model: nn.Module, *inputs: Tensor, freeze: bool = False) -> kb.Graph:
             raise kb.UnsupportedError("the model changes a tensor that shares memory with another")
         changed = {node.args[0] for node in module.graph.nodes if nodes.mutates(node)}
         weights = [i for i in range(len(inputs), len(tensors)) if arguments[i] not in changed]
-        plan = Plan(module, Settings(), Tf32.on_gpu(), weights if freeze else (), True)
+        plan = Plan(module, Settings(), switch_reader(True)(), weights if freeze else ())
         for node, reason in plan.refusals.items():
             fall_back(nodes.name_of(node), reason, place="", strict=True)
         given = dict(zip(arguments, tensors, strict=True))

@@ -1,6 +1,5 @@
 """What AOT autograd calls for one aten graph. It keeps a plan for each set of sizes."""
 
-import threading
 from collections.abc import Collection
 from typing import Any
 
@@ -9,15 +8,15 @@ from torch import Tensor, fx
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import _disable_current_modes
 
+from kb._forks import new_lock
 from kb.torch import _nodes as nodes
 from kb.torch._partition import uses_gpu
 from kb.torch._plan import Plan
 from kb.torch._report import fall_back, own_work
-from kb.torch._settings import Settings, Tf32
+from kb.torch._settings import Settings, Switches, switch_reader
 
 # Each plan holds device memory, so sizes that keep changing must not pile them up.
 MAX_PLANS = 64
-_NO_TF32 = Tf32()
 
 
 class Function:
@@ -27,44 +26,45 @@ class Function:
         settings: Settings,
         *,
         weights: Collection[int] = (),
-        is_backward: bool = False,
     ) -> None:
         """`weights` holds the places of the arguments that may be frozen."""
         self._module, self._settings, self._weights = module, settings, weights
-        self._is_backward = is_backward
         # Asks AOT autograd for one list. Its wrappers would not copy this from the class.
         self._boxed_call = True
         graph = module.graph
         arguments = map(nodes.example, graph.find_nodes(op="placeholder"))
         self._symbolic = [place for place, x in enumerate(arguments) if nodes.is_symbolic(x)]
-        self._follows_tf32 = uses_gpu(graph) and any(
-            x.dtype == torch.float32 for node in graph.nodes for x in nodes.tensors_of(node)
+        self._switches = switch_reader(
+            uses_gpu(graph)
+            and any(
+                x.dtype == torch.float32 for node in graph.nodes for x in nodes.tensors_of(node)
+            )
         )
         self._plans: dict[tuple[Any, ...], Plan] = {}
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def __call__(self, args: list[Any]) -> list[Any]:
-        tf32 = Tf32.on_gpu() if self._follows_tf32 else _NO_TF32
-        key = (tf32, *(_sizes(args[place]) for place in self._symbolic))
+        switches = self._switches()
+        key = (switches, *(_sizes(args[place]) for place in self._symbolic))
         with self._lock:
             # Taking it out and putting it back keeps the least recently used one first.
             plan = self._plans.pop(key, None)
-            plan = self._plans[key] = plan or self._plan(args, tf32)
+            plan = self._plans[key] = plan or self._plan(args, switches)
             if len(self._plans) > MAX_PLANS:
                 del self._plans[next(iter(self._plans))]
         return plan(args)
 
     def known_plan(self) -> Plan | None:
         """Return the plan that a call would take now, if it exists and no size can vary."""
-        return self._plans.get((Tf32.on_gpu() if self._follows_tf32 else _NO_TF32,))
+        return self._plans.get((self._switches(),))
 
-    def _plan(self, args: list[Any], tf32: Tf32) -> Plan:
+    def _plan(self, args: list[Any], switches: Switches) -> Plan:
         with _disable_current_modes(), torch.no_grad():
             module = self._specialised(args) if self._symbolic else self._module
             # An inference tensor has no version, so a change of it would go unseen.
             frozen = [place for place in self._weights if not args[place].is_inference()]
             with own_work():
-                plan = Plan(module, self._settings, tf32, frozen, not self._is_backward)
+                plan = Plan(module, self._settings, switches, frozen)
         for node, reason in plan.refusals.items():
             name = nodes.name_of(node)
             fall_back(name, reason, place=self._first_use(name), strict=self._settings.strict)

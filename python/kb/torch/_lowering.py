@@ -15,7 +15,9 @@ import kb
 from kb.torch import _nodes as nodes
 from kb.torch._call import Call, Results, find_signature
 from kb.torch._decompositions import decompose, find_decomposition
+from kb.torch._positions import counts_from_storage
 from kb.torch._rules import RULES, cast
+from kb.torch._settings import Switches
 
 Refusal = (kb.UnsupportedError, kb.InvalidError)
 _MAX_NESTING = 16
@@ -58,7 +60,7 @@ def _check_kinds(node: fx.Node) -> None:
 class Translator:
     """What the graphs that come from one aten graph share."""
 
-    tf32_in_convolutions: bool
+    switches: Switches
     decompositions: dict[str, fx.GraphModule] = field(default_factory=dict)
     _refusals: dict[str, str | None] = field(default_factory=dict)
 
@@ -68,7 +70,7 @@ class Translator:
             _check_kinds(node)
         except Refusal as error:
             return str(error)
-        if reads_by_strides(node):
+        if reads_by_strides(node) or counts_from_storage(node):
             return self._try(node)
         key = nodes.signature(node)
         if key not in self._refusals:
@@ -117,7 +119,7 @@ class Lowering:
         if self.enclosing:
             _check_kinds(node)
         wanted = nodes.wanted_results(node)
-        call = Call(self.graph, node.target, {}, wanted, self.translator.tf32_in_convolutions)
+        call = Call(self.graph, node.target, {}, wanted, self.translator.switches)
         if reads_by_strides(node):
             results = [x if x is None else self._strided(call, node, x) for x in wanted]
         else:
@@ -136,7 +138,8 @@ class Lowering:
             return _as_wanted(call, rule(call) if rule else call.direct())
         except Refusal as refusal:
             function = find_decomposition(call.op)
-            if function is None or nodes.mutates(node):
+            # A decomposition is traced on tensors that have storages of their own.
+            if function is None or nodes.mutates(node) or counts_from_storage(node):
                 raise
             try:
                 return _as_wanted(call, self._decomposed(call, node, function))

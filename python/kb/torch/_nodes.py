@@ -94,6 +94,12 @@ def span(tensor: Tensor) -> int:
     return 1 + sum((size - 1) * stride for size, stride in axes) if tensor.numel() else 0
 
 
+def overlap(a: Tensor, b: Tensor) -> bool:
+    """Whether the ranges of addresses of two real tensors meet."""
+    ends = [x.data_ptr() + span(x) * x.itemsize for x in (a, b)]
+    return bool(max(a.data_ptr(), b.data_ptr()) < min(ends))
+
+
 def signature(node: fx.Node) -> str:
     """Return a text that is equal for nodes which do the same to tensors of the same kind."""
 

@@ -9,11 +9,13 @@ import torch
 from torch import Tensor, fx
 
 from kb.torch import _nodes as nodes
+from kb.torch._custom import ResultCheck, is_custom
 from kb.torch._lowering import Translator
 from kb.torch._partition import Partition, Stage
 from kb.torch._picking import picker
+from kb.torch._positions import read_by_offset, read_by_strides
 from kb.torch._region import Region
-from kb.torch._settings import Settings, Tf32
+from kb.torch._settings import Settings, Switches
 
 _Run = Callable[[Sequence[Any]], Sequence[Any]]
 
@@ -37,14 +39,19 @@ class _Step:
             values[slot] = None
 
 
-def _in_pytorch(node: fx.Node) -> _Run:
+def _in_pytorch(node: fx.Node, check: ResultCheck | None = None) -> _Run:
     operands, arguments = node.all_input_nodes, (node.args, node.kwargs)
 
     def run(values: Sequence[Any]) -> Sequence[Any]:
         args, kwargs = fx.map_arg(arguments, dict(zip(operands, values, strict=True)).__getitem__)
-        return [node.target(*args, **kwargs)]
+        result = node.target(*args, **kwargs)
+        return [check.verified(values, result) if check else result]
 
     return run
+
+
+def _is_write(node: fx.Node) -> bool:
+    return node.target is nodes.aten.copy_.default
 
 
 class Plan:
@@ -52,20 +59,20 @@ class Plan:
         self,
         module: fx.GraphModule,
         settings: Settings,
-        tf32: Tf32,
+        switches: Switches,
         frozen: Collection[int],
-        strides_are_guarded: bool,
     ) -> None:
         """`frozen` holds places among the graph's arguments."""
         graph = module.graph
-        self._module, self._settings, self._tf32 = module, settings, tf32
-        self._translator = Translator(tf32.convolution)
+        self._module, self._settings = module, settings
+        self._translator = Translator(switches)
         self._partition = Partition(graph, self._translator)
         self.refusals = self._partition.refusals
         self.arguments = list(graph.find_nodes(op="placeholder"))
         self.regions: list[Region] = []
         self._frozen = {self.arguments[place] for place in frozen}
-        self._guarded = set(self.arguments if strides_are_guarded else ())
+        self._by_position = read_by_strides(graph) | read_by_offset(graph)
+        self._changed = {nodes.root_of(x.args[0]) for x in graph.nodes if _is_write(x)}
 
         others = [node for node in graph.nodes if node.op != "placeholder"]
         self._slots = {node: slot for slot, node in enumerate(self.arguments + others)}
@@ -116,7 +123,8 @@ class Plan:
 
     def _add_call(self, node: fx.Node) -> None:
         self._add_floating(node)
-        self._add_step(_in_pytorch(node), node.all_input_nodes, [node])
+        check = ResultCheck(node, self._by_position, self._changed) if is_custom(node) else None
+        self._add_step(_in_pytorch(node, check), node.all_input_nodes, [node])
 
     def _add_region(self, stage: Stage, needed: set[fx.Node]) -> None:
         outputs = []
@@ -134,10 +142,8 @@ class Plan:
             sorted(self._inputs_of(stage)),
             outputs,
             translator=self._translator,
-            tf32=self._tf32,
             settings=self._settings,
             frozen=self._frozen,
-            guarded=self._guarded,
         )
         self.regions.append(region)
         self._add_step(region, region.inputs, region.outputs)
@@ -163,10 +169,13 @@ class Plan:
             step.store(step.run(step.pick(values)), values)
         return self._results_in(values)
 
-    def run_unwrapped(self, args: Sequence[Tensor], addresses: Sequence[int]) -> list[Any]:
-        """Needs `starts_with_program`. Unlike a call, it works in any grad or autocast mode."""
+    def run_unwrapped(self, args: Sequence[Tensor], addresses: Any) -> list[Any]:
+        """Needs `starts_with_program`. Unlike a call, it works in any grad or autocast mode.
+
+        `addresses` are as for the first region.
+        """
         first = self._steps[0]
-        results = self.regions[0](first.pick(args), first.pick(addresses))
+        results = self.regions[0](first.pick(args), addresses)
         values = [*args, *self._constants]
         first.store(results, values)
         if len(self._steps) > 1:

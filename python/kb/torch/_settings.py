@@ -1,8 +1,10 @@
 """What a compilation depends on besides the graph: the user's options, and PyTorch's flags."""
 
 import math
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
+from itertools import product
 from typing import Any, NamedTuple
 
 import torch
@@ -41,21 +43,43 @@ class Settings:
             raise kb.InvalidError(f"option 'budget' is {budget!r}, must be seconds above 0")
         return settings
 
-    def compile_options(self) -> kb.Options:
-        options = kb.Options(tune=self.tune)
-        if self.tune and self.budget is not None:
+    def compile_options(self, switches: "Switches") -> kb.Options:
+        # A search goes by timings, and configs round differently.
+        options = kb.Options(tune=self.tune and not switches.deterministic)
+        if options["tune"] and self.budget is not None:
             options["budget"] = self.budget
         return options
 
 
-class Tf32(NamedTuple):
-    """Where PyTorch would round float32 factors to TF32."""
+class Switches(NamedTuple):
+    """PyTorch's global settings, as far as they change a program."""
 
-    matmul: bool = False
-    convolution: bool = False
+    #: Where eager mode would round float32 factors to TF32.
+    tf32_in_products: bool = False
+    tf32_in_convolutions: bool = False
+    deterministic: bool = False
 
-    @staticmethod
-    def on_gpu() -> "Tf32":
-        # Unlike `allow_tf32`, this can be read whichever of PyTorch's two interfaces set it.
-        precision = torch._C._get_fp32_precision_getter
-        return Tf32(precision("cuda", "matmul") == "tf32", precision("cuda", "conv") == "tf32")
+
+_ALL_SWITCHES = {values: Switches(*values) for values in product((False, True), repeat=3)}
+_is_deterministic = torch._C._get_deterministic_algorithms
+# Unlike `allow_tf32`, this can be read whichever of PyTorch's two interfaces set it.
+_precision = torch._C._get_fp32_precision_getter
+
+
+def _without_tf32() -> Switches:
+    return _ALL_SWITCHES[False, False, _is_deterministic()]
+
+
+def _with_tf32() -> Switches:
+    products = _precision("cuda", "matmul") == "tf32"
+    # Without cuDNN, PyTorch convolves by matrix products.
+    has_cudnn = torch._C._get_cudnn_enabled()
+    convolutions = _precision("cuda", "conv") == "tf32" if has_cudnn else products
+    return _ALL_SWITCHES[products, convolutions, _is_deterministic()]
+
+
+def switch_reader(has_float32_on_gpu: bool) -> Callable[[], Switches]:
+    """Return a quick function that gives the current switches for a graph."""
+    # NVIDIA's libraries heed this whatever PyTorch asks of them.
+    is_forbidden = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
+    return _with_tf32 if has_float32_on_gpu and not is_forbidden else _without_tf32

@@ -99,7 +99,9 @@ class Job:
                 "compile_s": report.seconds,
                 "programs": len(report.programs),
                 "launches": sum(len(program.launches) for program in report.programs),
-                "workspace_bytes": sum(program.workspace_bytes for program in report.programs),
+                "workspace_bytes": sum(
+                    p.workspace_bytes - p.borrowed_bytes for p in report.programs
+                ),
                 "left_in_pytorch": report.left,
             }
         return Started(model, lambda: function(*inputs), output, facts)

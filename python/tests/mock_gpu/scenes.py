@@ -3,13 +3,19 @@
 import ctypes
 import gc
 import os
+import signal
+import struct
+import subprocess
+import sys
 from contextlib import contextmanager
+from functools import partial
 
 import cupy
 import numpy as np
 import pytest
 
 import kb
+from kb import _native
 from kb.commands import main
 
 driver = ctypes.CDLL(os.environ["KB_CUDA_DRIVER"])
@@ -21,8 +27,9 @@ SPEC = kb.TensorSpec("float32", (4, 6))
 
 
 def calls():
-    """The launches, allocations and loads since the last time."""
-    words = [line.split(b" ")[0] for line in driver.mockTakeLog().split(b"\n")]
+    """The launches, allocations and loads since the last time. A wait allocates one byte."""
+    lines = driver.mockTakeLog().split(b"\n")
+    words = [line.split(b" ")[0] for line in lines if line != b"allocate 1"]
     return [word.decode() for word in words if word in (b"launch", b"allocate", b"load")]
 
 
@@ -111,7 +118,6 @@ def test_a_captured_workspace_lives_as_long_as_its_graph():
     driver.mockDestroyCapturedGraphs()
     with capture():
         program(x)
-        # Freeing a program now would spoil the capture.
         del program
         gc.collect()
     assert calls() == ["launch", "launch"]
@@ -171,6 +177,165 @@ def test_host_arrays_are_copied_and_devices_must_agree():
     assert kb.Program.load(program.serialize()).device == "cuda:0"
     with pytest.raises(kb.InvalidError, match="compiled for cuda"):
         kb.Program.load(program.serialize(), "sim")
+
+
+def test_a_program_may_be_freed_during_a_capture_that_python_does_not_see():
+    program = with_set_up()
+    program(array(), array())
+    before = driver.mockLiveObjects()
+    driver.mockBeginCapture(ctypes.c_void_p(64))
+    del program
+    assert driver.mockEndCapture()
+    assert driver.mockLiveObjects() < before
+
+
+def test_only_a_new_stream_with_an_old_handle_waits():
+    program, x, w = with_set_up(), array(), array()
+
+    def waits(stream):
+        before = driver.mockFrees()
+        program(x, w, stream=stream)
+        return driver.mockFrees() - before
+
+    assert [waits(stream) for stream in (960, 960, 976, 0)] == [0, 0, 0, 0]
+    driver.mockRenewStreams()
+    assert [waits(stream) for stream in (960, 960, 0)] == [1, 0, 0]
+
+
+def test_temporaries_lie_in_memory_that_the_caller_lends():
+    graph, spec = kb.Graph(), kb.TensorSpec("float32", (256, 256))
+    x, w = graph.input(spec), graph.input(spec, constant=True)
+    (total,) = graph.call("aten.cumsum", w, 1)
+    graph.output(*graph.call("aten.mm", *graph.call("aten.cumsum", x, 0), total))
+    program, size = graph.compile(), spec.storage_bytes
+    assert size <= program.borrowed_bytes < 2 * size <= program.workspace_bytes
+    driver.mockKeepParams(2)
+    program.launch([16, 32, 48], 0, 1 << 30)
+    lines = driver.mockTakeLog().split(b"\n")
+    (kept,) = (int(line.split()[1]) for line in lines if line.startswith(b"allocate"))
+    assert kept == program.workspace_bytes - program.borrowed_bytes
+    totals = set()
+    for lent in (1 << 30, 1 << 31):
+        program.launch([16, 32, 48], 0, lent)
+        operands = {driver.mockParam(0), driver.mockParam(1)}
+        assert lent in operands
+        totals |= operands - {lent}
+    assert len(totals) == 1
+    assert calls() == ["launch"] * 4
+    with pytest.raises(kb.InvalidError, match="multiple of 256"):
+        program.launch([16, 32, 48], 0, 16)
+
+
+def test_a_call_that_finds_no_memory_spoils_nothing():
+    program, x, w = with_set_up(), array(), array()
+    driver.mockSetFull(True)
+    with pytest.raises(kb.OutOfMemoryError):
+        program(x, w)
+    driver.mockSetFull(False)
+    calls()
+    program(x, w)
+    assert calls()[-2:] == ["launch", "launch"]
+
+
+def gather(constant=False):
+    """Its first kernel has a check. With `constant`, that one sets up."""
+    graph = kb.Graph()
+    table = graph.input(SPEC, constant=constant)
+    indices = graph.input(kb.TensorSpec("int64", (4,)), constant=constant)
+    (rows,) = graph.call("aten.embedding", table, indices)
+    if constant:
+        (rows,) = graph.call("aten.mm", graph.input(kb.TensorSpec("float32", (4, 4))), rows)
+    graph.output(rows)
+    program = graph.compile()
+    return program, [cupy.empty(x.spec.shape, x.spec.dtype) for x in program.inputs]
+
+
+def run_and_fail(program, inputs):
+    """Play the first kernel of `gather`, whose last parameter is its error word."""
+    driver.mockFailCheckOfNextLaunch(3)
+    program(*inputs)
+
+
+@pytest.mark.parametrize("later", ["same", "other", "host", "synchronize", "freed"])
+def test_a_failed_check_is_raised_once_by_the_next_call(later):
+    program, inputs = gather()
+    run_and_fail(program, inputs)
+    call = partial(kb.ops.neg, np.ones(2) if later == "host" else array())
+    if later == "freed":
+        del program
+    elif later in ("same", "synchronize"):
+        call = partial(program, *inputs) if later == "same" else program.synchronize
+    calls()
+    with pytest.raises(kb.InvalidError, match=r"earlier call.*'indices' has an entry outside"):
+        call()
+    assert "launch" not in calls()
+    call()
+
+
+def test_calls_that_pass_their_checks_never_wait():
+    program, inputs = gather()
+    program(*inputs)
+    driver.mockTakeLog()
+    program(*inputs)
+    assert [line.split()[0] for line in driver.mockTakeLog().splitlines()] == [b"launch"]
+
+
+def test_a_check_that_failed_in_the_set_up_is_met_again():
+    program, inputs = gather(constant=True)
+    run_and_fail(program, inputs)
+    calls()
+    with pytest.raises(kb.InvalidError):
+        program(*inputs)
+    for launches in (2, 1):
+        program(*inputs)
+        assert calls() == ["launch"] * launches
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_failed_check_is_raised_at_exit(fails):
+    run = "run_and_fail(program, inputs)" if fails else "program(*inputs)"
+    done = subprocess.run(
+        [sys.executable, "-c", f"from scenes import *; program, inputs = gather(); {run}"],
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert (done.returncode, "'indices' has an entry outside" in done.stderr) == (fails, fails)
+
+
+def test_a_forked_child_is_refused_the_gpu_and_keeps_the_simulator():
+    program, inputs = gather()
+    program(*inputs)
+    if not (child := os.fork()):
+        status = 1
+        try:
+            signal.alarm(60)
+            for call in (lambda: program(*inputs), program.synchronize, gather):
+                with pytest.raises(kb.UnsupportedError, match="forked"):
+                    call()
+            status = int(kb.ops.neg(np.ones(1))[0] != -1)
+        finally:
+            os._exit(status)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_dlpack_tensors_on_a_gpu_must_not_overlap():
+    graph = kb.Graph()
+    graph.output(*graph.call("aten.neg", graph.input(kb.TensorSpec("float32", (8,)))))
+    program, shape = graph.compile(), ctypes.c_int64(8)
+
+    def call(*addresses):
+        # A DLTensor of float32 on cuda:0.
+        fields = 2, 0, 1, 2, 32, 1, ctypes.addressof(shape), 0, 0
+        tensors = [struct.pack("=QiiiBBHQQQ", address, *fields) for address in addresses]
+        pointers = (ctypes.c_char_p * 2)(*tensors)
+        handle = ctypes.c_void_p(program._handle)
+        _native.check(_native.library().kb_executable_call(handle, pointers, 2, None))
+
+    call(64, 96)
+    with pytest.raises(kb.InvalidError, match="'output' overlaps buffer 'input0'"):
+        call(64, 80)
 
 
 def test_the_doctor_notices_a_gpu_that_computes_nothing(capsys):

@@ -157,11 +157,11 @@ def test_inputs_of_any_layout():
 def test_an_input_may_change_its_alignment(monkeypatch):
     launch = kb.Program.launch
 
-    def launch_as_on_a_gpu(program, addresses, stream):
+    def launch_as_on_a_gpu(program, addresses, *rest):
         for address, buffer in zip(addresses, program.inputs + program.outputs, strict=True):
             if address % 16 != buffer.spec.offset * 4:
                 raise kb.InvalidError(f"'{buffer.name}' is misaligned")
-        launch(program, addresses, stream)
+        launch(program, addresses, *rest)
 
     monkeypatch.setattr(kb.Program, "launch", launch_as_on_a_gpu)
 

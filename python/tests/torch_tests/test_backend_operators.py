@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from kb.torch._function import Function
 from kb.torch._plan import Plan
-from kb.torch._settings import Settings, Tf32
+from kb.torch._settings import Settings, Switches, switch_reader
 
 aten = torch.ops.aten
 
@@ -27,7 +27,7 @@ def run_on_gpu_trace(function, *inputs, tf32=(False, False), on_host=()):
         ]
     module = make_fx(function, tracing_mode="fake")(*fakes)
     module.graph.eliminate_dead_code()
-    plan = Plan(module, Settings(), Tf32(*tf32), (), True)
+    plan = Plan(module, Settings(), Switches(*tf32), ())
     assert not plan.refusals
     (region,) = plan.regions
     program = region.graph({}, None).compile("sim")
@@ -189,13 +189,39 @@ def test_tf32_is_allowed_separately_in_products_and_convolutions(tf32):
     x, w = randn(64, 64), randn(64, 64).flip(0)
     results = zip(run_on_gpu_trace(both, x, w, tf32=tf32), both(x, w), strict=True)
     product, convolution = (bool((got - want).abs().max() > 1e-3) for got, want in results)
-    # A graph's own flag would reach its convolutions too, so its products then do without.
-    assert (product, convolution) == (False, tf32[1])
-    (alone,) = run_on_gpu_trace(lambda x, w: [x @ w], x, w, tf32=tf32)
-    assert bool((alone - x @ w).abs().max() > 1e-3) == tf32[0]
+    assert (product, convolution) == tf32
 
 
-def test_tf32_follows_pytorchs_flags(tf32_flags):  # noqa: F811
-    assert Tf32.on_gpu() == Tf32(matmul=False, convolution=True)
+def test_tf32_stays_out_of_what_is_exact_in_eager_mode():
+    def exact(x, w):
+        heads = x.view(1, 1, 64, 64)
+        return (
+            (x.view(64, 64, 1) * w).sum(1),
+            aten._scaled_dot_product_efficient_attention(heads, heads, heads, None, False)[0],
+            aten.convolution(
+                x.view(1, 2, 32, 64), w.view(64, 1, 8, 8), None, [1], [0], [1], False, [0], 2
+            ),
+        )
+
+    x, w = randn(64, 64), randn(64, 64).flip(0)
+    allowed, forbidden = (run_on_gpu_trace(exact, x, w, tf32=(on, on)) for on in (True, False))
+    torch.testing.assert_close(allowed, forbidden, rtol=0, atol=0)
+
+
+def test_tf32_follows_pytorchs_flags(tf32_flags, monkeypatch):  # noqa: F811
+    def tf32():
+        return switch_reader(True)()[:2]
+
+    assert tf32() == (False, True)
+    with torch.backends.cudnn.flags(enabled=False, allow_tf32=True):
+        assert tf32() == (False, False)
     torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = True, False
-    assert Tf32.on_gpu() == Tf32(matmul=True, convolution=False)
+    assert tf32() == (True, False)
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    assert tf32() == (False, False)
+
+
+def test_on_a_gpu_an_integer_may_be_divided_by_zero():
+    a, b = torch.tensor([7, -7]), torch.tensor([0, 2])
+    quotient, rest = run_on_gpu_trace(lambda a, b: (a // b, a % b), a, b)
+    assert (quotient[1], rest[1]) == (-4, 1)

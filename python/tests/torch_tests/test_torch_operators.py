@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import kb
 from kb_bench.host_cost import measure_us
@@ -55,6 +56,46 @@ def test_no_gradient_is_lost_silently():
     kb.ops.relu_(saved)
     with pytest.raises(RuntimeError, match="modified by an inplace"):
         product.backward()
+
+
+def test_no_gradient_is_lost_through_out_or_a_program():
+    x, program = whole(3), kb.ops.neg.compile(whole(3))
+    tracked = whole(3).requires_grad_() * 2
+    calls = [
+        lambda: kb.ops.neg(x, out=tracked),
+        lambda: kb.ops.add(x, x, alpha=tracked[0]),
+        lambda: program(tracked),
+        lambda: program(x, out=[tracked]),
+    ]
+    for call in calls:
+        with torch.no_grad():
+            call()
+        with pytest.raises(kb.InvalidError, match="gradient"):
+            call()
+
+
+def test_no_tangent_is_lost():
+    x = whole(3)
+    calls = [
+        kb.ops.neg,
+        lambda y: kb.ops.neg(x, out=y),
+        kb.ops.neg.compile(x),
+        kb.ops.neg.torch_op("kb_test::neg"),
+        torch.compile(lambda y: -y, backend="kb"),
+    ]
+    with forward_ad.dual_level():
+        for call in calls:
+            call(x.clone()), call(x.clone())
+            with pytest.raises(kb.InvalidError, match="tangent"):
+                call(forward_ad.make_dual(x.clone(), x))
+    with pytest.raises(kb.InvalidError, match=r"torch\.func"):
+        torch.func.jvp(kb.ops.neg, (x,), (x,))
+
+
+def test_a_storage_offset_counts_from_the_storage():
+    z = torch.arange(12.0)
+    for start in (0, 4, 0):
+        assert kb.ops.as_strided(z[start:][:8], [2], [1], 5).tolist() == [5, 6]
 
 
 def test_a_custom_operator_compiles_whole_and_has_a_backward():

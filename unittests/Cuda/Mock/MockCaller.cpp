@@ -70,5 +70,9 @@ uint64_t mockParam(size_t index) { return mock.params.at(index); }
 void *mockLaunchStream() { return mock.launchStream; }
 /// Since the capture began.
 int mockLaunchesOn(void *stream) { return mock.launchesByStream[stream]; }
+void mockFailCheckOfNextLaunch(int param) { mock.failingParam = param; }
+int mockFrees() { return mock.frees; }
+void mockRenewStreams() { ++mock.streamGeneration; }
+void mockSetFull(bool isFull) { mock.isFull = isFull; }
 int mockLiveObjects() { return mock.liveObjects; }
 }

@@ -100,7 +100,7 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
   MOCK_UNSAFE_IN_CAPTURE();
   if (bytes == 0)
     return CUDA_ERROR_INVALID_VALUE;
-  if (bytes > 1 << 20)
+  if (bytes > 1 << 20 || mock.isFull)
     return CUDA_ERROR_OUT_OF_MEMORY;
   create(address, bytes);
   std::memset(host(*address), 0xab, bytes);
@@ -108,7 +108,15 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
 }
 CUresult cuMemFree(CUdeviceptr address) {
   MOCK_UNSAFE_IN_CAPTURE();
+  ++mock.frees;
   return destroy(address);
+}
+CUresult cuMemHostAlloc(void **address, size_t bytes, unsigned flags) {
+  MOCK_UNSAFE_IN_CAPTURE();
+  if (flags != (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP))
+    return CUDA_ERROR_INVALID_VALUE;
+  *address = std::memset(std::malloc(bytes), 0xab, bytes);
+  return note();
 }
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes,
                            CUstream) {
@@ -135,6 +143,11 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
                                          : CUDA_ERROR_INVALID_VALUE;
 }
 CUresult cuStreamDestroy(CUstream stream) { return destroy(stream); }
+CUresult cuStreamGetId(CUstream stream, unsigned long long *id) {
+  if (mock.capturing && stream == mock.capturedStream)
+    return mock.captureSpoilt = true, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  return give(id, reinterpret_cast<uintptr_t>(stream) + mock.streamGeneration);
+}
 CUresult cuStreamSynchronize(CUstream stream) {
   MOCK_UNSAFE_IN_CAPTURE();
   // The default stream waits for the one that is being captured.

@@ -30,6 +30,10 @@ struct MockState {
   std::vector<MockLaunch> launches;
   void *launchStream = nullptr;
   std::map<void *, int> launchesByStream;
+  /// The parameter of the next launch that is an error word to be set, or -1.
+  int failingParam = -1;
+  /// Makes allocations fail.
+  bool isFull = false;
   /// Makes waits fail as after a stray access.
   bool faulted = false;
   /// What the functions of these names return, in place of their work.
@@ -42,6 +46,10 @@ struct MockState {
   uint64_t captureId = 1;
   /// If set, other streams are not being captured.
   void *capturedStream = nullptr;
+  /// How often the caller has waited for all work by freeing memory.
+  int frees = 0;
+  /// Part of each stream's number, so raising it makes all streams new ones.
+  uint64_t streamGeneration = 0;
   int capability = 90;
   /// Each launch takes a millisecond.
   float clockMs = 0;

@@ -4,6 +4,7 @@
 
 #include <cstring>
 #include <deque>
+#include <utility>
 
 struct CUgraphNode_st {
   size_t place;
@@ -36,6 +37,8 @@ static MockLaunch launchOf(const CUDA_KERNEL_NODE_PARAMS &node) {
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function,
                           void **params, void **) {
   MOCK_MAY_FAIL();
+  if (int word = std::exchange(mock.failingParam, -1); word >= 0)
+    **static_cast<uint32_t **>(params[word]) = 1;
   mock.params = valuesOf(params);
   MockLaunch &launch = mock.launches.emplace_back(
       MockLaunch{function->name, config->gridDimX, config->blockDimX,

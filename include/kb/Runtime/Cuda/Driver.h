@@ -103,6 +103,7 @@ int tensorMapSwizzle(int bytes);
   X(memoryInfo, cuMemGetInfo_v2, size_t *, size_t *)                           \
   X(memoryAllocate, cuMemAlloc_v2, DevicePointer *, size_t)                    \
   X(memoryFree, cuMemFree_v2, DevicePointer)                                   \
+  X(hostAllocate, cuMemHostAlloc, void **, size_t, unsigned)                   \
   X(upload, cuMemcpyHtoDAsync_v2, DevicePointer, const void *, size_t, Stream) \
   X(download, cuMemcpyDtoHAsync_v2, void *, DevicePointer, size_t, Stream)     \
   X(copy, cuMemcpyDtoDAsync_v2, DevicePointer, DevicePointer, size_t, Stream)  \
@@ -110,6 +111,7 @@ int tensorMapSwizzle(int bytes);
   X(streamCreate, cuStreamCreate, Stream *, unsigned)                          \
   X(streamDestroy, cuStreamDestroy_v2, Stream)                                 \
   X(streamWait, cuStreamSynchronize, Stream)                                   \
+  X(streamId, cuStreamGetId, Stream, unsigned long long *)                     \
   X(captureBegin, cuStreamBeginCapture_v2, Stream, int)                        \
   X(captureEnd, cuStreamEndCapture, Stream, GraphHandle *)                     \
   X(captureStatus, cuStreamIsCapturing, Stream, int *)                         \
@@ -185,6 +187,9 @@ public:
   Expected<int> attribute(int which) const;
   /// With the GPU's own counts and sizes.
   Expected<Target> target() const;
+  /// Waits for the work of every stream, also of those that were destroyed.
+  /// Unlike `contextWait`, it spoils no capture that is under way.
+  Error drain() const;
 
   const Driver driver;
   const int device;

@@ -13,16 +13,25 @@ class Call;
 class Graphs;
 class Modules;
 
+/// The memory that a LoadedProgram takes from its user, in place of its own.
+struct Borrowed {
+  /// Whether each binding has one more span, for the transient temporaries.
+  bool workspace = false;
+  /// Empty, or an error word for each kernel, which the user then reads.
+  ArrayRef<DevicePointer> errorWords;
+};
+
 /// It may be made and destroyed while a stream is being captured. Its runs must
 /// have ended before it is destroyed.
 class LoadedProgram {
 public:
   static Expected<std::unique_ptr<LoadedProgram>>
   load(const std::shared_ptr<const Context> &context,
-       std::shared_ptr<const Program> program);
+       std::shared_ptr<const Program> program, Borrowed borrowed = {});
   /// One for another stream. It shares the code, and has memory of its own, so
   /// it is not prepared.
-  Expected<std::unique_ptr<LoadedProgram>> another() const;
+  Expected<std::unique_ptr<LoadedProgram>>
+  another(Borrowed borrowed = {}) const;
 
   LoadedProgram(const LoadedProgram &) = delete;
   LoadedProgram &operator=(const LoadedProgram &) = delete;
@@ -41,9 +50,10 @@ public:
 private:
   explicit LoadedProgram(std::shared_ptr<const Modules> modules);
   static Expected<std::unique_ptr<LoadedProgram>>
-  create(std::shared_ptr<const Modules> modules);
+  create(std::shared_ptr<const Modules> modules, Borrowed borrowed);
   Error allocate();
-  void addCalls();
+  void addCalls(ArrayRef<DevicePointer> errorWords);
+  Error checkBound(ArrayRef<Span> bound) const;
 
   std::shared_ptr<const Modules> modules;
   const Context &context;
@@ -52,6 +62,7 @@ private:
   std::vector<Call> setUpCalls, runCalls;
   /// Null where plain launches serve.
   std::unique_ptr<Graphs> graphs;
+  bool borrowsWorkspace = false;
   bool prepared = false;
   bool hasRun = false;
 };

@@ -1,0 +1,81 @@
+"""Finds the tensors that an aten graph reads by their positions in memory, as `as_strided` does.
+
+For these, a copy in another layout or at another storage offset is not the same tensor.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from kb.torch import _nodes as nodes
+from kb.torch._call import Call
+from kb.torch._nodes import aten
+
+
+def _as_strided_copy(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return aten.as_strided(x, *args, **kwargs).clone(memory_format=torch.contiguous_format)
+
+
+#: What AOT autograd takes apart for kb. Only its fakes are views of the right storage.
+WHILE_TRACING: dict[Any, Callable[..., Any]] = {aten.as_strided_copy.default: _as_strided_copy}
+
+
+def counts_from_storage(node: fx.Node) -> bool:
+    """Whether it has a position that counts from the start of a storage."""
+    if node.target is aten.sym_storage_offset.default:
+        return True
+    named = (
+        Call.bind(node.target, node.args, node.kwargs) if nodes.is_operator(node) else node.kwargs
+    )
+    return any(name.endswith("storage_offset") and x is not None for name, x in named.items())
+
+
+def _placed_by(node: fx.Node) -> list[fx.Node]:
+    """Return the operands whose layout its result may inherit, or that it may read by strides."""
+    return list(node.all_input_nodes[: 1 if nodes.is_operator(node) else None])
+
+
+def _is_update(node: fx.Node) -> bool:
+    """Whether its result is its operand with some elements changed, in the same layout."""
+    name = nodes.name_of(node)
+    return name == "aten.copy" or name.endswith("_scatter") or "functionalized" in name
+
+
+def _inherits_layout(node: fx.Node) -> bool:
+    return _is_update(node) or nodes.is_view(node) or nodes.is_item(node)
+
+
+def _behind(readers: list[fx.Node]) -> set[fx.Node]:
+    found: set[fx.Node] = set()
+    while readers:
+        unseen = set(_placed_by(readers.pop())) - found
+        found |= unseen
+        readers += filter(_inherits_layout, unseen)
+    return found
+
+
+def read_by_offset(graph: fx.Graph) -> set[fx.Node]:
+    """Return the nodes whose storage offset matters."""
+    return _behind(list(filter(counts_from_storage, graph.nodes)))
+
+
+def read_by_strides(graph: fx.Graph) -> set[fx.Node]:
+    """Return the nodes whose strides decide which elements an operator reads."""
+    return _behind([node for node in graph.nodes if "as_strided" in nodes.name_of(node)])
+
+
+def places_by_offset(graph: fx.Graph) -> set[int]:
+    """Return the places of the arguments whose storage offset matters."""
+    found = read_by_offset(graph)
+    return {i for i, node in enumerate(graph.find_nodes(op="placeholder")) if node in found}
+
+
+def loses_offset(graph: fx.Graph) -> bool:
+    """Whether it counts from the storage of an update, whose fake lacks its operand's offset."""
+    placed = read_by_offset(graph).union(filter(counts_from_storage, graph.nodes))
+    operands = (x for node in placed if _is_update(node) for x in _placed_by(node))
+    offsets = (x.storage_offset() for operand in operands for x in nodes.tensors_of(operand))
+    return not all(statically_known_true(offset == 0) for offset in offsets)

@@ -1,0 +1,117 @@
+"""A captured graph after AOT autograd, which turns it into aten graphs, and what those assume."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from functorch.compile import min_cut_rematerialization_partition
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.eval_frame import innermost_fn
+from torch._guards import TracingContext
+from torch._subclasses import FakeTensor
+
+from kb.torch import _nodes as nodes
+from kb.torch._aliasing import Aliasing, has_memory, on_traced_bases
+from kb.torch._checks import Check, Expectation
+from kb.torch._function import Function
+from kb.torch._positions import WHILE_TRACING, counts_from_storage, loses_offset, places_by_offset
+from kb.torch._settings import Settings
+from kb.torch._shortcut import Shortcut, only_counts_versions, takes_plain_tensors
+
+
+class Trace:
+    def __init__(
+        self,
+        module: fx.GraphModule,
+        examples: Sequence[Any],
+        settings: Settings,
+        *,
+        is_static: bool,
+    ) -> None:
+        """Call it in a `TracingContext`. Unless it `is_static`, Dynamo's symbolic sizes stay."""
+        self._settings, self._count = settings, len(examples)
+        #: The places of the arguments that it changes, and of those whose storage offset matters.
+        self._changed: set[int] = set()
+        self._by_offset: set[int] = set()
+        self._is_merged = False
+        #: Why the aten graph would not do what the captured one does, if so.
+        self.refusal: str | None = None
+        self._offsets = [x.storage_offset() if has_memory(x) else None for x in examples]
+        self._is_bare = takes_plain_tensors(module, examples)
+        self._direct: tuple[Function, list[int]] | None = None
+        # PyTorch keeps these functions, so nothing here may keep the first inputs alive.
+        compiled = aot_autograd(
+            fw_compiler=self._training,
+            inference_compiler=self._inference,
+            bw_compiler=lambda graph, _: Function(graph, settings),
+            partition_fn=min_cut_rematerialization_partition,
+            decompositions=WHILE_TRACING,
+            keep_inference_input_mutations=True,
+            ignore_shape_env=is_static,
+        )(module, examples)
+        #: Takes arguments that have passed `check`. Dynamo is disabled around it already.
+        self.run: Callable[..., Any] = innermost_fn(compiled)
+        aliasing = Aliasing(examples, self._changed)
+        #: Set if the trace has inputs that overlap. Otherwise `check` finds any overlap.
+        self._aliasing = aliasing if aliasing.traced else None
+        arguments = module.graph.find_nodes(op="placeholder")
+        fakes = examples if is_static else [node.meta.get("example_value") for node in arguments]
+        self.check = Check(
+            [
+                self._expectation(place, x, fake)
+                for place, (x, fake) in enumerate(zip(examples, fakes, strict=True))
+                if has_memory(x) or (type(x) is FakeTensor and x.layout == torch.strided)
+            ]
+        )
+        #: The quickest way, if there is one. It takes any arguments, and may decline with None.
+        self.attempt: Callable[[tuple[Any, ...]], Any] | None = None
+        if self._direct:
+            shortcut = Shortcut(self.run, *self._direct, self.check)
+            self.run = shortcut.__call__
+            self.attempt = None if self.refusal or self._aliasing else shortcut.attempt
+
+    def keeps_its_overlaps(self, args: Sequence[Any]) -> bool:
+        return self._aliasing is None or self._aliasing.is_as_traced(args)
+
+    def _expectation(self, place: int, example: Any, fake: Any) -> Expectation:
+        return Expectation.like(
+            place,
+            fake if nodes.is_symbolic(fake) else example,
+            storage_offset=self._offsets[place] if place in self._by_offset else None,
+            requires_grad=example.requires_grad,
+            written=None if self._aliasing else place in self._changed,
+        )
+
+    def _read(self, graph: fx.Graph, traced: Any) -> None:
+        """Note what the forward graph assumes. `traced` is its `ViewAndMutationMeta`."""
+        everything = set(range(self._count))
+        changed = {place for place, x in enumerate(traced.input_info) if x.mutates_data}
+        # AOT autograd merges arguments that overlap, and unpacks and adds others. Places then say
+        # nothing.
+        self._is_merged = bool(changed) and len(traced.input_info) != self._count
+        self._changed = everything if self._is_merged else changed
+        if not any(map(counts_from_storage, graph.nodes)):
+            return
+        keeps_places = len(graph.find_nodes(op="placeholder")) == self._count
+        self._by_offset = places_by_offset(graph) | changed if keeps_places else everything
+        # The new value of a changed input is a tensor of its own, at offset 0.
+        moves_input = not self._is_merged and any(self._offsets[place] for place in changed)
+        if moves_input or loses_offset(graph):
+            self.refusal = "it counts from the storage of a view that it changes"
+
+    def _training(self, graph: fx.GraphModule, _: object) -> Callable[..., Any]:
+        self._read(graph.graph, TracingContext.get().fw_metadata)
+        return self._wrapped(Function(graph, self._settings), graph)
+
+    def _inference(self, graph: fx.GraphModule, _: object) -> Callable[..., Any]:
+        traced = TracingContext.get().fw_metadata
+        self._read(graph.graph, traced)
+        weights = set(traced.static_input_indices) - self._changed if self._settings.freeze else ()
+        function = Function(graph, self._settings, weights=weights)
+        if self._is_bare and only_counts_versions(traced, self._count):
+            self._direct = function, list(traced.mutated_graph_handled_indices_seen_by_autograd)
+        return self._wrapped(function, graph)
+
+    def _wrapped(self, function: Function, graph: fx.GraphModule) -> Callable[..., Any]:
+        return on_traced_bases(function, graph.graph) if self._is_merged else function
