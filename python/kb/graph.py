@@ -8,6 +8,7 @@ result = graph.compile()(array)[0]
 """
 
 import ctypes
+import sys
 import weakref
 from collections.abc import Mapping, Sequence
 from ctypes import byref, c_char_p, c_double, c_int32
@@ -44,12 +45,15 @@ class Graph:
 
     _deterministic = False
 
-    def __init__(self, *, tf32: bool = False, deterministic: bool = False) -> None:
+    def __init__(self, *, tf32: bool = False, deterministic: bool | None = None) -> None:
         """With `tf32`, contractions of float32 may round their factors to TF32.
 
         With `deterministic`, scatters add and multiply floats in a fixed order, which is slower.
+        By default that follows `torch.use_deterministic_algorithms` as it is now.
         """
-        self._deterministic = deterministic
+        if deterministic is None and (torch := sys.modules.get("torch")):
+            deterministic = torch.are_deterministic_algorithms_enabled()
+        self._deterministic = bool(deterministic)
         self._adopt(_native.get_handle(library().kb_graph_create, bool(tf32)))
 
     def _adopt(self, handle: int) -> None:

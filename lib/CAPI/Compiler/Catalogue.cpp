@@ -23,7 +23,10 @@ const char *kb_version(void) {
   return version.c_str();
 }
 
-int32_t kb_num_gpus(void) { return countCudaDevices(); }
+int32_t kb_num_gpus(void) {
+  Visit visit;
+  return wasForkedInVisit() ? 0 : countCudaDevices();
+}
 
 static json::Object describeGpu(int ordinal) {
   json::Object gpu{{"id", "cuda:" + std::to_string(ordinal)}};

@@ -55,25 +55,21 @@ bool ErrorWords::Pool::isClear() const {
          llvm::all_of(pages, [](const Page *page) { return *page == kClear; });
 }
 
-ErrorWords::Pool &ErrorWords::pool() {
-  // Never destroyed: executables may outlive static destructors.
-  static auto &pool = *new Pool;
-  return pool;
-}
+ErrorWords::Pool &ErrorWords::pool = *new Pool;
 
 Expected<std::shared_ptr<ErrorWords>>
 ErrorWords::create(const cuda::Context &context,
                    std::shared_ptr<const Program> program) {
   auto made = std::make_shared<ErrorWords>(context, std::move(program));
-  std::scoped_lock lock(pool().mutex);
+  std::scoped_lock lock(pool.mutex);
   for (const Kernel &kernel : made->program->kernels) {
     uint32_t *word = nullptr;
     if (llvm::any_of(kernel.params, [](const KernelParam &param) {
           return param.kind == KernelParam::Kind::ErrorWord;
         })) {
-      KB_ASSIGN(word, pool().take(context));
+      KB_ASSIGN(word, pool.take(context));
       made->words.emplace_back(&kernel, word);
-      pool().owners.insert(made.get());
+      pool.owners.insert(made.get());
     }
     made->byKernel.push_back(reinterpret_cast<cuda::DevicePointer>(word));
   }
@@ -81,10 +77,10 @@ ErrorWords::create(const cuda::Context &context,
 }
 
 ErrorWords::~ErrorWords() {
-  std::scoped_lock lock(pool().mutex);
+  std::scoped_lock lock(pool.mutex);
   collect();
-  llvm::append_range(pool().unused, llvm::make_second_range(words));
-  pool().owners.remove(this);
+  llvm::append_range(pool.unused, llvm::make_second_range(words));
+  pool.owners.remove(this);
 }
 
 bool ErrorWords::hasFailed() const {
@@ -94,24 +90,23 @@ bool ErrorWords::hasFailed() const {
 void ErrorWords::collect() {
   for (auto [kernel, word] : words)
     if (*word != 0) {
-      pool().failures.push_back(checkFailure(*kernel, std::exchange(*word, 0)));
+      pool.failures.push_back(checkFailure(*kernel, std::exchange(*word, 0)));
       ++reports;
     }
 }
 
 Error ErrorWords::takeFailure() {
-  Pool &all = pool();
-  if (!all.isInUse())
+  if (!pool.isInUse())
     return Error::success();
-  std::scoped_lock lock(all.mutex);
-  if (all.isClear())
+  std::scoped_lock lock(pool.mutex);
+  if (pool.isClear())
     return Error::success();
-  for (ErrorWords *owner : all.owners)
+  for (ErrorWords *owner : pool.owners)
     if (owner->hasFailed()) {
       llvm::consumeError(owner->context.drain());
       owner->collect();
     }
-  std::vector<Failure> failures = std::exchange(all.failures, {});
+  std::vector<Failure> failures = std::exchange(pool.failures, {});
   if (failures.empty())
     return Error::success();
   llvm::SetVector<StringRef> messages;
@@ -122,11 +117,11 @@ Error ErrorWords::takeFailure() {
 }
 
 void ErrorWords::waitForAll() {
-  if (!pool().isInUse())
+  if (!pool.isInUse())
     return;
-  std::scoped_lock lock(pool().mutex);
+  std::scoped_lock lock(pool.mutex);
   llvm::SetVector<const cuda::Context *> contexts;
-  for (const ErrorWords *owner : pool().owners)
+  for (const ErrorWords *owner : pool.owners)
     contexts.insert(&owner->context);
   for (const cuda::Context *context : contexts)
     cuda::Current(*context)->contextWait();

@@ -41,7 +41,8 @@ public:
 
 private:
   struct Pool;
-  static Pool &pool();
+  /// Never destroyed: executables may outlive static destructors.
+  static Pool &pool;
 
   bool hasFailed() const;
   /// Clears the words, and leaves their failures in the pool.

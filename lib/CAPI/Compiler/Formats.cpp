@@ -1,6 +1,7 @@
 // The formats that kb-run and its callers must read alike.
 
 #include "../Common.h"
+#include "Forks.h"
 #include "Text.h"
 
 #include "kb/CAPI/Bench.h"
@@ -16,6 +17,7 @@ static kb_status give(Expected<std::string> text, const char **result) {
 }
 
 kb_status kb_trace_rows(const void *bytes, size_t size, const char **json) {
+  KB_ENTER();
   if (!bytes || !json)
     return reportNull(__func__);
   return give(traceRowsAsJson({static_cast<const char *>(bytes), size}), json);

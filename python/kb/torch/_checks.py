@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _disable_current_modes
 
 import kb
@@ -117,6 +118,13 @@ def _encode(expected: Expectation) -> _CExpectation:
         -1 if expected.shape is None else len(expected.shape),
         c_integers([*(expected.shape or ()), *(expected.strides or ())]),
     )
+
+
+def refuse_tangents(values: Sequence[Any]) -> None:
+    """There are none while `forward_ad._current_level` is negative."""
+    for x in values:
+        if isinstance(x, Tensor) and forward_ad.unpack_dual(x).tangent is not None:
+            raise kb.InvalidError(f"kb would drop the tangent of a tensor of shape {list(x.shape)}")
 
 
 class Check:

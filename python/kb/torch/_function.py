@@ -5,11 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import _disable_current_modes
 
 from kb._forks import new_lock
 from kb.torch import _nodes as nodes
+from kb.torch._checks import refuse_tangents
 from kb.torch._partition import uses_gpu
 from kb.torch._plan import Plan
 from kb.torch._report import fall_back, own_work
@@ -44,6 +46,9 @@ class Function:
         self._lock = new_lock()
 
     def __call__(self, args: list[Any]) -> list[Any]:
+        # A backward pass has no other check before it.
+        if forward_ad._current_level >= 0:
+            refuse_tangents(args)
         switches = self._switches()
         key = (switches, *(_sizes(args[place]) for place in self._symbolic))
         with self._lock:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import fx
 from torch._guards import TracingContext, tracing
 from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 import kb
 from kb._forks import new_lock
-from kb.torch._checks import DIFFERS
+from kb.torch._checks import DIFFERS, refuse_tangents
 from kb.torch._report import fall_back
 from kb.torch._settings import Settings
 from kb.torch._trace import Trace
@@ -38,7 +38,7 @@ class Guard:
 
     def __call__(self, *args: Any) -> Any:
         if forward_ad._current_level >= 0:
-            self._refuse_tangents(args)
+            refuse_tangents(args)
         trace = self._first
         if trace.attempt and (results := trace.attempt(args)) is not None:
             return results
@@ -52,11 +52,6 @@ class Guard:
             fall_back("this call", reason, place=str(id(self)), strict=self._settings.strict)
             return self._module.forward(*args)
         return trace.run(*args)
-
-    def _refuse_tangents(self, args: Sequence[Any]) -> None:
-        for node, x in zip(self._arguments, args, strict=True):
-            if isinstance(x, Tensor) and forward_ad.unpack_dual(x).tangent is not None:
-                raise kb.InvalidError(f"kb would drop the tangent of '{node.name}'")
 
     def _trace_for(self, args: tuple[Any, ...]) -> tuple[Trace, int]:
         """Return a trace whose layouts the arguments have, and its verdict on their overlaps."""

@@ -3,6 +3,7 @@
 For these, a copy in another layout or at another storage offset is not the same tensor.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor, fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+import kb
 from kb.torch import _nodes as nodes
 from kb.torch._call import Call
 from kb.torch._nodes import aten
@@ -73,9 +75,23 @@ def places_by_offset(graph: fx.Graph) -> set[int]:
     return {i for i, node in enumerate(graph.find_nodes(op="placeholder")) if node in found}
 
 
-def loses_offset(graph: fx.Graph) -> bool:
-    """Whether it counts from the storage of an update, whose fake lacks its operand's offset."""
-    placed = read_by_offset(graph).union(filter(counts_from_storage, graph.nodes))
+def _updated_among(placed: set[fx.Node]) -> list[Tensor]:
     operands = (x for node in placed if _is_update(node) for x in _placed_by(node))
-    offsets = (x.storage_offset() for operand in operands for x in nodes.tensors_of(operand))
-    return not all(statically_known_true(offset == 0) for offset in offsets)
+    return [x for operand in operands for x in nodes.tensors_of(operand)]
+
+
+def _has_gaps(x: Tensor) -> bool:
+    """At the sizes of the call that is traced. Comparing symbols would add guards."""
+    shape, strides = (
+        [n if isinstance(n, int) else n.node.hint or 1 for n in numbers]
+        for numbers in (x.shape, x.stride())
+    )
+    return kb.TensorSpec("uint8", shape, strides).storage_bytes > math.prod(shape)
+
+
+def misreads_update(graph: fx.Graph) -> bool:
+    """Whether it reads an update by position, and so needs its operand's offset or gaps."""
+    counted = _updated_among(read_by_offset(graph).union(filter(counts_from_storage, graph.nodes)))
+    strided = _updated_among(read_by_strides(graph))
+    has_offset = not all(statically_known_true(x.storage_offset() == 0) for x in counted)
+    return has_offset or any(map(_has_gaps, strided))

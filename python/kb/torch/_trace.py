@@ -15,7 +15,12 @@ from kb.torch import _nodes as nodes
 from kb.torch._aliasing import Aliasing, has_memory, on_traced_bases
 from kb.torch._checks import Check, Expectation
 from kb.torch._function import Function
-from kb.torch._positions import WHILE_TRACING, counts_from_storage, loses_offset, places_by_offset
+from kb.torch._positions import (
+    WHILE_TRACING,
+    counts_from_storage,
+    misreads_update,
+    places_by_offset,
+)
 from kb.torch._settings import Settings
 from kb.torch._shortcut import Shortcut, only_counts_versions, takes_plain_tensors
 
@@ -91,14 +96,14 @@ class Trace:
         # nothing.
         self._is_merged = bool(changed) and len(traced.input_info) != self._count
         self._changed = everything if self._is_merged else changed
-        if not any(map(counts_from_storage, graph.nodes)):
-            return
-        keeps_places = len(graph.find_nodes(op="placeholder")) == self._count
-        self._by_offset = places_by_offset(graph) | changed if keeps_places else everything
-        # The new value of a changed input is a tensor of its own, at offset 0.
-        moves_input = not self._is_merged and any(self._offsets[place] for place in changed)
-        if moves_input or loses_offset(graph):
-            self.refusal = "it counts from the storage of a view that it changes"
+        moves_input = False
+        if any(map(counts_from_storage, graph.nodes)):
+            keeps_places = len(graph.find_nodes(op="placeholder")) == self._count
+            self._by_offset = places_by_offset(graph) | changed if keeps_places else everything
+            # The new value of a changed input is a tensor of its own, at offset 0.
+            moves_input = not self._is_merged and any(self._offsets[place] for place in changed)
+        if moves_input or misreads_update(graph):
+            self.refusal = "it reads the storage of a view that it changes"
 
     def _training(self, graph: fx.GraphModule, _: object) -> Callable[..., Any]:
         self._read(graph.graph, TracingContext.get().fw_metadata)

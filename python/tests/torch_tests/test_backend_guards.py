@@ -133,6 +133,7 @@ BY_OFFSET = {
     "copy of a result": lambda a: torch.as_strided_copy((a + 1)[2:], (2,), (1,), 1),
     "scatter": lambda a: a.as_strided_scatter(a[:2] * 9, (2,), (1,), 4),
     "relative": lambda a: a[1:].as_strided((2,), (2,)) + 0,
+    "gaps": lambda a: (a + 1)[::2].select_scatter(a[0], 0, 1).as_strided((4,), (1,)) + 0,
     "read after a write": lambda a: a.add_(1).as_strided((2,), (1,), 4) + 0,
     "write": lambda a: a.as_strided((2,), (1,), 4).add_(100) + 0,
 }
@@ -234,6 +235,15 @@ def test_embedding_gradients_follow_deterministic_mode(deterministic):
         with kb.torch.observe() as report:
             assert_alike(torch.autograd.grad(lookup(ids, table), table, gradient), [want])
         assert ("sort" in {launch.schedule for launch in report.programs[-1].launches}) == is_on
+
+
+def test_a_new_graph_follows_deterministic_mode(deterministic):
+    for is_on in (False, True):
+        deterministic(is_on)
+        graph = kb.Graph()
+        x, index = (graph.input(kb.TensorSpec(dtype, (4,))) for dtype in ("float32", "int64"))
+        graph.output(*graph.call("aten.index_add", x, 0, index, x))
+        assert ("deterministic" in graph.mlir()) == is_on
 
 
 def test_direct_calls_follow_deterministic_mode(deterministic):

@@ -75,13 +75,15 @@ def test_no_gradient_is_lost_through_out_or_a_program():
 
 
 def test_no_tangent_is_lost():
-    x = whole(3)
+    x, leaf = whole(3), whole(3).requires_grad_()
+    sines = torch.compile(torch.sin, backend="kb")(leaf)
     calls = [
         kb.ops.neg,
         lambda y: kb.ops.neg(x, out=y),
         kb.ops.neg.compile(x),
         kb.ops.neg.torch_op("kb_test::neg"),
         torch.compile(lambda y: -y, backend="kb"),
+        lambda y: torch.autograd.grad(sines, leaf, y, retain_graph=True),
     ]
     with forward_ad.dual_level():
         for call in calls:
