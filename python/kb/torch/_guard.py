@@ -34,14 +34,16 @@ class Guard:
         #: The later traces, newest first. Each has fixed sizes, so it keeps its call's integers.
         self._retraces: list[tuple[list[int], Trace]] = []
         self._integers = [i for i, x in enumerate(examples) if isinstance(x, torch.SymInt | int)]
+        #: That of the trace which served last.
+        self._attempt = self._first.attempt
         self._lock = new_lock()
 
     def __call__(self, *args: Any) -> Any:
         if forward_ad._current_level >= 0:
             refuse_tangents(args)
-        trace = self._first
-        if trace.attempt and (results := trace.attempt(args)) is not None:
+        if (attempt := self._attempt) and (results := attempt(args)) is not None:
             return results
+        trace = self._first
         verdict = trace.check.run(args, None, None)
         if verdict & DIFFERS and trace.keeps_its_overlaps(args):
             trace, verdict = self._trace_for(args)
@@ -51,6 +53,7 @@ class Guard:
         if reason:
             fall_back("this call", reason, place=str(id(self)), strict=self._settings.strict)
             return self._module.forward(*args)
+        self._attempt = trace.attempt
         return trace.run(*args)
 
     def _trace_for(self, args: tuple[Any, ...]) -> tuple[Trace, int]:

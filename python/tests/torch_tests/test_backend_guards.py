@@ -11,6 +11,7 @@ from torch import nn
 
 import kb.torch
 from kb.torch._checks import DIFFERS, OVERLAPS, Check, Expectation
+from kb.torch._guard import Guard
 
 pytestmark = pytest.mark.filterwarnings("ignore::kb.torch.FallbackWarning", "ignore:kb_lies")
 
@@ -103,6 +104,13 @@ def test_another_layout_is_traced_again_once(layout):
             assert_alike(compiled(given), function(given))
         counts.append(len(report.programs))
     assert counts == [1, 0, 0]
+
+
+def test_calls_that_keep_a_new_layout_go_straight_to_its_trace(monkeypatch):
+    compiled, x = unguarded(torch.square, torch.rand(3, 4)), torch.rand(4, 3).t()
+    compiled(x)
+    monkeypatch.delattr(Guard, "_trace_for")
+    assert_alike(compiled(x), x.square())
 
 
 def test_a_tensor_that_comes_to_require_a_gradient_gets_it():
