@@ -70,8 +70,8 @@ enum class Origin : uint8_t { Nothing, Constants, Inputs };
 struct Group {
   /// In order.
   SmallVector<Operation *, 4> ops;
-  /// The groups that they read.
-  llvm::SmallSetVector<Group *, 4> sources;
+  /// The other groups that read them.
+  llvm::SmallSetVector<Group *, 4> readers;
   Origin origin = Origin::Nothing;
   bool anchored = false;
 };
@@ -136,19 +136,16 @@ bool Fuser::inlines(MapOp map, Operation *reader, Origin origin) const {
   return isWorthInlining(map, reader);
 }
 
-/// Whether `op` reads another kernel that needs a result of `group` first.
+/// Whether `op` reads another kernel that needs a result of `group` first. It
+/// searches forwards, as few kernels follow `group` yet and all may precede it.
 bool Fuser::waitsFor(Operation *op, const Group &group) const {
-  llvm::SetVector<Group *> reached;
-  for (Value input : inputsOf(op))
-    if (Group *source = groupOf.lookup(input.getDefiningOp());
-        source && source != &group)
-      reached.insert(source);
-  for (size_t next = 0; next < reached.size(); ++next) {
-    if (reached[next] == &group)
-      return true;
-    reached.insert_range(reached[next]->sources);
-  }
-  return false;
+  llvm::SetVector<Group *> reached(group.readers.begin(), group.readers.end());
+  for (size_t next = 0; next < reached.size(); ++next)
+    reached.insert_range(reached[next]->readers);
+  return llvm::any_of(inputsOf(op), [&](Value input) {
+    Group *source = groupOf.lookup(input.getDefiningOp());
+    return source != &group && reached.contains(source);
+  });
 }
 
 void Fuser::add(Operation *op, Group &group) {
@@ -159,7 +156,7 @@ void Fuser::add(Operation *op, Group &group) {
   for (Value input : inputsOf(op))
     if (Group *source = groupOf.lookup(input.getDefiningOp());
         source && source != &group)
-      group.sources.insert(source);
+      source->readers.insert(&group);
 }
 
 /// Also drops the maps that only `op` read, so that a long chain leaves no
