@@ -96,6 +96,17 @@ static Expected<Tensors> checkedCelu(const Call &call) {
   return pointwise(Floats, celu)(call);
 }
 
+static Expected<Tensors> hardTanh(const Call &call) {
+  if (call.tensor("self").dtype() == DType::U8 &&
+      std::min(call.real("min_val", -1), call.real("max_val")) < 0)
+    return invalid("'min_val' and 'max_val' must not be negative, as 'self' is "
+                   "unsigned");
+  return storing({"min_val", "max_val"}, pointwise(Numbers, [](const Point &x) {
+                   Val low = x.bound("min_val", -1);
+                   return clamp(x[0], low, x.bound("max_val", 1));
+                 }))(call);
+}
+
 static void registerOnnx(Registry &registry) {
   auto add = [&](StringRef name, StringRef parameters, auto formula) {
     registry.add("onnx." + name.str(), parameters.str() + " -> Y",
@@ -152,10 +163,7 @@ static void registerAten(Registry &registry) {
           withApproximate(gelu));
   addAten(registry, "celu", "self, alpha: float?", checkedCelu);
   addAten(registry, "hardtanh", "self, min_val: float?, max_val: float?",
-          pointwise(Numbers, [](const Point &x) {
-            Val low = x.bound("min_val", -1);
-            return clamp(x[0], low, x.bound("max_val", 1));
-          }));
+          hardTanh);
   addAten(registry, "leaky_relu", "self, negative_slope: float?",
           pointwise(Floats, [](const Point &x) {
             return leaky(x[0], x.number("negative_slope", 0.01));
@@ -167,11 +175,12 @@ static void registerAten(Registry &registry) {
                        x.call.real("input_scale", 1)) *
                    x.call.real("scale", 1);
           }));
-  addAten(registry, "threshold", "self, threshold: float, value: float",
-          pointwise(Numbers, [](const Point &x) {
-            Val isBelow = x[0] <= x.call.scalar("threshold");
-            return select(isBelow, x.number("value"), x[0]);
-          }));
+  addAten(
+      registry, "threshold", "self, threshold: float, value: float",
+      storing({"threshold", "value"}, pointwise(Numbers, [](const Point &x) {
+                Val isBelow = x[0] <= x.call.scalar("threshold");
+                return select(isBelow, x.number("value"), x[0]);
+              })));
   registry.add(
       "aten.softplus", "self, beta: float?, threshold: float? -> output",
       pointwise(Floats, [](const Point &x) {

@@ -105,13 +105,20 @@ static Val onnxPow(const Point &x) {
   return select(isWhole, roundEven(power), power);
 }
 
-static Val atenPow(const Point &x) {
+static Val atenPower(const Point &x) {
   if (!x.call.isNumber("exponent"))
     return pow(x[0], x[1]);
   Scalar exponent = x.call.scalar("exponent");
   if (std::abs(exponent.real) == 0.5)
     return exponent.real > 0 ? sqrt(x[0]) : rsqrt(x[0]);
   return pow(x[0], exponent);
+}
+
+static Expected<Tensors> atenPow(const Call &call) {
+  KB_ASSIGN(Tensors results, pointwise(Typing::Numbers, atenPower)(call));
+  if (!isFloat(results[0].dtype()) && call.real("exponent") < 0)
+    return invalid("'exponent' must not be negative, as 'self' is an integer");
+  return results;
 }
 
 /// A product is several times cheaper, and its error is far below the last
@@ -143,6 +150,7 @@ static Body scaling(StringRef name, Typing typing, Formula formula) {
     KB_ASSIGN(Tensors results, body(call));
     if (!isFloat(results[0].dtype()) && std::fmod(call.real(name), 1) != 0)
       return invalid("'{0}' must be an integer, as the operands are", name);
+    KB_TRY(call.requireFits(name, computedIn(results[0].dtype())));
     return results;
   };
 }
@@ -166,6 +174,30 @@ static Val clip(const Point &x) {
   Val raised = x.call.has("min") ? max(x[0], bound("min", x[1])) : x[0];
   return x.call.has("max") ? min(raised, bound("max", x.operands.back()))
                            : raised;
+}
+
+static Expected<Tensors> atenClamp(const Call &call) {
+  if (!call.has("min") && !call.has("max"))
+    return invalid("'min' or 'max' must be given");
+  return storing({"min", "max"}, pointwise(Typing::Numbers, clip))(call);
+}
+
+static Body subtraction(Formula formula) {
+  return [body = scaling("alpha", Typing::Numbers, std::move(formula))](
+             const Call &call) -> Expected<Tensors> {
+    for (StringRef name : {"self", "other"})
+      if (call.tensor(name).dtype() == DType::Bool)
+        return invalid("'{0}' is bool, must be a number", name);
+    return body(call);
+  };
+}
+
+static Expected<Tensors> atenLerp(const Call &call) {
+  DType dtype = call.tensor("self").dtype();
+  KB_TRY(call.requireType("end", dtype));
+  if (call.tensor("weight").rank() > 0)
+    KB_TRY(call.requireType("weight", dtype));
+  return pointwise(Typing::Floats, interpolate)(call);
 }
 
 static void registerOnnx(Registry &registry) {
@@ -205,11 +237,10 @@ static void registerAten(Registry &registry) {
             return x[0] + scaled(x, x[1]);
           }));
   addAten(registry, "sub", withAlpha,
-          scaling("alpha", Numbers,
-                  [](const Point &x) { return x[0] - scaled(x, x[1]); }));
-  registry.add("aten.rsub", withAlpha.str() + " -> output",
-               scaling("alpha", Numbers,
-                       [](const Point &x) { return x[1] - scaled(x, x[0]); }));
+          subtraction([](const Point &x) { return x[0] - scaled(x, x[1]); }));
+  registry.add(
+      "aten.rsub", withAlpha.str() + " -> output",
+      subtraction([](const Point &x) { return x[1] - scaled(x, x[0]); }));
   StringRef two = "self: any, other: any";
   addAten(registry, "mul", two, pointwise(Any, operator*));
   addAten(registry, "div",
@@ -219,18 +250,15 @@ static void registerAten(Registry &registry) {
   addAten(registry, "remainder", division, dividing(floorMod));
   addAten(registry, "fmod", division, dividing(operator%));
   addAten(registry, "atan2", two, pointwise(ToFloat, atan2));
-  addAten(registry, "pow", "self: any, exponent: any",
-          pointwise(Numbers, atenPow));
+  addAten(registry, "pow", "self: any, exponent: any", atenPow);
   registry.add("aten.maximum", "self, other -> output", pointwise(Any, max));
   registry.add("aten.minimum", "self, other -> output", pointwise(Any, min));
   registry.alias("aten.max.other", "aten.maximum");
   registry.alias("aten.min.other", "aten.minimum");
-  addAten(registry, "clamp", "self, min: any?, max: any?",
-          pointwise(Numbers, clip));
-  addAten(registry, "clamp_min", "self, min: any", pointwise(Numbers, clip));
-  addAten(registry, "clamp_max", "self, max: any", pointwise(Numbers, clip));
-  addAten(registry, "lerp", "self, end, weight: any",
-          pointwise(Floats, interpolate));
+  addAten(registry, "clamp", "self, min: any?, max: any?", atenClamp);
+  addAten(registry, "clamp_min", "self, min: any", atenClamp);
+  addAten(registry, "clamp_max", "self, max: any", atenClamp);
+  addAten(registry, "lerp", "self, end, weight: any", atenLerp);
   StringRef three = "self, tensor1, tensor2, value: float?";
   addAten(registry, "addcmul", three,
           scaling("value", Numbers, [](const Point &x) {

@@ -1,6 +1,6 @@
 // Scaled dot-product attention, and the rotary embedding of its inputs.
 
-#include "Rows.h"
+#include "RowView.h"
 #include "ScaledAttention.h"
 
 #include <cmath>
@@ -198,7 +198,7 @@ static Tensors attentionWeights(const Call &call, const Tensor &q,
   Tensor logits = map(shape, wide, [&](Idxs i) {
     return masked(call, capped(i), i, shape[2]);
   });
-  Rows rows(shape, 3);
+  RowView rows(shape, 3);
   Softmax softmax(rows, logits, Softmax::Scale::Linear);
   // A query that sees no key gives zeros.
   return {scores, capped, logits, rows.perElement(wide, [&](const Element &e) {

@@ -2,7 +2,7 @@
 
 #include "Convolver.h"
 #include "Pool.h"
-#include "Rows.h"
+#include "RowView.h"
 
 using namespace kb;
 using namespace kb::ops;
@@ -158,6 +158,12 @@ static Expected<Tensors> onnxConvTranspose(const Call &call) {
 static Expected<Convolver> atenConvolver(const Call &call) {
   bool transposed = call.flag("transposed");
   KB_ASSIGN(Convolver conv, channelsOf(call, kAten, transposed));
+  if (call.tensor("weight").size(0) == 0)
+    return invalid("'weight' must have a filter");
+  if (product(conv.pixels) == 0 &&
+      conv.batch * call.tensor("input").size(1) > 0)
+    return invalid("'input' has the shape {0}, must have a pixel on each axis",
+                   toString(call.tensor("input").shape()));
   conv.allowsTf32 = call.flag("allow_tf32");
   Shape zeros(conv.axes.size(), 0), ones(conv.axes.size(), 1);
   KB_ASSIGN(Shape strides, call.perAxis("stride", 1, ones));
@@ -209,7 +215,7 @@ static Expected<Tensors> atenConvolutionGradients(const Call &call) {
   };
   auto ofBias = [&] {
     return convert(
-        Rows::except(gradient.shape(), 1)
+        RowView::except(gradient.shape(), 1)
             .reduce(Combiner::Add, computedIn(x.dtype()),
                     [&](const Element &e) { return gradient(e.at); }),
         x.dtype());

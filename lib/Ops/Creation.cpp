@@ -76,6 +76,8 @@ static Body range(StringRef startName, StringRef endName, StringRef stepName) {
         return invalid("'{0}' must be finite", name);
     if (step.real == 0)
       return invalid("'{0}' must not be 0", stepName);
+    if (call.isAten() && (end.real - start.real) * step.real < 0)
+      return invalid("'step' leads away from 'end'");
     int64_t count = stepsBetween(start, end, step);
     KB_TRY(checkShape(endName, count));
     bool isWhole = start.integer && end.integer && step.integer;
@@ -122,6 +124,9 @@ static Body filled(double otherwise) {
       shape = Shape(self.shape());
     DType plain = value.integer ? DType::I64 : DType::F32;
     KB_ASSIGN(DType dtype, call.dtype("dtype", self ? self.dtype() : plain));
+    // PyTorch lets a single float overflow.
+    if (!isFloat(dtype) || product(shape) != 1)
+      KB_TRY(call.requireFits("fill_value", dtype));
     return Tensors{full(shape, dtype, value)};
   };
 }
@@ -129,6 +134,8 @@ static Body filled(double otherwise) {
 static Expected<Tensors> fill(const Call &call) {
   KB_TRY(call.requireShape("value", {}));
   Tensor self = call.tensor("self");
+  if (!isFloat(self.dtype()) || self.numElements() != 1)
+    KB_TRY(call.requireFits("value", self.dtype()));
   return Tensors{map(self.shape(), self.dtype(), [&](Idxs) {
     return call.element("value", self.dtype());
   })};

@@ -7,6 +7,9 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
 
+#include <cfloat>
+#include <cmath>
+
 using namespace kb;
 using namespace kb::ops;
 using mlir::ArrayAttr;
@@ -209,6 +212,29 @@ Error Call::requireType(StringRef name, DType dtype) const {
   if (!found || isNumber(name) || found.dtype() == dtype)
     return Error::success();
   return invalid("'{0}' is {1}, must be {2}", name, toString(found.dtype()),
+                 toString(dtype));
+}
+
+Error Call::requireFits(StringRef name, DType dtype) const {
+  Scalar number = scalar(name);
+  double value = number.real;
+  bool fits = dtype == DType::Bool || dtype == DType::F64;
+  if (isFloat(dtype)) {
+    double greatest = dtype == DType::F16    ? 65504
+                      : dtype == DType::BF16 ? 0x1.fep127
+                                             : FLT_MAX;
+    fits |= !std::isfinite(value) || std::abs(value) <= greatest;
+  } else {
+    bool isSigned = isSignedInteger(dtype);
+    double end = std::ldexp(1.0, 8 * byteWidth(dtype) - isSigned);
+    double least = isSigned ? -end : number.integer ? 1 - end : 0;
+    fits |= value >= least && value <= end - 1;
+  }
+  if (fits)
+    return Error::success();
+  return invalid("'{0}' is {1}, which {2} cannot hold", name,
+                 number.integer ? std::to_string(*number.integer)
+                                : llvm::formatv("{0:E}", value).str(),
                  toString(dtype));
 }
 

@@ -67,6 +67,11 @@ public:
   Error requireSingle(StringRef name) const;
   Error requireShape(StringRef name, ArrayRef<int64_t> shape) const;
   Error requireType(StringRef name, DType dtype) const;
+  /// PyTorch's rule for a number that is stored as `dtype`: it must not
+  /// overflow, though a negative integer may wrap. A tensor passes.
+  Error requireFits(StringRef name, DType dtype) const;
+
+  bool isAten() const { return signature->name.starts_with("aten."); }
 
   /// The type of a result that holds indices: i64, unless i32 or u32 is wanted.
   DType indexType(size_t result = 0) const;

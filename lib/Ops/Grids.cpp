@@ -12,10 +12,15 @@ struct GridAxis {
   bool alignsCorners;
   StringRef padding;
 
-  /// In pixels. It is f64, so that the reference picks the same ones.
+  /// In pixels. Each step rounds as in PyTorch and onnxruntime, but from f64,
+  /// so that the reference picks the same pixels.
   Val placeOf(const Val &coordinate) const {
-    Val share = (coordinate.to(DType::F64) + 1) * 0.5;
-    return alignsCorners ? share * (size - 1) : share * size - 0.5;
+    auto rounded = [&](const Val &x) {
+      return x.to(computedIn(coordinate.dtype)).to(DType::F64);
+    };
+    Val share = rounded(coordinate.to(DType::F64) + 1) * 0.5;
+    return alignsCorners ? rounded(share * (size - 1))
+                         : rounded(rounded(share * size) - 0.5);
   }
   /// Where a place outside the image takes its value from.
   Val padded(const Val &place) const {
@@ -65,17 +70,20 @@ static Expected<Tensors> gridSample(const Call &call) {
       // A grid gives the last axis first.
       Val place = axis.placeOf(
           grid(splice(splice(i, 1, 1), rank + 1, 0, Idx(rank - 1 - d))));
-      Val pixel = isNearest ? roundEven(axis.padded(place))
+      if (!filter.cubic)
+        place = axis.padded(place);
+      Val pixel = isNearest ? roundEven(place)
                             : floor(place) +
                                   (k[d] - (filter.radius() - 1)).to(DType::I32);
-      if (!isNearest) {
+      if (!isNearest)
         weight = weight * filter.weightAt((pixel - place).to(real));
+      if (filter.cubic)
         pixel = axis.padded(pixel);
-      }
       exists = exists && pixel >= 0 && pixel < axis.size;
       from[2 + d] = clampedIndex(pixel, axis.size);
     }
-    return select(exists, weight * x(from), 0);
+    return select(exists,
+                  isNearest ? weight * x(from) : weighted(weight, x(from)), 0);
   });
   return Tensors{convert(sums, x.dtype())};
 }

@@ -73,6 +73,7 @@ static void registerBits(Registry &registry) {
 
 static Expected<Tensors> maskedFill(const Call &call) {
   KB_TRY(call.requireShape("value", {}));
+  KB_TRY(call.requireFits("value", call.tensor("self").dtype()));
   return pointwise(First, [](const Point &x) {
     return select(x[1], x[2].to(x.dtype), x[0]);
   })(call);

@@ -1,6 +1,6 @@
 // The negative log-likelihood of each sample's class, and its gradient.
 
-#include "Rows.h"
+#include "RowView.h"
 
 using namespace kb;
 using namespace kb::ops;
@@ -16,7 +16,7 @@ struct Names {
 
 /// Scores, as a row of classes for each sample, and what is to be found there.
 struct Samples {
-  Rows rows;
+  RowView rows;
   Tensor scores, target, weights;
   std::optional<int64_t> ignored;
   Reduction reduction;
@@ -52,7 +52,7 @@ static Expected<Samples> samplesOf(const Call &call, const Names &names,
   if (scores.rank() == 0)
     return invalid("'{0}' is a scalar, must have an axis of classes",
                    names.scores);
-  Rows rows(scores.shape(), scores.rank() == 1 ? 0 : 1);
+  RowView rows(scores.shape(), scores.rank() == 1 ? 0 : 1);
   KB_TRY(call.requireShape(names.target, rows.outer));
   KB_TRY(call.requireShape(names.weight, rows.length));
   KB_TRY(call.requireType(names.weight, scores.dtype()));
@@ -79,13 +79,15 @@ static Expected<Samples> atenSamples(const Call &call) {
   if (reduction < 0 || reduction > 2)
     return invalid("'reduction' is {0}, must be 0 (none), 1 (mean) or 2 (sum)",
                    reduction);
+  if (call.tensor("target").dtype() != DType::U8)
+    KB_TRY(call.requireType("target", DType::I64));
   return samplesOf(call, {"self", "target", "weight"},
                    static_cast<Reduction>(reduction));
 }
 
 /// The loss, and the total weight of the samples that were added up.
-static Tensors lossOf(const Samples &samples, Rows::Term logProbability) {
-  const Rows &rows = samples.rows;
+static Tensors lossOf(const Samples &samples, RowView::Term logProbability) {
+  const RowView &rows = samples.rows;
   DType dtype = samples.scores.dtype(), wide = computedIn(dtype);
   auto terms = [&](Idxs sample) {
     auto [counts, place, weight] = samples.labelOf(sample);
@@ -97,7 +99,7 @@ static Tensors lossOf(const Samples &samples, Rows::Term logProbability) {
   if (samples.reduction == Reduction::None && !rows.outer.empty())
     return {rows.perRow(dtype, [&](Idxs sample) { return terms(sample)[0]; }),
             full({}, dtype, 0)};
-  Tensors sums = Rows::from(rows.outer, 0)
+  Tensors sums = RowView::from(rows.outer, 0)
                      .reduce({{Combiner::Add, wide}, {Combiner::Add, wide}},
                              [&](const Element &e) { return terms(e.at); });
   Tensor loss = map({}, dtype, [&](Idxs i) {
@@ -120,7 +122,7 @@ static Expected<Tensors> onnxLikelihood(const Call &call) {
 static Expected<Tensors> crossEntropy(const Call &call) {
   KB_ASSIGN(Samples samples,
             onnxSamples(call, {"scores", "labels", "weights"}));
-  const Rows &rows = samples.rows;
+  const RowView &rows = samples.rows;
   DType dtype = samples.scores.dtype();
   Softmax logProbability(rows, samples.scores, Softmax::Scale::Log);
   return Tensors{lossOf(samples, logProbability)[0],
@@ -134,7 +136,7 @@ static Expected<Tensors> atenLikelihood(const Call &call) {
 
 static Expected<Tensors> likelihoodGradient(const Call &call) {
   KB_ASSIGN(Samples samples, atenSamples(call));
-  const Rows &rows = samples.rows;
+  const RowView &rows = samples.rows;
   DType dtype = samples.scores.dtype();
   bool isPerSample = samples.reduction == Reduction::None;
   KB_TRY(call.requireType("grad_output", dtype));

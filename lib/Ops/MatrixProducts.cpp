@@ -62,7 +62,8 @@ static Expected<Tensor> multiply(const Factor &a, const Factor &b) {
   });
 }
 
-/// `alpha * a * b + beta * addend`, where a `beta` of 0 ignores the addend.
+/// `alpha * a * b + beta * addend`, where a factor of 0 ignores its term, even
+/// an infinite one.
 static Expected<Tensors> multiplyAdd(const Call &call, const Factor &a,
                                      const Factor &b, StringRef addendName,
                                      Truncated truncated = Truncated::Result) {
@@ -92,7 +93,7 @@ static Expected<Tensors> multiplyAdd(const Call &call, const Factor &a,
     return factor == 1 ? x.to(wide) : x.to(wide) * factor;
   };
   return Tensors{map(sums.shape(), dtype, [&](Idxs i) {
-    Val result = scaled(sums(i), alpha);
+    Val result = alpha == 0 ? constant(0, wide) : scaled(sums(i), alpha);
     return beta == 0 ? result : result + scaled(addend.broadcast(i), beta);
   })};
 }

@@ -13,8 +13,8 @@ static Val scaled(const Val &x, const Tensor &factors, Idxs at) {
 }
 
 /// The sums of `g` and of `g * z`, from one pass.
-static Tensors gradientSums(const Rows &rows, DType dtype, Rows::Term g,
-                            Rows::Term z) {
+static Tensors gradientSums(const RowView &rows, DType dtype, RowView::Term g,
+                            RowView::Term z) {
   Fold total{Combiner::Add, computedIn(dtype)};
   return rows.reduce({total, total}, [&](const Element &e) {
     Val gradient = g(e);
@@ -22,8 +22,9 @@ static Tensors gradientSums(const Rows &rows, DType dtype, Rows::Term g,
   });
 }
 
-static Tensor inputGradient(const Rows &rows, DType dtype, const Tensors &sums,
-                            Rows::Term g, Rows::Term z, Rows::Term factor) {
+static Tensor inputGradient(const RowView &rows, DType dtype,
+                            const Tensors &sums, RowView::Term g,
+                            RowView::Term z, RowView::Term factor) {
   double share = 1 / static_cast<double>(rows.length);
   return rows.perElement(dtype, [&](const Element &e) {
     return (g(e) - sums[0](e.row) * share - z(e) * (sums[1](e.row) * share)) *
@@ -50,7 +51,7 @@ static Expected<Tensors> gradients(const Call &call, const Tensor &ofInput,
 
 /// The gradient must be like the input, and `statistics` have a float for each
 /// row.
-static Error checkInputs(const Call &call, const Rows &rows,
+static Error checkInputs(const Call &call, const RowView &rows,
                          ArrayRef<StringRef> statistics) {
   Tensor x = call.tensor("input");
   KB_TRY(call.requireType("grad_out", x.dtype()));
@@ -67,7 +68,7 @@ static Error checkInputs(const Call &call, const Rows &rows,
 }
 
 static Expected<Tensors> batchNormGradient(const Call &call) {
-  KB_ASSIGN(Rows rows, channelRows(call, "input", {"weight"}));
+  KB_ASSIGN(RowView rows, channelRows(call, "input", {"weight"}));
   bool trains = call.flag("train");
   StringRef meanName = trains ? "save_mean" : "running_mean";
   StringRef spreadName = trains ? "save_invstd" : "running_var";
@@ -96,8 +97,8 @@ static Expected<Tensors> batchNormGradient(const Call &call) {
 
 /// For a norm whose rows are the trailing axes, and whose weights differ within
 /// a row. `byWeight` has a row for each weight.
-static Expected<Tensors> rowNormGradient(const Call &call, const Rows &rows,
-                                         const Rows &byWeight,
+static Expected<Tensors> rowNormGradient(const Call &call, const RowView &rows,
+                                         const RowView &byWeight,
                                          ArrayRef<int64_t> weightShape) {
   KB_TRY(checkInputs(call, rows, {"mean", "rstd"}));
   auto view = [&](StringRef name, ArrayRef<int64_t> shape) {
@@ -125,14 +126,15 @@ static Expected<Tensors> rowNormGradient(const Call &call, const Rows &rows,
 }
 
 static Expected<Tensors> layerNormGradient(const Call &call) {
-  KB_ASSIGN(Rows rows, layerRows(call));
-  Rows byWeight(rows.shape, llvm::to_vector(llvm::seq(std::ssize(rows.outer))));
+  KB_ASSIGN(RowView rows, layerRows(call));
+  RowView byWeight(rows.shape,
+                   llvm::to_vector(llvm::seq(std::ssize(rows.outer))));
   return rowNormGradient(call, rows, byWeight, rows.inner);
 }
 
 static Expected<Tensors> groupNormGradient(const Call &call) {
-  KB_ASSIGN(Rows rows, atenGroupRows(call));
-  return rowNormGradient(call, rows, Rows(rows.shape, {0, 3}),
+  KB_ASSIGN(RowView rows, atenGroupRows(call));
+  return rowNormGradient(call, rows, RowView(rows.shape, {0, 3}),
                          call.integer("C"));
 }
 

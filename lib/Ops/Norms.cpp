@@ -12,22 +12,27 @@ static Error requireFloats(const Call &call, ArrayRef<StringRef> names,
   for (StringRef name : names) {
     KB_TRY(call.requireFloat(name));
     KB_TRY(call.requireShape(name, shape));
+    // PyTorch mixes types only as autocast does.
+    if (Tensor given = call.tensor(name);
+        given && call.isAten() &&
+        given.dtype() != computedIn(call.tensor("input").dtype()))
+      KB_TRY(call.requireType(name, call.tensor("input").dtype()));
   }
   return Error::success();
 }
 
-Expected<Rows> ops::channelRows(const Call &call, StringRef input,
-                                ArrayRef<StringRef> perChannel) {
+Expected<RowView> ops::channelRows(const Call &call, StringRef input,
+                                   ArrayRef<StringRef> perChannel) {
   KB_TRY(call.requireFloat(input));
   Tensor x = call.tensor(input);
   if (x.rank() < 2)
     return invalid("'{0}' has the shape {1}, must have rank 2 or more", input,
                    toString(x.shape()));
   KB_TRY(requireFloats(call, perChannel, x.size(1)));
-  return Rows::except(x.shape(), 1);
+  return RowView::except(x.shape(), 1);
 }
 
-Expected<Rows> ops::layerRows(const Call &call) {
+Expected<RowView> ops::layerRows(const Call &call) {
   KB_TRY(call.requireFloat("input"));
   Tensor x = call.tensor("input");
   Shape tail = call.integers("normalized_shape");
@@ -36,25 +41,26 @@ Expected<Rows> ops::layerRows(const Call &call) {
                    "{1} of 'input'",
                    toString(tail), toString(x.shape()));
   KB_TRY(requireFloats(call, {"weight", "bias"}, tail));
-  return Rows::from(x.shape(), x.rank() - std::ssize(tail));
+  return RowView::from(x.shape(), x.rank() - std::ssize(tail));
 }
 
-Expected<Rows> ops::groupRows(const Call &call, StringRef input,
-                              ArrayRef<StringRef> perChannel,
-                              StringRef groupsName) {
+Expected<RowView> ops::groupRows(const Call &call, StringRef input,
+                                 ArrayRef<StringRef> perChannel,
+                                 StringRef groupsName) {
   KB_TRY(channelRows(call, input, perChannel).takeError());
   Tensor x = call.tensor(input);
   KB_ASSIGN(Shape groups, call.sizes(groupsName, 1, 1));
   if (x.size(1) % groups[0] != 0)
     return invalid("'{0}' is {1}, must divide the {2} channels of '{3}'",
                    groupsName, groups[0], x.size(1), input);
-  return Rows::from({x.size(0), groups[0], x.size(1) / groups[0],
-                     product(x.shape().drop_front(2))},
-                    2);
+  return RowView::from({x.size(0), groups[0], x.size(1) / groups[0],
+                        product(x.shape().drop_front(2))},
+                       2);
 }
 
-Expected<Rows> ops::atenGroupRows(const Call &call) {
-  KB_ASSIGN(Rows rows, groupRows(call, "input", {"weight", "bias"}, "group"));
+Expected<RowView> ops::atenGroupRows(const Call &call) {
+  KB_ASSIGN(RowView rows,
+            groupRows(call, "input", {"weight", "bias"}, "group"));
   Shape given = {call.integer("N"), call.integer("C"), call.integer("HxW")};
   Shape real = {rows.shape[0], rows.shape[1] * rows.shape[2], rows.shape[3]};
   if (given != real)
@@ -76,7 +82,7 @@ struct Affine {
 
 /// Rows brought to a mean of 0 and a variance of 1.
 struct Standardized : Moments {
-  Standardized(const Rows &rows, const Tensor &x, double epsilon)
+  Standardized(const RowView &rows, const Tensor &x, double epsilon)
       : Moments(rows, x),
         inverseDeviation(rows.perRow(variance.dtype(), [&](Idxs row) {
           return rsqrt(variance(row) + epsilon);
@@ -91,7 +97,7 @@ struct Standardized : Moments {
 } // namespace
 
 /// The result, and each row's mean and inverse deviation as `statistics`.
-static Tensors layerNorm(const Rows &rows, const Tensor &x,
+static Tensors layerNorm(const RowView &rows, const Tensor &x,
                          const Affine &affine, double epsilon,
                          DType statistics) {
   Standardized z(rows, x, epsilon);
@@ -101,8 +107,8 @@ static Tensors layerNorm(const Rows &rows, const Tensor &x,
           rows.result(z.inverseDeviation, statistics, true)};
 }
 
-static Expected<Rows> onnxLayerRows(const Call &call,
-                                    ArrayRef<StringRef> parameters) {
+static Expected<RowView> onnxLayerRows(const Call &call,
+                                       ArrayRef<StringRef> parameters) {
   KB_TRY(call.requireFloat("X"));
   Tensor x = call.tensor("X");
   for (StringRef name : parameters) {
@@ -113,11 +119,11 @@ static Expected<Rows> onnxLayerRows(const Call &call,
                      toString(given.shape()), toString(x.shape()));
   }
   KB_ASSIGN(int64_t axis, call.axis("axis", x.rank(), -1));
-  return Rows::from(x.shape(), axis);
+  return RowView::from(x.shape(), axis);
 }
 
 static Expected<Tensors> onnxLayerNorm(const Call &call) {
-  KB_ASSIGN(Rows rows, onnxLayerRows(call, {"Scale", "B"}));
+  KB_ASSIGN(RowView rows, onnxLayerRows(call, {"Scale", "B"}));
   KB_ASSIGN(DType statistics, call.dtype("stash_type"));
   if (!isFloat(statistics))
     return invalid("'stash_type' is {0}, must be a float",
@@ -128,14 +134,14 @@ static Expected<Tensors> onnxLayerNorm(const Call &call) {
 }
 
 static Expected<Tensors> atenLayerNorm(const Call &call) {
-  KB_ASSIGN(Rows rows, layerRows(call));
+  KB_ASSIGN(RowView rows, layerRows(call));
   Tensor x = call.tensor("input");
   return layerNorm(rows, x, {call.tensor("weight"), call.tensor("bias")},
                    call.real("eps"), computedIn(x.dtype()));
 }
 
 static Expected<Tensors> rmsNorm(const Call &call) {
-  KB_ASSIGN(Rows rows, onnxLayerRows(call, {"scale"}));
+  KB_ASSIGN(RowView rows, onnxLayerRows(call, {"scale"}));
   Tensor x = call.tensor("X"), scale = call.tensor("scale");
   DType wide = computedIn(x.dtype());
   Tensor squares = rows.reduce(
@@ -148,7 +154,7 @@ static Expected<Tensors> rmsNorm(const Call &call) {
   })};
 }
 
-static Tensors groupNorm(const Rows &rows, const Tensor &x,
+static Tensors groupNorm(const RowView &rows, const Tensor &x,
                          const Affine &affine, double epsilon) {
   Standardized z(rows, reshape(x, rows.shape), epsilon);
   Tensor y = rows.perElement(x.dtype(), [&](const Element &e) {
@@ -159,14 +165,15 @@ static Tensors groupNorm(const Rows &rows, const Tensor &x,
 }
 
 static Expected<Tensors> onnxGroupNorm(const Call &call) {
-  KB_ASSIGN(Rows rows, groupRows(call, "X", {"scale", "bias"}, "num_groups"));
+  KB_ASSIGN(RowView rows,
+            groupRows(call, "X", {"scale", "bias"}, "num_groups"));
   return Tensors{groupNorm(rows, call.tensor("X"),
                            {call.tensor("scale"), call.tensor("bias")},
                            call.real("epsilon", kEpsilon))[0]};
 }
 
 static Expected<Tensors> atenGroupNorm(const Call &call) {
-  KB_ASSIGN(Rows rows, atenGroupRows(call));
+  KB_ASSIGN(RowView rows, atenGroupRows(call));
   return groupNorm(rows, call.tensor("input"),
                    {call.tensor("weight"), call.tensor("bias")},
                    call.real("eps"));
@@ -175,7 +182,7 @@ static Expected<Tensors> atenGroupNorm(const Call &call) {
 static Expected<Tensors> instanceNorm(const Call &call) {
   KB_TRY(channelRows(call, "input", {"scale", "B"}).takeError());
   Tensor x = call.tensor("input");
-  Rows rows = Rows::from(x.shape(), 2);
+  RowView rows = RowView::from(x.shape(), 2);
   Standardized z(rows, x, call.real("epsilon", kEpsilon));
   Affine affine{call.tensor("scale"), call.tensor("B")};
   return Tensors{rows.perElement(
@@ -184,7 +191,7 @@ static Expected<Tensors> instanceNorm(const Call &call) {
 
 namespace {
 struct BatchNorm {
-  Rows rows;
+  RowView rows;
   Tensor x;
   Affine affine;
   Tensor runningMean, runningVariance;
@@ -231,7 +238,7 @@ struct BatchNorm {
 static Expected<BatchNorm> batchNormOf(const Call &call, StringRef input,
                                        ArrayRef<StringRef> names,
                                        StringRef epsilon) {
-  KB_ASSIGN(Rows rows, channelRows(call, input, names));
+  KB_ASSIGN(RowView rows, channelRows(call, input, names));
   return BatchNorm{rows,
                    call.tensor(input),
                    {call.tensor(names[0]), call.tensor(names[1])},
@@ -289,8 +296,8 @@ static Expected<Tensors> meanVarianceNorm(const Call &call) {
     return invalid("'X' has the shape {0}, must have the axes 0, 2 and 3 if "
                    "'axes' is not given",
                    toString(x.shape()));
-  KB_ASSIGN(Rows rows, call.has("axes") ? rowsAlong(call, "axes", x)
-                                        : Rows(x.shape(), {0, 2, 3}));
+  KB_ASSIGN(RowView rows, call.has("axes") ? rowsAlong(call, "axes", x)
+                                           : RowView(x.shape(), {0, 2, 3}));
   Moments moments(rows, x);
   Tensor factors = rows.perRow(computedIn(x.dtype()), [&](Idxs row) {
     return 1 / (sqrt(moments.variance(row)) + call.real("epsilon", 1e-9));
@@ -307,7 +314,7 @@ static Expected<Tensors> lpNorm(const Call &call) {
   double p = call.real("p", 2);
   if (p != 1 && p != 2)
     return invalid("'p' is {0}, must be 1 or 2", call.integer("p"));
-  Rows rows(x.shape(), axis);
+  RowView rows(x.shape(), axis);
   // The result is small however large or small the squares are.
   DType wide = x.dtype() == DType::F16 ? DType::F32 : DType::F64;
   Tensor sums = rows.reduce(Combiner::Add, wide, [&](const Element &e) {

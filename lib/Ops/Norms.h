@@ -4,24 +4,25 @@
 #ifndef KB_LIB_OPS_NORMS_H
 #define KB_LIB_OPS_NORMS_H
 
-#include "Rows.h"
+#include "RowView.h"
 
 namespace kb::ops {
 
 /// A row for each channel of the floats `input`. Each of `perChannel` that is
 /// given must hold a float for each.
-Expected<Rows> channelRows(const Call &call, StringRef input,
-                           ArrayRef<StringRef> perChannel);
+Expected<RowView> channelRows(const Call &call, StringRef input,
+                              ArrayRef<StringRef> perChannel);
 
 /// The rows along aten's `normalized_shape`, which `weight` and `bias` have.
-Expected<Rows> layerRows(const Call &call);
+Expected<RowView> layerRows(const Call &call);
 
 /// A row for each sample and group of channels, in a tensor of the shape
 /// [samples, groups, channels of a group, pixels].
-Expected<Rows> groupRows(const Call &call, StringRef input,
-                         ArrayRef<StringRef> perChannel, StringRef groupsName);
+Expected<RowView> groupRows(const Call &call, StringRef input,
+                            ArrayRef<StringRef> perChannel,
+                            StringRef groupsName);
 /// Those rows, for aten's `N`, `C`, `HxW` and `group`.
-Expected<Rows> atenGroupRows(const Call &call);
+Expected<RowView> atenGroupRows(const Call &call);
 
 } // namespace kb::ops
 

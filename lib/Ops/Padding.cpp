@@ -133,12 +133,14 @@ static Expected<Borders> atenBorders(const Call &call, StringRef name) {
 static Expected<Tensors> constantPad(const Call &call) {
   Tensor self = call.tensor("self");
   KB_ASSIGN(Borders borders, atenBorders(call, "pad"));
+  KB_TRY(call.requireFits("value", self.dtype()));
   return padWith(self, borders, "pad",
                  [&] { return constant(call.scalar("value"), self.dtype()); });
 }
 
 static Expected<Borders> imageBorders(const Call &call, StringRef mode) {
-  KB_TRY(requireRankFrom(call, "self", 3));
+  if (call.tensor("self").rank() != 3)
+    KB_TRY(call.tensorOfRank("self", 4).takeError());
   KB_TRY(call.sizes("padding", 4, INT32_MIN).takeError());
   KB_ASSIGN(Borders borders, atenBorders(call, "padding"));
   for (auto [axis, before, after] : borders)
@@ -162,6 +164,7 @@ static Body padImage(StringRef mode) {
 static Expected<Tensors> reflectionBackward(const Call &call) {
   Tensor grad = call.tensor("grad_output"), self = call.tensor("self");
   KB_TRY(call.requireFloat("grad_output"));
+  KB_TRY(call.requireType("self", grad.dtype()));
   KB_ASSIGN(Borders borders, imageBorders(call, "reflect"));
   KB_ASSIGN(Shape padded, paddedShape(self.shape(), borders, "padding"));
   KB_TRY(call.requireShape("grad_output", padded));

@@ -15,10 +15,6 @@ struct Input {
 using Inputs = SmallVector<Input>;
 } // namespace
 
-static bool isAten(const Call &call) {
-  return StringRef(call.signature->name).starts_with("aten.");
-}
-
 static Inputs inputsOf(const Call &call) {
   Inputs inputs;
   for (const auto &[name, kind, optional] : call.signature->parameters) {
@@ -102,13 +98,13 @@ static Expected<DType> commonType(const Call &call, Typing typing,
   DType dtype = inputs[0].tensor.dtype();
   if (typing == Typing::First)
     return dtype;
-  if (isAten(call)) {
+  if (call.isAten()) {
     dtype = typing == Typing::Logic ? DType::Bool : promoted(inputs);
     if (typing == Typing::ToFloat && !isFloat(dtype))
       dtype = DType::F32;
   }
   for (const auto &[name, tensor, isNumber] : inputs)
-    if (!isAten(call) && !isNumber && tensor.dtype() != dtype)
+    if (!call.isAten() && !isNumber && tensor.dtype() != dtype)
       return invalid("'{0}' is {1}, must be {2} as '{3}' is", name,
                      toString(tensor.dtype()), toString(dtype), inputs[0].name);
   for (const auto &[name, tensor, isNumber] : inputs)
@@ -183,6 +179,16 @@ Body ops::within(StringRef target, StringRef name, Body body) {
       return invalid("'{0}' has the shape {1}, must broadcast to {2}", name,
                      toString(other.shape()), toString(shape));
     return body(call);
+  };
+}
+
+Body ops::storing(std::vector<StringRef> names, Body body) {
+  return [names = std::move(names),
+          body = std::move(body)](const Call &call) -> Expected<Tensors> {
+    KB_ASSIGN(Tensors results, body(call));
+    for (StringRef name : names)
+      KB_TRY(call.requireFits(name, computedIn(results[0].dtype())));
+    return results;
   };
 }
 

@@ -49,6 +49,9 @@ Body pointwise(Typing typing,
 /// `body`, where `name` must broadcast to the shape of `target`.
 Body within(StringRef target, StringRef name, Body body);
 
+/// `body`, where the type that it computes in must hold the numbers `names`.
+Body storing(std::vector<StringRef> names, Body body);
+
 /// Adds "aten.<name>", whose result is `output`, and its in-place twin.
 void addAten(Registry &registry, StringRef name, StringRef parameters,
              Body body);

@@ -75,6 +75,9 @@ Expected<Pool> Pool::ofAten(const Call &call, size_t imageRank) {
   if (rank != imageRank + 1 && rank != imageRank + 2)
     return invalid("'self' has the shape {0}, must have rank {1} or {2}",
                    toString(pool.x.shape()), imageRank + 1, imageRank + 2);
+  if (product(pool.x.shape().take_back(imageRank + 1)) == 0)
+    return invalid("'self' has the shape {0}, of which only the batch may be 0",
+                   toString(pool.x.shape()));
   if (call.integers("kernel_size").empty())
     return invalid("'kernel_size' is empty, must have 1 or {0} entries",
                    imageRank);

@@ -2,7 +2,7 @@
 // that lie on each pixel, so nothing is zeroed or added atomically.
 
 #include "Pool.h"
-#include "Rows.h"
+#include "RowView.h"
 
 using namespace kb;
 using namespace kb::ops;
@@ -128,6 +128,10 @@ static Expected<Share> atenShare(const Call &call, const Pool &pool) {
   KB_TRY(call.requireFloat("self"));
   if (call.integer("divisor_override", 1) == 0)
     return invalid("'divisor_override' must not be 0");
+  if (pool.axes.size() == 3 &&
+      !llvm::all_of_zip(pool.taps, pool.image(), std::less_equal()))
+    return invalid("'kernel_size' is {0}, must fit in the image of {1}",
+                   toString(pool.taps), toString(pool.image()));
   return [&](Idxs window) {
     if (!call.has("divisor_override"))
       return pool.shareOfTap(window, call.flag("count_include_pad", true));

@@ -1,18 +1,18 @@
 // Operators that say where the greatest or least elements are.
 
-#include "Rows.h"
+#include "RowView.h"
 
 using namespace kb;
 using namespace kb::ops;
 
-static Error requireElements(StringRef name, const Rows &rows) {
+static Error requireElements(StringRef name, const RowView &rows) {
   if (rows.length == 0)
     return invalid("'{0}' has the shape {1}, must not be empty along the axis",
                    name, toString(rows.shape));
   return Error::success();
 }
 
-static Extremes extremesOf(const Rows &rows, Combiner combiner,
+static Extremes extremesOf(const RowView &rows, Combiner combiner,
                            const Tensor &x) {
   return extremesOf(rows, combiner, x.dtype(),
                     [&](const Element &e) { return x(e.at); });
@@ -20,7 +20,7 @@ static Extremes extremesOf(const Rows &rows, Combiner combiner,
 
 /// The last place that has each row's extreme. Among ties `arg` keeps the least
 /// integer, so the places are negated.
-static Tensor lastPlacesOf(const Rows &rows, Combiner combiner,
+static Tensor lastPlacesOf(const RowView &rows, Combiner combiner,
                            const Tensor &x) {
   Tensor negated = rows.reduce(
       {{combiner, computedIn(x.dtype())}, {Combiner::Arg, DType::I64}},
@@ -34,7 +34,7 @@ static Body onnxArg(Combiner combiner) {
   return [=](const Call &call) -> Expected<Tensors> {
     Tensor x = call.tensor("data");
     KB_ASSIGN(int64_t axis, call.axis("axis", x.rank()));
-    Rows rows(x.shape(), axis);
+    RowView rows(x.shape(), axis);
     KB_TRY(requireElements("data", rows));
     Tensor places = call.flag("select_last_index")
                         ? lastPlacesOf(rows, combiner, x)
@@ -47,8 +47,10 @@ static Body onnxArg(Combiner combiner) {
 static Body atenArg(Combiner combiner, bool givesValues) {
   return [=](const Call &call) -> Expected<Tensors> {
     Tensor x = call.tensor("self");
-    KB_ASSIGN(Rows rows, rowsAlong(call, "dim", x));
+    KB_ASSIGN(RowView rows, rowsAlong(call, "dim", x));
     KB_TRY(requireElements("self", rows));
+    if (!givesValues && x.dtype() == DType::Bool)
+      return invalid("'self' is bool, must be a number");
     auto [values, places] = extremesOf(rows, combiner, x);
     bool keepDims = call.flag("keepdim");
     Tensors results;
@@ -64,7 +66,7 @@ static Expected<Tensors> hardmax(const Call &call) {
   KB_TRY(call.requireFloat("input"));
   Tensor x = call.tensor("input");
   KB_ASSIGN(int64_t axis, call.axis("axis", x.rank(), -1));
-  Rows rows(x.shape(), axis);
+  RowView rows(x.shape(), axis);
   Tensor places = extremesOf(rows, Combiner::Max, x).places;
   return Tensors{rows.perElement(x.dtype(), [&](const Element &e) {
     return places(e.row) == e.place.to(places.dtype());

@@ -1,6 +1,6 @@
 // Operators that give one value for each row: sums, extremes, norms, variances.
 
-#include "Rows.h"
+#include "RowView.h"
 
 #include <cmath>
 
@@ -8,7 +8,7 @@ using namespace kb;
 using namespace kb::ops;
 
 /// Gives each row's value, in a type that may be wider than that of `x`.
-using Reducer = std::function<Tensor(const Rows &rows, const Tensor &x)>;
+using Reducer = std::function<Tensor(const RowView &rows, const Tensor &x)>;
 
 /// The float in which a root or a logarithm of `x` is taken.
 static DType realFor(const Tensor &x) {
@@ -16,7 +16,7 @@ static DType realFor(const Tensor &x) {
 }
 
 static Reducer folding(Combiner combiner) {
-  return [=](const Rows &rows, const Tensor &x) {
+  return [=](const RowView &rows, const Tensor &x) {
     bool grows = combiner == Combiner::Add || combiner == Combiner::Mul;
     return rows.reduce(
         combiner, grows ? accumulatorFor(x.dtype()) : computedIn(x.dtype()),
@@ -25,7 +25,7 @@ static Reducer folding(Combiner combiner) {
 }
 
 static Reducer sumOfPowers(double p) {
-  return [=](const Rows &rows, const Tensor &x) {
+  return [=](const RowView &rows, const Tensor &x) {
     DType wide = accumulatorFor(x.dtype());
     return rows.reduce(Combiner::Add, wide, [&](const Element &e) {
       return magnitudeToThe(x(e.at).to(wide), p);
@@ -34,10 +34,8 @@ static Reducer sumOfPowers(double p) {
 }
 
 static Reducer norm(double p) {
-  return [=](const Rows &rows, const Tensor &x) {
+  return [=](const RowView &rows, const Tensor &x) {
     DType real = realFor(x);
-    if (std::isinf(p) && rows.length == 0)
-      return full(rows.outer, real, p > 0 ? 0 : -p);
     if (std::isinf(p))
       return rows.reduce(p > 0 ? Combiner::Max : Combiner::Min, real,
                          [&](const Element &e) { return abs(x(e.at)); });
@@ -49,7 +47,7 @@ static Reducer norm(double p) {
   };
 }
 
-static Tensor mean(const Rows &rows, const Tensor &x) {
+static Tensor mean(const RowView &rows, const Tensor &x) {
   DType wide = x.dtype() == DType::U64 || isFloat(x.dtype())
                    ? computedIn(x.dtype())
                    : DType::I64;
@@ -57,12 +55,12 @@ static Tensor mean(const Rows &rows, const Tensor &x) {
   return rows.perRow(wide, [&](Idxs row) { return sums(row) / rows.length; });
 }
 
-static Tensor logSum(const Rows &rows, const Tensor &x) {
+static Tensor logSum(const RowView &rows, const Tensor &x) {
   Tensor sums = folding(Combiner::Add)(rows, convert(x, realFor(x)));
   return rows.perRow(realFor(x), [&](Idxs row) { return log(sums(row)); });
 }
 
-static Tensor logSumExp(const Rows &rows, const Tensor &x) {
+static Tensor logSumExp(const RowView &rows, const Tensor &x) {
   DType real = realFor(x);
   Tensor greatest = folding(Combiner::Max)(rows, convert(x, real));
   Tensor shift = rows.perRow(real, [&](Idxs row) {
@@ -81,9 +79,9 @@ static Body onnxReduce(const Reducer &reducer, bool takesBool) {
     if (x.dtype() == DType::Bool && !takesBool)
       return invalid("'data' is bool, must be a number");
     KB_ASSIGN(Shape axes, call.axes("axes", x.rank()));
-    Rows rows = axes.empty() && !call.flag("noop_with_empty_axes")
-                    ? Rows::from(x.shape(), 0)
-                    : Rows(x.shape(), axes);
+    RowView rows = axes.empty() && !call.flag("noop_with_empty_axes")
+                       ? RowView::from(x.shape(), 0)
+                       : RowView(x.shape(), axes);
     return Tensors{
         rows.result(reducer(rows, x), x.dtype(), call.flag("keepdims", true))};
   };
@@ -95,7 +93,7 @@ static Expected<Tensors> globalPool(const Call &call, const Reducer &reducer) {
   if (x.rank() < 2)
     return invalid("'X' has the shape {0}, must have rank 2 or more",
                    toString(x.shape()));
-  Rows rows = Rows::from(x.shape(), 2);
+  RowView rows = RowView::from(x.shape(), 2);
   return Tensors{rows.result(reducer(rows, x), x.dtype(), true)};
 }
 
@@ -118,7 +116,7 @@ enum class Rule : uint8_t {
 static Expected<Tensors> atenReduce(const Call &call, Rule rule,
                                     const Reducer &reducer) {
   Tensor x = call.tensor("self");
-  KB_ASSIGN(Rows rows, rowsAlong(call, "dim", x));
+  KB_ASSIGN(RowView rows, rowsAlong(call, "dim", x));
   bool widens = rule == Rule::Total && !isFloat(x.dtype());
   KB_ASSIGN(DType dtype, call.dtype("dtype", widens ? DType::I64 : x.dtype()));
   if (rule == Rule::Real && !isFloat(dtype))
@@ -135,8 +133,20 @@ static Expected<Tensors> atenReduce(const Call &call, Rule rule,
 }
 
 static Body atenNorm(StringRef order) {
-  return [=](const Call &call) {
-    return atenReduce(call, Rule::Real, norm(call.real(order, 2)));
+  return [=](const Call &call) -> Expected<Tensors> {
+    KB_TRY(call.requireFloat("self"));
+    Tensor x = call.tensor("self");
+    KB_ASSIGN(DType dtype, call.dtype("dtype", x.dtype()));
+    if (promote(dtype, x.dtype()) != dtype)
+      return invalid("'dtype' is {0}, must hold the {1} of 'self'",
+                     toString(dtype), toString(x.dtype()));
+    double p = call.real(order, 2);
+    KB_ASSIGN(RowView rows, rowsAlong(call, "dim", x));
+    if (rows.length == 0 && (p < 0 || std::isinf(p)))
+      return invalid("'self' has the shape {0}, must not be empty along 'dim' "
+                     "if '{1}' is negative or infinite",
+                     toString(x.shape()), order);
+    return atenReduce(call, Rule::Real, norm(p));
   };
 }
 
@@ -144,7 +154,7 @@ static Body atenVariance(bool takesRoot, bool givesMean) {
   return [=](const Call &call) -> Expected<Tensors> {
     KB_TRY(call.requireFloat("self"));
     Tensor x = call.tensor("self");
-    KB_ASSIGN(Rows rows, rowsAlong(call, "dim", x));
+    KB_ASSIGN(RowView rows, rowsAlong(call, "dim", x));
     Moments moments(rows, x);
     auto length = static_cast<double>(rows.length);
     double freedom = std::max(length - call.real("correction", 1), 0.0);

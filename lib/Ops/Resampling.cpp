@@ -1,7 +1,6 @@
 #include "Resampling.h"
 
 #include <cmath>
-#include <numeric>
 
 using namespace kb;
 using namespace kb::ops;
@@ -77,12 +76,13 @@ Tensor ops::interpolate(const Tensor &x, ArrayRef<int64_t> shape,
     return x;
   DType real = computedIn(x.dtype());
   Shape taps;
-  bool isNormalized = !filter.excludesOutside;
+  bool isNormalized = !filter.excludesOutside, hasZeroWeights = false;
   for (const Mapping &mapping : mappings) {
     taps.push_back(2 *
                    std::llround(std::ceil(static_cast<double>(filter.radius()) /
                                           mapping.sharpness)));
     isNormalized &= mapping.sharpness == 1;
+    hasZeroWeights |= !isNormalized || mapping.hitsPixels();
   }
   SmallVector<Fold> folds(isNormalized ? 1 : 2, {Combiner::Add, real});
   Tensors sums = reduce(folds, shape, taps, [&](Idxs i, Idxs k) {
@@ -100,7 +100,7 @@ Tensor ops::interpolate(const Tensor &x, ArrayRef<int64_t> shape,
         weight = select(inside(pixel, mapping.from), weight, 0);
       from[mapping.axis] = min(max(pixel, 0), mapping.from - 1);
     }
-    Val term = weight * x(from);
+    Val term = hasZeroWeights ? weighted(weight, x(from)) : weight * x(from);
     return isNormalized ? Vals{term} : Vals{term, weight};
   });
   return map(shape, x.dtype(), [&](Idxs i) {

@@ -6,6 +6,8 @@
 
 #include "Movement.h"
 
+#include <numeric>
+
 namespace kb::ops {
 
 /// Pixel `i` of the result lies at `(slope * i + offset) / unit` in the source.
@@ -23,6 +25,8 @@ struct Mapping {
   bool isIdentity() const {
     return from == to && (from == 1 || (slope == unit && offset == 0));
   }
+  /// Whether some pixel of the result may lie exactly on one of the source.
+  bool hitsPixels() const { return offset % std::gcd(slope, unit) == 0; }
   /// The numerator.
   Idx locate(const Idx &i) const { return i * slope + offset; }
   /// The pixel at or below the place of `i`, kept inside the source.
@@ -39,6 +43,11 @@ struct Filter {
   int64_t radius() const { return cubic ? 2 : 1; }
   Val weightAt(const Val &distance) const;
 };
+
+/// `weight * value`, but 0 for a weight of 0 even if the value is infinite.
+inline Val weighted(const Val &weight, const Val &value) {
+  return select(weight == 0, 0, weight * value);
+}
 
 /// Refuses what would overflow a mapping, and blames `name`.
 Expected<Shape> resizedShape(ArrayRef<int64_t> source,

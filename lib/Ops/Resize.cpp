@@ -1,5 +1,6 @@
 // ONNX's Resize and Upsample.
 
+#include "Pointwise.h"
 #include "Resampling.h"
 
 #include <cmath>
@@ -18,6 +19,9 @@ struct Stretch {
 using Stretches = SmallVector<Stretch>;
 } // namespace
 
+/// Below it, f32 holds every half.
+static constexpr double kExactInF32 = 1 << 22;
+
 static Error applyScales(const Call &call, Stretches &stretches) {
   SmallVector<double> scales = call.reals("scales");
   if (scales.size() != stretches.size())
@@ -28,7 +32,10 @@ static Error applyScales(const Call &call, Stretches &stretches) {
       return invalid("'scales' has the entry {0}, must be in [2^-31, 2^31]",
                      scale);
     stretch.scale = static_cast<float>(scale);
-    stretch.to = std::floor(stretch.from * stretch.scale);
+    // The product is in f32, as in ONNX's shape inference: 10 * 0.7 is 7.
+    double exact = stretch.from * stretch.scale;
+    stretch.to =
+        std::floor(exact < kExactInF32 ? static_cast<float>(exact) : exact);
   }
   return Error::success();
 }
@@ -90,8 +97,73 @@ static void placeMapping(Mapping &mapping, const Stretch &stretch,
   }
 }
 
+namespace {
+/// The nearest pixel as onnxruntime finds it, in f32: it rounds
+/// `(i + centre) / scale - back`. So with the scale 1.2, pixel 6 is at 5 and
+/// not just below.
+struct NearestInF32 {
+  StringRef rounding;
+  float scale, centre, back;
+
+  /// The place rounds up or down after this is taken from it.
+  double shift() const {
+    if (rounding.starts_with("round"))
+      return back + (rounding == "round_prefer_floor" ? 0.5 : -0.5);
+    return back;
+  }
+  bool roundsUp() const {
+    return rounding == "ceil" || rounding == "round_prefer_floor";
+  }
+  int64_t pixelAt(float quotient, int64_t size) const {
+    double place = quotient - shift();
+    return std::clamp<int64_t>(
+        std::llround(roundsUp() ? std::ceil(place) : std::floor(place)), 0,
+        size - 1);
+  }
+  Idx pixelOf(const Idx &i, int64_t size) const {
+    Val quotient = quotientIn(DType::F32, i.to(DType::F32) + centre,
+                              constant(scale, DType::F32));
+    Val place = quotient.to(DType::F64) - shift();
+    return clampedIndex(roundsUp() ? ceil(place) : floor(place), size);
+  }
+
+  /// Whether it overrules `exact`, which rounds down. For given sizes it does
+  /// only where PyTorch, which multiplies by the step, picks the same pixel.
+  bool overrules(const Mapping &exact, bool bySizes) const {
+    float step = static_cast<float>(exact.from) / static_cast<float>(exact.to);
+    return llvm::any_of(llvm::seq(exact.to), [&](int64_t i) {
+      float at = static_cast<float>(i) + centre;
+      int64_t pixel = pixelAt(at / scale, exact.from);
+      int64_t below =
+          llvm::divideFloorSigned(i * exact.slope + exact.offset, exact.unit);
+      return pixel != std::clamp<int64_t>(below, 0, exact.from - 1) &&
+             (!bySizes || pixel == pixelAt(at * step, exact.from));
+    });
+  }
+};
+} // namespace
+
+/// Nothing where the exact fractions pick the right pixels, which is cheaper.
+static std::optional<NearestInF32>
+nearestInF32(const Mapping &exact, const Stretch &stretch, StringRef transform,
+             StringRef rounding, bool bySizes) {
+  bool isCentred = transform == "half_pixel" ||
+                   (transform == "pytorch_half_pixel" && exact.to > 1);
+  if ((!isCentred && transform != "asymmetric" &&
+       transform != "tf_half_pixel_for_nn") ||
+      std::max(stretch.from, stretch.to) >= kExactInF32)
+    return std::nullopt;
+  NearestInF32 nearest{rounding, static_cast<float>(stretch.scale),
+                       transform == "asymmetric" ? 0 : 0.5F,
+                       isCentred ? 0.5F : 0};
+  return nearest.overrules(exact, bySizes) ? std::optional(nearest)
+                                           : std::nullopt;
+}
+
 static Tensor pickNearest(const Tensor &x, ArrayRef<int64_t> shape,
-                          Mappings mappings, StringRef rounding) {
+                          Mappings mappings, ArrayRef<Stretch> stretches,
+                          StringRef transform, StringRef rounding,
+                          bool bySizes) {
   // Each way of rounding is a shift, and then a rounding down.
   for (Mapping &mapping : mappings)
     if (rounding == "ceil")
@@ -101,8 +173,11 @@ static Tensor pickNearest(const Tensor &x, ArrayRef<int64_t> shape,
           (mapping.unit - (rounding == "round_prefer_floor" ? 1 : 0)) / 2;
   return gather(x, shape, [&](Idxs i) {
     IdxList from(i);
-    for (const Mapping &mapping : mappings)
-      from[mapping.axis] = mapping.pixelBelow(i[mapping.axis]);
+    for (auto [mapping, stretch] : llvm::zip_equal(mappings, stretches)) {
+      Idx &at = from[mapping.axis];
+      auto inF32 = nearestInF32(mapping, stretch, transform, rounding, bySizes);
+      at = inF32 ? inF32->pixelOf(at, mapping.from) : mapping.pixelBelow(at);
+    }
     return from;
   });
 }
@@ -122,13 +197,9 @@ static Tensor fillOutside(const Tensor &resized, ArrayRef<Mapping> mappings,
   });
 }
 
-static Expected<Tensor> sample(const Call &call, ArrayRef<int64_t> shape,
-                               const Mappings &mappings, StringRef rounding) {
+static Expected<Tensor> filtered(const Call &call, ArrayRef<int64_t> shape,
+                                 const Mappings &mappings, StringRef mode) {
   Tensor x = call.tensor("X");
-  KB_ASSIGN(StringRef mode,
-            call.choice("mode", {"nearest", "linear", "cubic", "bilinear"}));
-  if (mode == "nearest")
-    return pickNearest(x, shape, mappings, rounding);
   if (!isFloat(x.dtype()))
     return unsupported("'X' is {0}, which kb resizes only in the mode nearest",
                        toString(x.dtype()));
@@ -166,7 +237,12 @@ static Expected<Tensors> resize(const Call &call, StringRef transform,
     if (call.flag("antialias"))
       mapping.sharpness = std::min(stretch.scale, 1.0);
   }
-  KB_ASSIGN(Tensor y, sample(call, shape, mappings, rounding));
+  KB_ASSIGN(StringRef mode,
+            call.choice("mode", {"nearest", "linear", "cubic", "bilinear"}));
+  KB_ASSIGN(Tensor y, mode == "nearest"
+                          ? pickNearest(x, shape, mappings, stretches,
+                                        transform, rounding, bySizes)
+                          : filtered(call, shape, mappings, mode));
   return Tensors{
       crops ? fillOutside(y, mappings, call.real("extrapolation_value")) : y};
 }

@@ -4,7 +4,7 @@
 
 #include "ScaledAttention.h"
 #include "Movement.h"
-#include "Rows.h"
+#include "RowView.h"
 
 #include <cmath>
 
@@ -103,7 +103,7 @@ static Expected<Tensors> attention(const Call &call) {
   KB_ASSIGN(Heads heads, headsOf(call));
   DType dtype = heads.query.dtype(), wide = heads.wide();
   Tensor logits = heads.logits();
-  Rows rows(heads.shape, 3);
+  RowView rows(heads.shape, 3);
   Softmax softmax(rows, logits, Softmax::Scale::Linear);
   auto isBlind = [&](Idxs row) {
     return softmax.greatest(row) == lowest(wide);

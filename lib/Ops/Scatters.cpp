@@ -189,6 +189,7 @@ static Body atenScatter(std::optional<Combiner> combiner) {
     KB_ASSIGN(Selection selection, selectElements(call, "index", self.shape(),
                                                   axis, Negatives::Refuse));
     KB_TRY(call.requireType("src", self.dtype()));
+    KB_TRY(call.requireFits("src", self.dtype()));
     Tensor src = call.isNumber("src")
                      ? full(selection.points, self.dtype(), call.scalar("src"))
                      : call.tensor("src");

@@ -19,6 +19,15 @@ static Idx checked(const Val &index, StringRef name, int64_t size,
       negatives);
 }
 
+static Error requireIndices(const Call &call, StringRef name) {
+  KB_TRY(call.requireInteger(name));
+  DType dtype = call.tensor(name).dtype();
+  if (call.isAten() && byteWidth(dtype) < 4)
+    return invalid("'{0}' is {1}, must be int32 or int64", name,
+                   toString(dtype));
+  return Error::success();
+}
+
 static Expected<Selection> validated(Selection selection, StringRef name) {
   KB_TRY(checkShape(name, selection.shape()));
   if (product(selection.slots()) == 0 && product(selection.shape()) > 0)
@@ -30,7 +39,7 @@ static Expected<Selection> validated(Selection selection, StringRef name) {
 Expected<Selection> ops::selectSlices(const Call &call, StringRef name,
                                       ArrayRef<int64_t> whole, int64_t axis,
                                       Negatives negatives) {
-  KB_TRY(call.requireInteger(name));
+  KB_TRY(requireIndices(call, name));
   Tensor indices = call.tensor(name);
   auto slotOf = [=, size = whole[axis]](Idxs point) {
     return IdxList{checked(indices(point), name, size, negatives)};
@@ -42,7 +51,7 @@ Expected<Selection> ops::selectSlices(const Call &call, StringRef name,
 Expected<Selection> ops::selectElements(const Call &call, StringRef name,
                                         ArrayRef<int64_t> whole, int64_t axis,
                                         Negatives negatives) {
-  KB_TRY(call.requireInteger(name));
+  KB_TRY(requireIndices(call, name));
   KB_ASSIGN(Tensor indices, call.tensorOfRank(name, std::ssize(whole)));
   for (int64_t other = 0; other < indices.rank(); ++other)
     if (other != axis && indices.size(other) > whole[other])
@@ -96,8 +105,8 @@ Expected<Selection> ops::selectByList(const Call &call, StringRef name,
     if (index.dtype() == DType::Bool || index.dtype() == DType::U8)
       return unsupported("'{0}' holds a mask, and kb takes only positions",
                          name);
-    if (isFloat(index.dtype()))
-      return invalid("'{0}' holds {1}, must hold integers", name,
+    if (isFloat(index.dtype()) || byteWidth(index.dtype()) < 4)
+      return invalid("'{0}' holds {1}, must hold int32 or int64", name,
                      toString(index.dtype()));
     std::optional<Shape> both =
         broadcastShapes(selection.points, index.shape());
@@ -107,9 +116,11 @@ Expected<Selection> ops::selectByList(const Call &call, StringRef name,
     selection.points = *both;
     selection.axes.push_back(static_cast<int64_t>(axis));
   }
+  if (selection.axes.empty())
+    return invalid("'{0}' must hold a tensor", name);
   // The points stand where the indexed axes stood, unless those lie apart.
   ArrayRef<int64_t> axes = selection.axes;
-  if (!axes.empty() && axes.back() - axes.front() + 1 == std::ssize(axes))
+  if (axes.back() - axes.front() + 1 == std::ssize(axes))
     selection.at = axes.front();
   selection.slotOf = [=, sizes = Shape(whole)](Idxs point) {
     IdxList slot;

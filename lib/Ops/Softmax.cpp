@@ -1,6 +1,6 @@
 // Softmax and its logarithm, and their gradients.
 
-#include "Rows.h"
+#include "RowView.h"
 
 using namespace kb;
 using namespace kb::ops;
@@ -12,7 +12,7 @@ static Body onnxSoftmax(Scale scale) {
     KB_TRY(call.requireFloat("input"));
     Tensor x = call.tensor("input");
     KB_ASSIGN(int64_t axis, call.axis("axis", x.rank(), -1));
-    Rows rows(x.shape(), axis);
+    RowView rows(x.shape(), axis);
     return Tensors{rows.perElement(x.dtype(), Softmax(rows, x, scale))};
   };
 }
@@ -21,7 +21,7 @@ static Body atenSoftmax(Scale scale) {
   return [=](const Call &call) -> Expected<Tensors> {
     KB_TRY(call.requireFloat("self"));
     Tensor x = call.tensor("self");
-    KB_ASSIGN(Rows rows, rowsAlong(call, "dim", x));
+    KB_ASSIGN(RowView rows, rowsAlong(call, "dim", x));
     DType dtype =
         call.flag("half_to_float") ? computedIn(x.dtype()) : x.dtype();
     return Tensors{rows.perElement(dtype, Softmax(rows, x, scale))};
@@ -35,7 +35,7 @@ static Body softmaxGradient(Scale scale) {
     KB_TRY(call.requireType("grad_output", y.dtype()));
     KB_TRY(call.requireShape("grad_output", y.shape()));
     KB_ASSIGN(DType dtype, call.dtype("input_dtype", y.dtype()));
-    KB_ASSIGN(Rows rows, rowsAlong(call, "dim", y));
+    KB_ASSIGN(RowView rows, rowsAlong(call, "dim", y));
     bool takesLog = scale == Scale::Log;
     Tensor sums = rows.reduce(
         Combiner::Add, computedIn(y.dtype()), [&](const Element &e) {

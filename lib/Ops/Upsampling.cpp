@@ -132,6 +132,12 @@ static Body backward(bool isLinear) {
                                         : llvm::divideCeilSigned(
                                               reachOf(mapping, isLinear).second,
                                               mapping.slope));
+    // Only a whole factor gives each pixel the same taps, all of which count.
+    bool hasZeroWeights =
+        isLinear && llvm::any_of(images.mappings, [](const Mapping &mapping) {
+          return mapping.slope <= 0 || mapping.hitsPixels() ||
+                 mapping.unit % mapping.slope != 0;
+        });
     DType real = computedIn(grad.dtype());
     Tensor sums = sum(shape, taps, real, [&](Idxs i, Idxs k) {
       IdxList from(i);
@@ -151,7 +157,8 @@ static Body backward(bool isLinear) {
           exists = exists && nearestPixel(mapping, fed) == pixel;
         from[mapping.axis] = fed;
       }
-      return weight * grad.where(exists, from);
+      Val term = grad.where(exists, from);
+      return hasZeroWeights ? weighted(weight, term) : weight * term;
     });
     return Tensors{convert(sums, grad.dtype())};
   };

@@ -283,7 +283,12 @@ void ops::registerViews(Registry &registry) {
   registry.alias("aten.unsqueeze_", "aten.unsqueeze");
   registry.add("aten.permute", "self, dims: ints -> output",
                permute("self", "dims"));
-  registry.add("aten.t", "self -> output", permute("self", "dims"));
+  registry.add("aten.t", "self -> output",
+               [](const Call &call) -> Expected<Tensors> {
+                 if (call.tensor("self").rank() > 2)
+                   KB_TRY(call.tensorOfRank("self", 2).takeError());
+                 return permute("self", "dims")(call);
+               });
   registry.add("aten.transpose", "self, dim0: int, dim1: int -> output",
                atenTranspose);
   registry.add("aten.expand", "self, size: ints, implicit: ignored -> output",

@@ -87,8 +87,15 @@ static Expected<Tensors> onnxCol2Im(const Call &call) {
 }
 
 static Expected<Blocks> atenBlocks(const Call &call, ArrayRef<int64_t> image) {
-  return blocksOf(call, image, {"kernel_size", "stride", "dilation", "padding"},
-                  /*padsEachEnd=*/false);
+  KB_ASSIGN(Blocks blocks,
+            blocksOf(call, image,
+                     {"kernel_size", "stride", "dilation", "padding"},
+                     /*padsEachEnd=*/false));
+  if (product(blocks.windows) == 0 || product(image) == 0)
+    return invalid(
+        "'kernel_size' is {0}, which fits nowhere in an image of {1}",
+        toString(blocks.taps), toString(image));
+  return blocks;
 }
 
 static Body atenCol2Im(StringRef name, StringRef imageName) {

@@ -8,8 +8,9 @@
 using namespace kb;
 using namespace kb::reader;
 
-static constexpr std::array<StringRef, 8> kDataKeys = {
-    "values", "value", "start", "end", "sinStep", "cosStep", "scale", "offset"};
+static constexpr std::array<StringRef, 10> kDataKeys = {
+    "values",  "value", "start",  "end",      "sinStep",
+    "cosStep", "scale", "offset", "nanStart", "nanCount"};
 
 /// The one of `known` that the field names, in any letter case.
 static Expected<StringRef> readChoice(Fields &fields, StringRef key,
@@ -101,14 +102,42 @@ static Error readScaleAndOffset(Fields &fields, Fill &fill) {
   return Error::success();
 }
 
+/// Lists the elements of `fill`, with NaN in the stretch that `data` names.
+static Expected<Fill> readNanStretch(Fields &data, const TensorSpec &spec,
+                                     const Fill &fill, FileState &file) {
+  KB_ASSIGN(int64_t first, data.integer("nanStart", 0));
+  KB_ASSIGN(int64_t count, data.integer("nanCount"));
+  int64_t size = spec.numElements(), width = byteWidth(spec.dtype);
+  if (first < 0 || first > size)
+    return wrongField(data.pathTo("nanStart"), first, "a place in the tensor");
+  if (count < 0 || (count > 0 && !isFloat(spec.dtype)))
+    return wrongField(data.pathTo("nanCount"), count,
+                      isFloat(spec.dtype) ? "at least 0" : "0 for integers");
+  KB_TRY(file.hold(size));
+  Fill listed{.kind = Fill::Kind::Values,
+              .values = std::string(size * width, '\0')};
+  generateFill(fill, spec, 0, size, listed.values.data());
+  for (int64_t i = first; i < first + std::min(count, size - first); ++i)
+    encodeElement(spec.dtype, NAN, &listed.values[i * width]);
+  return listed;
+}
+
 Expected<Fill> reader::readData(Fields &tensor, const TensorSpec &spec,
                                 FileState &file) {
   KB_ASSIGN(Fields data, tensor.child("data"));
-  KB_ASSIGN(StringRef kind, readChoice(data, "kind",
-                                       {"values", "cycle", "constant",
-                                        "linspace", "fillFloat32"}));
+  KB_ASSIGN(
+      StringRef kind,
+      readChoice(data, "kind",
+                 {"values", "cycle", "constant", "linspace", "fillFloat32",
+                  "negativeInfinity", "positiveInfinity"}));
   Fill fill;
-  if (kind == "constant") {
+  if (kind.ends_with("Infinity")) {
+    if (!isFloat(spec.dtype))
+      return wrongField(data.pathTo("kind"), kind.str(), "a kind for integers");
+    fill.kind = Fill::Kind::Values;
+    appendElement(kind == "negativeInfinity" ? "-Infinity" : "Infinity",
+                  spec.dtype, fill.values);
+  } else if (kind == "constant") {
     KB_ASSIGN(fill, readConstant(data, spec.dtype, 0));
   } else if (kind == "linspace") {
     fill.kind = Fill::Kind::Linspace;
@@ -123,6 +152,8 @@ Expected<Fill> reader::readData(Fields &tensor, const TensorSpec &spec,
     KB_ASSIGN(fill, readValues(data, spec, kind == "cycle", file));
   }
   data.warnOfOthers(file, kDataKeys);
+  if (data.find("nanStart") || data.find("nanCount"))
+    return readNanStretch(data, spec, fill, file);
   return fill;
 }
 

@@ -142,7 +142,7 @@ def test_bounds_beyond_an_integer_type_do_not_wrap(tmp_path):
     wide = case("wide", {"input": x}, {"output": x}, {"min": -1, "max": 300})
     huge = case("huge", {"input": x}, {"output": x}, {"min": -3e38, "max": 3e38})
     check_cases(tmp_path, "onnx.Clip", [wide, huge])
-    check_cases(tmp_path, "aten.hardtanh", [case("unit", {"self": x}, {"y": np.uint8([0, 1, 1])})])
+    check_cases(tmp_path, "aten.clamp", [case("low", {"self": x}, {"y": x}, {"min": -1})])
 
 
 def test_listed_constants(tmp_path):

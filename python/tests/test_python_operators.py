@@ -124,3 +124,19 @@ def test_tuning_keeps_indices_in_the_callers_range():
     table, ids = np.float32([5, 6, 7]), np.arange(1024) % 3 + 1000
     np.testing.assert_array_equal(tuned(table, ids), table[ids - 1000])
     assert tuned.compile(table, ids).launches[0].config_source == "tuned"
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype", "want"),
+    [
+        ("2 ** -i", "f32", [1, 0.5, 0.25]),
+        ("pow(4, i - 1)", "f32", [0.25, 1, 4]),
+        ("2 ** -n[i]", "f32", [2, 0.25, 2**-39]),
+        ("8 * 2 ** -(i * i)", "i32", [8, 4, 0]),
+        ("3 ** n[i]", "i64", [0, 9, 3**39]),
+        ("n[2 ** (n[i] % 2)]", "i64", [39, 2, 39]),
+    ],
+)
+def test_a_negative_power_of_an_integer_is_a_fraction(value, dtype, want):
+    power = kb.define(f"op power(n: [N]) -> y: {dtype}[N]  y[i] = {value}")
+    assert power(np.int64([-1, 2, 39])).tolist() == want

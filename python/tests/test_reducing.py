@@ -118,3 +118,19 @@ def test_einsum_broadcasts_and_takes_diagonals(tmp_path):
         want = {"Output": np.einsum(equation, *arrays)}
         cases.append(case(equation, inputs, want, {"equation": equation}))
     check_cases(tmp_path, "onnx.Einsum", cases)
+
+
+def test_data_of_infinities_and_of_a_stretch_of_nan(tmp_path):
+    def of(shape, **data):
+        return {"dtype": "float16", "shape": shape, "data": data}
+
+    fills = {
+        "low": (of([2, 3], kind="negativeInfinity"), [-np.inf] * 2),
+        "high": (of([2, 3], kind="positiveInfinity"), [np.inf] * 2),
+        "nan": (of([3, 2], kind="cycle", values=[1, 4], nanStart=2, nanCount=2), [4, np.nan, 4]),
+    }
+    cases = [
+        case(name, {"x": x}, {"y": np.float16(y)}, {"axes": [1], "keepdims": 0})
+        for name, (x, y) in fills.items()
+    ]
+    check_cases(tmp_path, "onnx.ReduceMax", cases)

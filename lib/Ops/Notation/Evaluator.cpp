@@ -51,7 +51,8 @@ Expected<Term> Evaluator::evaluate(const Expr &expr) {
       KB_ASSIGN(Term argument, evaluate(operand));
       arguments.push_back(argument);
     }
-    return arithmetic.call(expr.text, arguments);
+    return arithmetic.call(expr.text, arguments,
+                           scope.roundsDivision || &expr == integerValue);
   }
   case Kind::Reduction:
     return evaluateReduction(expr);

@@ -102,6 +102,8 @@ private:
 
   const Source &source;
   Scope scope;
+  /// The value of the statement at hand, if that is stored as an integer.
+  const Expr *integerValue = nullptr;
   /// The tensor of each reduction and scan that is built.
   llvm::DenseMap<const Expr *, ops::Tensor> hoisted;
 };

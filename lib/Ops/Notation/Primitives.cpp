@@ -110,6 +110,8 @@ Expected<Tensor> Evaluator::define(const Statement &statement,
   addVariables(ranges);
   Domain domain = domainOf(~Slots(0));
   auto body = [&]() -> Expected<Term> {
+    if (dtype && !isFloat(*dtype) && *dtype != DType::Bool)
+      integerValue = &statement.value;
     KB_ASSIGN(Term term, evaluate(statement.value));
     return dtype ? arithmetic.convert(term, *dtype) : term;
   };

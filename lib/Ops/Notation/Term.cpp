@@ -232,8 +232,8 @@ Expected<Term> notation::Arithmetic::unary(StringRef mark,
   return binary("*", a, Scalar(-1));
 }
 
-Term notation::Arithmetic::call(StringRef name,
-                                ArrayRef<Term> arguments) const {
+Term notation::Arithmetic::call(StringRef name, ArrayRef<Term> arguments,
+                                bool wantsInteger) const {
   const Function *function = findByName(allFunctions(), name);
   if (!function)
     return convert(arguments[0], parseDType(name).value_or(realType));
@@ -247,11 +247,30 @@ Term notation::Arithmetic::call(StringRef name,
     const Scalar &chosen = takesFirst ? *a : *b;
     return a->integer && b->integer ? chosen : Scalar(chosen.real);
   }
-  bool isPower = name == "pow" || name == "**";
+  if (name == "pow" || name == "**")
+    return power(arguments[0], arguments[1], wantsInteger);
+  return function->build(unify(arguments, function->takesFloats));
+}
+
+Val notation::Arithmetic::power(const Term &base, const Term &exponent,
+                                bool wantsInteger) const {
+  const auto *number = std::get_if<Scalar>(&exponent);
+  const auto *index = std::get_if<Affine>(&exponent);
+  const auto *data = std::get_if<Val>(&exponent);
+  bool mayBeNegative =
+      !wantsInteger &&
+      ((index && index->low < 0) || (data && isSignedInteger(data->dtype)));
   ops::Vals vals =
-      unify(arguments, function->takesFloats || (isPower && b && b->real < 0));
-  return isPower && b && b->real == 2 ? vals[0] * vals[0]
-                                      : function->build(vals);
+      unify({base, exponent}, (number && number->real < 0) ||
+                                  (mayBeNegative && index && index->high <= 0));
+  if (number && number->real == 2)
+    return vals[0] * vals[0];
+  Val result = ops::pow(vals[0], vals[1]);
+  if (!mayBeNegative || isFloat(result.dtype))
+    return result;
+  // In f64 the whole powers stay exact.
+  Val fraction = ops::pow(vals[0].to(DType::F64), vals[1].to(DType::F64));
+  return ops::select(vals[1] < 0, fraction, result.to(DType::F64));
 }
 
 Term notation::Arithmetic::select(const Val &condition, const Term &a,

@@ -45,10 +45,14 @@ public:
   /// For all but `&&` and `||`.
   Expected<Term> binary(StringRef mark, const Term &a, const Term &b) const;
   Expected<Term> unary(StringRef mark, const Term &a) const;
-  Term call(StringRef name, ArrayRef<Term> arguments) const;
+  /// With `wantsInteger`, a power of integers truncates instead of giving a
+  /// fraction.
+  Term call(StringRef name, ArrayRef<Term> arguments, bool wantsInteger) const;
   Term select(const ops::Val &condition, const Term &a, const Term &b) const;
 
 private:
+  ops::Val power(const Term &base, const Term &exponent,
+                 bool wantsInteger) const;
   /// All of `terms` in the type that they are computed in.
   ops::Vals unify(ArrayRef<Term> terms, bool asFloats) const;
 };

@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from kb.errors import InvalidError, UnsupportedError
 from kb.onnx.inputs import Input
 from kb.onnx.nodes import Node, domain_of, live_in_order, opsets_of, subgraphs
+from kb.onnx.opsets import refuse_newer
 from kb.onnx.walk import Array, Functions, blaming
 from kb.signatures import operators
 
@@ -137,6 +138,9 @@ def _load(name: str, model: onnx.ModelProto, path: Path | None) -> Loaded:
     ordered = live_in_order([Node.of(proto, opsets) for proto in graph.node], given, outputs)
     functions = {(domain_of(f.domain), f.name, f.overload): f for f in model.functions}
     _refuse_unknown(ordered, functions)
+    for node in ordered:
+        with blaming(node.origin):
+            refuse_newer(node)
     return Loaded(name, inputs, outputs, ordered, arrays, functions)
 
 

@@ -1,4 +1,4 @@
-"""Rewrites the nodes of old opsets, where their meaning differs from today's.
+"""Rewrites the nodes of old opsets, where their meaning differs, and refuses those of new ones.
 
 An attribute that later became an input, such as Squeeze's `axes`, needs nothing here: kb takes
 both under one name.
@@ -14,6 +14,9 @@ from onnx.helper import make_node
 
 from kb.errors import UnsupportedError
 from kb.onnx.nodes import Node
+
+#: The latest opset whose operators kb was checked against.
+KNOWN_OPSET = 29
 
 Protos = list[onnx.NodeProto]
 #: Takes a node and its inputs, each of which has a shape and a dtype, or is None.
@@ -149,6 +152,18 @@ _RULES: dict[str, tuple[int, Rule]] = {
     "Selu": (6, _defaults(alpha=1.6732, gamma=1.0507)),
     "TopK": (10, _top_k),
 }
+
+
+def refuse_newer(node: Node) -> None:
+    """A newer opset will do where the installed ONNX shows that the operator has not changed."""
+    if node.domain or node.version <= KNOWN_OPSET:
+        return
+    schema = node.schema() if node.version <= onnx.defs.onnx_opset_version() else None
+    if schema is None or schema.since_version > KNOWN_OPSET:
+        raise UnsupportedError(
+            f"kb knows {node.op!r} up to opset {KNOWN_OPSET}, and the model has opset "
+            f"{node.version}: export it for an older one"
+        )
 
 
 def upgraded(node: Node, inputs: Sequence[Any]) -> list[Node] | None:

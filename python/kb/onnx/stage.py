@@ -7,20 +7,28 @@ its shape or its branch. Those nodes are the next stage, which is built once thi
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from kb.errors import InvalidError, UnsupportedError
-from kb.graph import Graph, Value, infer
+from kb.graph import Graph, Value
 from kb.onnx.loading import Loaded
 from kb.onnx.nodes import Node
-from kb.onnx.walk import Array, Walk, attributes_of, blaming, is_constant
+from kb.onnx.walk import Array, Walk, attributes_of, blaming, defined_body, is_constant
+from kb.program import Program
 from kb.signatures import operators
 from kb.spec import TensorSpec, dtype_name
 
 #: Larger constants are left to kb, which fuses them or computes them once on the device.
 _MAX_FOLDED_ELEMENTS = 1 << 16
+#: ONNX's reference gives these kb's meaning, bit for bit, and needs no compilation. They are most
+#: of a model's arithmetic on shapes.
+_SAME_IN_NUMPY = {
+    *("Concat", "ConstantOfShape", "Expand", "Flatten", "Gather", "Reshape", "Slice", "Squeeze"),
+    *("Transpose", "Unsqueeze", "Where", "Equal", "Not", "Add", "Sub", "Mul"),
+}
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,11 @@ def _numbers(array: Array) -> Any:
     is_whole = array.dtype.kind in "biu"
     numbers = array.astype(np.int64 if is_whole else np.float64)
     return numbers.item() if array.ndim == 0 else numbers.ravel().tolist()
+
+
+@lru_cache(maxsize=256)
+def _on_simulator(graph_text: str) -> Program:
+    return Graph.parse(graph_text).compile("sim", db="none")
 
 
 def _named(node: Node, results: Sequence[Any]) -> list[Any]:
@@ -138,29 +151,33 @@ class Stage(Walk):
         return arguments
 
     def fold(self, node: Node, feeds: Mapping[str, Any]) -> Sequence[Any] | None:
-        is_plain = self.has_operator(node) and not any(isinstance(v, list) for v in feeds.values())
+        """A node on constants means what it would on inputs, so kb's own operator computes it."""
+        inputs = [feeds.get(name) for name in node.proto.input]
+        is_plain = not any(isinstance(value, list) for value in inputs)
         if not is_plain or node.op in ("Constant", "Shape", "Size"):
             return super().fold(node, feeds)
+        if not self.has_operator(node):
+            return None if defined_body(node, inputs) else super().fold(node, feeds)
+        graph, arrays = Graph(), []
 
-        def spec(name: str) -> TensorSpec:
-            return TensorSpec(feeds[name].dtype, feeds[name].shape)
+        def declare(name: str) -> Value:
+            arrays.append(feeds[name])
+            return graph.input(TensorSpec(feeds[name].dtype, feeds[name].shape))
 
-        inputs = [feeds.get(name) for name in node.proto.input]
         try:
-            specs = _named(node, infer(f"onnx.{node.op}", **self._arguments(node, inputs, spec)))
+            values = graph.call(f"onnx.{node.op}", **self._arguments(node, inputs, declare))
         except UnsupportedError:
             return super().fold(node, feeds)
-        tensors = [*specs, *(value for value in inputs if value is not None)]
-        if max(math.prod(tensor.shape) for tensor in tensors) > _MAX_FOLDED_ELEMENTS:
+        values = _named(node, values)
+        if max(math.prod(tensor.shape) for tensor in (*values, *arrays)) > _MAX_FOLDED_ELEMENTS:
             return None
-        results = super().fold(node, feeds)
-        if results is None or node.op in ("Compress", "NonZero"):
-            return results
-        # The reference follows NumPy where ONNX does not, as in the type of a sum of int32.
-        pairs = list(zip(results, specs, strict=True))
-        if any(result.shape != wanted.shape for result, wanted in pairs):
-            return None
-        return [result.astype(wanted.dtype, copy=False) for result, wanted in pairs]
+        if node.op in _SAME_IN_NUMPY and (results := super().fold(node, feeds)):
+            (result,), (value,) = results, values
+            if (result.shape, dtype_name(result.dtype)) == (value.shape, value.dtype):
+                return results
+        for value in values:
+            graph.output(value)
+        return _on_simulator(graph.mlir())(*(array.copy() for array in arrays))
 
     def emit(self, node: Node, inputs: Sequence[Any]) -> Sequence[Any]:
         if not self.has_operator(node):

@@ -1,7 +1,7 @@
 """Reduces a model's nodes to calls of plain operators on the values that vary.
 
 Functions and the taken branches are inlined, old opsets are rewritten, and what depends only on
-constants and shapes is computed here, by ONNX's reference.
+constants and shapes is computed here.
 """
 
 import warnings
@@ -16,7 +16,7 @@ from onnx.reference import ReferenceEvaluator
 
 from kb.errors import Error, InvalidError, UnsupportedError
 from kb.onnx.nodes import Node, inline_branch, inline_function, subgraphs
-from kb.onnx.opsets import upgraded
+from kb.onnx.opsets import refuse_newer, upgraded
 
 Array = np.ndarray[tuple[int, ...], np.dtype[Any]]
 #: By domain, name and overload.
@@ -89,7 +89,7 @@ def _type_of(value: Any) -> bytes:
     return bytes(onnx.helper.make_tensor_type_proto(code, value.shape).SerializeToString())
 
 
-def _defined_body(node: Node, inputs: Sequence[Any]) -> list[Node] | None:
+def defined_body(node: Node, inputs: Sequence[Any]) -> list[Node] | None:
     """ONNX defines some of its operators by simpler ones."""
     schema: Any = node.schema()
     if schema is None:
@@ -156,6 +156,7 @@ class Walk(ABC):
         inputs = [self.values[name] for name in proto.input]
         if function := self._functions.get((node.domain, proto.op_type, proto.overload)):
             return inline_function(node, function)
+        refuse_newer(node)
         if node.op == "If":
             if not is_constant(inputs[0]):
                 raise UnsupportedError("the branch depends on data")
@@ -165,7 +166,7 @@ class Walk(ABC):
             return newer
         results = self._known(node, inputs)
         if results is None:
-            if not self.has_operator(node) and (body := _defined_body(node, inputs)):
+            if not self.has_operator(node) and (body := defined_body(node, inputs)):
                 return body
             results = self.emit(node, inputs)
         self.values.update(zip(node.writes, results, strict=True))

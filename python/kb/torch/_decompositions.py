@@ -7,12 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 from torch._decomp import decomposition_table
+from torch._dispatch.python import no_python_dispatcher
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
+from torch.utils._python_dispatch import _disable_current_modes
 
 import kb
-from kb.torch._nodes import aten, example, mutates
+from kb.torch._nodes import aten, example, mutates, span, tensors_of
 
 _MASK_OF_PADDING = 1
 
@@ -123,7 +125,23 @@ def _weight_norm_gradient(
     return [of_direction.to(direction.dtype), of_length.to(length.dtype)]
 
 
+def _spaced(op: Any, start: Any, end: Any, steps: int, *args: Any, **kwargs: Any) -> Any:
+    """`linspace` or `logspace`. Which integer a fraction becomes depends on eager's roundings."""
+    if not (kwargs.get("dtype") or torch.float32).is_floating_point:
+        if op is not aten.linspace.default:
+            return NotImplemented
+        start, end = int(start), int(end)
+        if (end - start) % max(steps - 1, 1) or abs(start) + abs(end) > 2**24:
+            return NotImplemented
+    return decomposition_table[op](start, end, steps, *args, **kwargs)
+
+
 _OWN: dict[Any, Callable[..., Any]] = {
+    **{
+        op: partial(_spaced, op)
+        for op in decomposition_table
+        if getattr(op, "overloadpacket", None) in (aten.linspace, aten.logspace)
+    },
     aten.diagonal_scatter.default: _diagonal_scatter,
     aten.masked_scatter.default: _masked_scatter,
     aten._weight_norm_interface_backward.default: _weight_norm_gradient,
@@ -139,6 +157,32 @@ def find_decomposition(op: Any) -> Callable[..., Any] | None:
     if op.namespace == "aten" and op._opname.startswith("_foreach_"):
         return partial(_for_each, op._opname.removeprefix("_foreach_"))
     return _OWN.get(op) or decomposition_table.get(op)
+
+
+def refuse_as_eager(node: fx.Node) -> None:
+    """Try the call on zeros, since a decomposition checks less than the operator itself.
+
+    A call that fails is left to PyTorch, which raises its own error if the real data fail too.
+    """
+    # The parts of a call on lists are checked one by one.
+    if node.target.namespace != "aten" or node.target._opname.startswith("_foreach_"):
+        return
+    # A graph can be traced for a GPU that is not there.
+    if any(x.is_cuda for x in tensors_of(node)) and not torch.cuda.is_available():
+        return
+
+    def zeros(operand: fx.Node) -> Tensor:
+        x = example(operand)
+        return torch.zeros(span(x), dtype=x.dtype, device=x.device).as_strided(x.shape, x.stride())
+
+    try:
+        with _disable_current_modes(), no_python_dispatcher(), torch.no_grad():
+            args, kwargs = fx.map_arg((node.args, node.kwargs), zeros)
+            node.target(*args, **kwargs)
+    except torch.OutOfMemoryError:
+        pass
+    except (RuntimeError, ValueError, IndexError, TypeError) as error:
+        raise kb.InvalidError(f"PyTorch refuses it: {error}") from error
 
 
 def decompose(node: fx.Node, function: Callable[..., Any]) -> fx.GraphModule:

@@ -14,8 +14,8 @@ from torch import Tensor, fx
 import kb
 from kb.torch import _nodes as nodes
 from kb.torch._call import Call, Results, find_signature
-from kb.torch._decompositions import decompose, find_decomposition
 from kb.torch._positions import counts_from_storage
+from kb.torch._decompositions import decompose, find_decomposition, refuse_as_eager
 from kb.torch._rules import RULES, cast
 from kb.torch._settings import Switches
 
@@ -151,6 +151,8 @@ class Lowering:
         if key in self.enclosing or len(self.enclosing) >= _MAX_NESTING:
             raise kb.UnsupportedError("its decomposition does not end")
         if key not in known:
+            if not self.enclosing:
+                refuse_as_eager(node)
             known[key] = decompose(node, function)
         parts, operands = known[key].graph, []
         fx.map_arg((node.args, node.kwargs), lambda x: operands.append(self.value(x)))

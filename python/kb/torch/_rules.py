@@ -163,6 +163,20 @@ def _scatter_by_strides(call: Call) -> Results:
     return [call("permute", call("view", written, list(memory.shape)), axes)]
 
 
+@rule("grid_sampler_2d", "grid_sampler_3d")
+def _grid_sample(call: Call) -> Results:
+    x, grid, mode, padding, align_corners = call.args.values()
+    if x.dtype != grid.dtype or (mode == 2 and len(x.shape) == 5):
+        raise kb.InvalidError("the grid has another type, or a volume is sampled bicubically")
+    modes = ("linear", "nearest", "cubic")[mode], ("zeros", "border", "reflection")[padding]
+    return call.graph.call("onnx.GridSample", x, grid, align_corners, *modes)
+
+
+@rule("nll_loss2d_backward")
+def _likelihood_gradient(call: Call) -> Results:
+    return call.direct(aten.nll_loss_backward.default)
+
+
 @rule("sort")
 def _sort(call: Call) -> Results:
     x, dim = call.args["self"], call.args["dim"]

@@ -1,8 +1,8 @@
 // A tensor seen as rows, and the statistics of a row that several families
-// share. Whatever is built from one `Rows` can fuse into one launch.
+// share. Whatever is built from one `RowView` can fuse into one launch.
 
-#ifndef KB_LIB_OPS_ROWS_H
-#define KB_LIB_OPS_ROWS_H
+#ifndef KB_LIB_OPS_ROWVIEW_H
+#define KB_LIB_OPS_ROWVIEW_H
 
 #include "Definition.h"
 
@@ -10,14 +10,14 @@ namespace kb::ops {
 
 /// The elements of a row differ only along the reduced axes. [2, 3, 4] reduced
 /// along 0 and 2 has 3 rows of length 8.
-class Rows {
+class RowView {
 public:
   /// `axes` are counted from the front, in any order.
-  Rows(ArrayRef<int64_t> shape, ArrayRef<int64_t> axes);
+  RowView(ArrayRef<int64_t> shape, ArrayRef<int64_t> axes);
   /// Reduces `first` and the axes after it.
-  static Rows from(ArrayRef<int64_t> shape, int64_t first);
+  static RowView from(ArrayRef<int64_t> shape, int64_t first);
   /// Reduces all axes but `kept`.
-  static Rows except(ArrayRef<int64_t> shape, int64_t kept);
+  static RowView except(ArrayRef<int64_t> shape, int64_t kept);
 
   struct Element {
     /// Its indices in the tensor, and those of its row.
@@ -50,11 +50,11 @@ private:
 
   SmallVector<bool> isReduced;
 };
-using Element = Rows::Element;
+using Element = RowView::Element;
 
 /// The rows along the axes that `name` lists, or along all if it lists none.
 /// As in aten, a scalar has the axis 0, or -1.
-Expected<Rows> rowsAlong(const Call &call, StringRef name, const Tensor &x);
+Expected<RowView> rowsAlong(const Call &call, StringRef name, const Tensor &x);
 
 /// Gives a map that nothing reads yet another shape. Unlike `reshape`, it keeps
 /// the domain, and so what the map can fuse with.
@@ -71,13 +71,13 @@ Val root(const Val &x, double p);
 struct Extremes {
   Tensor values, places;
 };
-Extremes extremesOf(const Rows &rows, Combiner combiner, DType dtype,
-                    Rows::Term term);
+Extremes extremesOf(const RowView &rows, Combiner combiner, DType dtype,
+                    RowView::Term term);
 
 /// Each row's mean, and its mean squared distance from that, in f32 or f64.
 class Moments {
 public:
-  Moments(const Rows &rows, const Tensor &x);
+  Moments(const RowView &rows, const Tensor &x);
   /// An element less its row's mean.
   Val centered(const Element &element) const;
 
@@ -93,14 +93,14 @@ private:
 class Softmax {
 public:
   enum class Scale : uint8_t { Linear, Log };
-  Softmax(const Rows &rows, const Tensor &x, Scale scale);
+  Softmax(const RowView &rows, const Tensor &x, Scale scale);
   Val operator()(const Element &element) const;
 
   Tensor greatest;
 
 private:
   Val shifted(const Element &element) const;
-  Tensor logSums(const Rows &rows) const;
+  Tensor logSums(const RowView &rows) const;
 
   Tensor x;
   Scale scale;
@@ -110,4 +110,4 @@ private:
 
 } // namespace kb::ops
 
-#endif // KB_LIB_OPS_ROWS_H
+#endif // KB_LIB_OPS_ROWVIEW_H

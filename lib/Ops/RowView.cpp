@@ -1,9 +1,10 @@
-#include "Rows.h"
+#include "RowView.h"
 
 using namespace kb;
 using namespace kb::ops;
 
-Rows::Rows(ArrayRef<int64_t> shape, ArrayRef<int64_t> axes) : shape(shape) {
+RowView::RowView(ArrayRef<int64_t> shape, ArrayRef<int64_t> axes)
+    : shape(shape) {
   for (auto [axis, size] : llvm::enumerate(shape)) {
     isReduced.push_back(llvm::is_contained(axes, static_cast<int64_t>(axis)));
     (isReduced.back() ? inner : outer).push_back(size);
@@ -11,17 +12,17 @@ Rows::Rows(ArrayRef<int64_t> shape, ArrayRef<int64_t> axes) : shape(shape) {
   length = product(inner);
 }
 
-Rows Rows::from(ArrayRef<int64_t> shape, int64_t first) {
+RowView RowView::from(ArrayRef<int64_t> shape, int64_t first) {
   return {shape, llvm::to_vector(llvm::seq(first, std::ssize(shape)))};
 }
 
-Rows Rows::except(ArrayRef<int64_t> shape, int64_t kept) {
+RowView RowView::except(ArrayRef<int64_t> shape, int64_t kept) {
   auto axes = llvm::to_vector(llvm::seq(std::ssize(shape)));
   llvm::erase(axes, kept);
   return {shape, axes};
 }
 
-IdxList Rows::pick(Idxs indices, bool reduced) const {
+IdxList RowView::pick(Idxs indices, bool reduced) const {
   IdxList picked;
   for (auto [index, each] : llvm::zip_equal(indices, isReduced))
     if (each == reduced)
@@ -29,7 +30,7 @@ IdxList Rows::pick(Idxs indices, bool reduced) const {
   return picked;
 }
 
-Element Rows::element(Idxs row, const Idx &place) const {
+Element RowView::element(Idxs row, const Idx &place) const {
   IdxList within = unflatten(place, inner), at;
   const Idx *nextInner = within.begin(), *nextOuter = row.begin();
   for (bool reduced : isReduced)
@@ -39,23 +40,23 @@ Element Rows::element(Idxs row, const Idx &place) const {
 
 // One inner axis shows a 7x7 plane as the run in memory that it is, where two
 // would look like a small window.
-Tensors Rows::reduce(ArrayRef<Fold> folds,
-                     function_ref<Vals(const Element &)> terms) const {
+Tensors RowView::reduce(ArrayRef<Fold> folds,
+                        function_ref<Vals(const Element &)> terms) const {
   return ops::reduce(folds, outer, length, [&](Idxs row, Idxs place) {
     return terms(element(row, place[0]));
   });
 }
 
-Tensor Rows::reduce(Combiner combiner, DType dtype, Term term) const {
+Tensor RowView::reduce(Combiner combiner, DType dtype, Term term) const {
   return reduce(Fold{combiner, dtype},
                 [&](const Element &e) { return Vals{term(e)}; })[0];
 }
 
-Tensor Rows::perRow(DType dtype, function_ref<Val(Idxs)> body) const {
+Tensor RowView::perRow(DType dtype, function_ref<Val(Idxs)> body) const {
   return map(outer, dtype, body);
 }
 
-Tensor Rows::result(const Tensor &values, DType dtype, bool keepDims) const {
+Tensor RowView::result(const Tensor &values, DType dtype, bool keepDims) const {
   if (!keepDims)
     return perRow(dtype, values);
   Shape kept;
@@ -64,16 +65,16 @@ Tensor Rows::result(const Tensor &values, DType dtype, bool keepDims) const {
   return map(kept, dtype, [&](Idxs i) { return values(rowOf(i)); });
 }
 
-Tensor Rows::perElement(DType dtype, Term body) const {
+Tensor RowView::perElement(DType dtype, Term body) const {
   return map(shape, dtype, [&](Idxs i) {
     return body({IdxList(i), rowOf(i), flatten(pick(i, true), inner)});
   });
 }
 
-Expected<Rows> ops::rowsAlong(const Call &call, StringRef name,
-                              const Tensor &x) {
+Expected<RowView> ops::rowsAlong(const Call &call, StringRef name,
+                                 const Tensor &x) {
   KB_ASSIGN(Shape axes, call.axes(name, std::max<int64_t>(x.rank(), 1)));
-  return axes.empty() ? Rows::from(x.shape(), 0) : Rows(x.shape(), axes);
+  return axes.empty() ? RowView::from(x.shape(), 0) : RowView(x.shape(), axes);
 }
 
 Tensor ops::withShape(Tensor map, ArrayRef<int64_t> shape) {
@@ -93,8 +94,8 @@ Val ops::root(const Val &x, double p) {
   return p == 1 ? x : pow(x, 1 / p);
 }
 
-Extremes ops::extremesOf(const Rows &rows, Combiner combiner, DType dtype,
-                         Rows::Term term) {
+Extremes ops::extremesOf(const RowView &rows, Combiner combiner, DType dtype,
+                         RowView::Term term) {
   DType counter = rows.length < INT32_MAX ? DType::I32 : DType::I64;
   Tensors found = rows.reduce(
       {{combiner, computedIn(dtype)}, {Combiner::Arg, counter}},
@@ -108,7 +109,7 @@ Extremes ops::extremesOf(const Rows &rows, Combiner combiner, DType dtype,
 /// Long rows of f32 that the graph itself computes take 0, so that they can be
 /// summed while they are computed. Their sums are f64, and so cancel less than
 /// an update of mean and M2 in f32 would.
-static Tensor guessMean(const Rows &rows, const Tensor &x) {
+static Tensor guessMean(const RowView &rows, const Tensor &x) {
   DType wide = computedIn(x.dtype());
   if (rows.length <= kLongestRowInRegisters) {
     Tensor sums = rows.reduce(Combiner::Add, wide,
@@ -130,7 +131,7 @@ static Tensor guessMean(const Rows &rows, const Tensor &x) {
 // One reduction sums the distances from a guess, and their squares. A guess
 // that is k deviations off costs the variance 2 log2(k) bits, so a guess from
 // samples is summed in a type that has bits to spare.
-Moments::Moments(const Rows &rows, const Tensor &x) : x(x) {
+Moments::Moments(const RowView &rows, const Tensor &x) : x(x) {
   DType wide = computedIn(x.dtype());
   bool isCoarse = wide != x.dtype();
   DType summed =
@@ -158,7 +159,7 @@ Val Moments::centered(const Element &element) const {
   return meanError ? distance - meanError(element.row) : distance;
 }
 
-Softmax::Softmax(const Rows &rows, const Tensor &x, Scale scale)
+Softmax::Softmax(const RowView &rows, const Tensor &x, Scale scale)
     : x(x), scale(scale) {
   DType wide = computedIn(x.dtype());
   greatest = rows.reduce(Combiner::Max, wide,
@@ -174,7 +175,7 @@ Softmax::Softmax(const Rows &rows, const Tensor &x, Scale scale)
 
 // The ones that the greatest elements give are counted apart. For [0, -18] the
 // sum 1 + 1.5e-8 would round to 1, and the first result to 0.
-Tensor Softmax::logSums(const Rows &rows) const {
+Tensor Softmax::logSums(const RowView &rows) const {
   DType wide = greatest.dtype();
   Fold total{Combiner::Add, wide};
   Tensors sums = rows.reduce({total, total}, [&](const Element &e) {
