@@ -59,11 +59,12 @@ fuzz: setup-fuzz
 bundle: kb-run kb_runtime
 	$(ENV) scripts/bundle.sh $(BUILD) $(XZ_LEVEL)
 
-# After `all`, ccache has every object.
+# After `all`, ccache has every object. auditwheel finds the manylinux tag that the binaries earn.
 wheel: setup-python all
-	rm -rf $(BUILD)/dist
+	rm -rf $(BUILD)/dist $(BUILD)/untagged
 	$(ENV) CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) .venv/bin/python -m pip wheel . --quiet --no-deps \
-	  --no-build-isolation --config-settings=build-dir=$(BUILD)-wheel --wheel-dir $(BUILD)/dist
+	  --no-build-isolation --config-settings=build-dir=$(BUILD)-wheel --wheel-dir $(BUILD)/untagged
+	$(PYTHON) -m auditwheel repair --wheel-dir $(BUILD)/dist $(BUILD)/untagged/*.whl
 	ls $(BUILD)/dist/*.whl
 
 # A generator that fails must not empty its page.

@@ -1,9 +1,10 @@
 # Links ptxas and libdevice into the build folder, where the compiler looks for
 # them relative to its executable. Set KB_PTXAS or KB_LIBDEVICE to choose others.
 
+# scripts/setup.sh installs the wheels only where the toolkit is missing or too old.
 set(wheel_roots ${PROJECT_SOURCE_DIR}/.toolchain/cuda/nvidia/cu13)
 find_program(KB_PTXAS ptxas
-  HINTS ENV CUDA_HOME ENV CUDA_PATH ${wheel_roots}
+  HINTS ${wheel_roots} ENV CUDA_HOME ENV CUDA_PATH
   PATHS /usr/local/cuda /opt/cuda
   PATH_SUFFIXES bin)
 

@@ -3,13 +3,13 @@
 #
 #   core          kb-run, both libraries and libdevice
 #   development   kb-opt, the headers and the files for find_package(kb)
-#   vendored      the shared libraries that a host may lack; only on request
+#   vendored      the shared libraries that a host may lack, and notices; only on request
 
 include(CMakePackageConfigHelpers)
 
 set(products kb kb_runtime kb-run kb-opt)
 # A search path that changed on installing would be padded with an empty entry. The loader
-# takes that for the working folder, and the search for `needed` below stops at it.
+# takes that for the working folder.
 set_target_properties(${products} PROPERTIES
   INSTALL_RPATH $ORIGIN/../lib INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
 # A process such as Python may have loaded an older C++ library already.
@@ -22,11 +22,11 @@ foreach(product IN LISTS products)
 endforeach()
 
 set_target_properties(kb_runtime PROPERTIES EXPORT_NAME runtime)
-install(TARGETS kb kb_runtime kb-run EXPORT kb RUNTIME_DEPENDENCY_SET needed
+install(TARGETS kb kb_runtime kb-run EXPORT kb
   RUNTIME DESTINATION bin COMPONENT core
   LIBRARY DESTINATION lib COMPONENT core
   INCLUDES DESTINATION include)
-install(TARGETS kb-opt EXPORT kb RUNTIME_DEPENDENCY_SET needed
+install(TARGETS kb-opt EXPORT kb
   RUNTIME DESTINATION bin COMPONENT development)
 if(KB_LIBDEVICE)
   file(REAL_PATH ${KB_LIBDEVICE} libdevice)
@@ -41,13 +41,15 @@ install(EXPORT kb NAMESPACE kb:: FILE kbConfig.cmake DESTINATION lib/cmake/kb CO
 install(FILES ${PROJECT_BINARY_DIR}/kbConfigVersion.cmake DESTINATION lib/cmake/kb
   COMPONENT development)
 
-install(RUNTIME_DEPENDENCY_SET needed
-  PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|pthread|rt|kb)\\.so"
-  LIBRARY DESTINATION lib COMPONENT vendored EXCLUDE_FROM_ALL)
-# A conda compiler adds its own folder to the search path, and that may be a temporary one.
+# One file of each package that is built into kb, by which its notices are found.
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.a
+  OUTPUT_VARIABLE cxx_library OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_file(KB_JSON_HEADER nlohmann/json.hpp HINTS ${nlohmann_json_DIR}/../../../include)
+set(built_in ${LLVM_LIBRARY_DIR}/libLLVMSupport.a ${LLVM_LIBRARY_DIR}/libMLIRIR.a
+  ${KB_JSON_HEADER} ${cxx_library} ${libdevice})
+find_package(Python3 COMPONENTS Interpreter)
+install(CODE "set(vendor [[${Python3_EXECUTABLE};${PROJECT_SOURCE_DIR}/scripts/vendor.py]])
+              set(built_in [[${built_in}]])" COMPONENT vendored EXCLUDE_FROM_ALL)
 install(CODE [[
-  file(GLOB binaries "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/bin/kb-*"
-                     "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/lib/libkb*.so")
-  foreach(binary IN LISTS binaries)
-    file(RPATH_SET FILE "${binary}" NEW_RPATH "$ORIGIN/../lib")
-  endforeach()]] COMPONENT vendored EXCLUDE_FROM_ALL)
+  execute_process(COMMAND ${vendor} "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}" ${built_in}
+                  COMMAND_ERROR_IS_FATAL ANY)]] COMPONENT vendored EXCLUDE_FROM_ALL)

@@ -18,14 +18,14 @@ prefix=$home/conda
 
 debian_packages=(ca-certificates ccache clang-22 cmake libgtest-dev libmlir-22-dev
   libsqlite3-dev libzstd-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools ninja-build
-  nlohmann-json3-dev python3 python3-venv xz-utils zlib1g-dev)
+  nlohmann-json3-dev patchelf python3 python3-venv xz-utils zlib1g-dev)
 debian_lint_packages=(clang-format-22 clang-tidy-22 git)
 
 llvm_version=22.1.0
 mlir_file=mlir-$llvm_version-hea31c11_0.conda
 # Later builds of SQLite depend on ICU, which would add 10 MiB to the bundle.
 conda_packages=(ccache "clangxx=$llvm_version" cmake gtest "libsqlite<3.50" "lld=$llvm_version"
-  "llvmdev=$llvm_version" ninja nlohmann_json pip python=3.12 xz zlib zstd)
+  "llvmdev=$llvm_version" ninja nlohmann_json patchelf pip python=3.12 xz zlib zstd)
 
 # PyPI's wheel needs 4 GiB of CUDA libraries, and this build about 200 MiB.
 torch_packages=(jsonschema ml_dtypes numpy pytest python=3.12 "pytorch=2.13.*=cpu_generic*")
@@ -135,13 +135,14 @@ make_venv() {
   "$root/.venv/bin/python" -c 'import pip' 2>/dev/null || "$python" -m venv --clear "$root/.venv"
 }
 
-# The same places as cmake/CudaTools.cmake.
+# The same places as cmake/CudaTools.cmake. The tests need a ptxas that knows the newest GPU.
 has_cuda_tools() {
   local folder ptxas
   ptxas=$(readlink -f "$(command -v ptxas)") || true
   for folder in "${CUDA_HOME:-}" "${CUDA_PATH:-}" "$home/cuda/nvidia/cu13" "${ptxas%/bin/ptxas}" \
     /usr/local/cuda /opt/cuda; do
-    [ -x "$folder/bin/ptxas" ] && [ -e "$folder/nvvm/libdevice/libdevice.10.bc" ] && return
+    [ -e "$folder/nvvm/libdevice/libdevice.10.bc" ] &&
+      [[ $("$folder/bin/ptxas" --help 2>/dev/null) == *sm_120* ]] && return
   done
   return 1
 }
