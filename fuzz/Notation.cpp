@@ -16,7 +16,7 @@ static Error parseAndCheck(StringRef text) {
 }
 
 void fuzz::checkNotation(StringRef bytes) {
-  std::optional<std::string> text = llvm::expectedToOptional(plainText(bytes));
+  std::optional<std::string> text = llvm::expectedToOptional(decodeText(bytes));
   if (Error error = text ? parseAndCheck(*text) : Error::success())
     require(StringRef(takeFailure(std::move(error)).message)
                 .starts_with("fuzz.kb:"),

@@ -1,24 +1,14 @@
-// Plain files, and version 1.0 of the .npy format.
+// Version 1.0 of the .npy format.
 
 #include "kb/Bench/Files.h"
+
+#include "kb/Support/Output.h"
 
 #include "llvm/Support/EndianStream.h"
 #include "llvm/Support/MathExtras.h"
 #include "llvm/Support/raw_ostream.h"
 
 using namespace kb;
-
-Error bench::writeFile(StringRef path, StringRef bytes) {
-  std::error_code code;
-  llvm::raw_fd_ostream os(path, code);
-  if (!code) {
-    os << bytes;
-    os.close();
-    code = os.error();
-    os.clear_error();
-  }
-  return code ? llvm::createFileError(path, code) : Error::success();
-}
 
 static std::string typeCode(DType dtype) {
   if (dtype == DType::Bool)
@@ -52,5 +42,5 @@ Error bench::writeNpy(StringRef path, DType dtype, ArrayRef<int64_t> shape,
   else
     for (size_t at = 0; at < elements.size(); at += 2)
       os.write_zeros(2) << elements.substr(at, 2);
-  return writeFile(path, bytes);
+  return writeFile(path, std::move(bytes));
 }

@@ -183,5 +183,3 @@ Expected<AssemblerReport> kb::assemblerReport(const KernelPlan &plan,
   KB_ASSIGN(Assembled assembled, assemble(kernel.ptx, gpu));
   return AssemblerReport{assembled.registers, assembled.spillBytes};
 }
-
-std::string kb::assemblerPath() { return findAssembler(); }

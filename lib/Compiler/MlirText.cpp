@@ -20,11 +20,8 @@ static constexpr size_t kMaxDepth = 200;
 static constexpr size_t kMaxOperators = 2000;
 static constexpr size_t kMaxWordLength = 1000;
 
-bool kb::looksLikeMlir(StringRef bytes) {
-  std::string plain =
-      llvm::expectedToOptional(plainText(bytes.take_front(1 << 20)))
-          .value_or("");
-  StringRef text = StringRef(plain).ltrim();
+bool kb::looksLikeMlir(StringRef text) {
+  text = text.ltrim();
   while (text.starts_with("//"))
     text = text.split('\n').second.ltrim();
   llvm::Regex opening(
@@ -147,7 +144,7 @@ private:
 
 Expected<std::string> kb::mlirText(StringRef bytes, StringRef fileName) {
   std::string text;
-  KB_TRY(withContext(fileLabel(fileName), plainText(bytes).moveInto(text)));
+  KB_TRY(withContext(fileLabel(fileName), decodeText(bytes).moveInto(text)));
   KB_TRY(withContext(fileLabel(fileName), Scanner(text).scan()));
   return text;
 }

@@ -70,7 +70,7 @@ static Error reportGpuCode(Job &job, const TraceOptions &options) {
     return Error::success();
   KB_ASSIGN(std::string ptx, job.ptx());
   options.onStage(Stage::Ptx, ptx);
-  if (findAssembler().empty())
+  if (findAssembler(job.target).empty())
     return Error::success();
   KB_ASSIGN(Assembled assembled, assemble(ptx, job.target));
   options.onStage(Stage::Cubin, assembled.cubin);

@@ -2,8 +2,8 @@
 
 #include "Artifacts.h"
 
-#include "kb/Bench/Files.h"
 #include "kb/Ops/Notation.h"
+#include "kb/Support/Output.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
@@ -38,10 +38,10 @@ Error driver::dumpStage(StringRef root, StringRef stem, Stage stage,
                         StringRef text) {
   KB_ASSIGN(std::string folder, dumpFolder(root, stem));
   StringRef name = kb::toString(stage);
-  return bench::writeFile(
+  return writeFile(
       join(folder, llvm::formatv("{0}-{1}.{2}", static_cast<int>(stage), name,
                                  stage < Stage::Ptx ? "mlir" : name)),
-      text);
+      text.str());
 }
 
 Error driver::savePrograms(CaseRun &run, const Options &options,
@@ -50,20 +50,18 @@ Error driver::savePrograms(CaseRun &run, const Options &options,
     return Error::success();
   if (!options.dumpDir.empty()) {
     KB_ASSIGN(std::string folder, dumpFolder(options.dumpDir, run.stem));
-    KB_TRY(bench::writeFile(join(folder, "program.kbp"),
-                            serialize(*run.chosen.program)));
+    KB_TRY(
+        writeFile(join(folder, "program.kbp"), serialize(*run.chosen.program)));
   }
   // Others time these Programs, so a wrong one must not be among them.
   if (options.programsDir.empty() || run.settled)
     return Error::success();
-  std::string path = join(options.programsDir, run.stem + ".kbp");
-  KB_TRY(bench::writeFile(path, serialize(*run.chosen.program)));
-  run.programPath = path;
-
   KB_ASSIGN(bench::ProgramRef stream, programs.stream(run.trafficBytes()));
-  path = join(options.programsDir, run.stem + ".floor.kbp");
-  KB_TRY(bench::writeFile(path, serialize(*stream)));
-  run.floorProgramPath = path;
+  std::string stem = join(options.programsDir, run.stem);
+  KB_TRY(writeFiles({{stem + ".kbp", serialize(*run.chosen.program)},
+                     {stem + ".floor.kbp", serialize(*stream)}}));
+  run.programPath = stem + ".kbp";
+  run.floorProgramPath = stem + ".floor.kbp";
   return Error::success();
 }
 

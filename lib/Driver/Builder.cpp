@@ -8,6 +8,7 @@
 #include "kb/Bench/Walk.h"
 #include "kb/Compiler/Parallel.h"
 #include "kb/Compiler/Stages.h"
+#include "kb/Target/Codegen.h"
 
 #include "llvm/Support/PrettyStackTrace.h"
 #include "llvm/Support/raw_ostream.h"
@@ -190,8 +191,8 @@ Error Builder::trace(CaseRun &run) const {
   if (options.emit && !emitted)
     return unsupported(
         "--emit {0} has nothing to print: {1}", kb::toString(*options.emit),
-        options.emit == Stage::Cubin && assemblerPath().empty()
-            ? "no ptxas was found, and KB_PTXAS names none"
+        options.emit == Stage::Cubin && findAssembler(run.plan->target).empty()
+            ? "no usable ptxas was found, and KB_PTXAS names none"
             : "the compilation does not pass through that stage");
   if (options.editsKernels())
     run.chosen.kernels.clear();

@@ -15,6 +15,8 @@
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FileSystem.h"
 
+#include <csignal>
+
 using namespace kb;
 using namespace kb::driver;
 
@@ -138,6 +140,7 @@ Error Session::run() {
     return invalid(
         "--emit cubin writes one case's bytes: select it with --case, "
         "and send the output to a file");
+  KB_TRY(checkDatabasePath(options.tuner.databasePath));
   KB_TRY(prepareFolders(options));
   std::unique_ptr<Device> device;
   KB_TRY(withContext("--device", openDevice(options).moveInto(device)));
@@ -216,6 +219,8 @@ static ExitStatus runCases(Options &options, Console &console, char **argv) {
 }
 
 int driver::runMain(int argc, char **argv) {
+  // Past a limit on the size of files, a write then fails as on a full disk.
+  std::signal(SIGXFSZ, SIG_IGN);
   Console console;
   auto refuse = [&](Error error) {
     std::string message = takeFailure(std::move(error)).message;

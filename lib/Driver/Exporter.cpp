@@ -1,8 +1,8 @@
 #include "Exporter.h"
 
-#include "kb/Bench/Files.h"
 #include "kb/Compiler/Parallel.h"
 #include "kb/Export/Export.h"
+#include "kb/Support/Output.h"
 #include "kb/Support/Words.h"
 
 #include "llvm/Support/FileSystem.h"
@@ -83,19 +83,18 @@ Error Exporter::writeFiles(CaseRun &run, const Program &program) {
                            weightsOf(run.workload)};
   KB_ASSIGN(std::vector<ExportedFile> files, exportProgram(program, request));
   std::string folder = options.exportDir + "/";
-  for (const auto &[name, bytes] : files) {
-    if (bytes)
-      KB_TRY(bench::writeFile(folder + name, *bytes));
-    else
-      std::ignore = llvm::sys::fs::remove(folder + name);
-  }
+  std::vector<OutputFile> outputs;
+  outputs.reserve(files.size());
+  for (auto &[name, bytes] : files)
+    outputs.push_back({folder + name, std::move(bytes)});
   // An earlier export may have had more kernels.
   for (size_t kernel = program.kernels.size();; ++kernel) {
     std::string stem = folder + request.name + "." + std::to_string(kernel);
-    if (llvm::sys::fs::remove(stem + ".ptx", /*IgnoreNonExisting=*/false))
+    if (!llvm::sys::fs::exists(stem + ".ptx"))
       break;
-    std::ignore = llvm::sys::fs::remove(stem + ".cubin");
+    outputs.insert(outputs.end(), {{stem + ".ptx"}, {stem + ".cubin"}});
   }
+  KB_TRY(kb::writeFiles(outputs));
   run.exportPath = folder + files.front().name;
   console.note("exported " + printable(run.exportPath) + " for " +
                printable(target));
@@ -113,7 +112,7 @@ void Exporter::write(CaseRun &run) {
   if (llvm::any_of(program->kernels,
                    [](const Kernel &kernel) { return kernel.cubin.empty(); }))
     console.warn(run.workload.where() +
-                 ": no ptxas was found, so the export holds only PTX");
+                 ": no usable ptxas was found, so the export holds only PTX");
   if (Error error = writeFiles(run, *program))
     console.error(run.workload.describe(takeFailure(std::move(error))));
 }

@@ -7,6 +7,7 @@
 #include "kb/Bench/TestProblem.h"
 #include "kb/Compiler/GraphText.h"
 #include "kb/Compiler/MlirText.h"
+#include "kb/Workload/Pasted.h"
 
 using namespace kb;
 
@@ -54,7 +55,9 @@ static Expected<WorkloadFile> parseGraphFile(StringRef text, StringRef path) {
 
 Expected<WorkloadFile> driver::parseCases(StringRef bytes, StringRef path,
                                           const ReadOptions &options) {
-  if (looksLikeMlir(bytes))
-    return parseGraphFile(bytes, path);
+  // The other reader reports what is no text.
+  if (auto text = llvm::expectedToOptional(recoverPasted(bytes));
+      text && looksLikeMlir(*text))
+    return parseGraphFile(*text, path);
   return parseWorkloads(bytes, path, allSignatures(), options);
 }

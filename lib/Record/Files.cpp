@@ -2,7 +2,8 @@
 
 #include "Documents.h"
 
-#include "llvm/ADT/SmallString.h"
+#include "kb/Support/Output.h"
+
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FileUtilities.h"
 #include "llvm/Support/raw_ostream.h"
@@ -15,30 +16,15 @@ static Error cannotWrite(StringRef directory, std::error_code error) {
                  error.message());
 }
 
-/// Writes `text` to a hidden file that no reader takes for a record.
-static Expected<std::string> writeDraft(StringRef directory, StringRef text) {
+static Expected<std::string> draftIn(StringRef directory, StringRef text) {
   if (directory.empty())
     return invalid("the directory for records has an empty name");
   if (std::error_code error = fs::create_directories(directory))
     return cannotWrite(directory, error);
-  // LLVM would fill in a "%" of the directory's name too, so it names the file
-  // alone.
-  llvm::SmallString<32> name;
-  fs::createUniquePath(".kb-%%%%%%%%%%%%%%%%.tmp", name,
-                       /*MakeAbsolute=*/false);
-  std::string path = (directory + "/" + name).str();
-  std::error_code error;
-  llvm::raw_fd_ostream stream(path, error, fs::CD_CreateNew);
-  if (error)
-    return cannotWrite(directory, error);
-  stream << text;
-  stream.close();
-  if (!stream.has_error())
-    return path;
-  error = stream.error();
-  stream.clear_error();
-  std::ignore = fs::remove(path);
-  return cannotWrite(directory, error);
+  Expected<std::string> draft = writeDraft(directory, text);
+  if (!draft)
+    return cannotWrite(directory, llvm::errorToErrorCode(draft.takeError()));
+  return draft;
 }
 
 /// Gives `draft` the name `path`, unless that is taken.
@@ -52,7 +38,7 @@ static std::error_code publish(StringRef draft, StringRef path) {
 }
 
 Error record::prepareDirectory(StringRef directory) {
-  KB_ASSIGN(std::string draft, writeDraft(directory, ""));
+  KB_ASSIGN(std::string draft, draftIn(directory, ""));
   llvm::FileRemover remover(draft);
   return Error::success();
 }
@@ -69,7 +55,7 @@ std::string record::stemOf(const Workload &workload) {
 
 Expected<std::string> record::writeNew(StringRef directory, StringRef stem,
                                        StringRef ending, StringRef text) {
-  KB_ASSIGN(std::string draft, writeDraft(directory, text));
+  KB_ASSIGN(std::string draft, draftIn(directory, text));
   llvm::FileRemover remover(draft);
   for (int64_t copy = 1;; ++copy) {
     std::string number = copy == 1 ? "" : "." + std::to_string(copy);

@@ -1,7 +1,5 @@
 #include "kb/Support/Text.h"
 
-#include "Markdown.h"
-
 #include "kb/Support/Limits.h"
 #include "kb/Support/Words.h"
 
@@ -48,77 +46,28 @@ Expected<std::string> kb::readFile(StringRef path) {
   return bytes;
 }
 
-static std::string fromLatin1(StringRef bytes) {
-  std::string text;
-  for (unsigned char byte : bytes.bytes()) {
-    if (byte >= 0x80)
-      text += static_cast<char>(0xc0 | byte >> 6);
-    text += static_cast<char>(byte >= 0x80 ? byte & 0xbf : byte);
-  }
-  return text;
-}
-
-static Expected<std::string> toUtf8(StringRef bytes) {
-  using namespace std::string_literals;
-  std::string text;
-  if (bytes.starts_with("\xff\xfe\0\0"s) ||
-      bytes.starts_with("\0\0\xfe\xff"s)) {
-    if (bytes.size() % 4 != 0 ||
-        !llvm::convertUTF32ToUTF8String(ArrayRef(bytes.data(), bytes.size()),
-                                        text))
-      return invalid("is damaged or cut-off UTF-32");
-    return text;
-  }
-  // UTF-16 with no mark shows in the zero half of its first character.
-  StringRef mark;
-  if (bytes.size() >= 2 && (bytes[0] == 0) != (bytes[1] == 0))
-    mark = bytes[0] == 0 ? "\xfe\xff" : "\xff\xfe";
-  else if (!bytes.starts_with("\xff\xfe") && !bytes.starts_with("\xfe\xff"))
-    return llvm::json::isUTF8(bytes) ? bytes.str() : fromLatin1(bytes);
-  std::string marked = (mark + bytes).str();
-  if (marked.size() % 2 != 0 ||
-      !llvm::convertUTF16ToUTF8String(ArrayRef(marked.data(), marked.size()),
-                                      text))
-    return invalid("is not text, or is damaged or cut-off UTF-16");
-  return text;
-}
-
-/// Web pages and word processors add characters that cannot be seen. Gives what
-/// the one at the front of `rest` stands for, and takes it.
-static std::optional<StringRef> takeInvisible(StringRef &rest) {
-  static constexpr std::pair<StringRef, StringRef> kInvisible[] = {
-      {"\r\n", "\n"},  {"\r", "\n"},    {"\u00a0", " "},
-      {"\u2009", " "}, {"\u202f", " "}, {"\u3000", " "},
-      {"\u200b", ""},  {"\u2060", ""},  {"\ufeff", ""}};
-  for (auto [written, meant] : kInvisible)
-    if (rest.consume_front(written))
-      return meant;
-  return std::nullopt;
-}
-
-Expected<std::string> kb::plainText(StringRef bytes) {
+Expected<std::string> kb::decodeText(StringRef bytes) {
   KB_TRY(checkSize(bytes));
-  bytes.consume_front("\xef\xbb\xbf");
-  KB_ASSIGN(std::string decoded, toUtf8(bytes));
-  // DOS ends a file with Ctrl-Z.
-  StringRef rest = StringRef(decoded).rtrim('\x1a');
-  std::string text;
-  text.reserve(rest.size());
-  while (!rest.empty()) {
-    if (rest.front() == 0)
-      return invalid("is not text: it has a zero byte at {0}",
-                     placeOf(text, text.size()));
-    if (std::optional<StringRef> meant = takeInvisible(rest)) {
-      text += *meant;
-      continue;
-    }
-    const char *end = std::find_if(rest.begin() + 1, rest.end(), [](char c) {
-      return c == 0 || c == '\r' || (c & 0xc0) == 0xc0;
-    });
-    text.append(rest.begin(), end);
-    rest = rest.drop_front(end - rest.begin());
+  std::string converted;
+  if (ArrayRef units(bytes.data(), bytes.size());
+      llvm::hasUTF16ByteOrderMark(units)) {
+    if (units.size() % 2 != 0 ||
+        !llvm::convertUTF16ToUTF8String(units, converted))
+      return invalid("is damaged or cut-off UTF-16; save it again, as UTF-8");
+    bytes = converted;
   }
-  return unwrapMarkdown(std::move(text));
+  bytes.consume_front("\xef\xbb\xbf");
+  std::string text;
+  for (size_t at = 0; at < bytes.size(); ++at)
+    if (!bytes.substr(at).starts_with("\r\n"))
+      text += bytes[at] == '\r' ? '\n' : bytes[at];
+  size_t invalidAt = StringRef::npos;
+  llvm::json::isUTF8(text, &invalidAt);
+  if (size_t at = std::min(invalidAt, text.find('\0')); at < text.size())
+    return invalid("is not text in UTF-8: it has the byte {0:x2} at {1}; save "
+                   "it as UTF-8",
+                   static_cast<uint8_t>(text[at]), placeOf(text, at));
+  return text;
 }
 
 bool Lines::next() {

@@ -4,47 +4,51 @@
 
 #include "kb/Support/Prefix.h"
 
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringMap.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FileUtilities.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Program.h"
 
+#include <mutex>
+
 using namespace kb;
 namespace fs = llvm::sys::fs;
 
 /// The variable decides alone if it is set, so an empty one means "none".
-static std::string findFile(const char *variable, StringRef besideKb,
-                            StringRef onPath, StringRef inToolkit) {
+static std::vector<std::string> findFiles(const char *variable,
+                                          StringRef besideKb, StringRef onPath,
+                                          StringRef inToolkit) {
   if (const char *chosen = std::getenv(variable))
-    return chosen;
+    return std::vector<std::string>(*chosen ? 1 : 0, chosen);
   // The second is where NVIDIA's wheels lie, if kb came as a wheel too.
   std::vector<std::string> places = {installPrefix() + "/" + besideKb.str(),
                                      installPrefix() + "/../nvidia/cu13/" +
                                          inToolkit.str()};
-  if (!onPath.empty())
-    if (llvm::ErrorOr<std::string> found = llvm::sys::findProgramByName(onPath))
-      places.push_back(*found);
+  if (const char *path = std::getenv("PATH"); path && !onPath.empty())
+    for (StringRef folder : llvm::split(path, ':'))
+      if (!folder.empty())
+        places.push_back((folder + "/" + onPath).str());
   for (const char *name : {"CUDA_HOME", "CUDA_PATH"})
     if (const char *toolkit = std::getenv(name))
       places.push_back((toolkit + ("/" + inToolkit)).str());
   places.push_back(("/usr/local/cuda/" + inToolkit).str());
-  for (const std::string &place : places)
-    if (fs::exists(place))
-      return place;
-  return "";
+  std::erase_if(places, [](StringRef place) { return !fs::exists(place); });
+  return places;
 }
 
-std::string kb::findAssembler() {
-  static const std::string path =
-      findFile("KB_PTXAS", "libexec/kb/ptxas", "ptxas", "bin/ptxas");
-  return path;
+const std::vector<std::string> &kb::installedAssemblers() {
+  static const std::vector<std::string> paths =
+      findFiles("KB_PTXAS", "libexec/kb/ptxas", "ptxas", "bin/ptxas");
+  return paths;
 }
 
 std::string kb::findLibdevice() {
-  static const std::string path =
-      findFile("KB_LIBDEVICE", "share/kb/libdevice.10.bc", "",
-               "nvvm/libdevice/libdevice.10.bc");
-  return path;
+  static const std::vector<std::string> paths =
+      findFiles("KB_LIBDEVICE", "share/kb/libdevice.10.bc", "",
+                "nvvm/libdevice/libdevice.10.bc");
+  return paths.empty() ? "" : paths.front();
 }
 
 /// The number that `log` has just before `words`, or 0.
@@ -60,10 +64,8 @@ static std::string contentsOf(StringRef path) {
   return buffer ? (*buffer)->getBuffer().str() : "";
 }
 
-Expected<Assembled> kb::assemble(StringRef ptx, const Target &target) {
-  std::string assembler = findAssembler();
-  if (assembler.empty())
-    return unsupported("no ptxas was found; set KB_PTXAS to its path");
+static Expected<Assembled> assembleWith(StringRef assembler, StringRef ptx,
+                                        const Target &target) {
   llvm::SmallString<128> input;
   int descriptor = -1;
   if (std::error_code problem =
@@ -92,4 +94,31 @@ Expected<Assembled> kb::assemble(StringRef ptx, const Target &target) {
   return Assembled{contentsOf(output),
                    static_cast<int>(numberBefore(log, " registers")),
                    numberBefore(log, " bytes spill stores")};
+}
+
+std::string kb::findAssembler(const Target &target) {
+  static std::mutex mutex;
+  static llvm::StringMap<std::string> chosen;
+  std::scoped_lock lock(mutex);
+  auto [entry, isNew] = chosen.try_emplace(target.arch);
+  if (!isNew)
+    return entry->second;
+  // One that is too old refuses even a module with nothing in it.
+  std::string emptyModule = llvm::formatv(
+      ".version {0}.{1}\n.target {2}\n.address_size 64\n",
+      ptxVersion(target) / 10, ptxVersion(target) % 10, target.arch);
+  for (const std::string &path : installedAssemblers())
+    if (!llvm::errorToBool(assembleWith(path, emptyModule, target).takeError()))
+      return entry->second = path;
+  return "";
+}
+
+Expected<Assembled> kb::assemble(StringRef ptx, const Target &target) {
+  std::string assembler = findAssembler(target);
+  if (assembler.empty())
+    return unsupported("no ptxas was found that takes PTX {0}.{1} for {2}; set "
+                       "KB_PTXAS to the path of one",
+                       ptxVersion(target) / 10, ptxVersion(target) % 10,
+                       target.arch);
+  return assembleWith(assembler, ptx, target);
 }

@@ -136,8 +136,7 @@ static void forbidUnrolling(llvm::Function &function) {
 }
 
 Expected<std::string> kb::emitPtx(llvm::Module &module, const Target &target) {
-  // The oldest PTX that has all that kb emits, so that older drivers take it.
-  StringRef version = target.capability >= 100 ? "+ptx87" : "+ptx83";
+  std::string version = "+ptx" + std::to_string(ptxVersion(target));
   KB_ASSIGN(auto machine, machineFor(module, "nvptx64-nvidia-cuda", target.arch,
                                      version, llvm::CodeGenOptLevel::Default));
   KB_TRY(linkLibdevice(module, *machine));

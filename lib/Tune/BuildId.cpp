@@ -1,6 +1,8 @@
 #include "BuildId.h"
 #include "Entry.h"
 
+#include "kb/Target/Codegen.h"
+
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MathExtras.h"
 
@@ -11,7 +13,7 @@ using namespace kb;
 
 static std::string stampOf(const std::string &path) {
   llvm::sys::fs::file_status status;
-  if (path.empty() || llvm::sys::fs::status(path, status))
+  if (llvm::sys::fs::status(path, status))
     return "none";
   return llvm::formatv(
       "{0} {1}", status.getSize(),
@@ -61,7 +63,9 @@ const std::string &tune::buildId() {
   static const std::string id = [] {
     std::string compiler;
     dl_iterate_phdr(identifyIfOurs, &compiler);
-    return digestOf({compiler, stampOf(assemblerPath())});
+    for (const std::string &assembler : installedAssemblers())
+      compiler += " " + stampOf(assembler);
+    return digestOf({compiler});
   }();
   return id;
 }

@@ -15,7 +15,7 @@ using Warn = std::function<void(StringRef message)>;
 class Database {
 public:
   /// Creates the file and its folder if need be. A damaged file is set aside,
-  /// with a warning. One from a newer kb or another program is refused.
+  /// with a warning. One from a newer kb, or that never was kb's, is refused.
   static Expected<Database> openOrCreate(StringRef path, const Warn &warn);
   /// Changes nothing, and works in a folder that cannot be written to.
   static Expected<Database> openToRead(StringRef path);

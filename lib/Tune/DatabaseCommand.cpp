@@ -2,6 +2,7 @@
 
 #include "Database.h"
 
+#include "kb/Support/Text.h"
 #include "kb/Support/Words.h"
 #include "kb/Tune/Tuner.h"
 
@@ -91,9 +92,14 @@ static Error show(const Arguments &args, llvm::raw_ostream &os) {
   // one; but a path that was typed wrongly should not pass for that.
   if (args.path != defaultDatabasePath() || llvm::sys::fs::exists(args.path)) {
     KB_ASSIGN(Database database, Database::openToRead(args.path));
-    if (args.trials)
-      return database.forEachTrial(
-          [&](const Trial &trial) { os << toLine(trial) << "\n"; });
+    if (args.trials) {
+      // A pager must not keep the database locked.
+      std::string lines;
+      KB_TRY(database.forEachTrial(
+          [&](const Trial &trial) { lines += toLine(trial) + "\n"; }));
+      os << lines;
+      return Error::success();
+    }
     KB_ASSIGN(entries, database.entries());
   }
   if (args.command == "list")
@@ -116,7 +122,9 @@ static Error readInto(Contents &contents, const std::string &file) {
     KB_TRY(database.forEachTrial(
         [&](const Trial &trial) { contents.trials.push_back(trial); }));
   } else {
-    KB_ASSIGN(entries, parseEntries(bytes, file));
+    std::string text;
+    KB_TRY(withContext(file, decodeText(bytes).moveInto(text)));
+    KB_ASSIGN(entries, parseEntries(text, file));
   }
   llvm::append_range(contents.entries, entries);
   return Error::success();

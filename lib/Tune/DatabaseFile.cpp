@@ -6,10 +6,13 @@
 #include "kb/Tune/Tuner.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Endian.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 
 using namespace kb;
 using namespace kb::tune;
@@ -33,14 +36,60 @@ CREATE TABLE binaries(
   key TEXT PRIMARY KEY, used INTEGER, size INTEGER, digest TEXT, bytes BLOB);
 CREATE INDEX binaries_by_use ON binaries(used, size))";
 
-std::string kb::defaultDatabasePath() {
-  if (const char *path = std::getenv("KB_DB"); path && *path)
-    return path;
+static std::string pathInCache() {
   llvm::SmallString<128> path;
   if (!llvm::sys::path::cache_directory(path))
     path = ".cache";
   llvm::sys::path::append(path, "kb", "tuning.db");
   return path.str().str();
+}
+
+std::string kb::defaultDatabasePath() {
+  const char *path = std::getenv("KB_DB");
+  return path && *path ? path : pathInCache();
+}
+
+/// Whether the file is empty or was a tuning database, however damaged now.
+/// SQLite cannot tell: it takes a file of one byte for an empty database, and
+/// any other for a damaged one. The file in the cache folder is kb's by name.
+static bool isOurs(const Sqlite &sql, StringRef path) {
+  uint64_t size = 0;
+  if (path == pathInCache() || fs::file_size(path, size) || size == 0)
+    return true;
+  std::string header = sql.header();
+  uint32_t id = llvm::support::endian::read32be(&header[68]);
+  // A new database is one page, and its id may still be in the log.
+  return id == kApplicationId ||
+         (id == 0 && header.starts_with("SQLite format 3") &&
+          size == llvm::support::endian::read16be(&header[16]));
+}
+
+static Error notOurs(StringRef path) {
+  return invalid("{0}: it is not a tuning database of kb, and is left as it is",
+                 path);
+}
+
+Error kb::checkDatabasePath(StringRef given) {
+  std::string path = given.empty() ? defaultDatabasePath() : given.str();
+  if (path == "none" || path == pathInCache() || !fs::exists(path))
+    return Error::success();
+  if (!fs::is_regular_file(path))
+    return notOurs(path);
+  // A file that cannot be read costs a warning when it is first used.
+  auto sql = llvm::expectedToOptional(Sqlite::open(path, Sqlite::Mode::Query));
+  return !sql || isOurs(*sql, path) ? Error::success() : notOurs(path);
+}
+
+/// The write-ahead log needs memory that all users of the file share, so it
+/// corrupts a database that two machines have open.
+static bool isOnLocalDisk(const std::string &path) {
+  constexpr int64_t kZfsMagic = 0x2fc12fc1;
+  struct statfs system = {};
+  return statfs(path.c_str(), &system) == 0 &&
+         llvm::is_contained<int64_t>(
+             {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
+              F2FS_SUPER_MAGIC, kZfsMagic, TMPFS_MAGIC, OVERLAYFS_SUPER_MAGIC},
+             system.f_type);
 }
 
 static std::string folderOf(StringRef path) {
@@ -62,7 +111,7 @@ static Error setAside(const std::string &path, const Warn &warn) {
   if (std::error_code code = fs::rename(path, aside))
     return invalid("{0}: it is damaged, and cannot be set aside: {1}", path,
                    code.message());
-  for (const char *suffix : {"-wal", "-shm"})
+  for (const char *suffix : {"-wal", "-shm", "-journal"})
     std::ignore = fs::rename(path + suffix, aside + suffix);
   warn("the tuning database " + path + " is damaged; it is now " + aside +
        ", and a new one takes its place");
@@ -75,6 +124,8 @@ Expected<Database> Database::connect(StringRef path, Sqlite::Mode mode) {
   Expected<Sqlite> sql = Sqlite::open(path, mode);
   if (!sql)
     return withContext(path, sql.takeError());
+  if (!isOurs(*sql, path))
+    return notOurs(path);
   return Database(path, std::move(*sql));
 }
 
@@ -95,8 +146,9 @@ Expected<bool> Database::checkVersion() {
 
 Error Database::prepareToWrite() {
   KB_ASSIGN(bool empty, checkVersion());
-  KB_TRY(sql.run("PRAGMA journal_mode = WAL"));
-  // A commit then survives the process, though not a power cut, with no fsync.
+  KB_TRY(sql.run(isOnLocalDisk(path) ? "PRAGMA journal_mode = WAL"
+                                     : "PRAGMA journal_mode = DELETE"));
+  // A commit to the log then needs no fsync. A power cut may undo it.
   KB_TRY(sql.run("PRAGMA synchronous = NORMAL"));
   if (!empty)
     return Error::success();
@@ -131,10 +183,12 @@ Expected<Database> Database::openOrCreate(StringRef path, const Warn &warn) {
 Expected<Database> Database::openToRead(StringRef path) {
   if (!fs::exists(path))
     return invalid("{0}: there is no such file", path);
-  KB_ASSIGN(Database database, connect(path, Sqlite::Mode::ReadOnly));
+  KB_ASSIGN(Database database, connect(path, Sqlite::Mode::Query));
   Expected<bool> empty = database.checkVersion();
   if (empty && !*empty)
     return database;
+  if (bool hasLog = database.sql.header()[18] == 2; !empty && !hasLog)
+    return database.named(empty.takeError());
   llvm::consumeError(empty.takeError());
   // Even a reader of the log must create a file beside it.
   KB_ASSIGN(database, connect(path, Sqlite::Mode::Immutable));
@@ -142,7 +196,7 @@ Expected<Database> Database::openToRead(StringRef path) {
   if (!emptyWithoutLog)
     return database.named(emptyWithoutLog.takeError());
   if (*emptyWithoutLog)
-    return invalid("{0}: it is not a tuning database of kb", path);
+    return notOurs(path);
   return database;
 }
 

@@ -33,8 +33,10 @@ static std::string uriOf(StringRef path) {
 }
 
 Expected<Sqlite> Sqlite::open(StringRef path, Mode mode) {
-  int flags = mode == Mode::Create ? SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE
-                                   : SQLITE_OPEN_READONLY;
+  int flags =
+      mode == Mode::Immutable ? SQLITE_OPEN_READONLY : SQLITE_OPEN_READWRITE;
+  if (mode == Mode::Create)
+    flags |= SQLITE_OPEN_CREATE;
   std::string uri =
       uriOf(path) + (mode == Mode::Immutable ? "?immutable=1" : "");
   sqlite3 *handle = nullptr;
@@ -45,7 +47,20 @@ Expected<Sqlite> Sqlite::open(StringRef path, Mode mode) {
   if (code != SQLITE_OK)
     return connection.failure(code);
   sqlite3_busy_timeout(handle, kBusyTimeoutMs);
+  if (mode == Mode::Query) {
+    connection.leaveUntouched();
+    KB_TRY(connection.run("PRAGMA query_only = ON"));
+  }
   return connection;
+}
+
+std::string Sqlite::header() const {
+  std::string bytes(100, '\0');
+  sqlite3_file *file = nullptr;
+  sqlite3_file_control(handle.get(), "main", SQLITE_FCNTL_FILE_POINTER,
+                       static_cast<void *>(&file));
+  file->pMethods->xRead(file, bytes.data(), static_cast<int>(bytes.size()), 0);
+  return bytes;
 }
 
 Error Sqlite::failure(int code) {

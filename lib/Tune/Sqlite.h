@@ -37,7 +37,8 @@ class Sqlite {
 public:
   enum class Mode : uint8_t {
     Create,
-    ReadOnly,
+    /// It writes only to undo what a killed writer left half done.
+    Query,
     /// Takes no locks and reads no log, so it needs no right to write at all.
     Immutable,
   };
@@ -49,6 +50,10 @@ public:
   Expected<int64_t> integer(const llvm::Twine &sql);
   /// Commits all that `body` does, or nothing.
   Error transaction(llvm::function_ref<Error()> body);
+
+  /// The file's first 100 bytes, with zeros for those it lacks. No other code
+  /// may read them: closing a file frees all the process's locks on it.
+  std::string header() const;
 
   /// Whether some error has said that the file is damaged.
   bool sawDamage() const { return damaged; }

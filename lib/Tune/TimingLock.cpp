@@ -2,17 +2,19 @@
 
 #include "FileLock.h"
 
+#include "kb/Support/Output.h"
 #include "kb/Tune/Machine.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/raw_ostream.h"
 
 #include <fcntl.h>
 #include <mutex>
-#include <sys/stat.h>
 
 using namespace kb;
 using namespace kb::tune;
+namespace fs = llvm::sys::fs;
 
 namespace {
 struct Held {
@@ -28,15 +30,27 @@ static Held &heldFor(const std::string &uuid) {
   return held[uuid];
 }
 
-/// The folder is fixed, since all users must agree on it.
+/// The folder is fixed, since all users must agree on it. The file is readable
+/// to all before it gets its name, whatever the umask. It is never opened with
+/// `O_CREAT`, which Linux refuses for another user's file in that folder.
 static int openLockFile(std::string uuid, const char *suffix) {
   std::ranges::replace_if(uuid, [](char c) { return !llvm::isAlnum(c); }, '-');
   std::string path = "/tmp/kb-" + uuid + suffix;
-  int flags = O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
-  int fd = open(path.c_str(), flags | O_CREAT | O_EXCL, 0444);
-  if (fd < 0)
-    return open(path.c_str(), flags);
-  fchmod(fd, 0444);
+  if (!fs::exists(path))
+    if (auto draft = llvm::expectedToOptional(writeDraft("/tmp", ""))) {
+      std::ignore = fs::setPermissions(*draft, fs::all_read);
+      std::ignore = fs::create_hard_link(*draft, path);
+      std::ignore = fs::remove(*draft);
+    }
+  int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+  if (fd < 0) {
+    static std::once_flag warned;
+    std::call_once(warned, [&, cause = llvm::errnoAsErrorCode()] {
+      llvm::errs() << "kb: warning: cannot lock " << path << " ("
+                   << cause.message()
+                   << "), so other kb processes may disturb the times\n";
+    });
+  }
   return fd;
 }
 

@@ -3,6 +3,7 @@
 #include "Readers.h"
 #include "kb/Support/Text.h"
 #include "kb/Support/Words.h"
+#include "kb/Workload/Pasted.h"
 
 using namespace kb;
 using namespace kb::reader;
@@ -18,7 +19,7 @@ static bool beginsJson(StringRef line) {
 }
 
 static Expected<WorkloadFile> parse(StringRef bytes, Source source) {
-  KB_ASSIGN(std::string text, plainText(bytes));
+  KB_ASSIGN(std::string text, recoverPasted(bytes));
   source.text = text;
   if (source.text.trim().empty())
     return invalid("is empty");

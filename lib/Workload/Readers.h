@@ -5,7 +5,7 @@
 #define KB_LIB_WORKLOAD_READERS_H
 
 #include "Operators.h"
-#include "TraceRows.h"
+#include "TraceLayout.h"
 #include "kb/Workload/Reader.h"
 
 namespace kb::reader {

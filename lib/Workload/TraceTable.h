@@ -3,7 +3,7 @@
 #ifndef KB_LIB_WORKLOAD_TRACETABLE_H
 #define KB_LIB_WORKLOAD_TRACETABLE_H
 
-#include "TraceRows.h"
+#include "TraceLayout.h"
 
 #include "kb/Support/Text.h"
 

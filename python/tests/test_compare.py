@@ -114,8 +114,6 @@ def _loose(text):
 SAVED = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16 without a mark": lambda text: text.encode("utf-16-be"),
-    "windows": lambda text: text.encode("cp1252"),
     "gzip": lambda text: gzip.compress(text.encode()),
     "fenced": lambda text: f"My {{best}} run:\n```json\n{text}\n```\nSee [1].".encode(),
     "from a web page": lambda text: text.replace("  ", "\xa0\xa0").encode(),
@@ -133,6 +131,15 @@ def test_reads_records_as_people_save_them(compare, tmp_path, form):
     status, [row], _ = compare([record("é", 8340, threads=64)], tmp_path / "saved")
     assert (status, row["name"], row["new_us"], row["differences"]) == (0, "é", 8340, [])
     assert row["config_changes"] == ["kernel0_threads: 64 -> 128"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-be", "utf-32", "cp1252"])
+def test_another_encoding_is_named_with_its_cure(compare, tmp_path, encoding):
+    (tmp_path / "saved").write_text(json.dumps(record("é", 1), ensure_ascii=False), encoding)
+    status, rows, err = compare([record("é", 1)], tmp_path / "saved")
+    assert (status, rows) == (2, [])
+    assert "saved: is not text in UTF-8" in err
+    assert "save it as UTF-8" in err
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ EDITS = {
     "mlir": [],
     "kb": [],
 }
-FOR_ALL = [
+PASTED = [
     [replacing(("\n", "\n\n")), replacing((" ", "\u00a0"))],
     [
         as_table,
@@ -84,9 +84,9 @@ FOR_ALL = [
         lambda text: as_table(text, " {} |", "| Line | Text |\n| --: | --- |\n"),
     ],
     [lambda text: f"Run\n```sh\nkb-run 'x'\n```\non {{this}}:\n```text\n{text}```\nThanks!\n"],
-    [replacing(("\n", "\r\n")), replacing(("\n", "\r"))],
 ]
-ENCODINGS = ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "latin-1"]
+LINE_ENDINGS = [replacing(("\n", "\r\n")), replacing(("\n", "\r"))]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16"]
 
 
 def outcome(folder, kind, data):
@@ -111,7 +111,8 @@ def outcome(folder, kind, data):
 
 @pytest.mark.parametrize("kind", FILES)
 def test_each_form_alone_and_combined(tmp_path, kind):
-    clean, choices, rng = FILES[kind], EDITS[kind] + FOR_ALL, random.Random(kind)
+    clean, rng = FILES[kind], random.Random(kind)
+    choices = [*EDITS[kind], *([] if kind == "kb" else PASTED), LINE_ENDINGS]
     forms = [([edit], "utf-8") for edits in choices for edit in edits]
     forms += [([], encoding) for encoding in ENCODINGS]
     forms += [([rng.choice(edits) for edits in choices], encoding) for encoding in ENCODINGS]
@@ -125,9 +126,20 @@ def test_each_form_alone_and_combined(tmp_path, kind):
         assert outcome(tmp_path, kind, text.encode(encoding)) == want, (text, encoding)
 
 
-def test_kb_opt_takes_what_kb_run_takes(tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-16-be", "utf-16-le", "utf-32", "latin-1"])
+@pytest.mark.parametrize("kind", ["json", "csv", "mlir", "kb"])
+def test_another_encoding_is_named_with_its_cure(tmp_path, kind, encoding):
+    path = tmp_path / f"net.{kind}"
+    path.write_text(FILES[kind], encoding=encoding)
+    done = kb_run(*(["--define", path, "--list-ops"] if kind == "kb" else [path]))
+    assert done.returncode == 2
+    assert f"net.{kind}: is not text in UTF-8: it has the byte 0x" in done.stderr
+    assert "; save it as UTF-8" in done.stderr
+
+
+def test_kb_opt_takes_marked_utf16(tmp_path):
     path = tmp_path / "graph.mlir"
-    path.write_text(f"```mlir\n{GRAPH}```\n", encoding="utf-16")
+    path.write_text(GRAPH, encoding="utf-16")
     done = subprocess.run([KB_OPT, path], capture_output=True, text=True, check=True)
     assert "onnx.Softmax" in done.stdout
 

@@ -5,10 +5,11 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from helpers import BUILD, CASES, ROOT, assert_all_passed
+from helpers import BUILD, CASES, ROOT, assert_all_passed, kb_run
 from kb.commands import main
 
 
@@ -57,6 +58,22 @@ target_link_libraries(main PRIVATE KBSqlite)""")
     run(build / "main", env={"LD_LIBRARY_PATH": str(moved)})
 
 
+@pytest.mark.skipif(not shutil.which("cmake"), reason="cmake is not on the path")
+def test_vendored_libraries_stay_apart_and_come_with_notices(tmp_path):
+    for component in ("core", "vendored"):
+        run("cmake", "--install", BUILD, "--prefix", tmp_path, "--component", component, "--strip")
+    script = f"""import ctypes; ctypes.CDLL("{tmp_path}/lib/libkb.so")
+import sqlite3
+print(*{{line.split()[-1] for line in open("/proc/self/maps") if "sqlite3.so" in line}})"""
+    alone = run(sys.executable, "-c", script.partition("\n")[2]).split()
+    both = run(sys.executable, "-c", script).split()
+    assert [Path(path).parent for path in set(both) - set(alone)] == [tmp_path / "lib"]
+    assert set(alone) < set(both)
+    notices = {path.parent.name for path in tmp_path.glob("share/kb/notices/*/*")}
+    assert notices >= {"libLLVMSupport", "libMLIRIR", "json", "libdevice", "libzstd", "libstdc++"}
+    shutil.rmtree(tmp_path)
+
+
 def test_no_library_is_loaded_from_the_working_folder(tmp_path):
     for name in ("libc.so.6", "libz.so.1"):
         (tmp_path / name).write_text("not a library")
@@ -65,9 +82,10 @@ def test_no_library_is_loaded_from_the_working_folder(tmp_path):
 
 
 def test_the_wheel_tunes_a_case_file_in_a_fresh_environment(tmp_path):
-    wheels = list(BUILD.glob("dist/kb-*-py3-none-linux_*.whl"))
+    wheels = list(BUILD.glob("dist/*.whl"))
     if not wheels:
         pytest.skip("run `make wheel` first")
+    assert wheels[0].match("kb_compiler-*-py3-none-manylinux_*_x86_64.whl")
     home = tmp_path / "fresh"
     run(sys.executable, "-m", "venv", "--without-pip", home)
     pip = [sys.executable, "-m", "pip", "--python", home / "bin/python"]
@@ -113,3 +131,18 @@ def test_the_doctor_says_what_to_do(tmp_path, monkeypatch, capsys):
         assert done.returncode == 1
         lines = [line.split() for line in done.stdout.splitlines()]
         assert [words[1] for words in lines if words[0] == "BROKEN"] == subjects
+
+
+def test_an_assembler_that_is_too_old_is_passed_over(tmp_path, monkeypatch):
+    old = tmp_path / "ptxas"
+    old.write_text("""#!/bin/sh
+[ "$1" = --version ] && exec echo 'Cuda compilation tools, release 12.1, V12.1.105'
+echo "Unsupported .version 8.3; current version is '8.1'" >&2; exit 255""")
+    old.chmod(0o755)
+    monkeypatch.setenv("KB_PTXAS", str(old))
+    done = kb_run(CASES / "graphs/softmax.mlir", "--export", tmp_path / "out")
+    assert (done.returncode, "holds only PTX" in done.stderr) == (0, True)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "python"))
+    report = run(sys.executable, "-m", "kb", "doctor")
+    assert f"absent assembler  {old} (Cuda compilation tools, release 12.1" in report
+    assert "cannot take kb's PTX, so the driver assembles" in report

@@ -3,20 +3,22 @@
 #include "kb/Compiler/MlirText.h"
 #include "kb/Compiler/Pipeline.h"
 #include "kb/Ops/Notation.h"
+#include "kb/Support/Output.h"
 #include "kb/Support/Text.h"
 
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/DialectRegistry.h"
-#include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/MemoryBuffer.h"
-#include "llvm/Support/ToolOutputFile.h"
+
+#include <csignal>
 
 using namespace kb;
 
-/// As MLIR's own driver, but it takes files as kb-run does, within its limits.
+/// As MLIR's own driver, but within kb's limits, and a failure leaves the
+/// output file as it was.
 static Expected<mlir::LogicalResult> run(ArrayRef<std::string> definitions,
                                          StringRef input, StringRef output,
                                          mlir::DialectRegistry &registry) {
@@ -29,15 +31,15 @@ static Expected<mlir::LogicalResult> run(ArrayRef<std::string> definitions,
   if (!mlir::isBytecode(llvm::MemoryBufferRef(text, name))) {
     KB_ASSIGN(text, mlirText(text, input));
   }
-  std::string problem;
-  auto file = mlir::openOutputFile(output, &problem);
-  if (!file)
-    return invalid("{0}", problem);
-  mlir::LogicalResult result = mlir::MlirOptMain(
-      file->os(), llvm::MemoryBuffer::getMemBuffer(text, name), registry,
-      mlir::MlirOptMainConfig::createFromCLOptions());
-  if (mlir::succeeded(result))
-    file->keep();
+  std::string printed;
+  llvm::raw_string_ostream buffer(printed);
+  llvm::raw_ostream &standardOutput = llvm::outs();
+  mlir::LogicalResult result =
+      mlir::MlirOptMain(output == "-" ? standardOutput : buffer,
+                        llvm::MemoryBuffer::getMemBuffer(text, name), registry,
+                        mlir::MlirOptMainConfig::createFromCLOptions());
+  if (mlir::succeeded(result) && output != "-")
+    KB_TRY(writeFile(output, std::move(printed)));
   return result;
 }
 
@@ -56,6 +58,7 @@ int main(int argc, char **argv) {
         mlir::MlirOptMain(argc, argv, input, output, registry));
 
   llvm::InitLLVM crashReports(argc, argv);
+  std::signal(SIGXFSZ, SIG_IGN);
   Expected<mlir::LogicalResult> result =
       run(std::vector<std::string>(definitions.begin(), definitions.end()),
           input, output, registry);

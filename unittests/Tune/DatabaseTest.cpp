@@ -157,8 +157,8 @@ TEST_F(DatabaseTest, TheBinaryCacheDropsTheOldestBeyondItsLimit) {
   EXPECT_TRUE(must(database.binary("c")));
 }
 
-TEST_F(DatabaseTest, ADamagedFileIsSetAsideWhereverTheDamageLies) {
-  for (auto [from, aside] : {std::pair(0, ".damaged"), {4096, ".damaged2"}}) {
+TEST_F(DatabaseTest, ADamagedFileIsSetAsideWhereverItsPagesAreDamaged) {
+  for (auto [from, aside] : {std::pair(72, ".damaged"), {4096, ".damaged2"}}) {
     Store(path, warn).put(entry(5));
     std::string bytes = contentsOf(path);
     std::fill(bytes.begin() + from, bytes.end(), 'x');

@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 using namespace kb;
@@ -80,4 +81,19 @@ TEST(TimingLock, NestsAndExcludesOthersUntilTheOutermostEnds) {
   }
   unlink((stem + ".lock").c_str());
   unlink((stem + ".gate").c_str());
+}
+
+TEST(TimingLock, EveryUserMayOpenItsFilesWhateverTheUmask) {
+  DeviceInfo device = fakeGpu();
+  device.uuid = "umask-" + std::to_string(getpid());
+  mode_t before = umask(077);
+  TimingLock lock(device);
+  umask(before);
+  for (const char *suffix : {".lock", ".gate"}) {
+    std::string path = "/tmp/kb-" + device.uuid + suffix;
+    struct stat status = {};
+    ASSERT_EQ(stat(path.c_str(), &status), 0);
+    EXPECT_EQ(status.st_mode & 0777, 0444U);
+    unlink(path.c_str());
+  }
 }

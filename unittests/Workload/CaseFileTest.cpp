@@ -369,10 +369,10 @@ TEST(CaseFile, ComesAsPeopleSaveIt) {
   std::string clean = head + "\n" + row + "\n]}";
   for (const std::string &text : std::vector<std::string>{
            "\xef\xbb\xbf" + clean, "\xff\xfe" + utf16(clean, false),
-           "\xfe\xff" + utf16(clean, true), utf16(clean, false),
+           "\xfe\xff" + utf16(clean, true),
            head + "\r\n\u00a0" + row + "\r]}\r\n",
            "Try {this}:\n```json\n" + clean + "\n```\nor [that].",
-           "[draft] caf\xe9\n" + clean + "\nFooter",
+           "[draft] caf\u00e9\n" + clean + "\nFooter",
            "/* a\n{ */ " + head + "// first\n" + row + ", /* last */],}",
            "| " + head + " |\n| --- |\n| " + row + " |\n| ]} |\n|\n",
            "| 1 | " + head + " |\n| 2 | " + row + " |\n| 3 | ]} |"}) {

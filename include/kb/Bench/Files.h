@@ -7,9 +7,6 @@
 
 namespace kb::bench {
 
-/// A full disk is an error that names the file.
-Error writeFile(StringRef path, StringRef bytes);
-
 /// In NumPy's format. `elements` are in row-major order. NumPy has no bf16, so
 /// that becomes f32.
 Error writeNpy(StringRef path, DType dtype, ArrayRef<int64_t> shape,

@@ -146,10 +146,6 @@ Expected<AssemblerReport> assemblerReport(const KernelPlan &plan,
                                           const Config &config,
                                           const Target &target);
 
-/// The `ptxas` in use, or empty: from `KB_PTXAS`, beside kb, on the path, or in
-/// the CUDA toolkit.
-std::string assemblerPath();
-
 } // namespace kb
 
 #endif // KB_COMPILER_COMPILER_H

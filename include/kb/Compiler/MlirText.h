@@ -9,9 +9,9 @@
 namespace kb {
 
 /// Whether the first thing in a file, after comments, begins an MLIR module.
-bool looksLikeMlir(StringRef bytes);
+bool looksLikeMlir(StringRef text);
 
-/// The file's `plainText`, if it is within what MLIR's parser and printer can
+/// The file's text, if it is within what MLIR's parser and printer can
 /// take. An error names the file.
 Expected<std::string> mlirText(StringRef bytes, StringRef fileName);
 

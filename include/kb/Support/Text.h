@@ -1,4 +1,4 @@
-// Text as people save and paste it.
+// Reading files as text.
 
 #ifndef KB_SUPPORT_TEXT_H
 #define KB_SUPPORT_TEXT_H
@@ -13,11 +13,9 @@ namespace kb {
 /// `kMaxFileBytes`. An error names the file.
 Expected<std::string> readFile(StringRef path);
 
-/// Gives UTF-8 with no byte order mark, whose lines end in "\n", from UTF-8,
-/// UTF-16, UTF-32 or Latin-1. It blanks what Markdown puts around a file: code
-/// fences with the prose outside them, and the outer bars of a table. Each line
-/// keeps its number. An error does not name the file.
-Expected<std::string> plainText(StringRef bytes);
+/// Gives UTF-8 with no byte order mark, whose lines end in "\n". `bytes` are
+/// UTF-8, or UTF-16 if their mark says so. An error does not name the file.
+Expected<std::string> decodeText(StringRef bytes);
 
 /// A place among the lines of a text.
 class Lines {

@@ -17,10 +17,18 @@ Expected<std::string> emitPtx(llvm::Module &module, const Target &target);
 /// Without `optimize` the code is several times slower, and comes much sooner.
 Expected<std::string> emitHostObject(llvm::Module &module, bool optimize);
 
-/// Empty if there is none. It looks at `KB_PTXAS`, beside kb, on the path, and
-/// in the CUDA toolkit.
-std::string findAssembler();
-/// Likewise, from `KB_LIBDEVICE`.
+/// As 83 for 8.3: the oldest PTX that has all that kb emits, so that older
+/// drivers take it.
+inline int ptxVersion(const Target &target) {
+  return target.capability >= 100 ? 87 : 83;
+}
+
+/// `KB_PTXAS`, else those beside kb, on the path and in the CUDA toolkit.
+const std::vector<std::string> &installedAssemblers();
+/// The first of those that takes kb's PTX for `target`, or empty.
+std::string findAssembler(const Target &target);
+/// Empty if there is none. It looks at `KB_LIBDEVICE`, beside kb, and in the
+/// CUDA toolkit.
 std::string findLibdevice();
 
 struct Assembled {

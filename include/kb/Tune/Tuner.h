@@ -198,6 +198,10 @@ std::string kernelLabel(StringRef label, const Plan &plan, size_t index);
 /// `KB_DB`, else `kb/tuning.db` in the user's cache folder.
 std::string defaultDatabasePath();
 
+/// Refuses a file that never was a tuning database, and leaves it untouched.
+/// `path` is as `TunerOptions::databasePath`.
+Error checkDatabasePath(StringRef path);
+
 /// `kb-run db ...`; `args` are those after `db`. It parses them itself, and
 /// prints its own help.
 Error runDatabaseCommand(ArrayRef<std::string> args, llvm::raw_ostream &os);

@@ -28,7 +28,7 @@ int32_t kb_num_gpus(void) {
   return wasForkedInVisit() ? 0 : countCudaDevices();
 }
 
-static json::Object describeGpu(int ordinal) {
+static json::Object describeGpu(int ordinal, Target &newest) {
   json::Object gpu{{"id", "cuda:" + std::to_string(ordinal)}};
   Expected<std::unique_ptr<Device>> device = openCudaDevice(ordinal);
   if (!device) {
@@ -36,6 +36,8 @@ static json::Object describeGpu(int ordinal) {
     return gpu;
   }
   const DeviceInfo &info = (*device)->info();
+  if (ordinal == 0 || info.target.capability > newest.capability)
+    newest = info.target;
   gpu["product"] = asUtf8(info.product);
   gpu["arch"] = info.target.arch;
   gpu["memory_bytes"] = info.memoryBytes;
@@ -47,13 +49,19 @@ kb_status kb_describe_system(const char **json) {
   KB_ENTER();
   if (!json)
     return reportNull(__func__);
-  json::Array gpus;
+  json::Array gpus, assemblers;
+  Target target = llvm::cantFail(Target::forArch("sm_90a"));
   for (int ordinal = 0, count = countCudaDevices(); ordinal < count; ++ordinal)
-    gpus.push_back(describeGpu(ordinal));
+    gpus.push_back(describeGpu(ordinal, target));
+  for (const std::string &path : installedAssemblers())
+    assemblers.push_back(asUtf8(path));
   json::Object system{{"gpus", std::move(gpus)},
-                      {"assembler", asUtf8(findAssembler())},
+                      {"assembler", asUtf8(findAssembler(target))},
+                      {"installed_assemblers", std::move(assemblers)},
                       {"libdevice", asUtf8(findLibdevice())},
                       {"database", asUtf8(defaultDatabasePath())}};
+  if (Error error = checkDatabasePath(""))
+    system["database_error"] = asUtf8(takeFailure(std::move(error)).message);
   if (Error error = cuda::Driver::load().takeError())
     system["driver_error"] = asUtf8(takeFailure(std::move(error)).message);
   *json = keepJson(std::move(system));

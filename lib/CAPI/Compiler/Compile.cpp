@@ -81,6 +81,7 @@ static Expected<Request> readOptions(StringRef text) {
       return invalid("tuning keeps its results, so db cannot be 'none'");
     tuner.useBinaryCache = tuner.useShipped = false;
   }
+  KB_TRY(checkDatabasePath(tuner.databasePath));
   return request;
 }
 

@@ -53,7 +53,7 @@ static std::string declarationOf(const Operator &op) {
 static Expected<std::vector<std::string>>
 define(StringRef bytes, StringRef fileName, bool mayRename) {
   std::string text;
-  KB_TRY(withContext(fileName, plainText(bytes).moveInto(text)));
+  KB_TRY(withContext(fileName, decodeText(bytes).moveInto(text)));
   auto file = std::make_shared<File>(text, fileName);
   KB_ASSIGN(file->operators, parse(file->source));
   std::scoped_lock lock(defined().mutex);

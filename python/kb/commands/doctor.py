@@ -43,20 +43,28 @@ def _version_of(program: str | Path) -> str:
     return next((line for line in lines if "release" in line), lines[0])
 
 
+def _check_assembler(chosen: str, installed: list[str]) -> _Finding:
+    advice = "pip install nvidia-cuda-nvcc, install a newer CUDA toolkit, or set KB_PTXAS."
+    text = "the driver assembles PTX, more slowly"
+    if not installed:
+        return _Finding("absent", "assembler", text, advice)
+    path = chosen or installed[0]
+    try:
+        found = f"{path} ({_version_of(path)})"
+    except OSError as error:
+        return _Finding("BROKEN", "assembler", str(error), advice)
+    if chosen:
+        return _Finding("ok", "assembler", found)
+    return _Finding("absent", "assembler", f"{found} cannot take kb's PTX, so {text}", advice)
+
+
 def _check_tools(system: dict[str, Any]) -> Iterator[_Finding]:
     try:
         _version_of(path := kb.tool_path("kb-run"))
         yield _Finding("ok", "kb-run", str(path))
     except (kb.Error, OSError) as error:
         yield _Finding("BROKEN", "kb-run", str(error), "Tuning needs it: install kb again.")
-    advice = "pip install nvidia-cuda-nvcc, install a CUDA toolkit, or set KB_PTXAS."
-    if not (path := system["assembler"]):
-        yield _Finding("absent", "assembler", "the driver assembles PTX, more slowly", advice)
-    else:
-        try:
-            yield _Finding("ok", "assembler", f"{path} ({_version_of(path)})")
-        except OSError as error:
-            yield _Finding("BROKEN", "assembler", str(error), advice)
+    yield _check_assembler(system["assembler"], system["installed_assemblers"])
     if os.path.isfile(path := system["libdevice"]):
         yield _Finding("ok", "libdevice", path)
     else:
@@ -64,11 +72,13 @@ def _check_tools(system: dict[str, Any]) -> Iterator[_Finding]:
         yield _Finding("BROKEN", "libdevice", text, "pip install nvidia-nvvm, or set KB_LIBDEVICE.")
 
 
-def _check_database(path: str) -> _Finding:
+def _check_database(path: str, error: str) -> _Finding:
     existing = next(p for p in (Path(path), *Path(path).absolute().parents) if os.path.exists(p))
-    if os.access(existing, os.W_OK) and existing.is_dir() != (existing == Path(path)):
-        return _Finding("ok", "database", path)
-    return _Finding("BROKEN", "database", f"{path} cannot be written", "Set KB_DB to another file.")
+    if not os.access(existing, os.W_OK) or existing.is_dir() == (existing == Path(path)):
+        error = f"{path} cannot be written"
+    if error:
+        return _Finding("BROKEN", "database", error, "Set KB_DB to another file.")
+    return _Finding("ok", "database", path)
 
 
 def _try_kernel(device: str, text: str) -> _Finding:
@@ -115,7 +125,7 @@ def _findings() -> Iterator[_Finding]:
     yield _Finding("ok", "library", f"{find('lib/libkb.so')} (kb {library.kb_version().decode()})")
     system = _native.get_json(library.kb_describe_system)
     yield from _check_tools(system)
-    yield _check_database(system["database"])
+    yield _check_database(system["database"], system.get("database_error", ""))
     yield from _check_devices(system)
     for package, use in _PACKAGES.items():
         try:

@@ -9,6 +9,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from kb._files import write_whole
 from kb.errors import InvalidError
 from kb.results.tables import printable
 
@@ -36,6 +37,6 @@ def run(args: argparse.Namespace) -> int:
     first = args.paths[0]
     out = args.out or (first if first.is_dir() else first.parent) / "report.html"
     out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(render(entries, args.title, problems), encoding="utf-8")
+    write_whole(out, render(entries, args.title, problems))
     print(printable(str(out)))
     return int(bool(problems))

@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from kb._files import write_together
 from kb.errors import InvalidError, UnsupportedError
 from kb.onnx.inputs import Sizes, specs_for
 from kb.onnx.loading import load
@@ -19,7 +20,7 @@ def _type_code(array: Array) -> str:
     return array.dtype.name.upper().replace("FLOAT", "F").replace("UINT", "U").replace("INT", "I")
 
 
-def _write_safetensors(path: Path, arrays: Mapping[str, Array]) -> None:
+def _safetensors(arrays: Mapping[str, Array]) -> Iterator[bytes]:
     header: dict[str, object] = {"__metadata__": {"kb_format_version": _FORMAT_VERSION}}
     # The format allows no gaps, so each tensor is aligned only if the widest come first.
     ordered = sorted(arrays.items(), key=lambda item: -item[1].itemsize)
@@ -29,9 +30,8 @@ def _write_safetensors(path: Path, arrays: Mapping[str, Array]) -> None:
         header[name] = {"dtype": _type_code(array), "shape": array.shape, "data_offsets": offsets}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    with path.open("wb") as file:
-        file.write(len(text).to_bytes(8, "little") + text)
-        file.writelines(array.tobytes() for _, array in ordered)
+    yield len(text).to_bytes(8, "little") + text
+    yield from (array.tobytes() for _, array in ordered)
 
 
 def _named(text: str, name: str, weights: str | None) -> str:
@@ -71,7 +71,8 @@ def write_graph_file(
     graph, weights = folder / f"{name}.mlir", folder / f"{name}.kb.safetensors"
     text = _named(stage.graph.mlir(), name, weights.name if stage.weights else None)
     folder.mkdir(parents=True, exist_ok=True)
+    files: dict[Path, Iterable[bytes]] = {graph: [text.encode()]}
     if stage.weights:
-        _write_safetensors(weights, stage.weights)
-    graph.write_text(text, encoding="utf-8")
-    return [graph, weights] if stage.weights else [graph]
+        files[weights] = _safetensors(stage.weights)
+    write_together(files)
+    return list(files)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from kb._files import decode
 from kb.errors import InvalidError
 
 Json = dict[str, Any]
@@ -25,22 +26,15 @@ class ResultsError(InvalidError):
     """Results that cannot be used. The message names the file."""
 
 
-def decode(data: bytes) -> str:
-    """Takes gzip, UTF-8, UTF-16 and UTF-32, and reads other bytes as Windows does."""
-    if data.startswith(b"\x1f\x8b"):
-        data = gzip.decompress(data)
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
 def read_text(path: Path) -> str:
+    """The file may be gzipped, and "-" is standard input."""
     try:
-        return decode(sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes())
+        data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+        return decode(gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data, path)
     except (OSError, EOFError, zlib.error) as error:
         raise ResultsError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+    except InvalidError as error:
+        raise ResultsError(str(error)) from None
 
 
 def files_in(folder: Path, *suffixes: str) -> list[Path]:

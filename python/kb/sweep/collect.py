@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kb import _kb_run
-from kb._files import claim, write_new, write_whole
+from kb._files import write_new, write_numbered, write_together
 from kb.errors import Error
 from kb.results.tables import format_rows
 from kb.sweep.job import Finished
@@ -41,13 +41,15 @@ class Collector:
         paths: dict[tuple[str, str], Path] = {}
         for flag, files in finished.files.items():
             folder = self._folders[flag]
-            stem = ""
             if flag == "--out":
                 record = finished.line["record"]
-                stem = claim(folder, record.partition(".")[0], split_name(record)[1])
-            for name, content in files.items():
-                paths[flag, name] = folder / (stem + split_name(name)[1] if stem else name)
-                write_whole(paths[flag, name], content)
+                endings = {name: split_name(name)[1] for name in (record, *files)}
+                contents = {ending: files[name] for name, ending in endings.items()}
+                stem = write_numbered(folder, record.partition(".")[0], contents)
+                paths |= {(flag, name): folder / (stem + endings[name]) for name in files}
+            else:
+                write_together({folder / name: [content] for name, content in files.items()})
+                paths |= {(flag, name): folder / name for name in files}
         if "--out" in self._folders and "record" not in finished.line:
             self._write_result(finished.line)
         self._merge(finished)

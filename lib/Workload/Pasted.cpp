@@ -1,6 +1,6 @@
-// Takes a file out of the Markdown that it was pasted in.
+// Recovers a file that was pasted from a web page or from Markdown.
 
-#include "Markdown.h"
+#include "kb/Workload/Pasted.h"
 
 #include "kb/Support/Text.h"
 
@@ -50,9 +50,7 @@ static void keepOnlyFenced(std::string &text) {
 /// What lies between the outer bars, if `line` is a row of a table.
 static std::optional<StringRef> cellsOf(StringRef line) {
   line = line.trim();
-  // A line of index notation may begin with "||".
-  if ((line.starts_with("||") && !line.ends_with("|")) ||
-      !line.consume_front("|"))
+  if (!line.consume_front("|"))
     return std::nullopt;
   line.consume_back("|");
   return line;
@@ -118,7 +116,31 @@ static std::string withoutBars(StringRef text) {
   return plain;
 }
 
-std::string kb::unwrapMarkdown(std::string text) {
+/// Web pages and word processors add characters that cannot be seen.
+static std::string withoutInvisibles(StringRef rest) {
+  static constexpr std::pair<StringRef, StringRef> kInvisible[] = {
+      {"\u00a0", " "}, {"\u2009", " "}, {"\u202f", " "}, {"\u3000", " "},
+      {"\u200b", ""},  {"\u2060", ""},  {"\ufeff", ""}};
+  std::string text;
+  while (!rest.empty()) {
+    const auto *invisible = llvm::find_if(kInvisible, [&](auto entry) {
+      return rest.consume_front(entry.first);
+    });
+    if (invisible != std::end(kInvisible)) {
+      text += invisible->second;
+      continue;
+    }
+    StringRef plain = rest.take_front(
+        rest.find_if([](char c) { return (c & 0xc0) == 0xc0; }, 1));
+    text += plain;
+    rest = rest.drop_front(plain.size());
+  }
+  return text;
+}
+
+Expected<std::string> kb::recoverPasted(StringRef bytes) {
+  KB_ASSIGN(std::string text, decodeText(bytes));
+  text = withoutInvisibles(text);
   keepOnlyFenced(text);
   if (!StringRef(text).contains('|'))
     return text;

@@ -1,4 +1,4 @@
-#include "TraceRows.h"
+#include "TraceLayout.h"
 
 #include "TraceTable.h"
 

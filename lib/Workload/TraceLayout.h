@@ -1,7 +1,7 @@
 // Splits a trace into rows, whichever way it is laid out.
 
-#ifndef KB_LIB_WORKLOAD_TRACEROWS_H
-#define KB_LIB_WORKLOAD_TRACEROWS_H
+#ifndef KB_LIB_WORKLOAD_TRACELAYOUT_H
+#define KB_LIB_WORKLOAD_TRACELAYOUT_H
 
 #include "kb/Support/Tensor.h"
 
@@ -46,4 +46,4 @@ bool isOperatorName(StringRef word);
 
 } // namespace kb::reader
 
-#endif // KB_LIB_WORKLOAD_TRACEROWS_H
+#endif // KB_LIB_WORKLOAD_TRACELAYOUT_H
