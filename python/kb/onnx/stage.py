@@ -165,10 +165,10 @@ class Stage(Walk):
             return graph.input(TensorSpec(feeds[name].dtype, feeds[name].shape))
 
         try:
-            values = graph.call(f"onnx.{node.op}", **self._arguments(node, inputs, declare))
+            called = graph.call(f"onnx.{node.op}", **self._arguments(node, inputs, declare))
         except UnsupportedError:
             return super().fold(node, feeds)
-        values = _named(node, values)
+        values = _named(node, called)
         if max(math.prod(tensor.shape) for tensor in (*values, *arrays)) > _MAX_FOLDED_ELEMENTS:
             return None
         if node.op in _SAME_IN_NUMPY and (results := super().fold(node, feeds)):
