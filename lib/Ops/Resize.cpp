@@ -32,7 +32,7 @@ static Error applyScales(const Call &call, Stretches &stretches) {
       return invalid("'scales' has the entry {0}, must be in [2^-31, 2^31]",
                      scale);
     stretch.scale = static_cast<float>(scale);
-    // The product is in f32, as in ONNX's shape inference: 10 * 0.7 is 7.
+    // The product is in f32, as in onnxruntime: 10 * 0.7 is 7.
     double exact = stretch.from * stretch.scale;
     stretch.to =
         std::floor(exact < kExactInF32 ? static_cast<float>(exact) : exact);
@@ -107,8 +107,10 @@ struct NearestInF32 {
 
   /// The place rounds up or down after this is taken from it.
   double shift() const {
+    // What is within a millionth of a half counts as one.
+    constexpr double kHalf = 0.5 + 1e-6;
     if (rounding.starts_with("round"))
-      return back + (rounding == "round_prefer_floor" ? 0.5 : -0.5);
+      return back + (rounding == "round_prefer_floor" ? kHalf : -kHalf);
     return back;
   }
   bool roundsUp() const {

@@ -49,14 +49,15 @@ def resized(x, *, scale=None, size=None, **attrs):
     return kb.compile(model, device=DEVICE)(x)[0]
 
 
-# onnxruntime 1.24 and PyTorch 2.13 agree on each of these pixels.
+# onnxruntime and PyTorch agree on each of these pixels.
 @pytest.mark.parametrize(
     ("count", "wish", "transform", "rounding", "length", "place", "pixel"),
     [
         (10, {"scale": 1.2}, "asymmetric", "floor", 12, 6, 5),
         (10, {"scale": 0.7}, "asymmetric", "floor", 7, 6, 8),
         (20, {"scale": 1.1}, "asymmetric", "floor", 22, 11, 10),
-        (10, {"scale": 0.3}, "half_pixel", "round_prefer_ceil", 3, 1, 5),
+        (40, {"scale": 0.3}, "half_pixel", "round_prefer_ceil", 12, 4, 15),
+        (150, {"size": 108}, "asymmetric", "floor", 108, 90, 124),
     ],
 )
 def test_nearest_resize(count, wish, transform, rounding, length, place, pixel):
