@@ -2,7 +2,7 @@
 
 #include "Json.h"
 #include "TraceCall.h"
-#include "TraceRows.h"
+#include "TraceLayout.h"
 #include "kb/Support/Text.h"
 #include "kb/Support/Words.h"
 #include "kb/Workload/FillJson.h"
