@@ -6,6 +6,7 @@
 #include "kb/Support/Text.h"
 #include "kb/Support/Words.h"
 #include "kb/Workload/FillJson.h"
+#include "kb/Workload/Pasted.h"
 #include "kb/Workload/Reader.h"
 
 using namespace kb;
@@ -52,7 +53,7 @@ static Error addRow(const TraceRow &row, Json &rows) {
 }
 
 Expected<std::string> kb::traceRowsAsJson(StringRef bytes) {
-  KB_ASSIGN(std::string text, plainText(bytes));
+  KB_ASSIGN(std::string text, recoverPasted(bytes));
   std::optional<TraceLayout> layout;
   for (Lines lines(text); !layout && lines.next();)
     layout = layoutOf(lines.line());

@@ -25,6 +25,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kb import InvalidError, tool_path
+from kb._files import write_whole
 from kb_bench.arguments import among, new_parser, run_command
 from kb_bench.cases import Json
 from kb_bench.trace import as_text, distinct
@@ -190,14 +191,14 @@ def _run(args: argparse.Namespace) -> None:
             parts |= _run_part(args, part)
             # Written after each part, so that a run that is cut short loses only one.
             results = {"summary": summarize(parts), "parts": parts}
-            args.out.write_text(json.dumps({"format_version": FORMAT_VERSION, **results}) + "\n")
+            write_whole(args.out, json.dumps({"format_version": FORMAT_VERSION, **results}) + "\n")
     print(json.dumps(summarize(parts), indent=2))
 
 
 def _plot(args: argparse.Namespace) -> None:
     svg = draw(_read_parts(args.results))
     args.out.parent.mkdir(parents=True, exist_ok=True)
-    args.out.write_text(svg)
+    write_whole(args.out, svg)
 
 
 def _parser() -> argparse.ArgumentParser:

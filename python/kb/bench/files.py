@@ -7,10 +7,10 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 from kb import _kb_run
+from kb._files import read_text
 from kb._install import require
 from kb.bench import arrays, gpu, harness
 from kb.bench.inputs import Case, Input
@@ -136,6 +136,6 @@ def cases(
     names = tuple(
         signature.name
         for path in definitions
-        for signature in add_definitions(Path(path).read_text(encoding="utf-8"), os.fspath(path))
+        for signature in add_definitions(read_text(path), os.fspath(path))
     )
     return _Cases(tuple(arguments), names)

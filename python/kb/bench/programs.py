@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
+from kb._files import read_text
 from kb._namespace import ops
 from kb._operator import Operator, define
 from kb.bench import arrays, gpu
@@ -125,5 +125,5 @@ def of_case(options: Options, input: Input) -> Contender:
 def operator_named(text: str) -> Operator:
     """`text` is a name, index notation, or the path of a file of notation."""
     if "(" not in text and text.endswith(".kb"):
-        text = Path(text).read_text(encoding="utf-8")
+        text = read_text(text)
     return define(text) if "(" in text else ops[text]

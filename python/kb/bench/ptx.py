@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from kb._arrays import library_name
+from kb._files import read_text
 from kb.bench import arrays
 from kb.errors import InvalidError, NotInstalledError
 
@@ -31,7 +32,7 @@ def nvcc() -> str:
 
 def read(path: Path, arch: str, flags: Sequence[str]) -> str:
     if path.suffix != ".cu":
-        return path.read_text(encoding="utf-8", errors="replace")
+        return read_text(path)
     command = [nvcc(), "-ptx", f"-arch={arch}", *flags, "-o", "-", f"./{path.name}"]
     done = subprocess.run(
         command, cwd=path.parent, capture_output=True, text=True, errors="replace", check=False

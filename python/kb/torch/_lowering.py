@@ -14,8 +14,8 @@ from torch import Tensor, fx
 import kb
 from kb.torch import _nodes as nodes
 from kb.torch._call import Call, Results, find_signature
-from kb.torch._positions import counts_from_storage
 from kb.torch._decompositions import decompose, find_decomposition, refuse_as_eager
+from kb.torch._positions import counts_from_storage
 from kb.torch._rules import RULES, cast
 from kb.torch._settings import Switches
 

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from kb._files import write_whole
 from kb._install import require
 from kb.errors import InvalidError
 from kb_bench import trace
@@ -61,7 +62,7 @@ def _report(args: argparse.Namespace) -> int:
     if not (rows := _run(args)):
         raise InvalidError("nothing is selected")
     if args.out:
-        args.out.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        write_whole(args.out, "".join(json.dumps(row) + "\n" for row in rows))
     print(results.render(rows, verbose=args.verbose))
     return 1 if results.problems(rows) else 0
 

@@ -18,7 +18,7 @@ import kb.torch
 from kb_bench.cases import Json
 from kb_bench.models.cases import Case
 from kb_bench.models.contenders import Contender
-from kb_bench.models.turns import Turns, inductor_times_under
+from kb_bench.models.turns import Turns, inductor_times_under, open_lock
 
 #: The facts that count only if no other process was at work.
 FIRST_CALL_TIMES = ("first_call_s", "compile_s")
@@ -134,7 +134,7 @@ def warm(job: Job, contender: Contender) -> None:
 
     @contextlib.contextmanager
     def lock() -> Iterator[None]:
-        with (job.out / "gpu.lock").open("w") as file:
+        with open(open_lock(job.out / "gpu.lock")) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield
 

@@ -5,6 +5,7 @@ import math
 import statistics
 from pathlib import Path
 
+from kb._files import write_whole
 from kb.results.records import digest
 from kb_bench.cases import Json
 from kb_bench.models.contenders import CONTENDERS
@@ -106,4 +107,4 @@ def write(row: Json, folder: Path) -> None:
     when = "".join(filter(str.isdigit, row["observed_at"].partition("+")[0]))
     for name in row["contenders"]:
         path = folder / f"{row['name']}-{name}-{when}.record.json"
-        path.write_text(json.dumps(record(row, name), indent=2) + "\n")
+        write_whole(path, json.dumps(record(row, name), indent=2) + "\n")

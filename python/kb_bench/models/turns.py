@@ -23,6 +23,16 @@ import torch
 import kb
 
 
+def open_lock(path: Path) -> int:
+    """For every user: Linux refuses `O_CREAT` on another's file in a folder such as /tmp."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
+    except FileExistsError:
+        return os.open(path, os.O_RDONLY)
+    os.fchmod(descriptor, 0o644)
+    return descriptor
+
+
 def _exit_with_parent() -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
@@ -70,7 +80,7 @@ class Turns:
         if not self._files:
             threading.Thread(target=_exit_with_parent, daemon=True).start()
         if path not in self._files:
-            self._files[path] = os.open(path, os.O_RDONLY | os.O_CREAT, 0o666)
+            self._files[path] = open_lock(path)
         faulthandler.cancel_dump_traceback_later()
         fcntl.flock(self._files[path], operation)
         faulthandler.dump_traceback_later(self.timeout_s, exit=True)
