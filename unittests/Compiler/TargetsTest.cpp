@@ -2,6 +2,7 @@
 // that picks a kind of code; and a crash of the compiler costs one call.
 
 #include "kb/Compiler/Compiler.h"
+#include "kb/Target/Codegen.h"
 
 #include "llvm/Support/ErrorHandling.h"
 
@@ -60,9 +61,9 @@ INSTANTIATE_TEST_SUITE_P(Archs, EveryTarget,
                                          "sm_100", "sm_120"));
 
 TEST_P(EveryTarget, AssemblesEveryKindOfKernel) {
-  if (assemblerPath().empty())
-    GTEST_SKIP() << "there is no ptxas";
   Target target = llvm::cantFail(Target::forArch(GetParam()));
+  if (findAssembler(target).empty())
+    GTEST_SKIP() << "there is no ptxas";
   std::set<std::string> seen;
   std::string ptx;
   for (const Graph &graph : everyKindOfKernel()) {
