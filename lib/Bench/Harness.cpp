@@ -42,7 +42,6 @@ private:
   Expected<Verdict> runAgain(Instance &instance, const TestData &data,
                              uint8_t poison, StringRef circumstance,
                              bool resumes = false);
-  Expected<Verdict> runFirst(Instance &instance);
   Expected<Verdict> runResumed(Instance &instance);
   Expected<Verdict> runReversed(Instance &instance);
   Expected<Verdict> runAll(Instance &instance);
@@ -79,6 +78,7 @@ Error DeviceHarness::setUp(ArrayRef<Span> sources) {
 }
 
 Error DeviceHarness::prepareData() {
+  judge.forgetNoise();
   KB_TRY(given.prepare(station, problem, outputs));
   if (integers && !given.flaw && !given.refusal) {
     KB_TRY(integers->prepare(station, problem, outputs));
@@ -104,24 +104,6 @@ Expected<Verdict> DeviceHarness::runAgain(Instance &instance,
   if (!verdict->passed())
     verdict->message = (circumstance + ": " + verdict->message).str();
   return verdict;
-}
-
-/// Measuring the sensitivity only widens the tolerances, so it can wait until
-/// a result needs it.
-Expected<Verdict> DeviceHarness::runFirst(Instance &instance) {
-  KB_ASSIGN(Verdict verdict, judge.run(instance, given, kPoison));
-  if (verdict.kind != Verdict::Kind::WrongValues || given.refusal ||
-      !problem.measuresSensitivity())
-    return verdict;
-  if (!given.hasSensitivity) {
-    KB_TRY(given.addSensitivity(station, problem, outputs));
-    KB_ASSIGN(verdict, judge.run(instance, given, kPoison));
-  }
-  if (verdict.kind != Verdict::Kind::WrongValues || !given.tooSensitive)
-    return verdict;
-  return Verdict{Verdict::Kind::BadReference,
-                 given.tooSensitive->message + "; " + verdict.message,
-                 verdict.maxError};
 }
 
 Expected<Verdict> DeviceHarness::runResumed(Instance &instance) {
@@ -151,12 +133,12 @@ Expected<Verdict> DeviceHarness::runReversed(Instance &instance) {
 
 Expected<Verdict> DeviceHarness::runAll(Instance &instance) {
   failed = &given;
-  KB_ASSIGN(Verdict first, runFirst(instance));
-  if (!first.passed())
+  KB_ASSIGN(Verdict first, judge.run(instance, given, kPoison));
+  if (!first.showsNoFault())
     return first;
 
   KB_ASSIGN(Verdict resumed, runResumed(instance));
-  if (!resumed.passed())
+  if (!resumed.showsNoFault())
     return resumed;
 
   // A second run shows that counters were reset. Its other poison shows an
@@ -165,11 +147,11 @@ Expected<Verdict> DeviceHarness::runAll(Instance &instance) {
             integers ? runAgain(instance, *integers, 0,
                                 "on a second run, with small integers")
                      : runAgain(instance, given, 0, "on a second run"));
-  if (!second.passed())
+  if (!second.showsNoFault())
     return second;
 
   KB_ASSIGN(Verdict reversed, runReversed(instance));
-  if (!reversed.passed())
+  if (!reversed.showsNoFault())
     return reversed;
   failed = nullptr;
   return first;
@@ -250,10 +232,8 @@ Harness::create(Station &station, TestProblem problem, ArrayRef<Span> sources) {
   Device &device = station.device();
   KB_ASSIGN(int64_t freeBytes, device.freeBytes());
   KB_TRY(checkMemory(problem, freeBytes));
-  KB_ASSIGN(
-      OutputArena outputs,
-      OutputArena::allocate(
-          device, ArrayRef(problem.buffers).drop_front(problem.numInputs())));
+  KB_ASSIGN(OutputArena outputs,
+            OutputArena::allocate(device, problem.writtenBuffers()));
   auto harness = std::make_unique<DeviceHarness>(station, std::move(problem),
                                                  std::move(outputs));
   KB_TRY(harness->setUp(sources));

@@ -161,13 +161,12 @@ static std::string describe(const Tolerance &tolerance) {
                        tolerance.absolute, tolerance.relative);
 }
 
-Expected<std::string> Judge::describeWrongValues(const TestData &data,
-                                                 size_t index, uint8_t poison) {
+/// The element at `first`, and the next that are beyond the tolerance.
+Expected<std::string> Judge::listValues(const TestData &data, size_t index,
+                                        int64_t first, int most,
+                                        uint8_t poison) {
   constexpr int64_t kWindowElements = 1 << 16;
-  constexpr int kShown = 4;
   const TensorSpec &spec = problem.output(index).spec;
-  auto result = read<CompareResult>(layout.values[index]);
-  auto first = static_cast<int64_t>(~result.firstComplement);
   if (first < 0 || first >= spec.numElements())
     return internalError("the comparison names the element {0} of {1}", first,
                          spec.numElements());
@@ -182,11 +181,9 @@ Expected<std::string> Judge::describeWrongValues(const TestData &data,
 
   const Tolerance &tolerance = data.tolerances[index];
   CompareParams within = withinShape(problem.output(index), data.shapes[index]);
-  std::string text = llvm::formatv(
-      "'{0}' has {1} of {2} values wrong ({3})", problem.outputField(index),
-      result.mismatches, product(data.shapes[index]), describe(tolerance));
+  std::string text;
   std::string untouched(width, static_cast<char>(poison));
-  for (int64_t at = 0, shown = 0; at < count && shown < kShown; ++at) {
+  for (int64_t at = 0, shown = 0; at < count && shown < most; ++at) {
     const char *a = &got[at * width], *b = &want[at * width];
     if ((first + at) % within.period >= within.valid ||
         (at > 0 && tolerance.accepts(spec.dtype, a, b)))
@@ -198,6 +195,45 @@ Expected<std::string> Judge::describeWrongValues(const TestData &data,
         formatElement(spec.dtype, b));
   }
   return text;
+}
+
+Expected<Verdict> Judge::judgeValues(const TestData &data, size_t index,
+                                     uint8_t poison) {
+  auto result = read<CompareResult>(layout.values[index]);
+  std::string name = "'" + problem.outputField(index) + "' ";
+  bool needsNoise =
+      !data.onIntegers && !problem.numerics.movesOnly &&
+      !problem.hasOwnTolerance(index) && result.maxError > 0 &&
+      (result.mismatches > 0 ? problem.isNoisy() : data.hasHiddenValues[index]);
+  if (!needsNoise && result.mismatches == 0)
+    return Verdict();
+  if (!needsNoise) {
+    KB_ASSIGN(std::string values,
+              listValues(data, index,
+                         static_cast<int64_t>(~result.firstComplement), 4,
+                         poison));
+    return Verdict{Verdict::Kind::WrongValues,
+                   llvm::formatv("{0}has {1} of {2} values wrong ({3}){4}",
+                                 name, result.mismatches,
+                                 product(data.shapes[index]),
+                                 describe(data.tolerances[index]), values)};
+  }
+
+  if (!noise) {
+    KB_ASSIGN(noise, RoundingNoise::create(station, problem, data));
+  }
+  KB_ASSIGN(RoundingNoise::Finding finding,
+            noise->judge(index, outputs.spans[index]));
+  Verdict &verdict = finding.verdict;
+  verdict.isByNoise = true;
+  if (!verdict.passed())
+    verdict.message = name + verdict.message;
+  if (finding.first) {
+    KB_ASSIGN(std::string value,
+              listValues(data, index, *finding.first, 1, poison));
+    verdict.message += value;
+  }
+  return verdict;
 }
 
 Expected<Verdict> Judge::run(Instance &instance, const TestData &data,
@@ -223,16 +259,21 @@ Expected<Verdict> Judge::run(Instance &instance, const TestData &data,
     return *verdict;
   Verdict verdict;
   double maxError = 0;
+  bool isByNoise = false;
   for (size_t index = 0; index < problem.numOutputs(); ++index) {
     if (std::optional<Verdict> wrongCount = judgeCount(data, index))
       return *wrongCount;
-    auto result = read<CompareResult>(layout.values[index]);
-    maxError = std::max(maxError, result.maxError);
-    if (result.mismatches > data.tolerances[index].strays && verdict.passed()) {
-      verdict.kind = Verdict::Kind::WrongValues;
-      KB_ASSIGN(verdict.message, describeWrongValues(data, index, poison));
-    }
+    maxError =
+        std::max(maxError, read<CompareResult>(layout.values[index]).maxError);
+    if (verdict.kind == Verdict::Kind::WrongValues)
+      continue;
+    KB_ASSIGN(Verdict own, judgeValues(data, index, poison));
+    isByNoise |= own.isByNoise;
+    if (own.kind == Verdict::Kind::WrongValues ||
+        (verdict.showsNoFault() && !own.passed()))
+      verdict = std::move(own);
   }
   verdict.maxError = maxError;
+  verdict.isByNoise = isByNoise;
   return verdict;
 }

@@ -3,7 +3,7 @@
 #ifndef KB_LIB_BENCH_JUDGE_H
 #define KB_LIB_BENCH_JUDGE_H
 
-#include "TestData.h"
+#include "RoundingNoise.h"
 
 namespace kb::bench {
 
@@ -16,10 +16,12 @@ public:
   Error allocate();
 
   /// Outputs and guard bands hold `poison` before the run. One that `resumes`
-  /// follows a run of the same data, as in a model's loop: it does not
+  /// follows a run of the same test data, as in a model's loop: it does not
   /// prepare, and outputs have the memory of the inputs that they replace.
   Expected<Verdict> run(Instance &instance, const TestData &data,
                         uint8_t poison, bool resumes = false);
+  /// For when a candidate may have overwritten what was measured.
+  void forgetNoise() { noise.reset(); }
 
 private:
   /// Where each piece of evidence lies.
@@ -35,8 +37,10 @@ private:
   std::optional<Verdict> judgeInputs(const TestData &data) const;
   std::optional<Verdict> judgeGuards(uint8_t poison) const;
   std::optional<Verdict> judgeCount(const TestData &data, size_t index) const;
-  Expected<std::string> describeWrongValues(const TestData &data, size_t index,
-                                            uint8_t poison);
+  Expected<std::string> listValues(const TestData &data, size_t index,
+                                   int64_t first, int most, uint8_t poison);
+  Expected<Verdict> judgeValues(const TestData &data, size_t index,
+                                uint8_t poison);
 
   Station &station;
   Device &device;
@@ -45,6 +49,8 @@ private:
   Layout layout;
   std::unique_ptr<Allocation> onDevice;
   std::string evidence;
+  /// Of the one set of test data that is not of integers.
+  std::unique_ptr<RoundingNoise> noise;
 };
 
 } // namespace kb::bench

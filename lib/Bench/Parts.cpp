@@ -28,9 +28,10 @@ Program Part::link(const Kernel &kernel) const {
   return linkProgram(plan, std::move(kernels));
 }
 
-Expected<std::map<size_t, Part>>
-bench::partsOf(const Plan &plan, ProgramCache &cache, int threads) {
-  std::map<size_t, Part> parts;
+Error LaunchCheck::prepare(const Plan &plan, ProgramCache &cache, int threads) {
+  if (parts)
+    return Error::success();
+  std::map<size_t, Part> made;
   std::mutex mutex;
   auto addPart = [&](size_t index) -> Error {
     Expected<Part> part = Part::of(plan.kernels[index], plan.target);
@@ -42,11 +43,12 @@ bench::partsOf(const Plan &plan, ProgramCache &cache, int threads) {
     KB_TRY(addReferences(part->problem, cache));
     KB_TRY(compileServicesAhead(part->problem, cache, /*timed=*/false));
     std::scoped_lock lock(mutex);
-    parts.emplace(index, std::move(*part));
+    made.emplace(index, std::move(*part));
     return Error::success();
   };
   KB_TRY(forEachInParallel(plan.kernels.size(), threads, addPart));
-  return parts;
+  parts = std::move(made);
+  return Error::success();
 }
 
 static Expected<Verdict> checkPart(Walk &walk, Device &device, size_t launch,
@@ -58,18 +60,39 @@ static Expected<Verdict> checkPart(Walk &walk, Device &device, size_t launch,
   return harness->check(*instance);
 }
 
-Expected<Verdict> bench::checkLaunches(Station &station, const Plan &plan,
-                                       const std::map<size_t, Part> &parts,
+Expected<Verdict> LaunchCheck::confirm(Station &station, const Plan &plan,
+                                       const TestProblem &problem,
                                        const ProgramRef &program,
-                                       ArrayRef<Fill> fills) {
-  if (!hasLaunchesOf(plan, *program))
-    return Verdict();
-  Walk walk(station, program, fills);
+                                       Verdict whole) {
+  // After wrong values, a deep graph's launches say which is to blame.
+  bool isNeeded =
+      isAlwaysNeeded(plan, problem)
+          ? whole.showsNoFault() || whole.kind == Verdict::Kind::WrongValues
+          : whole.showsNoFault() && whole.isByNoise &&
+                plan.skeleton.launches.size() > 1;
+  if (!isNeeded)
+    return whole;
+  if (!hasLaunchesOf(plan, *program)) {
+    // Later layers can damp an early fault of 5% to less than bf16's noise.
+    if (whole.passed() && whole.isByNoise && problem.numerics.isDeep() &&
+        llvm::any_of(plan.skeleton.buffers, [](const ProgramBuffer &buffer) {
+          return buffer.spec.dtype == DType::BF16;
+        })) {
+      whole.kind = Verdict::Kind::Inconclusive;
+      whole.message = "the results of a deep graph in bf16 cannot tell right "
+                      "from wrong, and the launches cannot be checked alone, "
+                      "since they are not those of the case";
+    }
+    return whole;
+  }
+  KB_TRY(prepare(plan, station.cache()));
+  bool isProven = true;
+  Walk walk(station, program, problem.fills);
   std::vector<size_t> first = firstLaunches(*program);
   // Kernels are numbered as they first appear, so the walk never goes back.
   for (auto [kernel, launch] : llvm::zip_equal(program->kernels, first)) {
-    auto part = parts.find(plan.skeleton.launches[launch].kernel);
-    if (part == parts.end())
+    auto part = parts->find(plan.skeleton.launches[launch].kernel);
+    if (part == parts->end())
       continue;
     std::string where =
         llvm::formatv("launch {0} ({1}; {2}), alone", launch,
@@ -78,11 +101,15 @@ Expected<Verdict> bench::checkLaunches(Station &station, const Plan &plan,
         checkPart(walk, station.device(), launch, part->second, kernel);
     if (!verdict)
       return withContext(where, verdict.takeError());
-    // Masked scores are mostly infinite. The whole graph's check covers them.
-    if (verdict->passed() || verdict->kind == Verdict::Kind::BadReference)
-      continue;
-    verdict->message = where + ": " + verdict->message;
-    return verdict;
+    if (!verdict->showsNoFault() &&
+        verdict->kind != Verdict::Kind::BadReference) {
+      verdict->message = where + ": " + verdict->message;
+      return verdict;
+    }
+    // Masked scores are mostly infinite, and their values are not compared.
+    isProven &= verdict->passed() || !verdict->isByNoise;
   }
-  return Verdict();
+  if (whole.kind == Verdict::Kind::Inconclusive && isProven)
+    return Verdict{.maxError = whole.maxError, .isByNoise = true};
+  return whole;
 }

@@ -30,9 +30,11 @@ static auto fieldsOf(MaybeConst<Arithmetic> auto &x) {
   return std::tie(flops, dtype, tf32);
 }
 static auto fieldsOf(MaybeConst<Numerics> auto &x) {
-  return std::tie(x.functions, x.narrowError, x.linearInSums, x.exactBound,
-                  x.narrowEpsilon, x.depth, x.reproducible, x.isComposite,
-                  x.work, x.longestSum, x.exactOnIntegers, x.movesOnly);
+  auto &[work, longestSum, functions, rounds, isComposite, depth, movesOnly,
+         reproducible, overwrites, linear, exact, exactBound] = x;
+  return std::tie(work, longestSum, functions, rounds, isComposite, depth,
+                  movesOnly, reproducible, overwrites, linear, exact,
+                  exactBound);
 }
 } // namespace kb
 

@@ -87,6 +87,12 @@ Error Station::compare(CompareParams params, DType dtype, Span got, Span want,
   return Error::success();
 }
 
+Error Station::run(Service service, DType dtype, CompareParams params,
+                   ArrayRef<Span> buffers) {
+  params.count = buffers.front().bytes / byteWidth(dtype);
+  return launch(service, dtype, params, buffers);
+}
+
 Error Station::checksum(Span data, Span result) {
   int64_t chunks = data.bytes / 16;
   return launch(Service::Checksum, kChecksumType, chunks, {data, result});

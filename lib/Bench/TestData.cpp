@@ -28,10 +28,6 @@ Verdict bench::wrongShape(const TestProblem &problem, size_t output,
                     toString(problem.declared(output)->shape), toString(got))};
 }
 
-static ArrayRef<ProgramBuffer> writtenBuffers(const TestProblem &problem) {
-  return ArrayRef(problem.buffers).drop_front(problem.numInputs());
-}
-
 static Expected<std::shared_ptr<const DeviceInput>>
 allocateInput(Device &device, const ProgramBuffer &buffer, const Fill &fill,
               std::optional<Span> source = {}) {
@@ -51,7 +47,7 @@ Expected<TestData> TestData::allocate(Device &device,
     KB_ASSIGN(data.inputs.emplace_back(),
               allocateInput(device, buffer, fill, source));
   }
-  KB_ASSIGN(data.want, OutputArena::allocate(device, writtenBuffers(problem)));
+  KB_ASSIGN(data.want, OutputArena::allocate(device, problem.writtenBuffers()));
   return data;
 }
 
@@ -73,7 +69,7 @@ Expected<TestData> TestData::allocateOnIntegers(Device &device,
         streamSeed(static_cast<int64_t>(problem.fills[place].seed), place);
     KB_ASSIGN(data.inputs[place], allocateInput(device, buffer, fill));
   }
-  KB_ASSIGN(data.want, OutputArena::allocate(device, writtenBuffers(problem)));
+  KB_ASSIGN(data.want, OutputArena::allocate(device, problem.writtenBuffers()));
   return data;
 }
 
@@ -212,9 +208,11 @@ Error Preparer::settleTolerance(size_t index) {
   const ProgramBuffer &output = problem.output(index);
   DType dtype = output.spec.dtype;
   Tolerance &tolerance = data.tolerances.emplace_back();
+  data.hasHiddenValues.push_back(false);
   if (!isFloat(dtype))
     return Error::success();
   CompareParams within = withinShape(output, data.shapes[index]);
+  within.absolute = smallestReliable(dtype);
   KB_ASSIGN(Summary values,
             station.summarize(within, dtype, data.want.spans[index]));
   auto count = static_cast<uint64_t>(product(data.shapes[index]));
@@ -225,8 +223,8 @@ Error Preparer::settleTolerance(size_t index) {
       data.flaw = Verdict{Verdict::Kind::BadReference};
     return Error::success();
   }
-  if (!expectedValues(index) && values.finite * 4 < count &&
-      llvm::any_of(problem.fills, std::mem_fn(&Fill::isRandom)))
+  bool isRandom = llvm::any_of(problem.fills, std::mem_fn(&Fill::isRandom));
+  if (!expectedValues(index) && values.finite * 4 < count && isRandom)
     data.flaw =
         Verdict{Verdict::Kind::BadReference,
                 llvm::formatv(
@@ -239,10 +237,23 @@ Error Preparer::settleTolerance(size_t index) {
     KB_ASSIGN(magnitudes,
               station.summarize(within, dtype, scratch.spans[index]));
   }
-  if (problem.measuresSensitivity()) {
-    KB_ASSIGN(values, data.withoutMasks(station, problem, index));
-  }
   tolerance = toleranceFor(problem, index, values, magnitudes);
+  if (tolerance.absolute <= within.absolute ||
+      (!isRandom && !problem.isNoisy()))
+    return Error::success();
+
+  // A few large values, such as masks, can make the tolerance larger than all
+  // others. Of normally distributed ones, it hides less than its share of the
+  // RMS.
+  within.absolute = tolerance.absolute;
+  KB_ASSIGN(Summary visible,
+            station.summarize(within, dtype, data.want.spans[index]));
+  double usualShare =
+      0x1p-10 +
+      std::min(2 * tolerance.absolute / values.rootMeanSquare(), 0x1p-5);
+  data.hasHiddenValues.back() =
+      static_cast<double>(visible.above) <
+      (1 - usualShare) * static_cast<double>(values.above);
   return Error::success();
 }
 
@@ -252,8 +263,7 @@ Error TestData::prepare(Station &station, const TestProblem &problem,
   shapes.clear();
   tolerances.clear();
   refusal.reset();
-  hasSensitivity = false;
-  tooSensitive.reset();
+  hasHiddenValues.clear();
   flaw = checkDeclarations(problem);
   Preparer steps{*this, station, station.device(), problem, scratch};
   KB_TRY(steps.writeInputs());

@@ -22,13 +22,6 @@ struct TestData {
   /// Fills the inputs and works out the answer. It overwrites `scratch`.
   Error prepare(Station &station, const TestProblem &problem,
                 const OutputArena &scratch);
-  /// Widens the tolerances by how far the reference moves when the inputs are
-  /// off by a rounding. It overwrites `scratch`.
-  Error addSensitivity(Station &station, const TestProblem &problem,
-                       const OutputArena &scratch);
-  /// Summarises an output's expected values, less any that are masks.
-  Expected<Summary> withoutMasks(Station &station, const TestProblem &problem,
-                                 size_t output) const;
   std::vector<Span> bind(const OutputArena &outputs) const;
 
   bool onIntegers = false;
@@ -40,9 +33,9 @@ struct TestData {
   /// One for each output.
   std::vector<Shape> shapes;
   std::vector<Tolerance> tolerances;
-  bool hasSensitivity = false;
-  /// Set if the reference moved by more than a tolerance may allow.
-  std::optional<Verdict> tooSensitive;
+  /// Whether many of the answer's values are smaller than the tolerance, so
+  /// that a match says nothing of them.
+  std::vector<bool> hasHiddenValues;
 
   /// Why the reference refused the inputs, if it did; there is then no answer.
   std::optional<std::string> refusal;

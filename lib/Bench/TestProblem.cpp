@@ -36,13 +36,10 @@ bool TestProblem::checksOnIntegers() const {
 }
 
 bool TestProblem::usesMagnitudes(size_t index) const {
-  const DeclaredOutput *wanted = declared(index);
-  if (wanted && (wanted->absoluteTolerance || wanted->relativeTolerance))
-    return false;
   const TensorSpec &spec = output(index).spec;
-  return numerics.longestSum > 1 && numerics.linearInSums &&
-         !numerics.movesOnly && isFloat(spec.dtype) && spec.numElements() > 0 &&
-         spec.numElements() <= kFewElements;
+  return !hasOwnTolerance(index) && numerics.longestSum > 1 &&
+         numerics.linearInSums && !numerics.movesOnly && isFloat(spec.dtype) &&
+         spec.numElements() > 0 && spec.numElements() <= kFewElements;
 }
 
 int64_t TestProblem::trafficBytes(ArrayRef<Shape> shapes) const {

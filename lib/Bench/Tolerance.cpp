@@ -47,7 +47,7 @@ bool Tolerance::accepts(DType dtype, const void *got, const void *want) const {
 }
 
 /// The error of the arithmetic, as a share of the values' size.
-static double wideError(const TestProblem &problem, DType result) {
+static double arithmeticError(const TestProblem &problem, DType result) {
   const Arithmetic &arithmetic = problem.arithmetic;
   auto terms = static_cast<double>(problem.numerics.longestSum);
   // A few operations and library functions, then a sum whose roundings go both
@@ -68,34 +68,26 @@ static double wideError(const TestProblem &problem, DType result) {
   double error = units * epsilonOf(allF64 ? DType::F64 : DType::F32);
   if (tf32)
     error += 4 * 0x1p-10;
-  return error;
+  // However long the sum, a result that is 5% off must fail.
+  return std::min(error, 0x1p-6);
 }
 
-/// The same, with that of intermediates of 16 bits.
-static double arithmeticError(const TestProblem &problem, DType result) {
-  // Past the first few roundings, what is measured takes the formula's place.
-  double narrow = problem.numerics.narrowError;
-  if (problem.measuresSensitivity())
-    narrow = std::min(narrow, 2 * problem.numerics.narrowEpsilon);
-  // An intermediate that rounds the other way may be several times the RMS.
-  double error = wideError(problem, result) + 4 * narrow;
-  // However long the sum, a result of zeros must fail.
-  return std::min(error, 0x1p-4);
-}
-
-double bench::roundingDisturbance(const TestProblem &problem) {
-  // The formula bounds the worst of many elements, and a typical one errs less.
-  return std::max(std::min(wideError(problem, DType::F64), 0x1p-4) / 4,
-                  problem.numerics.narrowEpsilon);
-}
-
-static double rootMeanSquare(const Summary &summary) {
-  if (summary.finite == 0)
+double bench::smallestReliable(DType dtype) {
+  if (!isFloat(dtype))
     return 0;
-  // The squares of large f64 values overflow.
-  return std::min(
-      summary.maxAbs,
-      std::sqrt(summary.sumOfSquares / static_cast<double>(summary.finite)));
+  return dtype == DType::F16   ? 0x1p-24
+         : dtype == DType::F64 ? 0x1p-1022
+                               : 0x1p-126;
+}
+
+double bench::baselineTolerance(DType dtype) {
+  if (!isFloat(dtype))
+    return 0;
+  // A few roundings of 16 bits, or the error of a long sum in any order.
+  return dtype == DType::F16    ? 4e-3
+         : dtype == DType::BF16 ? 3e-2
+         : dtype == DType::F32  ? 1e-4
+                                : 1e-11;
 }
 
 Tolerance bench::toleranceFor(const TestProblem &problem, size_t output,
@@ -105,7 +97,7 @@ Tolerance bench::toleranceFor(const TestProblem &problem, size_t output,
   if (!isFloat(dtype))
     return {};
   const DeclaredOutput *declared = problem.declared(output);
-  if (declared && (declared->absoluteTolerance || declared->relativeTolerance))
+  if (problem.hasOwnTolerance(output))
     return {declared->absoluteTolerance.value_or(0),
             declared->relativeTolerance.value_or(0), /*signedZeros=*/false};
   if (problem.numerics.movesOnly)
@@ -115,8 +107,8 @@ Tolerance bench::toleranceFor(const TestProblem &problem, size_t output,
   // below that has cancelled, and its rounding error has not shrunk with it.
   auto terms =
       static_cast<double>(std::max<int64_t>(problem.numerics.longestSum, 1));
-  double scale = std::max(rootMeanSquare(values),
-                          rootMeanSquare(magnitudes) / std::sqrt(terms));
+  double scale = std::max(values.rootMeanSquare(),
+                          magnitudes.rootMeanSquare() / std::sqrt(terms));
   double error = arithmeticError(problem, dtype);
   Tolerance tolerance{error * scale, epsilonOf(dtype) + error};
   // Among subnormals, a unit in the last place stops shrinking.

@@ -21,12 +21,9 @@ struct Facts {
   /// Whether a kernel and the reference may differ here.
   bool inexact = false;
   bool summed = false;
-  /// Along the worst path: the library functions, and the sum of the squared
-  /// epsilons of roundings to 16 bits that may go either way.
-  int64_t functions = 0;
-  double narrowVariance = 0;
-  /// Likewise, the sums.
-  int64_t depth = 0;
+  /// Along the worst path: the library functions, the roundings to 16 bits that
+  /// may go either way, and the sums.
+  int64_t functions = 0, narrowRoundings = 0, depth = 0;
 
   void include(const Facts &other) {
     size = std::max(size, other.size);
@@ -34,7 +31,7 @@ struct Facts {
     inexact |= other.inexact;
     summed |= other.summed;
     functions = std::max(functions, other.functions);
-    narrowVariance = std::max(narrowVariance, other.narrowVariance);
+    narrowRoundings = std::max(narrowRoundings, other.narrowRoundings);
     depth = std::max(depth, other.depth);
   }
 };
@@ -49,14 +46,12 @@ public:
   bool exact = true, movesOnly = true, linearInSums = true;
   bool reproducible = true;
   int64_t longestSum = 0;
-  double narrowEpsilon = 0;
 
 private:
   void followScalar(Operation *op);
   void followPrimitive(Operation *op);
   void combine(Facts &terms, Combiner combiner, Type type, int64_t count);
   void round(Facts &result, Type type);
-  void narrow(Facts &result, Type type);
 
   llvm::DenseMap<Value, Facts> facts;
 };
@@ -69,18 +64,11 @@ static double epsilonOf(Type type) {
                    cast<FloatType>(scalarTypeOf(type)).getFPMantissaWidth());
 }
 
-void Follower::narrow(Facts &result, Type type) {
-  if (byteWidth(type) != 2)
-    return;
-  result.narrowVariance += epsilonOf(type) * epsilonOf(type);
-  narrowEpsilon = std::max(narrowEpsilon, epsilonOf(type));
-}
-
 /// Notes that arithmetic gave `result`.
 void Follower::round(Facts &result, Type type) {
   result.inexact = true;
   exact &= result.size / result.grain <= 2 / std::max(epsilonOf(type), 0x1p-23);
-  narrow(result, type);
+  result.narrowRoundings += byteWidth(type) == 2;
 }
 
 void Follower::combine(Facts &terms, Combiner combiner, Type type,
@@ -127,8 +115,7 @@ void Follower::followScalar(Operation *op) {
     linearInSums &= !(multiplies && a.summed && b.summed);
     round(result, value.getType());
   } else if (isa<arith::TruncFOp>(op)) {
-    if (result.inexact)
-      narrow(result, value.getType());
+    result.narrowRoundings += result.inexact && byteWidth(value.getType()) == 2;
   } else if (!isa<ReadOp, arith::SelectOp, arith::NegFOp, arith::ExtFOp,
                   arith::MaximumFOp, arith::MinimumFOp, math::AbsFOp>(op)) {
     exact = false;
@@ -206,6 +193,8 @@ static Numerics analyze(func::FuncOp graph) {
     if (auto sort = dyn_cast<SortOp>(op))
       points *= static_cast<double>(sort.getDomain()[sort.getAxis()]);
     numerics.work += points;
+    if (auto scatter = dyn_cast<ScatterOp>(op))
+      numerics.overwrites |= scatter.getInit() && !scatter.getCombiner();
   });
   Follower follower(graph, 1);
   numerics.longestSum = follower.longestSum;
@@ -220,15 +209,11 @@ static Numerics analyze(func::FuncOp graph) {
     if (!isReal(result.getType()))
       continue;
     Facts facts = follower.of(result);
-    // The result's own rounding is in every tolerance.
-    double own = std::pow(epsilonOf(result.getType()), 2);
     numerics.functions = std::max(numerics.functions, facts.functions);
-    numerics.narrowError =
-        std::max(numerics.narrowError,
-                 std::sqrt(std::max(0.0, facts.narrowVariance - own)));
+    // The result's own rounding is in every tolerance.
+    numerics.roundsIntermediates |=
+        facts.narrowRoundings > (byteWidth(result.getType()) == 2 ? 1 : 0);
   }
-  if (numerics.narrowError > 0)
-    numerics.narrowEpsilon = follower.narrowEpsilon;
   return numerics;
 }
 

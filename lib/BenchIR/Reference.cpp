@@ -39,7 +39,8 @@ static Expected<Program> lower(StringRef source, const Target &target,
   KB_TRY(job.parse(source, "op.mlir"));
   KB_TRY(job.advanceTo(Stage::Kb));
   KB_TRY(job.run([&](OpPassManager &passes) {
-    passes.addPass(createReference({kind == ReferenceKind::Magnitudes}));
+    passes.addPass(createReference(
+        {kind == ReferenceKind::Magnitudes, kind == ReferenceKind::Perturbed}));
   }));
   KB_TRY(job.verify());
   KB_ASSIGN(func::FuncOp graph, graphOf(*job.module));

@@ -22,6 +22,8 @@ public:
 
   void fill(Service service);
   void compare();
+  void compareInNoise();
+  void spread();
   void summarize();
   void checksum();
 
@@ -41,6 +43,8 @@ private:
   Value toReal(Value element);
   Value toElement(Value number);
   Value isFinite(Value number);
+  Value squaredDifference(Value a, Value b);
+  Value square(Value x) { return make<arith::MulFOp>(x, x); }
   Value bitsOf(Value number) { return make<arith::BitcastOp>(word, number); }
 
   DType dtype;
@@ -239,19 +243,98 @@ void ServiceEmitter::compare() {
       }));
 }
 
+/// 0 for equal values and for two NaNs; infinite unless both are finite floats.
+Value ServiceEmitter::squaredDifference(Value a, Value b) {
+  Value infinity = real(real64, INFINITY);
+  if (!isFloat(dtype))
+    return select(make<arith::CmpIOp>(IntCompare::eq, a, b), zero(real64),
+                  infinity);
+  a = toReal(a);
+  b = toReal(b);
+  Value isSame =
+      make<arith::OrIOp>(make<arith::CmpFOp>(FloatCompare::OEQ, a, b),
+                         both(make<arith::CmpFOp>(FloatCompare::UNO, a, a),
+                              make<arith::CmpFOp>(FloatCompare::UNO, b, b)));
+  Value result = square(make<arith::SubFOp>(a, b));
+  return select(isSame, zero(real64),
+                select(isFinite(result), result, infinity));
+}
+
+void ServiceEmitter::compareInNoise() {
+  static constexpr std::array kCombiners = {Combiner::Add, Combiner::UMax,
+                                            Combiner::UMax, Combiner::Add};
+  Value absolute = param(offsetof(CompareParams, absolute), real64);
+  Value relative = param(offsetof(CompareParams, relative), real64);
+  Value samples = param(offsetof(CompareParams, samples), real64);
+  Value pooled = param(offsetof(CompareParams, pooledVariance), real64);
+  Value most = square(param(offsetof(CompareParams, bound), real64));
+  Values inits = {i64(0), i64(0), i64(0), zero(real64)};
+  auto judge = [&](const Index &i, Value position, ValueRange carried) {
+    Value want = load(buffer(2), {i, {}}), squares = load(buffer(3), {i, {}});
+    Value error = squaredDifference(load(buffer(1), {i, {}}), want);
+    auto addError = [&] {
+      Value least = make<arith::AddFOp>(
+          absolute,
+          make<arith::MulFOp>(relative, make<math::AbsFOp>(toReal(want))));
+      Value variance = make<arith::AddFOp>(
+          make<arith::DivFOp>(squares, samples), square(least));
+      Value matches =
+          both(isFinite(error),
+               make<arith::CmpFOp>(
+                   FloatCompare::OLE, error,
+                   make<arith::MulFOp>(most,
+                                       make<arith::AddFOp>(variance, pooled))));
+      Value score = make<arith::DivFOp>(error, variance);
+      return combine(
+          kCombiners, carried,
+          {select(matches, i64(0), i64(1)),
+           select(matches, i64(0), make<arith::XOrIOp>(position, i64(-1))),
+           bitsOf(isFloat(dtype) ? make<math::SqrtOp>(error) : real(real64, 1)),
+           select(make<arith::CmpFOp>(FloatCompare::OLT, score, most), score,
+                  most)});
+    };
+    return choose(
+        both(make<arith::CmpFOp>(FloatCompare::OGT, error, zero(real64)),
+             isFinite(squares)),
+        addError, [&] { return Values(carried); });
+  };
+  accumulate(kCombiners, forEachValid(inits, judge));
+}
+
+void ServiceEmitter::spread() {
+  static constexpr std::array kCombiners = {Combiner::Add, Combiner::Add};
+  auto add = [&](const Index &i, Value, ValueRange carried) {
+    Value squares = make<arith::AddFOp>(
+        load(buffer(3), {i, {}}),
+        squaredDifference(load(buffer(1), {i, {}}), load(buffer(2), {i, {}})));
+    store(squares, buffer(3), {i, {}});
+    Value moved =
+        both(isFinite(squares),
+             make<arith::CmpFOp>(FloatCompare::OGT, squares, zero(real64)));
+    return combine(
+        kCombiners, carried,
+        {make<arith::ExtUIOp>(word, moved),
+         select(moved, make<arith::ShRUIOp>(bitsOf(squares), i64(52)),
+                i64(0))});
+  };
+  accumulate(kCombiners, forEachValid(Values(2, i64(0)), add));
+}
+
 void ServiceEmitter::summarize() {
   static constexpr std::array kCombiners = {Combiner::Add, Combiner::Add,
-                                            Combiner::UMax};
-  Values inits = {i64(0), zero(real64), i64(0)};
-  accumulate(kCombiners, forEachValid(inits, [&](const Index &i, Value,
-                                                 ValueRange carried) {
-               Value number = toReal(load(buffer(1), {i, {}}));
-               Value size = select(isFinite(number), make<math::AbsFOp>(number),
-                                   zero(real64));
-               return combine(kCombiners, carried,
-                              {make<arith::ExtUIOp>(word, isFinite(number)),
-                               make<arith::MulFOp>(size, size), bitsOf(size)});
-             }));
+                                            Combiner::UMax, Combiner::Add};
+  Value absolute = param(offsetof(CompareParams, absolute), real64);
+  Values inits = {i64(0), zero(real64), i64(0), i64(0)};
+  auto add = [&](const Index &i, Value, ValueRange carried) {
+    Value number = toReal(load(buffer(1), {i, {}}));
+    Value size =
+        select(isFinite(number), make<math::AbsFOp>(number), zero(real64));
+    Value isAbove = make<arith::CmpFOp>(FloatCompare::OGT, size, absolute);
+    return combine(kCombiners, carried,
+                   {make<arith::ExtUIOp>(word, isFinite(number)), square(size),
+                    bitsOf(size), make<arith::ExtUIOp>(word, isAbove)});
+  };
+  accumulate(kCombiners, forEachValid(inits, add));
 }
 
 void ServiceEmitter::checksum() {
@@ -278,8 +361,12 @@ Expected<Program> kb::compileService(Service service, DType dtype,
   };
   addBuffer(Role::Input, "params", DType::I64);
   addBuffer(fills ? Role::Output : Role::Input, "data", dtype);
-  if (service == Service::Compare)
+  bool hasSquares =
+      service == Service::Spread || service == Service::CompareInNoise;
+  if (service == Service::Compare || hasSquares)
     addBuffer(Role::Input, "want", dtype);
+  if (hasSquares)
+    addBuffer(Role::Output, "squares", DType::F64);
   if (!fills)
     addBuffer(Role::Output, "result", DType::I64);
 
@@ -303,6 +390,10 @@ Expected<Program> kb::compileService(Service service, DType dtype,
     emitter.fill(service);
   else if (service == Service::Compare)
     emitter.compare();
+  else if (service == Service::CompareInNoise)
+    emitter.compareInNoise();
+  else if (service == Service::Spread)
+    emitter.spread();
   else if (service == Service::Summarize)
     emitter.summarize();
   else

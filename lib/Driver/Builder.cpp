@@ -250,11 +250,9 @@ Error Builder::prepareSteps(CaseRun &run) const {
   if (!options.tune || !run.workload.expectError.empty())
     KB_TRY(compile(run));
   KB_TRY(bench::addReferences(run.problem, programs));
-  if (run.problem.numerics.isDeep() && run.problem.reference &&
-      run.plan->kernels.size() > 1 && run.workload.expectError.empty()) {
-    KB_ASSIGN(run.parts,
-              bench::partsOf(*run.plan, programs, options.tuner.jobs));
-  }
+  if (bench::LaunchCheck::isAlwaysNeeded(*run.plan, run.problem) &&
+      run.workload.expectError.empty())
+    KB_TRY(run.launchCheck.prepare(*run.plan, programs, options.tuner.jobs));
   // An error here comes again where the service is needed, if it is.
   llvm::consumeError(bench::compileServicesAhead(
       run.problem, programs, !options.checkOnly && !device.target.simulated));

@@ -75,6 +75,7 @@ void CaseRun::settle(const bench::Verdict &verdict) {
   case Kind::StrayWrite:
     return settle(Status::Failed, verdict.message,
                   record::Status::RuntimeError);
+  case Kind::Inconclusive:
   case Kind::BadReference:
     return settle(Status::Error, verdict.message,
                   record::Status::InvalidReference);

@@ -48,7 +48,7 @@ struct CaseRun {
   std::optional<Plan> plan;
   bench::TestProblem problem;
   /// Of a deep graph, whose kernels are also checked one by one.
-  std::map<size_t, bench::Part> parts;
+  bench::LaunchCheck launchCheck;
   Chosen chosen;
   /// For `--export` on the simulator: the same configs, compiled for the GPU.
   bench::ProgramRef exported;

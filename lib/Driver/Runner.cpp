@@ -38,17 +38,16 @@ Error Runner::dumpTensors(const CaseRun &run, bench::Harness &harness,
   return harness.saveTensors(instance, folder);
 }
 
-Error Runner::checkLaunches(CaseRun &run) {
-  // After wrong values, it says which launch is to blame.
-  if (run.parts.empty() ||
-      (run.settled && run.recordStatus != record::Status::IncorrectNumerical))
-    return Error::success();
-  KB_ASSIGN(bench::Verdict verdict,
-            bench::checkLaunches(station, *run.plan, run.parts,
-                                 run.chosen.program, run.problem.fills));
-  if (!verdict.passed())
-    run.settle(verdict);
-  return Error::success();
+Expected<bench::Verdict> Runner::check(CaseRun &run, bench::Harness &harness,
+                                       Instance &instance, bool isVariant) {
+  KB_ASSIGN(bench::Verdict whole, harness.check(instance));
+  // A sweep has thousands of variants, and most need no second opinion.
+  if (!run.workload.expectError.empty() ||
+      (isVariant && whole.kind != bench::Verdict::Kind::Inconclusive))
+    return whole;
+  return run.launchCheck.confirm(station, *run.plan, run.problem,
+                                 std::make_shared<Program>(instance.program()),
+                                 std::move(whole));
 }
 
 Error Runner::checkRepeats(CaseRun &run) {
@@ -81,14 +80,15 @@ Error Runner::checkAndTime(CaseRun &run) {
             bench::Harness::create(station, run.problem));
   KB_ASSIGN(std::unique_ptr<Instance> instance,
             device.instantiate(run.chosen.program));
-  checkProgram(run, *harness, *instance);
+  settleCheck(run, check(run, *harness, *instance, /*isVariant=*/false));
   run.outputShapes = harness->outputShapes();
   if (Error error = dumpTensors(run, *harness, *instance))
     console.error(takeFailure(std::move(error)).message);
-  KB_TRY(checkLaunches(run));
   KB_TRY(checkRepeats(run));
   if (options.allConfigs && run.status == Status::Passed)
-    KB_TRY(sweepConfigs(run, *harness, device, options, console));
+    KB_TRY(sweepConfigs(run, device, options, console, [&](Instance &variant) {
+      return check(run, *harness, variant, /*isVariant=*/true);
+    }));
   if (run.settled || options.checkOnly || device.isSimulator())
     return Error::success();
 

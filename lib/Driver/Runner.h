@@ -25,7 +25,8 @@ public:
 
 private:
   Error checkAndTime(CaseRun &run);
-  Error checkLaunches(CaseRun &run);
+  Expected<bench::Verdict> check(CaseRun &run, bench::Harness &harness,
+                                 Instance &instance, bool isVariant);
   Error checkRepeats(CaseRun &run);
   void describe(CaseRun &run);
   Error addFloorAndDrift(CaseRun &run);

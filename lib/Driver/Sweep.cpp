@@ -11,9 +11,7 @@
 using namespace kb;
 using namespace kb::driver;
 
-void driver::checkProgram(CaseRun &run, bench::Harness &harness,
-                          Instance &instance) {
-  Expected<bench::Verdict> verdict = harness.check(instance);
+void driver::settleCheck(CaseRun &run, Expected<bench::Verdict> verdict) {
   if (!verdict)
     return run.settle(verdict.takeError(), record::Status::RuntimeError);
   run.settle(*verdict);
@@ -68,7 +66,7 @@ static Compiled compileVariant(const Plan &plan, const Program &chosen,
 }
 
 static void checkVariant(CaseRun &outcome, const Compiled &compiled,
-                         bench::Harness &harness, Device &device) {
+                         Device &device, CheckFunction check) {
   if (!compiled.program)
     return outcome.settle(makeError(compiled.failure),
                           record::Status::CompileError);
@@ -76,7 +74,7 @@ static void checkVariant(CaseRun &outcome, const Compiled &compiled,
       device.instantiate(compiled.program);
   if (!instance)
     return outcome.settle(instance.takeError(), record::Status::RuntimeError);
-  checkProgram(outcome, harness, **instance);
+  settleCheck(outcome, check(**instance));
 }
 
 /// Keeps the first failure, and tells of the next few.
@@ -96,9 +94,8 @@ static void noteFailure(CaseRun &run, const CaseRun &outcome,
   run.failedConfig = config;
 }
 
-Error driver::sweepConfigs(CaseRun &run, bench::Harness &harness,
-                           Device &device, const Options &options,
-                           Console &console) {
+Error driver::sweepConfigs(CaseRun &run, Device &device, const Options &options,
+                           Console &console, CheckFunction check) {
   const Plan &plan = *run.plan;
   KB_ASSIGN(std::vector<Variant> variants, listVariants(plan, options));
   unsigned threads =
@@ -117,7 +114,7 @@ Error driver::sweepConfigs(CaseRun &run, bench::Harness &harness,
             .str());
     outcome.status = Status::Passed;
     outcome.settled = false;
-    checkVariant(outcome, programs.next(), harness, device);
+    checkVariant(outcome, programs.next(), device, check);
     if (outcome.status != Status::Passed)
       noteFailure(run, outcome,
                   plan.kernels[variant.kernel].space->format(variant.config),

@@ -9,14 +9,16 @@
 
 namespace kb::driver {
 
-/// Checks one Program, and settles `run` unless it passes. A case with
-/// `expectError` is always settled.
-void checkProgram(CaseRun &run, bench::Harness &harness, Instance &instance);
+/// Settles `run` unless it has passed. A case with `expectError` is always
+/// settled.
+void settleCheck(CaseRun &run, Expected<bench::Verdict> verdict);
+
+using CheckFunction = llvm::function_ref<Expected<bench::Verdict>(Instance &)>;
 
 /// Varies one kernel at a time, while the others keep their chosen configs. The
 /// first failure settles `run`.
-Error sweepConfigs(CaseRun &run, bench::Harness &harness, Device &device,
-                   const Options &options, Console &console);
+Error sweepConfigs(CaseRun &run, Device &device, const Options &options,
+                   Console &console, CheckFunction check);
 
 } // namespace kb::driver
 

@@ -14,12 +14,12 @@ constexpr const char *kProtocol = "3";
 constexpr int kWorkerSocket = 3;
 
 enum class Tag : uint8_t {
-  /// (Problem): compile what its harness will need. It has no reply.
+  /// (TestProblem): compile what its harness will need. It has no reply.
   Anticipate,
-  /// (Problem): keep this graph, whose `reference` is the Program to walk.
+  /// (TestProblem): keep this graph, whose `reference` is the Program to walk.
   Load,
   Survey, ///< (), each kernel's bytes -> the values of that graph's kernels
-  /// (Problem), its launch if it is part of that graph -> the floor, or 0
+  /// (TestProblem), its launch if it is part of that graph -> the floor, or 0
   SetUp,
   Evaluate, ///< (Program), the best value so far -> its value
   Retime,   ///< (Program...) -> their values

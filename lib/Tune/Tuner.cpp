@@ -54,3 +54,9 @@ Expected<Chosen> Tuner::tune(const Workload &workload, const Plan &plan,
                   knobs.pins, label)
       .run();
 }
+
+void Tuner::rejectWinners(const Workload &workload, const Plan &plan,
+                          const KnobRequest &knobs) {
+  impl->library.decide(plan, knobs.pins, {/*usesWinners=*/false}, 0,
+                       storedLabel(workload));
+}

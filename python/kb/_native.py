@@ -94,6 +94,7 @@ def library() -> ctypes.CDLL:
         getattr(loaded, name).restype = None
     loaded.kb_last_error.restype = loaded.kb_version.restype = c_char_p
     atexit.register(_finish_checks)
+    loaded.kb_baseline_tolerance.restype = c_double
     return loaded
 
 

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -269,3 +270,23 @@ def test_ctrl_c_ends_a_search():
         check=True,
     )
     assert done.stdout == "1 False\n"
+
+
+def norm_of_values_in(low, high):
+    graph = kb.Graph()
+    x = graph.input(kb.TensorSpec("f32", (8, 64)), value_range=(low, high))
+    (norm,) = graph.call("onnx.ReduceL2", *graph.call("aten.mul", x, x), axes=[1])
+    graph.output(*graph.call("aten.log", norm))
+    return graph
+
+
+def test_tuning_checks_the_whole_program():
+    options = {"tune": True, "budget": 0.2}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        # The norm's squares overflow in f32, and not in the reference's f64.
+        with pytest.raises(kb.InternalError, match=r"fails its check .* got inf"):
+            norm_of_values_in(1e12, 2e12).compile("sim", **options)
+    with pytest.warns(RuntimeWarning) as caught:
+        norm_of_values_in(1e-30, 2e-30).compile("sim", **options)
+    assert any("the whole Program is not checked" in str(each.message) for each in caught)

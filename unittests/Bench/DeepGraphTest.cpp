@@ -7,6 +7,7 @@
 #include "kb/Ops/Notation.h"
 
 #include <cmath>
+#include <numbers>
 
 using namespace kb;
 using namespace kb::bench;
@@ -54,9 +55,10 @@ struct Bench {
     return check([](int64_t, double value) { return value; });
   }
   Verdict checkAlone(const Program &program) {
-    return must(checkLaunches(
-        station, plan, must(partsOf(plan, sharedPrograms(), 1)),
-        std::make_shared<Program>(program), compiled.problem.fills));
+    TestProblem deep = compiled.problem;
+    deep.numerics.depth = 4;
+    return must(LaunchCheck().confirm(station, plan, deep,
+                                      std::make_shared<Program>(program), {}));
   }
 
   Plan plan;
@@ -96,7 +98,7 @@ TEST(DeepGraph, RightResultsPassAndSmallErrorsFail) {
     double error;
   };
   for (auto [dtype, tf32, error] : {Case{DType::F32, false, 1e-3},
-                                    {DType::F32, true, 0.2},
+                                    {DType::F32, true, 0.05},
                                     {DType::F16, false, 0.05}}) {
     SCOPED_TRACE(error);
     Net net = perceptron(dtype, 24);
@@ -122,7 +124,46 @@ TEST(DeepGraph, AResultThatCancelsIsJudgedByWhatRoundingDoesToIt) {
             Verdict::Kind::WrongValues);
   // Here roundings are all that is left.
   bench.compiled.problem.fills[1].scale = 1e-7;
-  EXPECT_EQ(bench.check().kind, Verdict::Kind::BadReference);
+  for (double factor : {0.0, 1.1})
+    EXPECT_EQ(bench.check([&](int64_t, double x) { return x * factor; }).kind,
+              Verdict::Kind::BadReference);
+}
+
+TEST(DeepGraph, OneOperatorsSmallValuesCountBesideItsLargeOnes) {
+  Net net(DType::F32, {{1000}});
+  net("Exp", {0});
+  Bench bench(net);
+  bench.compiled.problem.fills[0].scale = 60;
+  EXPECT_TRUE(bench.check().passed());
+  EXPECT_EQ(bench.check([](int64_t, double x) { return x < 100 ? 0 : x; }).kind,
+            Verdict::Kind::WrongValues);
+}
+
+TEST(DeepGraph, ExpectedValuesAreNoPartOfTheNoise) {
+  Net net(DType::BF16, {{64}});
+  net("Exp", {net("Mul", {0, 0})});
+  Bench bench(net);
+  TestProblem &problem = bench.compiled.problem;
+  problem.fills[0] = {.kind = Fill::Kind::Linspace, .start = 1, .end = 1};
+  for (double expected : {std::numbers::e, 1.05 * std::numbers::e}) {
+    problem.outputs = {{"y",
+                        DType::BF16,
+                        {64},
+                        Fill{.kind = Fill::Kind::Linspace,
+                             .start = expected,
+                             .end = expected}}};
+    EXPECT_EQ(bench.check().passed(), expected == std::numbers::e);
+  }
+}
+
+TEST(DeepGraph, AFewWrongIndicesAreNoNearTies) {
+  Net net(DType::F16, {{256, kWidth}, {kWidth, kWidth}});
+  net("ArgMax", {net("MatMul", {0, 1})}, {{"axis", int64_t(1)}});
+  Bench bench(net);
+  EXPECT_TRUE(bench.check().passed());
+  EXPECT_EQ(
+      bench.check([](int64_t i, double x) { return i % 32 ? x : x + 1; }).kind,
+      Verdict::Kind::WrongValues);
 }
 
 TEST(DeepGraph, LargeElementsDoNotWidenTheToleranceOfSmallOnes) {
@@ -168,7 +209,7 @@ TEST(DeepGraph, OneOperatorOfManySumsIsHeldToTheFormula) {
   Net net(DType::F32, {{8, 8}});
   net.graph.nodes.push_back({"fifth_power", {0}, {}, {std::nullopt}});
   Bench bench(net);
-  EXPECT_FALSE(bench.compiled.problem.measuresSensitivity());
+  EXPECT_FALSE(bench.compiled.problem.isNoisy());
   EXPECT_TRUE(bench.check().passed());
 }
 

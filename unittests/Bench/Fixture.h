@@ -112,17 +112,21 @@ struct Compiled {
   ProgramRef program;
 };
 
-inline Compiled compilePlan(const Plan &plan, std::vector<Fill> fills,
-                            std::vector<DeclaredOutput> outputs) {
-  TestProblem problem =
-      must(describeProblem(plan, std::move(fills), std::move(outputs)));
-  must(addReferences(problem, sharedPrograms()));
+inline ProgramRef compileDefaults(const Plan &plan) {
   std::vector<Kernel> kernels;
   kernels.reserve(plan.kernels.size());
   for (const KernelPlan &kernel : plan.kernels)
     kernels.push_back(must(compileKernel(
         kernel, must(kernel.space->defaultConfig()), plan.target)));
-  return {problem, std::make_shared<const Program>(linkProgram(plan, kernels))};
+  return std::make_shared<const Program>(linkProgram(plan, kernels));
+}
+
+inline Compiled compilePlan(const Plan &plan, std::vector<Fill> fills,
+                            std::vector<DeclaredOutput> outputs) {
+  TestProblem problem =
+      must(describeProblem(plan, std::move(fills), std::move(outputs)));
+  must(addReferences(problem, sharedPrograms()));
+  return {problem, compileDefaults(plan)};
 }
 
 inline Compiled compileCase(StringRef json) {

@@ -81,13 +81,13 @@ TEST(OperatorGraph, IntegersAreCheckedOnlyWhereSumsStayExact) {
   EXPECT_FALSE(squares(1 << 25).exactOnIntegers);
 }
 
-TEST(OperatorGraph, OnlyInexactIntermediatesWidenTheTolerance) {
+TEST(OperatorGraph, OnlyComputedIntermediatesCountAsRounded) {
   Net net(DType::F16, {{8, 8}, {8, 8}});
   unsigned product = net("MatMul", {net("Transpose", {0}), 1});
   unsigned turned = net("Transpose", {product});
-  EXPECT_EQ(net.numerics().narrowError, 0);
+  EXPECT_FALSE(net.numerics().roundsIntermediates);
   net("Add", {turned, 1});
-  EXPECT_EQ(net.numerics().narrowError, 0x1p-10);
+  EXPECT_TRUE(net.numerics().roundsIntermediates);
 }
 
 /// Every tensor of a random graph is a cube, so any two of them go together.

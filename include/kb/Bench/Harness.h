@@ -21,16 +21,21 @@ struct Verdict {
     WrongShape,
     WrongDType,
     WrongValues,
-    StrayWrite,   ///< To a guard band, an input, or past an output's count.
-    BadReference, ///< It is mostly not finite, or ruled by roundings.
+    StrayWrite, ///< To a guard band, an input, or past an output's count.
+    /// Rounding explains the result, but would explain a wrong one too.
+    Inconclusive,
+    BadReference, ///< It is mostly not finite, or nothing but rounding.
   };
   Kind kind = Kind::Passed;
   /// Names the field, and for wrong values their indices and both values.
   std::string message;
   /// The largest absolute error, if values were compared.
   std::optional<double> maxError;
+  /// Whether it took the measured noise of rounding to judge the values.
+  bool isByNoise = false;
 
   bool passed() const { return kind == Kind::Passed; }
+  bool showsNoFault() const { return passed() || kind == Kind::Inconclusive; }
 };
 
 class Harness {

@@ -23,19 +23,34 @@ struct Part {
   std::vector<Kernel> helpers;
 };
 
-/// The parts of those kernels that can stand alone, with their references, by
-/// the kernel's number. It compiles on `threads` threads, or on all cores.
-Expected<std::map<size_t, Part>> partsOf(const Plan &plan, ProgramCache &cache,
-                                         int threads = 0);
+/// Checks each distinct kernel of a graph against its own primitives, on the
+/// values that its first launch meets. Errors cannot add up that way, however
+/// deep the graph.
+class LaunchCheck {
+public:
+  /// Compiles the parts and their references, on `threads` threads or on all
+  /// cores. `confirm` does it where nobody has.
+  Error prepare(const Plan &plan, ProgramCache &cache, int threads = 0);
 
-/// Checks the first launch of each of `parts` on the values that `program`
-/// gives it. Errors cannot add up this way, so the tolerances are as tight as
-/// an operator's, however deep the graph. The message names the launch. Edited
-/// IR with other launches than the plan's is not checked.
-Expected<Verdict> checkLaunches(Station &station, const Plan &plan,
-                                const std::map<size_t, Part> &parts,
-                                const ProgramRef &program,
-                                ArrayRef<Fill> fills);
+  /// Whether `confirm` will run launches for every result of this graph.
+  static bool isAlwaysNeeded(const Plan &plan, const TestProblem &problem) {
+    return problem.numerics.isDeep() && problem.reference &&
+           plan.skeleton.launches.size() > 1;
+  }
+
+  /// The last word on a Program whose results got the verdict `whole`. Launches
+  /// are checked if the graph is deep, or if rounding noise had to excuse those
+  /// results. A wrong one is named, and if all are right, an inconclusive
+  /// verdict passes. Edited IR with other launches than the plan's keeps
+  /// `whole`, unless the graph is deep and of bf16.
+  Expected<Verdict> confirm(Station &station, const Plan &plan,
+                            const TestProblem &problem,
+                            const ProgramRef &program, Verdict whole);
+
+private:
+  /// By the kernel's number, for those that can stand alone.
+  std::optional<std::map<size_t, Part>> parts;
+};
 
 struct Profile {
   struct Entry {

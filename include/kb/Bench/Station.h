@@ -28,6 +28,9 @@ public:
   Error fill(const Fill &fill, DType dtype, Span data);
   Error compare(CompareParams params, DType dtype, Span got, Span want,
                 Span result);
+  /// Any service that takes `CompareParams`, over the elements of `buffers[0]`.
+  Error run(Service service, DType dtype, CompareParams params,
+            ArrayRef<Span> buffers);
   /// `data` is a whole number of 16-byte chunks.
   Error checksum(Span data, Span result);
   /// Waits for the result.

@@ -34,6 +34,9 @@ struct TestProblem {
   const ProgramBuffer &output(size_t index) const {
     return buffers[numInputs() + index];
   }
+  ArrayRef<ProgramBuffer> writtenBuffers() const {
+    return ArrayRef(buffers).drop_front(numInputs());
+  }
   /// Null if the case does not declare it.
   const DeclaredOutput *declared(size_t index) const {
     return index < outputs.size() ? &outputs[index] : nullptr;
@@ -43,11 +46,16 @@ struct TestProblem {
 
   /// Whether sums are checked a second time, on small integers.
   bool checksOnIntegers() const;
-  /// Whether tolerances take in how far the reference moves when its inputs are
-  /// off by a rounding, which no formula can say of real data or long chains.
-  bool measuresSensitivity() const {
-    return reference &&
-           (isPartOfGraph || numerics.isComposite || numerics.isDeep());
+  /// Whether rounding may move a result further than its tolerance, by an
+  /// amount that no formula gives for real data or for a chain of roundings.
+  bool isNoisy() const {
+    return isPartOfGraph || numerics.isComposite || numerics.isDeep() ||
+           numerics.roundsIntermediates;
+  }
+  /// Whether the case gives this output a tolerance, which then holds alone.
+  bool hasOwnTolerance(size_t index) const {
+    const DeclaredOutput *wanted = declared(index);
+    return wanted && (wanted->absoluteTolerance || wanted->relativeTolerance);
   }
   /// Whether this output's tolerance takes its scale from `magnitudes`.
   bool usesMagnitudes(size_t index) const;

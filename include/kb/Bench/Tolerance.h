@@ -12,9 +12,6 @@ struct Tolerance {
   double absolute = 0;
   double relative = 0;
   bool signedZeros = false;
-  /// How many elements may fail it. Only a deep graph's integers get any, since
-  /// a near tie may fall either way.
-  uint64_t strays = 0;
 
   /// What the `Compare` service decides, for one pair of elements on the host.
   bool accepts(DType dtype, const void *got, const void *want) const;
@@ -26,9 +23,13 @@ struct Tolerance {
 Tolerance toleranceFor(const TestProblem &problem, size_t output,
                        const Summary &values, const Summary &magnitudes = {});
 
-/// How far, as a share of its size, to move each float input so that the
-/// reference errs as much as a correct kernel may.
-double roundingDisturbance(const TestProblem &problem);
+/// Below this size, a float may be a unit or all of its value off: it is
+/// subnormal, or would be in f32, where kernels may flush it to zero.
+double smallestReliable(DType dtype);
+
+/// For a result that is compared with that of another library, whose arithmetic
+/// is unknown: a share of each value plus as much of their RMS.
+double baselineTolerance(DType dtype);
 
 /// The check on integers draws them from [-bound, bound].
 int64_t smallIntegerBound(const TestProblem &problem);

@@ -15,11 +15,8 @@ struct Numerics {
   int64_t longestSum = 0;
   /// The most library functions on a path from an input to a result.
   int64_t functions = 0;
-  /// What intermediate values of 16 bits may add to a result's relative error,
-  /// since a correct kernel may round each the other way.
-  double narrowError = 0;
-  /// The epsilon of the coarsest such value, or 0.
-  double narrowEpsilon = 0;
+  /// Whether a computed value is rounded to 16 bits on its way to a result.
+  bool roundsIntermediates = false;
   /// Whether several operators feed each other, so that one may cancel what
   /// another has rounded.
   bool isComposite = false;
@@ -29,6 +26,9 @@ struct Numerics {
   bool movesOnly = false;
   /// Whether a config always gives the same bits: no floats meet in a scatter.
   bool reproducible = true;
+  /// Whether a scatter overwrites, so that repeated indices have several
+  /// answers.
+  bool overwrites = false;
   /// Whether sums are only scaled and added, so that the sum of the terms'
   /// absolute values says how large a result's error may be.
   bool linearInSums = true;

@@ -13,6 +13,9 @@ enum class ReferenceKind : uint8_t {
   /// The same, but each sum of floats adds its terms' absolute values: the
   /// scale of the rounding error of a result that cancels.
   Magnitudes,
+  /// The values with a random error in place of each rounding. It binds one
+  /// more input, the last: an int64 seed, of which 0 gives no errors at all.
+  Perturbed,
 };
 
 /// Plain loops in f64, with no optimisation or schedule. `source` is a

@@ -7,6 +7,8 @@
 
 #include "kb/Compiler/Compiler.h"
 
+#include <cmath>
+
 namespace kb {
 
 /// The buffers of each, in order. Results accumulate, so zero them first.
@@ -16,6 +18,12 @@ enum class Service : uint8_t {
   FillInteger, ///< (FillParams, out): uniform in [min, min + range)
   Compare,     ///< (CompareParams, got, want, CompareResult)
   Summarize,   ///< (CompareParams, data, Summary)
+  /// (CompareParams, sample, centre, f64 squares, SpreadResult): adds the
+  /// square of each difference to `squares`, or infinity if it is no finite
+  /// float.
+  Spread,
+  /// (CompareParams, got, want, f64 squares, CompareResult)
+  CompareInNoise,
   /// (int64 count of 16-byte chunks, data, uint64): a sum that depends on each
   /// chunk's place. It only reads, so it also evicts the L2. Any dtype will do.
   Checksum,
@@ -45,6 +53,12 @@ struct CompareParams {
   double absolute = 0;
   double relative = 0;
   int64_t signedZeros = 0;
+  /// `CompareInNoise` gives an element the variance `v = squares / samples +
+  /// (absolute + relative * abs(want))^2`. It matches within `bound` times
+  /// `sqrt(v + pooledVariance)`, and always if `squares` is infinite.
+  double samples = 1;
+  double pooledVariance = 0;
+  double bound = 0;
 };
 
 struct CompareResult {
@@ -53,6 +67,15 @@ struct CompareResult {
   uint64_t firstComplement = 0;
   /// The largest `abs(got - want)`; infinite if only one of them is finite.
   double maxError = 0;
+  /// From `CompareInNoise`: the sum of `min((got - want)^2 / v, bound^2)`.
+  double sumOfSquares = 0;
+};
+
+struct SpreadResult {
+  /// The elements whose `squares` is finite and not 0, and the sum of its
+  /// biased exponents.
+  uint64_t moved = 0;
+  uint64_t exponents = 0;
 };
 
 struct Summary {
@@ -60,6 +83,16 @@ struct Summary {
   /// Over the finite elements.
   double sumOfSquares = 0;
   double maxAbs = 0;
+  /// Those larger in size than `CompareParams::absolute`.
+  uint64_t above = 0;
+
+  double rootMeanSquare() const {
+    // The squares of large f64 values overflow.
+    return finite == 0
+               ? 0
+               : std::min(maxAbs, std::sqrt(sumOfSquares /
+                                            static_cast<double>(finite)));
+  }
 };
 
 Expected<Program> compileService(Service service, DType dtype,

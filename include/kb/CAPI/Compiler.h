@@ -28,6 +28,11 @@ int32_t kb_num_gpus(void);
 /// A JSON object: the driver, GPUs, assembler, libdevice and database in use.
 kb_status kb_describe_system(const char **json);
 
+/// How far a result of `dtype`, such as "float16", may lie from another
+/// library's: this share of each value plus as much of their RMS. It is 0 for a
+/// type that must be exact, or that kb does not know.
+double kb_baseline_tolerance(const char *dtype);
+
 /// A JSON array with the name, parameters and results of each operator.
 kb_status kb_operators(const char **json);
 

@@ -65,7 +65,9 @@ def Reference : KB_Pass<"kb-reference"> {
   let summary = "Turn each primitive into plain loops in f64, in place of all the above";
   let options = [
     Option<"magnitudes", "magnitudes", "bool", "false",
-           "Sum the absolute values of the terms">
+           "Sum the absolute values of the terms">,
+    Option<"perturbed", "perturbed", "bool", "false",
+           "Add a random error in place of each rounding; a last input is the seed">
   ];
 }
 

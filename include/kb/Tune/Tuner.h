@@ -170,6 +170,11 @@ public:
   Expected<Chosen> tune(const Workload &workload, const Plan &plan,
                         StringRef label, const KnobRequest &knobs = {});
 
+  /// Records that `plan` is wrong with its winners, so that `choose` gives the
+  /// default configs from now on.
+  void rejectWinners(const Workload &workload, const Plan &plan,
+                     const KnobRequest &knobs);
+
   /// The binary cache, for a `bench::ProgramCache`: references and services
   /// are then compiled once for the caller, the tuner and all later runs. It
   /// must not outlive the tuner.

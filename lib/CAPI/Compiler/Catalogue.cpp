@@ -7,6 +7,7 @@
 #include "Forks.h"
 #include "Text.h"
 
+#include "kb/Bench/Tolerance.h"
 #include "kb/Compiler/GraphTypes.h"
 #include "kb/Ops/Notation.h"
 #include "kb/Record/Record.h"
@@ -26,6 +27,11 @@ const char *kb_version(void) {
 int32_t kb_num_gpus(void) {
   Visit visit;
   return wasForkedInVisit() ? 0 : countCudaDevices();
+}
+
+double kb_baseline_tolerance(const char *dtype) {
+  std::optional<DType> type = parseDType(dtype ? dtype : "");
+  return type ? bench::baselineTolerance(*type) : 0;
 }
 
 static json::Object describeGpu(int ordinal, Target &newest) {

@@ -125,6 +125,82 @@ static Expected<Chosen> search(Tuner &tuner, const Workload &workload,
   return chosen;
 }
 
+/// As kb-run checks a case. `store` remembers a Program that has passed.
+static Expected<bench::Verdict> check(Site &site, const Plan &plan,
+                                      bench::TestProblem problem,
+                                      const bench::ProgramRef &program,
+                                      const ByteStore &store) {
+  std::string key = "passed " + plan.source;
+  for (const Kernel &kernel : program->kernels)
+    key += kernel.config + (kernel.dependent ? " dependent\n" : "\n");
+  if (store.load && store.load(key))
+    return bench::Verdict();
+  bench::ProgramCache programs(plan.target, store);
+  KB_TRY(bench::addReferences(problem, programs));
+  bench::LaunchCheck launches;
+  if (bench::LaunchCheck::isAlwaysNeeded(plan, problem))
+    KB_TRY(launches.prepare(plan, programs));
+
+  TimingLock lock(site.device->info(), /*timesNothing=*/true);
+  Site::Turn turn(site);
+  bench::Station station(*site.device, programs);
+  KB_ASSIGN(auto harness, bench::Harness::create(station, problem));
+  KB_ASSIGN(auto instance, site.device->instantiate(program));
+  KB_ASSIGN(bench::Verdict verdict, harness->check(*instance));
+  KB_ASSIGN(verdict,
+            launches.confirm(station, plan, problem, program, verdict));
+  if (verdict.passed() && store.save)
+    store.save(key, "yes");
+  return verdict;
+}
+
+/// A search may have seen each kernel alone, so the whole Program is checked
+/// here. If it is wrong, the default configs take its place.
+static Error checkTuned(Site &site, Tuner &tuner, const Workload &workload,
+                        const Plan &plan, const Request &request,
+                        Chosen &chosen) {
+  using Kind = bench::Verdict::Kind;
+  KB_ASSIGN(bench::TestProblem problem,
+            bench::describeProblem(plan, workload.fills));
+  // Gives what is wrong, if anything is.
+  auto findFault = [&]() -> Expected<std::string> {
+    Expected<bench::Verdict> verdict =
+        check(site, plan, problem, chosen.program, tuner.byteStore());
+    if (!verdict) {
+      // Random inputs may be refused, or not fit beside the caller's tensors.
+      Failure failure = takeFailure(verdict.takeError());
+      if (failure.kind != ErrorKind::Invalid &&
+          failure.kind != ErrorKind::OutOfMemory)
+        return withContext("checking the tuned Program", makeError(failure));
+      verdict = bench::Verdict{Kind::BadReference, failure.message};
+    }
+    // Random indices repeat, and a scatter may then keep any of their values.
+    bool provesNothing =
+        verdict->kind == Kind::Inconclusive ||
+        verdict->kind == Kind::BadReference ||
+        (verdict->kind == Kind::WrongValues && problem.numerics.overwrites);
+    if (!provesNothing)
+      return verdict->message;
+    request.tuner.warn(workload.name + ": the whole Program is not checked: " +
+                       verdict->message);
+    return "";
+  };
+  KB_ASSIGN(std::string fault, findFault());
+  if (fault.empty())
+    return Error::success();
+  tuner.rejectWinners(workload, plan, request.knobs);
+  std::optional<TuneReport> report = std::move(chosen.report);
+  KB_ASSIGN(chosen, tuner.choose(plan, request.knobs));
+  chosen.report = std::move(report);
+  KB_ASSIGN(std::string faultOfDefaults, findFault());
+  if (!faultOfDefaults.empty())
+    return internalError("the Program fails its check on random inputs: {0}",
+                         faultOfDefaults);
+  request.tuner.warn(workload.name +
+                     ": the tuned configs are not used: " + fault);
+  return Error::success();
+}
+
 static json::Value convert(const nlohmann::ordered_json &value) {
   return llvm::cantFail(json::parse(
       value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)));
@@ -187,7 +263,10 @@ compile(const kb_graph &source, StringRef options,
   std::optional<Tuner> tuner(std::in_place, device, request.tuner);
   KB_ASSIGN(Plan plan, planGraph(graph, device.target, tuner->byteStore()));
   if (request.tune) {
-    KB_ASSIGN(chosen, search(*tuner, workloadOf(source, graph), plan, request));
+    Workload workload = workloadOf(source, graph);
+    KB_ASSIGN(chosen, search(*tuner, workload, plan, request));
+    if (!request.isStopped())
+      KB_TRY(checkTuned(*site, *tuner, workload, plan, request, chosen));
   } else {
     KB_ASSIGN(chosen, tuner->choose(plan, request.knobs));
   }

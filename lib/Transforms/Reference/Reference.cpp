@@ -2,12 +2,14 @@
 // for each result, terms in order, 64-bit indices, and f64 wherever the
 // definition has f32. Only an operator's own results are rounded to their type.
 // It copies the bodies as they stand, and shares no simplification with the
-// schedules.
+// schedules. With `perturbed`, only the graph's results are rounded; see
+// Perturbation.h.
 //
 // Before:  %y = kb.reduce add [4] over [8] -> tensor<4xf32> { ... }
 // After:   %y = kbt.launch @reference(%x), whose thread i < 4 loops over 8
 // terms
 
+#include "Perturbation.h"
 #include "Prepare.h"
 
 #include "kb/Analysis/Access.h"
@@ -24,13 +26,17 @@ namespace kb {
 using namespace mlir;
 using namespace kb;
 
-static Type widen(Type type) {
-  return type.isF32() ? Float64Type::get(type.getContext()) : type;
+static Type widen(Type type, const ReferenceOptions &options) {
+  bool widens = options.perturbed ? isa<FloatType>(type) : type.isF32();
+  return widens ? Float64Type::get(type.getContext()) : type;
+}
+
+static bool isResult(Value tensor) {
+  return !llvm::all_of(tensor.getUsers(), llvm::IsaPred<ReadOp, ScatterOp>);
 }
 
 static bool isRounded(Value tensor) {
-  return tensor.getDefiningOp()->hasAttr(kRoundsAttr) ||
-         !llvm::all_of(tensor.getUsers(), llvm::IsaPred<ReadOp, ScatterOp>);
+  return tensor.getDefiningOp()->hasAttr(kRoundsAttr) || isResult(tensor);
 }
 
 /// Whether `op` is computed where it is read: there is one such place, which
@@ -56,13 +62,21 @@ static void collectInputs(Operation *op, llvm::SetVector<Value> &inputs) {
 namespace {
 class PlainEmitter : public BlockEmitter {
 public:
-  PlainEmitter(func::FuncOp function, ArrayRef<Value> tensors, bool magnitudes)
-      : BlockEmitter(function), magnitudes(magnitudes) {
+  /// `seed` is one of `tensors` if the options ask for perturbation.
+  PlainEmitter(func::FuncOp function, ArrayRef<Value> tensors, Value seed,
+               const ReferenceOptions &options)
+      : BlockEmitter(function), options(options) {
     buffers.map(tensors, function.getArguments());
+    if (seed)
+      perturbation.emplace(*this, load(buffers.lookup(seed), {0, {}}));
   }
   void run(Operation *op, int64_t numThreads);
 
 private:
+  Type widen(Type type) const { return ::widen(type, options); }
+  Value perturb(Operation *op, Value exact) {
+    return perturbation ? perturbation->ofValue(op, exact) : exact;
+  }
   Value dot(ValueRange indices, ArrayRef<int64_t> strides, int64_t offset = 0);
   Values split(Value position, ArrayRef<int64_t> shape);
   Value addressIn(Value tensor, ValueRange indices);
@@ -71,8 +85,10 @@ private:
   void write(Value tensor, ValueRange indices, Value element, Value guard = {});
   Value copy(Operation *op, const IRMapping &mapping);
   Values copyBody(Block &body, ValueRange point);
-  Values accumulate(ArrayRef<Combiner> combiners, ValueRange sums,
-                    Values terms);
+  Values startSums(Operation *op);
+  Values accumulate(Operation *op, ValueRange sums, Values terms,
+                    int64_t count);
+  Values finishSums(Operation *op, ValueRange sums);
   Values reduceFrom(Operation *op, Values point, ValueRange sums);
   Values elementsOf(Operation *op, Value position);
   void runScan(ScanOp scan, Value row);
@@ -81,7 +97,8 @@ private:
   void runScatter(ScatterOp scatter, Values yields);
 
   IRMapping buffers;
-  bool magnitudes;
+  ReferenceOptions options;
+  std::optional<Perturbation> perturbation;
 };
 } // namespace
 
@@ -157,7 +174,8 @@ Value PlainEmitter::copy(Operation *op, const IRMapping &mapping) {
   if (isa<arith::ExtFOp>(op))
     return convert(operands[0], widen(type));
   if (isa<arith::TruncFOp>(op))
-    return convert(convert(operands[0], type), widen(type));
+    return perturbation ? perturb(op, operands[0])
+                        : convert(convert(operands[0], type), widen(type));
   // These name an f32 exactly, so they keep it and convert at their edges.
   bool isExact = isa<arith::ConstantOp, arith::BitcastOp>(op);
   for (auto [operand, original] : llvm::zip_equal(operands, op->getOperands()))
@@ -168,7 +186,7 @@ Value PlainEmitter::copy(Operation *op, const IRMapping &mapping) {
   if (!type)
     return {};
   twin->getResult(0).setType(isExact ? type : widen(type));
-  return convert(twin->getResult(0), widen(type));
+  return perturb(op, convert(twin->getResult(0), widen(type)));
 }
 
 Values PlainEmitter::copyBody(Block &body, ValueRange point) {
@@ -181,19 +199,53 @@ Values PlainEmitter::copyBody(Block &body, ValueRange point) {
       yieldedBy(body), [&](Value value) { return mapping.lookup(value); });
 }
 
-Values PlainEmitter::accumulate(ArrayRef<Combiner> combiners, ValueRange sums,
-                                Values terms) {
-  for (auto [combiner, term] : llvm::zip_equal(combiners, terms))
-    if (magnitudes && combiner == Combiner::Add &&
-        isa<FloatType>(term.getType()))
-      term = emit<math::AbsFOp>(term);
-  return combine(combiners, sums, terms);
-}
-
 static SmallVector<Combiner> combinersIn(Operation *op) {
   if (auto reduce = dyn_cast<ReduceOp>(op))
     return combinersOf(reduce.getCombiners());
-  return {Combiner::Add};
+  auto scan = dyn_cast<ScanOp>(op);
+  return {scan ? scan.getCombiner() : Combiner::Add};
+}
+
+/// One for each result. If `op` is perturbed, as many squares follow.
+Values PlainEmitter::startSums(Operation *op) {
+  SmallVector<Type> types;
+  for (Type type : op->getResultTypes())
+    types.push_back(widen(scalarTypeOf(type)));
+  Values sums = identities(combinersIn(op), types);
+  if (hasError(op))
+    sums.append(types.size(), zero(builder.getF64Type()));
+  return sums;
+}
+
+static bool addsFloats(Combiner combiner, Value term) {
+  return combiner == Combiner::Add && isa<FloatType>(term.getType());
+}
+
+Values PlainEmitter::accumulate(Operation *op, ValueRange sums, Values terms,
+                                int64_t count) {
+  SmallVector<Combiner> combiners = combinersIn(op);
+  for (auto [combiner, term] : llvm::zip_equal(combiners, terms))
+    if (options.magnitudes && addsFloats(combiner, term))
+      term = emit<math::AbsFOp>(term);
+  Values next = combine(combiners, sums.take_front(terms.size()), terms);
+  for (auto [i, squares] : llvm::enumerate(sums.drop_front(terms.size())))
+    next.push_back(
+        perturbation && addsFloats(combiners[i], terms[i])
+            ? perturbation->addSquares(squares, terms[i], next[i], count)
+            : squares);
+  return next;
+}
+
+Values PlainEmitter::finishSums(Operation *op, ValueRange sums) {
+  Values results(sums.take_front(op->getNumResults()));
+  if (!perturbation || !hasError(op))
+    return results;
+  for (auto [i, combiner, sum] : llvm::enumerate(combinersIn(op), results))
+    if (addsFloats(combiner, sum))
+      sum = perturbation->ofSum(op, sum, sums[results.size() + i]);
+    else if (combiner == Combiner::Mul && isa<FloatType>(sum.getType()))
+      sum = perturb(op, sum);
+  return results;
 }
 
 /// Loops over the inner axes that `point` does not have yet.
@@ -213,32 +265,33 @@ Values PlainEmitter::reduceFrom(Operation *op, Values point, ValueRange sums) {
     terms[0] =
         combine(Combiner::Mul, convert(terms[0], type), convert(rhs, type));
   }
-  return accumulate(combinersIn(op), sums, terms);
+  return accumulate(op, sums, terms,
+                    product(ArrayRef(shape).drop_front(domainOf(op).size())));
 }
 
 Values PlainEmitter::elementsOf(Operation *op, Value position) {
   Values point = split(position, domainOf(op));
-  if (!isa<ReduceOp, ContractOp>(op))
-    return copyBody(op->getRegion(0).front(), point);
-  SmallVector<Type> types;
-  for (Type type : op->getResultTypes())
-    types.push_back(widen(scalarTypeOf(type)));
-  return reduceFrom(op, point, identities(combinersIn(op), types));
+  if (isa<ReduceOp, ContractOp>(op))
+    return finishSums(op, reduceFrom(op, point, startSums(op)));
+  Values elements = copyBody(op->getRegion(0).front(), point);
+  // A map that ends a scatter, or a scan that was cut, has taken its error.
+  if (isa<MapOp>(op))
+    elements[0] = perturb(op, elements[0]);
+  return elements;
 }
 
 void PlainEmitter::runScan(ScanOp scan, Value row) {
   Shape others(scan.getDomain());
   int64_t length = std::exchange(others[scan.getAxis()], 1);
   Values point = split(row, others);
-  Combiner combiner = scan.getCombiner();
-  loop(0, length, 1, identities(combiner, widen(scalarTypeOf(scan.getType()))),
-       [&](const Index &i, ValueRange carried) {
-         point[scan.getAxis()] = value(i);
-         Values running =
-             accumulate(combiner, carried, copyBody(*scan.getBody(), point));
-         write(scan, dot(point, rowMajorStrides(scan.getDomain())), running[0]);
-         return running;
-       });
+  loop(0, length, 1, startSums(scan), [&](const Index &i, ValueRange carried) {
+    point[scan.getAxis()] = value(i);
+    Values running =
+        accumulate(scan, carried, copyBody(*scan.getBody(), point), length);
+    write(scan, dot(point, rowMajorStrides(scan.getDomain())),
+          finishSums(scan, running)[0]);
+    return running;
+  });
 }
 
 Value PlainEmitter::isLess(SortOp sort, Value a, Value b) {
@@ -286,7 +339,7 @@ void PlainEmitter::runScatter(ScatterOp scatter, Values yields) {
   std::optional<Combiner> combiner = scatter.getCombiner();
   if (!combiner)
     return write(scatter, indices, term, yields[0]);
-  if (magnitudes && combiner == Combiner::Add && isa<FloatType>(term.getType()))
+  if (options.magnitudes && addsFloats(*combiner, term))
     term = emit<math::AbsFOp>(term);
   Value buffer = buffers.lookup(scatter.getResult());
   when(yields[0], [&] {
@@ -313,8 +366,10 @@ void PlainEmitter::run(Operation *op, int64_t count) {
   finish();
 }
 
-static void lowerPrimitives(ModuleOp module, Block &block, bool magnitudes) {
+static void lowerPrimitives(ModuleOp module, Block &block,
+                            const ReferenceOptions &options) {
   constexpr int64_t kThreads = 128;
+  Value seed = options.perturbed ? block.getArguments().back() : Value();
   IRMapping lowered;
   SmallVector<Operation *> primitives;
   for (Operation &op : block) {
@@ -325,14 +380,17 @@ static void lowerPrimitives(ModuleOp module, Block &block, bool magnitudes) {
       continue;
     llvm::SetVector<Value> tensors;
     collectInputs(&op, tensors);
+    if (seed)
+      tensors.insert(seed);
     Values inputs;
     SmallVector<Type> results, buffers;
     for (Value tensor : tensors)
       inputs.push_back(lowered.lookupOrDefault(tensor));
     for (Value result : op.getResults()) {
       auto type = cast<ShapedType>(result.getType());
+      bool keepsType = seed ? isResult(result) : isRounded(result);
       results.push_back(
-          isRounded(result) ? type : type.clone(widen(type.getElementType())));
+          keepsType ? type : type.clone(widen(type.getElementType(), options)));
       tensors.insert(result);
     }
     for (TypeRange types : {TypeRange(ValueRange(inputs)), TypeRange(results)})
@@ -346,7 +404,8 @@ static void lowerPrimitives(ModuleOp module, Block &block, bool magnitudes) {
                      {llvm::divideCeilSigned(count, kThreads), kThreads});
     OpBuilder builder(&op);
     function->setAttr(kbt::kWideAttr, builder.getUnitAttr());
-    PlainEmitter(function, tensors.getArrayRef(), magnitudes).run(&op, count);
+    PlainEmitter(function, tensors.getArrayRef(), seed, options)
+        .run(&op, count);
     auto launch = kbt::LaunchOp::create(builder, op.getLoc(), results,
                                         function.getName(), inputs);
     if (op.getNumOperands() > 0)
@@ -370,9 +429,16 @@ struct ReferencePass : kb::impl::ReferenceBase<ReferencePass> {
          llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
       if (function.isExternal())
         continue;
+      if (perturbed) {
+        annotateErrors(function.front());
+        Type seed = RankedTensorType::get({1}, Builder(function).getI64Type());
+        (void)function.insertArgument(function.getNumArguments(), seed, {},
+                                      function.getLoc());
+      }
       if (failed(prepareForReference(function.front())))
         return signalPassFailure();
-      lowerPrimitives(getOperation(), function.front(), magnitudes);
+      lowerPrimitives(getOperation(), function.front(),
+                      {magnitudes, perturbed});
     }
   }
 };

@@ -4,12 +4,16 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from kb import _native
 from kb._arrays import library_name
 from kb.bench import arrays
 
-# A few roundings of the result. It scales with each value and with the typical one.
-_TOLERANCE = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-4, "float64": 1e-11}
-_TOLERANCE |= {"complex64": _TOLERANCE["float32"], "complex128": _TOLERANCE["float64"]}
+_PARTS = {"complex64": "float32", "complex128": "float64"}
+
+
+def _usual_tolerance(dtype: str) -> float:
+    """0 for a type that must be exact."""
+    return float(_native.library().kb_baseline_tolerance(_PARTS.get(dtype, dtype).encode()))
 
 
 def _in_one_library(got: Any, want: Any) -> tuple[Any, Any, Any]:
@@ -39,7 +43,7 @@ def difference(got: Any, want: Any, tolerance: float | None = None) -> str:
         return f"is {got_type}, should be {want_type}"
     if 0 in want.shape:
         return ""
-    if (usual := _TOLERANCE.get(arrays.dtype_text(want))) is not None:
+    if usual := _usual_tolerance(arrays.dtype_text(want)):
         relative = usual if tolerance is None else tolerance
         got, want = _widened(got, xp), _widened(want, xp)
         absolute = relative * _typical(want, xp)
