@@ -64,7 +64,7 @@ wheel: setup-python all
 	rm -rf $(BUILD)/dist $(BUILD)/untagged
 	$(ENV) CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) .venv/bin/python -m pip wheel . --quiet --no-deps \
 	  --no-build-isolation --config-settings=build-dir=$(BUILD)-wheel --wheel-dir $(BUILD)/untagged
-	$(PYTHON) -m auditwheel repair --wheel-dir $(BUILD)/dist $(BUILD)/untagged/*.whl
+	$(PYTHON) -m auditwheel repair --patcher none --wheel-dir $(BUILD)/dist $(BUILD)/untagged/*.whl
 	ls $(BUILD)/dist/*.whl
 
 # A generator that fails must not empty its page.
