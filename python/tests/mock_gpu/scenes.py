@@ -16,6 +16,7 @@ import pytest
 
 import kb
 from kb import _native
+from kb.bench import gpu, harness
 from kb.commands import main
 
 driver = ctypes.CDLL(os.environ["KB_CUDA_DRIVER"])
@@ -343,3 +344,34 @@ def test_the_doctor_notices_a_gpu_that_computes_nothing(capsys):
     report = capsys.readouterr().out
     assert "BROKEN cuda:0     Mock 7, sm_90a, 20 GiB: a test kernel gave" in report
     assert "ok     driver     for CUDA " in report
+from kb.bench import gpu, harness
+
+
+@pytest.fixture
+def on_stream_64(monkeypatch):
+    monkeypatch.setattr(gpu, "ordinal", lambda: 0)
+    monkeypatch.setattr(gpu, "current_stream", lambda: 64)
+
+
+def test_the_timer_takes_a_callers_work_in_turns_on_its_stream(on_stream_64):
+    """A launch takes the mock 1 ms."""
+    x, order = array(), []
+    program = kb.ops.Neg.compile(x)
+
+    def work(name, launches):
+        # The eviction came just before.
+        assert (calls()[-1], driver.mockLaunchStream()) == ("launch", 64)
+        order.append(name)
+        for _ in range(launches.pop(0)):
+            program(x, stream=64)
+        calls()
+
+    first, second = [9, 1, 2, 6], [9, 3, 3, 3]
+    works = [lambda: work("a", first), lambda: work("b", second)]
+    assert harness.time_us(works, warmups=1, samples=3) == [2000, 3000]
+    assert "".join(order) == "aabbabab"
+    with pytest.raises(ZeroDivisionError):
+        harness.time_us([lambda: order.append("c") or 1 / 0])
+    assert order.count("c") == 1
+    harness.time_us([lambda: order.append("d")])
+    assert order.count("d") == 2 + 15

@@ -100,7 +100,8 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
   MOCK_UNSAFE_IN_CAPTURE();
   if (bytes == 0)
     return CUDA_ERROR_INVALID_VALUE;
-  if (bytes > 1 << 20 || mock.isFull)
+  // The one large buffer is that with which the timer evicts the L2.
+  if ((bytes > 1 << 20 && bytes != 256 << 20) || mock.isFull)
     return CUDA_ERROR_OUT_OF_MEMORY;
   create(address, bytes);
   std::memset(host(*address), 0xab, bytes);
