@@ -24,7 +24,7 @@ private:
 
 class CudaInstance final : public Instance {
 public:
-  CudaInstance(const Context &context, Stream stream,
+  CudaInstance(const Context &context, const Stream &stream,
                std::unique_ptr<LoadedProgram> loaded)
       : context(context), stream(stream), loaded(std::move(loaded)) {}
   /// Kernels must end before their code is unloaded.
@@ -47,7 +47,8 @@ public:
 
 private:
   const Context &context;
-  Stream stream;
+  /// The device's, which is another one during a capture.
+  const Stream &stream;
   std::unique_ptr<LoadedProgram> loaded;
 };
 
@@ -71,9 +72,9 @@ private:
 class CudaDevice final : public Device {
 public:
   CudaDevice(std::shared_ptr<const Context> context, DeviceInfo description,
-             Stream stream, bool ownsStream)
+             Stream stream, Stream ownStream)
       : context(std::move(context)), description(std::move(description)),
-        stream(stream), ownsStream(ownsStream) {}
+        stream(stream), ownStream(ownStream) {}
   ~CudaDevice() override;
 
   const DeviceInfo &info() const override { return description; }
@@ -94,7 +95,9 @@ private:
   std::shared_ptr<const Context> context;
   DeviceInfo description;
   Stream stream;
-  bool ownsStream;
+  /// Captures are made on this, since a caller's stream may be the legacy
+  /// default stream, which cannot be captured.
+  Stream ownStream;
   /// Kept from one measurement to the next.
   std::vector<Event> events;
 };
@@ -106,8 +109,7 @@ CudaDevice::~CudaDevice() {
   cuda->streamWait(stream);
   for (Event event : events)
     cuda->eventDestroy(event);
-  if (ownsStream)
-    cuda->streamDestroy(stream);
+  cuda->streamDestroy(ownStream);
 }
 
 Expected<int64_t> CudaDevice::freeBytes() {
@@ -178,13 +180,15 @@ CudaDevice::instantiate(std::shared_ptr<const Program> program) {
 
 Expected<std::unique_ptr<Replay>> CudaDevice::capture(Work enqueue) {
   Current cuda(*context);
-  KB_TRY(cuda->check(cuda->captureBegin(stream, kCaptureThreadLocal),
+  KB_TRY(cuda->check(cuda->captureBegin(ownStream, kCaptureThreadLocal),
                      "starting a capture"));
   // The capture must end whatever happens, or the stream stays unusable.
+  Stream outside = std::exchange(stream, ownStream);
   Error error = enqueue();
+  stream = outside;
   GraphHandle graph = nullptr;
   GraphExec executable = nullptr;
-  Result result = cuda->captureEnd(stream, &graph);
+  Result result = cuda->captureEnd(ownStream, &graph);
   bool failed = static_cast<bool>(error);
   if (!failed && result == 0)
     result = cuda->graphInstantiate(&executable, graph, 0);
@@ -270,20 +274,17 @@ int kb::countCudaDevices() {
 }
 
 Expected<std::unique_ptr<Device>> kb::openCudaDevice(int ordinal) {
+  return openDeviceOn(ordinal, std::nullopt);
+}
+
+Expected<std::unique_ptr<Device>>
+cuda::openDeviceOn(int ordinal, std::optional<Stream> stream) {
   KB_ASSIGN(std::shared_ptr<const Context> context, Context::open(ordinal));
   KB_ASSIGN(DeviceInfo info, describe(*context, ordinal));
   Current cuda(*context);
-  Stream stream = nullptr;
-  KB_TRY(cuda->check(cuda->streamCreate(&stream, kStreamNonBlocking),
+  Stream own = nullptr;
+  KB_TRY(cuda->check(cuda->streamCreate(&own, kStreamNonBlocking),
                      "creating a stream"));
-  return std::make_unique<CudaDevice>(context, std::move(info), stream,
-                                      /*ownsStream=*/true);
-}
-
-Expected<std::unique_ptr<Device>> cuda::openDeviceOn(int ordinal,
-                                                     Stream stream) {
-  KB_ASSIGN(std::shared_ptr<const Context> context, Context::open(ordinal));
-  KB_ASSIGN(DeviceInfo info, describe(*context, ordinal));
-  return std::make_unique<CudaDevice>(context, std::move(info), stream,
-                                      /*ownsStream=*/false);
+  return std::make_unique<CudaDevice>(context, std::move(info),
+                                      stream.value_or(own), own);
 }

@@ -344,7 +344,6 @@ def test_the_doctor_notices_a_gpu_that_computes_nothing(capsys):
     report = capsys.readouterr().out
     assert "BROKEN cuda:0     Mock 7, sm_90a, 20 GiB: a test kernel gave" in report
     assert "ok     driver     for CUDA " in report
-from kb.bench import gpu, harness
 
 
 @pytest.fixture
@@ -375,3 +374,11 @@ def test_the_timer_takes_a_callers_work_in_turns_on_its_stream(on_stream_64):
     assert order.count("c") == 1
     harness.time_us([lambda: order.append("d")])
     assert order.count("d") == 2 + 15
+
+
+def test_a_floor_is_measured_on_the_legacy_default_stream(on_stream_64, monkeypatch):
+    monkeypatch.setattr(gpu, "current_stream", lambda: 0)
+    driver.mockTakeLog()
+    harness.floor_us(64, 0, "float32", tf32=False)
+    assert calls().count("launch") > 100
+    assert driver.mockLaunchStream() is None

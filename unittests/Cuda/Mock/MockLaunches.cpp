@@ -64,7 +64,9 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function,
   return note();
 }
 
-CUresult cuStreamBeginCapture(CUstream, CUstreamCaptureMode mode) {
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+  if (!stream)
+    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   mock.capturing = true;
   return note("capture ", mode == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
                               ? "this thread"

@@ -8,8 +8,9 @@
 
 namespace kb::cuda {
 
-/// As `openCudaDevice`. `stream` must outlive the device.
-Expected<std::unique_ptr<Device>> openDeviceOn(int ordinal, Stream stream);
+/// As `openCudaDevice`. A `stream` must outlive the device.
+Expected<std::unique_ptr<Device>> openDeviceOn(int ordinal,
+                                               std::optional<Stream> stream);
 
 } // namespace kb::cuda
 
