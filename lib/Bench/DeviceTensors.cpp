@@ -159,8 +159,8 @@ Expected<DeviceInput> DeviceInput::allocate(Device &device,
   return input;
 }
 
-Error DeviceInput::write(Station &station) const {
-  Device &device = station.device();
+Error DeviceInput::write(DeviceHarness &deviceHarness) const {
+  Device &device = deviceHarness.device();
   if (!source && !fill.isRandom())
     return uploadFill(device, fill, spec, memory->span(), extents);
   Fill stream = fill;
@@ -168,7 +168,7 @@ Error DeviceInput::write(Station &station) const {
     Span data = clip(span(), extent);
     if (data.bytes > 0)
       KB_TRY(source ? device.copy(data, clip(*source, extent))
-                    : station.fill(stream, spec.dtype, data));
+                    : deviceHarness.fill(stream, spec.dtype, data));
     if (data.bytes < extent.bytes)
       KB_TRY(device.setBytes(data.slice(data.bytes, extent.bytes - data.bytes),
                              kPoison));
@@ -177,9 +177,10 @@ Error DeviceInput::write(Station &station) const {
   return Error::success();
 }
 
-Error DeviceInput::addChecksum(Station &station, Span result) const {
+Error DeviceInput::addChecksum(DeviceHarness &deviceHarness,
+                               Span result) const {
   for (const Extent &extent : extents)
-    KB_TRY(station.checksum(clip(memory->span(), extent), result));
+    KB_TRY(deviceHarness.checksum(clip(memory->span(), extent), result));
   return Error::success();
 }
 

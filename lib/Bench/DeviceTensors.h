@@ -3,7 +3,7 @@
 #ifndef KB_LIB_BENCH_DEVICETENSORS_H
 #define KB_LIB_BENCH_DEVICETENSORS_H
 
-#include "kb/Bench/Station.h"
+#include "kb/Bench/DeviceHarness.h"
 
 namespace kb::bench {
 
@@ -44,8 +44,8 @@ public:
 
   /// Exactly the tensor's storage.
   Span span() const { return memory->span().slice(0, spec.storageBytes()); }
-  Error write(Station &station) const;
-  Error addChecksum(Station &station, Span result) const;
+  Error write(DeviceHarness &deviceHarness) const;
+  Error addChecksum(DeviceHarness &deviceHarness, Span result) const;
   Error copyTo(Device &device, Span to) const;
 
 private:

@@ -17,12 +17,13 @@ static constexpr double kMaxReversedWork = 1 << 21;
 
 namespace {
 
-class DeviceHarness final : public Harness {
+class CheckingHarness final : public Harness {
 public:
-  DeviceHarness(Station &station, TestProblem problem, OutputArena outputs)
-      : station(station), device(station.device()), problem(std::move(problem)),
-        outputs(std::move(outputs)),
-        judge(station, this->problem, this->outputs) {}
+  CheckingHarness(DeviceHarness &deviceHarness, TestProblem problem,
+                  OutputArena outputs)
+      : deviceHarness(deviceHarness), device(deviceHarness.device()),
+        problem(std::move(problem)), outputs(std::move(outputs)),
+        judge(deviceHarness, this->problem, this->outputs) {}
 
   Error setUp(ArrayRef<Span> sources);
   Expected<Verdict> check(Instance &instance) override;
@@ -30,8 +31,8 @@ public:
   int64_t trafficBytes() const override {
     return problem.trafficBytes(given.shapes);
   }
-  Expected<Stopwatch> stopwatch(Instance &instance,
-                                const Ruler &ruler) override;
+  Expected<Timer> createTimer(Instance &instance,
+                              const TimerSettings &settings) override;
   Expected<std::vector<KernelCounts>> count(Instance &instance) override {
     return instance.count(given.bind(outputs));
   }
@@ -47,7 +48,7 @@ private:
   Expected<Verdict> runAll(Instance &instance);
   Error growCopies(int wanted);
 
-  Station &station;
+  DeviceHarness &deviceHarness;
   Device &device;
   TestProblem problem;
   OutputArena outputs;
@@ -67,7 +68,7 @@ private:
 
 } // namespace
 
-Error DeviceHarness::setUp(ArrayRef<Span> sources) {
+Error CheckingHarness::setUp(ArrayRef<Span> sources) {
   KB_TRY(judge.allocate());
   KB_ASSIGN(given, TestData::allocate(device, problem, sources));
   if (problem.checksOnIntegers()) {
@@ -77,21 +78,22 @@ Error DeviceHarness::setUp(ArrayRef<Span> sources) {
   return prepareData();
 }
 
-Error DeviceHarness::prepareData() {
+Error CheckingHarness::prepareData() {
   judge.forgetNoise();
-  KB_TRY(given.prepare(station, problem, outputs));
+  KB_TRY(given.prepare(deviceHarness, problem, outputs));
   if (integers && !given.flaw && !given.refusal) {
-    KB_TRY(integers->prepare(station, problem, outputs));
+    KB_TRY(integers->prepare(deviceHarness, problem, outputs));
     if (integers->flaw || integers->refusal)
       integers.reset();
   }
   return Error::success();
 }
 
-Expected<Verdict> DeviceHarness::runAgain(Instance &instance,
-                                          const TestData &data, uint8_t poison,
-                                          StringRef circumstance,
-                                          bool resumes) {
+Expected<Verdict> CheckingHarness::runAgain(Instance &instance,
+                                            const TestData &data,
+                                            uint8_t poison,
+                                            StringRef circumstance,
+                                            bool resumes) {
   failed = &data;
   Expected<Verdict> verdict = judge.run(instance, data, poison, resumes);
   if (!verdict) {
@@ -106,7 +108,7 @@ Expected<Verdict> DeviceHarness::runAgain(Instance &instance,
   return verdict;
 }
 
-Expected<Verdict> DeviceHarness::runResumed(Instance &instance) {
+Expected<Verdict> CheckingHarness::runResumed(Instance &instance) {
   bool replaces =
       llvm::any_of(problem.buffers, [](const ProgramBuffer &buffer) {
         return buffer.replaces >= 0;
@@ -119,7 +121,7 @@ Expected<Verdict> DeviceHarness::runResumed(Instance &instance) {
                   /*resumes=*/true);
 }
 
-Expected<Verdict> DeviceHarness::runReversed(Instance &instance) {
+Expected<Verdict> CheckingHarness::runReversed(Instance &instance) {
   if (!device.isSimulator() || problem.numerics.work > kMaxReversedWork ||
       llvm::none_of(instance.program().kernels,
                     std::mem_fn(&Kernel::hasCollectives)))
@@ -131,7 +133,7 @@ Expected<Verdict> DeviceHarness::runReversed(Instance &instance) {
   return verdict;
 }
 
-Expected<Verdict> DeviceHarness::runAll(Instance &instance) {
+Expected<Verdict> CheckingHarness::runAll(Instance &instance) {
   failed = &given;
   KB_ASSIGN(Verdict first, judge.run(instance, given, kPoison));
   if (!first.showsNoFault())
@@ -157,7 +159,7 @@ Expected<Verdict> DeviceHarness::runAll(Instance &instance) {
   return first;
 }
 
-Expected<Verdict> DeviceHarness::check(Instance &instance) {
+Expected<Verdict> CheckingHarness::check(Instance &instance) {
   if (given.flaw)
     return *given.flaw;
   if (tainted)
@@ -168,11 +170,11 @@ Expected<Verdict> DeviceHarness::check(Instance &instance) {
   return verdict;
 }
 
-Error DeviceHarness::growCopies(int wanted) {
+Error CheckingHarness::growCopies(int wanted) {
   if (wanted <= copiesAskedFor)
     return Error::success();
   // The eviction buffer must not find the memory taken.
-  KB_TRY(station.evictL2());
+  KB_TRY(deviceHarness.evictL2());
   KB_ASSIGN(BufferSets sets,
             BufferSets::allocate(device, problem.buffers, /*atLeast=*/0,
                                  wanted - static_cast<int>(copies.size())));
@@ -185,20 +187,20 @@ Error DeviceHarness::growCopies(int wanted) {
   return Error::success();
 }
 
-Expected<Stopwatch> DeviceHarness::stopwatch(Instance &instance,
-                                             const Ruler &ruler) {
+Expected<Timer> CheckingHarness::createTimer(Instance &instance,
+                                             const TimerSettings &settings) {
   if (device.isSimulator())
     return unsupported("the simulator has no clock");
   if (tainted)
     KB_TRY(prepareData());
   tainted = false;
-  int wanted = ruler.copiesFor(trafficBytes());
+  int wanted = settings.copiesFor(trafficBytes());
   KB_TRY(growCopies(wanted));
-  return Stopwatch::create(station, instance,
-                           ArrayRef(copies).take_front(wanted), ruler);
+  return Timer::create(deviceHarness, instance,
+                       ArrayRef(copies).take_front(wanted), settings);
 }
 
-Error DeviceHarness::saveTensors(Instance &instance, StringRef directory) {
+Error CheckingHarness::saveTensors(Instance &instance, StringRef directory) {
   const TestData &data = failed ? *failed : given;
   auto save = [&](StringRef role, StringRef name, const TensorSpec &spec,
                   Span base) -> Error {
@@ -227,38 +229,40 @@ Error DeviceHarness::saveTensors(Instance &instance, StringRef directory) {
   return Error::success();
 }
 
-Expected<std::unique_ptr<Harness>>
-Harness::create(Station &station, TestProblem problem, ArrayRef<Span> sources) {
-  Device &device = station.device();
+Expected<std::unique_ptr<Harness>> Harness::create(DeviceHarness &deviceHarness,
+                                                   TestProblem problem,
+                                                   ArrayRef<Span> sources) {
+  Device &device = deviceHarness.device();
   KB_ASSIGN(int64_t freeBytes, device.freeBytes());
   KB_TRY(checkMemory(problem, freeBytes));
   KB_ASSIGN(OutputArena outputs,
             OutputArena::allocate(device, problem.writtenBuffers()));
-  auto harness = std::make_unique<DeviceHarness>(station, std::move(problem),
-                                                 std::move(outputs));
+  auto harness = std::make_unique<CheckingHarness>(
+      deviceHarness, std::move(problem), std::move(outputs));
   KB_TRY(harness->setUp(sources));
   return harness;
 }
 
-Expected<Timing> Harness::time(Instance &instance, const Ruler &ruler) {
-  KB_ASSIGN(Stopwatch watch, stopwatch(instance, ruler));
-  KB_TRY(watch.sample(ruler.samples));
-  return watch.timing();
+Expected<Timing> Harness::time(Instance &instance,
+                               const TimerSettings &settings) {
+  KB_ASSIGN(Timer timer, createTimer(instance, settings));
+  KB_TRY(timer.sample(settings.samples));
+  return timer.timing();
 }
 
 Expected<std::vector<KernelCounts>>
-bench::countWithoutChecking(Station &station, const TestProblem &problem,
-                            Instance &instance) {
+bench::countWithoutChecking(DeviceHarness &deviceHarness,
+                            const TestProblem &problem, Instance &instance) {
   std::vector<DeviceInput> tensors;
   std::vector<Span> spans;
   for (auto [index, buffer] : llvm::enumerate(problem.buffers)) {
     bool isInput = index < problem.numInputs();
     KB_ASSIGN(DeviceInput tensor,
-              DeviceInput::allocate(station.device(), buffer.spec,
+              DeviceInput::allocate(deviceHarness.device(), buffer.spec,
                                     isInput ? problem.fills[index] : Fill()));
     // Conditions and indices decide what is accessed.
     if (isInput && !isFloat(buffer.spec.dtype))
-      KB_TRY(tensor.write(station));
+      KB_TRY(tensor.write(deviceHarness));
     spans.push_back(tensor.span());
     tensors.push_back(std::move(tensor));
   }

@@ -10,10 +10,10 @@
 using namespace kb;
 using namespace kb::bench;
 
-Judge::Judge(Station &station, const TestProblem &problem,
+Judge::Judge(DeviceHarness &deviceHarness, const TestProblem &problem,
              const OutputArena &outputs)
-    : station(station), device(station.device()), problem(problem),
-      outputs(outputs) {
+    : deviceHarness(deviceHarness), device(deviceHarness.device()),
+      problem(problem), outputs(outputs) {
   auto reserve = [&](std::vector<int64_t> &list, int64_t bytes) {
     list.push_back(layout.bytes);
     layout.bytes += (bytes + 15) / 16 * 16;
@@ -50,7 +50,7 @@ Error Judge::gatherOutput(const TestData &data, size_t index, uint8_t poison) {
   within.absolute = tolerance.absolute;
   within.relative = tolerance.relative;
   within.signedZeros = tolerance.signedZeros;
-  KB_TRY(station.compare(
+  KB_TRY(deviceHarness.compare(
       within, output.spec.dtype, got, want,
       block.slice(layout.values[index], sizeof(CompareResult))));
   if (output.countBuffer < 0)
@@ -64,7 +64,7 @@ Error Judge::gatherOutput(const TestData &data, size_t index, uint8_t poison) {
   CompareParams past;
   past.period = within.period;
   past.first = past.valid = within.period - within.valid;
-  return station.compare(
+  return deviceHarness.compare(
       past, bitsOf(output.spec.dtype), got, want,
       block.slice(layout.tails[index], sizeof(CompareResult)));
 }
@@ -73,7 +73,8 @@ Error Judge::gather(const TestData &data, uint8_t poison) {
   Span block = onDevice->span().slice(0, layout.bytes);
   KB_TRY(device.setBytes(block, 0));
   for (auto [input, offset] : llvm::zip_equal(data.inputs, layout.checksums))
-    KB_TRY(input->addChecksum(station, block.slice(offset, sizeof(uint64_t))));
+    KB_TRY(input->addChecksum(deviceHarness,
+                              block.slice(offset, sizeof(uint64_t))));
   for (size_t index = 0; index < problem.numOutputs(); ++index)
     KB_TRY(gatherOutput(data, index, poison));
   for (auto [guard, offset] : llvm::zip_equal(outputs.guards, layout.guards))
@@ -220,7 +221,7 @@ Expected<Verdict> Judge::judgeValues(const TestData &data, size_t index,
   }
 
   if (!noise) {
-    KB_ASSIGN(noise, RoundingNoise::create(station, problem, data));
+    KB_ASSIGN(noise, RoundingNoise::create(deviceHarness, problem, data));
   }
   KB_ASSIGN(RoundingNoise::Finding finding,
             noise->judge(index, outputs.spans[index]));

@@ -11,7 +11,7 @@ namespace kb::bench {
 class Judge {
 public:
   /// It must not outlive its arguments.
-  Judge(Station &station, const TestProblem &problem,
+  Judge(DeviceHarness &deviceHarness, const TestProblem &problem,
         const OutputArena &outputs);
   Error allocate();
 
@@ -42,7 +42,7 @@ private:
   Expected<Verdict> judgeValues(const TestData &data, size_t index,
                                 uint8_t poison);
 
-  Station &station;
+  DeviceHarness &deviceHarness;
   Device &device;
   const TestProblem &problem;
   const OutputArena &outputs;

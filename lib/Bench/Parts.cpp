@@ -60,7 +60,8 @@ static Expected<Verdict> checkPart(Walk &walk, Device &device, size_t launch,
   return harness->check(*instance);
 }
 
-Expected<Verdict> LaunchCheck::confirm(Station &station, const Plan &plan,
+Expected<Verdict> LaunchCheck::confirm(DeviceHarness &deviceHarness,
+                                       const Plan &plan,
                                        const TestProblem &problem,
                                        const ProgramRef &program,
                                        Verdict whole) {
@@ -85,9 +86,9 @@ Expected<Verdict> LaunchCheck::confirm(Station &station, const Plan &plan,
     }
     return whole;
   }
-  KB_TRY(prepare(plan, station.cache()));
+  KB_TRY(prepare(plan, deviceHarness.cache()));
   bool isProven = true;
-  Walk walk(station, program, problem.fills);
+  Walk walk(deviceHarness, program, problem.fills);
   std::vector<size_t> first = firstLaunches(*program);
   // Kernels are numbered as they first appear, so the walk never goes back.
   for (auto [kernel, launch] : llvm::zip_equal(program->kernels, first)) {
@@ -98,7 +99,7 @@ Expected<Verdict> LaunchCheck::confirm(Station &station, const Plan &plan,
         llvm::formatv("launch {0} ({1}; {2}), alone", launch,
                       llvm::join(plan.operators[launch], ", "), kernel.config);
     Expected<Verdict> verdict =
-        checkPart(walk, station.device(), launch, part->second, kernel);
+        checkPart(walk, deviceHarness.device(), launch, part->second, kernel);
     if (!verdict)
       return withContext(where, verdict.takeError());
     if (!verdict->showsNoFault() &&

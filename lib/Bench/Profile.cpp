@@ -13,35 +13,39 @@
 using namespace kb;
 using namespace kb::bench;
 
-static Error addCounts(Profile &profile, Station &station, const Plan &plan,
-                       const ProgramRef &program, ArrayRef<Fill> fills) {
+static Error addCounts(Profile &profile, DeviceHarness &deviceHarness,
+                       const Plan &plan, const ProgramRef &program,
+                       ArrayRef<Fill> fills) {
   KB_ASSIGN(std::unique_ptr<Instance> instance,
-            station.device().instantiate(program));
+            deviceHarness.device().instantiate(program));
   KB_ASSIGN(TestProblem problem, describeProblem(plan, fills));
   KB_ASSIGN(std::vector<KernelCounts> counts,
-            countWithoutChecking(station, problem, *instance));
+            countWithoutChecking(deviceHarness, problem, *instance));
   for (Profile::Entry &entry : profile.entries)
     entry.counts = counts[entry.launch];
   return Error::success();
 }
 
-static Error addTimes(Profile &profile, Station &station, const Plan &plan,
-                      const ProgramRef &program, ArrayRef<Fill> fills,
-                      const Ruler &ruler) {
+static Error addTimes(Profile &profile, DeviceHarness &deviceHarness,
+                      const Plan &plan, const ProgramRef &program,
+                      ArrayRef<Fill> fills, const TimerSettings &settings) {
   KB_TRY(forEachInParallel(profile.entries.size(), 0, [&](size_t index) {
-    return station.cache().stream(profile.entries[index].bytes).takeError();
+    return deviceHarness.cache()
+        .stream(profile.entries[index].bytes)
+        .takeError();
   }));
-  Walk walk(station, program, fills);
+  Walk walk(deviceHarness, program, fills);
   std::map<size_t, double> timeOfKernel;
   double totalUs = 0;
   for (Profile::Entry &entry : profile.entries) {
     if (!timeOfKernel.contains(entry.kernel)) {
-      KB_ASSIGN(Timing timing, walk.time(entry.launch, entry.bytes, ruler));
+      KB_ASSIGN(Timing timing, walk.time(entry.launch, entry.bytes, settings));
       timeOfKernel[entry.kernel] = timing.latencyUs();
     }
     KB_ASSIGN(Floor floor,
-              station.floor(entry.bytes, plan.kernels[entry.kernel].arithmetic,
-                            ruler));
+              deviceHarness.floor(entry.bytes,
+                                  plan.kernels[entry.kernel].arithmetic,
+                                  settings));
     entry.latencyUs = timeOfKernel[entry.kernel];
     entry.floorUs = floor.us();
     totalUs += entry.latencyUs;
@@ -51,9 +55,9 @@ static Error addTimes(Profile &profile, Station &station, const Plan &plan,
   return Error::success();
 }
 
-Expected<Profile> bench::profile(Station &station, const Plan &plan,
+Expected<Profile> bench::profile(DeviceHarness &deviceHarness, const Plan &plan,
                                  const Program &program, ArrayRef<Fill> fills,
-                                 const Ruler &ruler) {
+                                 const TimerSettings &settings) {
   Profile profile;
   for (auto [index, launch] : llvm::enumerate(program.launches)) {
     const Kernel &kernel = program.kernels[launch.kernel];
@@ -64,9 +68,9 @@ Expected<Profile> bench::profile(Station &station, const Plan &plan,
                                  planned.bytes, planned.arithmetic.flops});
   }
   ProgramRef shared = std::make_shared<Program>(program);
-  KB_TRY(station.device().isSimulator()
-             ? addCounts(profile, station, plan, shared, fills)
-             : addTimes(profile, station, plan, shared, fills, ruler));
+  KB_TRY(deviceHarness.device().isSimulator()
+             ? addCounts(profile, deviceHarness, plan, shared, fills)
+             : addTimes(profile, deviceHarness, plan, shared, fills, settings));
   return profile;
 }
 

@@ -21,7 +21,7 @@ struct Lane {
   /// Adds the checksums of the first `runs` to `sums`.
   Error collect(int runs);
 
-  Station &station;
+  DeviceHarness &deviceHarness;
   Device &device;
   /// Its `want` takes the results.
   TestData data;
@@ -36,10 +36,10 @@ Error Lane::setUp(const TestProblem &problem, const ProgramRef &program,
                   int runs) {
   KB_ASSIGN(data, TestData::allocate(device, problem));
   for (const auto &input : data.inputs)
-    KB_TRY(input->write(station));
+    KB_TRY(input->write(deviceHarness));
   KB_ASSIGN(instance, device.instantiate(program));
   KB_ASSIGN(ProgramRef service,
-            station.cache().service(Service::Checksum, kChecksumType));
+            deviceHarness.cache().service(Service::Checksum, kChecksumType));
   KB_ASSIGN(checksum, device.instantiate(service));
   KB_ASSIGN(slots, device.allocate((runs + 1) * kSlotBytes));
   KB_TRY(device.setBytes(slots->span(), 0));
@@ -65,7 +65,8 @@ Error Lane::collect(int runs) {
   return Error::success();
 }
 
-Expected<Verdict> bench::checkRepeats(Station &first, Station &second,
+Expected<Verdict> bench::checkRepeats(DeviceHarness &first,
+                                      DeviceHarness &second,
                                       const TestProblem &problem,
                                       const ProgramRef &program, int runs) {
   Lane one{first, first.device()}, other{second, second.device()};

@@ -24,15 +24,15 @@ static constexpr double kNear = 1.0 / 32, kLost = 0.5;
 static constexpr int64_t kSlotBytes = 64;
 
 Expected<std::unique_ptr<RoundingNoise>>
-RoundingNoise::create(Station &station, const TestProblem &problem,
+RoundingNoise::create(DeviceHarness &deviceHarness, const TestProblem &problem,
                       const TestData &data) {
-  auto noise = std::make_unique<RoundingNoise>(station, problem, data);
+  auto noise = std::make_unique<RoundingNoise>(deviceHarness, problem, data);
   KB_TRY(withContext("measuring rounding noise", noise->setUp()));
   return noise;
 }
 
 Error RoundingNoise::setUp() {
-  KB_ASSIGN(ProgramRef program, station.cache().reference(
+  KB_ASSIGN(ProgramRef program, deviceHarness.cache().reference(
                                     problem.source, ReferenceKind::Perturbed));
   KB_ASSIGN(perturbed, device.instantiate(program));
   KB_ASSIGN(slots, device.allocate(2 * kSlotBytes));
@@ -49,8 +49,8 @@ Error RoundingNoise::setUp() {
       }))
     return Error::success();
   // Moves from a case's own values would excuse any difference from them.
-  KB_ASSIGN(program,
-            station.cache().reference(problem.source, ReferenceKind::Values));
+  KB_ASSIGN(program, deviceHarness.cache().reference(problem.source,
+                                                     ReferenceKind::Values));
   KB_ASSIGN(std::unique_ptr<Instance> reference, device.instantiate(program));
   KB_ASSIGN(ownCentre, OutputArena::allocate(device, problem.writtenBuffers()));
   centre = ownCentre.spans;
@@ -87,7 +87,8 @@ Expected<Result> RoundingNoise::run(Service service, size_t index,
   SmallVector<Span, 4> bound(buffers);
   bound.push_back(slots->span().slice(kSlotBytes, sizeof result));
   KB_TRY(device.setBytes(bound.back(), 0));
-  KB_TRY(station.run(service, problem.output(index).spec.dtype, params, bound));
+  KB_TRY(deviceHarness.run(service, problem.output(index).spec.dtype, params,
+                           bound));
   KB_TRY(device.download(&result, bound.back()));
   return result;
 }
@@ -187,7 +188,7 @@ Expected<bool> RoundingNoise::isNear(size_t index, Span got, Span want,
   auto count = static_cast<uint64_t>(product(data.shapes[index]));
   Summary values{.above = count};
   if (DType dtype = problem.output(index).spec.dtype; isFloat(dtype)) {
-    KB_ASSIGN(values, station.summarize(params, dtype, want));
+    KB_ASSIGN(values, deviceHarness.summarize(params, dtype, want));
   }
   KB_ASSIGN(CompareResult off,
             run<CompareResult>(Service::Compare, index, params, {got, want}));

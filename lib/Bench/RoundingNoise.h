@@ -25,16 +25,17 @@ public:
 
   /// It must not outlive its arguments.
   static Expected<std::unique_ptr<RoundingNoise>>
-  create(Station &station, const TestProblem &problem, const TestData &data);
+  create(DeviceHarness &deviceHarness, const TestProblem &problem,
+         const TestData &data);
 
   /// Whether rounding explains how `got` differs from the answer for the output
   /// `index`. It takes only as many samples as the candidate needs.
   Expected<Finding> judge(size_t index, Span got);
 
-  RoundingNoise(Station &station, const TestProblem &problem,
+  RoundingNoise(DeviceHarness &deviceHarness, const TestProblem &problem,
                 const TestData &data)
-      : station(station), device(station.device()), problem(problem),
-        data(data) {}
+      : deviceHarness(deviceHarness), device(deviceHarness.device()),
+        problem(problem), data(data) {}
 
 private:
   struct Output {
@@ -59,7 +60,7 @@ private:
   Expected<bool> isNear(size_t index, Span got, Span want, double share);
   Expected<bool> isNearEither(size_t index, Span got, double share);
 
-  Station &station;
+  DeviceHarness &deviceHarness;
   Device &device;
   const TestProblem &problem;
   const TestData &data;

@@ -133,7 +133,7 @@ struct Preparer {
   }
 
   TestData &data;
-  Station &station;
+  DeviceHarness &deviceHarness;
   Device &device;
   const TestProblem &problem;
   const OutputArena &scratch;
@@ -146,9 +146,9 @@ Error Preparer::writeInputs() {
   Span sum = scratch.guards.front().slice(0, sizeof(uint64_t));
   for (auto [input, buffer] : llvm::zip_first(data.inputs, problem.buffers)) {
     if (!data.onIntegers || isFloat(buffer.spec.dtype))
-      KB_TRY(input->write(station));
+      KB_TRY(input->write(deviceHarness));
     KB_TRY(device.setBytes(sum, 0));
-    KB_TRY(input->addChecksum(station, sum));
+    KB_TRY(input->addChecksum(deviceHarness, sum));
     KB_TRY(device.download(&data.checksums.emplace_back(), sum));
   }
   return Error::success();
@@ -214,7 +214,7 @@ Error Preparer::settleTolerance(size_t index) {
   CompareParams within = withinShape(output, data.shapes[index]);
   within.absolute = smallestReliable(dtype);
   KB_ASSIGN(Summary values,
-            station.summarize(within, dtype, data.want.spans[index]));
+            deviceHarness.summarize(within, dtype, data.want.spans[index]));
   auto count = static_cast<uint64_t>(product(data.shapes[index]));
 
   if (data.onIntegers) {
@@ -235,7 +235,7 @@ Error Preparer::settleTolerance(size_t index) {
   Summary magnitudes;
   if (problem.magnitudes && problem.usesMagnitudes(index)) {
     KB_ASSIGN(magnitudes,
-              station.summarize(within, dtype, scratch.spans[index]));
+              deviceHarness.summarize(within, dtype, scratch.spans[index]));
   }
   tolerance = toleranceFor(problem, index, values, magnitudes);
   if (tolerance.absolute <= within.absolute ||
@@ -247,7 +247,7 @@ Error Preparer::settleTolerance(size_t index) {
   // RMS.
   within.absolute = tolerance.absolute;
   KB_ASSIGN(Summary visible,
-            station.summarize(within, dtype, data.want.spans[index]));
+            deviceHarness.summarize(within, dtype, data.want.spans[index]));
   double usualShare =
       0x1p-10 +
       std::min(2 * tolerance.absolute / values.rootMeanSquare(), 0x1p-5);
@@ -257,7 +257,8 @@ Error Preparer::settleTolerance(size_t index) {
   return Error::success();
 }
 
-Error TestData::prepare(Station &station, const TestProblem &problem,
+Error TestData::prepare(DeviceHarness &deviceHarness,
+                        const TestProblem &problem,
                         const OutputArena &scratch) {
   checksums.clear();
   shapes.clear();
@@ -265,12 +266,13 @@ Error TestData::prepare(Station &station, const TestProblem &problem,
   refusal.reset();
   hasHiddenValues.clear();
   flaw = checkDeclarations(problem);
-  Preparer steps{*this, station, station.device(), problem, scratch};
+  Preparer steps{*this, deviceHarness, deviceHarness.device(), problem,
+                 scratch};
   KB_TRY(steps.writeInputs());
   if (flaw)
     return Error::success();
 
-  KB_TRY(station.device().setBytes(want.memory->span(), kPoison));
+  KB_TRY(deviceHarness.device().setBytes(want.memory->span(), kPoison));
   bool needsReference = false;
   for (size_t index = 0; index < problem.numOutputs(); ++index)
     needsReference |= !steps.expectedValues(index);

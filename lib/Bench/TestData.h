@@ -20,7 +20,7 @@ struct TestData {
                                                const TestData &given);
 
   /// Fills the inputs and works out the answer. It overwrites `scratch`.
-  Error prepare(Station &station, const TestProblem &problem,
+  Error prepare(DeviceHarness &deviceHarness, const TestProblem &problem,
                 const OutputArena &scratch);
   std::vector<Span> bind(const OutputArena &outputs) const;
 

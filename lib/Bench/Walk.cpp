@@ -45,9 +45,11 @@ static Program programOf(const Program &whole, const Launch &launch) {
   return part;
 }
 
-Walk::Walk(Station &station, ProgramRef whole, std::vector<Fill> fills)
-    : station(station), program(std::move(whole)), fills(std::move(fills)),
-      tensors(program->buffers.size()), lastLaunches(program->buffers.size()),
+Walk::Walk(DeviceHarness &deviceHarness, ProgramRef whole,
+           std::vector<Fill> fills)
+    : deviceHarness(deviceHarness), program(std::move(whole)),
+      fills(std::move(fills)), tensors(program->buffers.size()),
+      lastLaunches(program->buffers.size()),
       instances(program->kernels.size()) {
   for (auto [index, launch] : llvm::enumerate(program->launches))
     for (unsigned operand : launch.operands)
@@ -60,8 +62,9 @@ Expected<Instance *> Walk::instanceOf(size_t index) {
   const Launch &launch = program->launches[index];
   std::unique_ptr<Instance> &instance = instances[launch.kernel];
   if (!instance) {
-    KB_ASSIGN(instance, station.device().instantiate(std::make_shared<Program>(
-                            programOf(*program, launch))));
+    KB_ASSIGN(instance,
+              deviceHarness.device().instantiate(
+                  std::make_shared<Program>(programOf(*program, launch))));
   }
   return instance.get();
 }
@@ -72,11 +75,11 @@ Expected<std::vector<Span>> Walk::operandsOf(size_t launch) {
     if (!tensors[operand]) {
       bool isInput = operand < fills.size();
       KB_ASSIGN(DeviceInput tensor,
-                DeviceInput::allocate(station.device(),
+                DeviceInput::allocate(deviceHarness.device(),
                                       program->buffers[operand].spec,
                                       isInput ? fills[operand] : Fill()));
       if (isInput)
-        KB_TRY(tensor.write(station));
+        KB_TRY(tensor.write(deviceHarness));
       tensors[operand] = std::make_unique<DeviceInput>(std::move(tensor));
     }
     spans.push_back(tensors[operand]->span());
@@ -110,25 +113,26 @@ Expected<std::unique_ptr<Harness>> Walk::harness(size_t launch,
                                                  TestProblem problem) {
   KB_ASSIGN(std::vector<Span> spans, reach(launch));
   spans.resize(problem.numInputs());
-  return Harness::create(station, std::move(problem), spans);
+  return Harness::create(deviceHarness, std::move(problem), spans);
 }
 
 Expected<Timing> Walk::time(size_t launch, int64_t trafficBytes,
-                            const Ruler &ruler) {
-  Device &device = station.device();
+                            const TimerSettings &settings) {
+  Device &device = deviceHarness.device();
   KB_ASSIGN(std::vector<Span> spans, reach(launch));
   KB_ASSIGN(Instance * instance, instanceOf(launch));
   // The eviction buffer must not find the memory taken.
-  KB_TRY(station.evictL2());
+  KB_TRY(deviceHarness.evictL2());
   KB_ASSIGN(BufferSets sets,
             BufferSets::allocate(device, instance->program().buffers,
-                                 /*atLeast=*/1, ruler.copiesFor(trafficBytes)));
+                                 /*atLeast=*/1,
+                                 settings.copiesFor(trafficBytes)));
   for (const std::vector<Span> &copies : sets.spans)
     for (auto [copy, span] : llvm::zip_equal(copies, spans))
       if (span.bytes > 0)
         KB_TRY(device.copy(copy, span));
-  KB_ASSIGN(Stopwatch watch,
-            Stopwatch::create(station, *instance, sets.spans, ruler));
-  KB_TRY(watch.sample(ruler.samples));
-  return watch.timing();
+  KB_ASSIGN(Timer timer,
+            Timer::create(deviceHarness, *instance, sets.spans, settings));
+  KB_TRY(timer.sample(settings.samples));
+  return timer.timing();
 }

@@ -91,7 +91,7 @@ Error driver::writeRecord(CaseRun &run, const Options &options,
   result.environment = {device.target.simulated, device.product,
                         device.target.arch, device.driverVersion,
                         device.memoryBytes};
-  if (options.ruler.protocol == bench::Protocol::KernelBench)
+  if (options.timer.protocol == bench::Protocol::KernelBench)
     result.protocol = record::Protocol::KernelBench;
   for (size_t index = 0; index < run.problem.numOutputs(); ++index)
     result.outputs.push_back(

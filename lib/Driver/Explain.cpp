@@ -11,24 +11,24 @@ using namespace kb;
 using namespace kb::driver;
 
 static Expected<std::vector<KernelCounts>>
-countOn(bench::Station &station, const bench::TestProblem &problem,
+countOn(bench::DeviceHarness &deviceHarness, const bench::TestProblem &problem,
         const bench::ProgramRef &program) {
   KB_ASSIGN(std::unique_ptr<Instance> instance,
-            station.device().instantiate(program));
-  return bench::countWithoutChecking(station, problem, *instance);
+            deviceHarness.device().instantiate(program));
+  return bench::countWithoutChecking(deviceHarness, problem, *instance);
 }
 
 Expected<std::vector<KernelCounts>> Explainer::count(const CaseRun &run) {
-  if (station.device().isSimulator())
-    return countOn(station, run.problem, run.chosen.program);
+  if (deviceHarness.device().isSimulator())
+    return countOn(deviceHarness, run.problem, run.chosen.program);
   if (run.chosen.kernels.size() != run.chosen.program->kernels.size())
     return unsupported("edited kernels are counted only with --device sim");
 
-  Target target = station.device().info().target;
+  Target target = deviceHarness.device().info().target;
   target.simulated = true;
   if (!simulator) {
     KB_ASSIGN(simulator, openSimulator({target.arch}));
-    simulatorStation.emplace(*simulator, simulatorPrograms.emplace(target));
+    simulatorHarness.emplace(*simulator, simulatorPrograms.emplace(target));
   }
   KB_ASSIGN(Plan plan, planGraph(run.workload.graph, target));
   std::vector<Kernel> kernels;
@@ -38,7 +38,7 @@ Expected<std::vector<KernelCounts>> Explainer::count(const CaseRun &run) {
               compileKernel(kernel, choice.config, target));
   }
   return countOn(
-      *simulatorStation, run.problem,
+      *simulatorHarness, run.problem,
       std::make_shared<const Program>(linkProgram(plan, std::move(kernels))));
 }
 
@@ -122,11 +122,11 @@ static StringRef limitingResource(const CaseRun &run, const Launch &launch,
 
 Error Explainer::explain(CaseRun &run) {
   const Program &program = *run.chosen.program;
-  const Target &target = station.device().info().target;
+  const Target &target = deviceHarness.device().info().target;
   std::vector<KernelResources> loaded;
   if (!target.simulated) {
     KB_ASSIGN(std::unique_ptr<Instance> instance,
-              station.device().instantiate(run.chosen.program));
+              deviceHarness.device().instantiate(run.chosen.program));
     loaded = instance->resources();
   }
   for (const Launch &launch : program.launches) {

@@ -9,7 +9,8 @@ namespace kb::driver {
 
 class Explainer {
 public:
-  explicit Explainer(bench::Station &station) : station(station) {}
+  explicit Explainer(bench::DeviceHarness &deviceHarness)
+      : deviceHarness(deviceHarness) {}
 
   /// Fills `run.explanations`. After an error they lack the simulator's counts.
   Error explain(CaseRun &run);
@@ -17,11 +18,11 @@ public:
 private:
   Expected<std::vector<KernelCounts>> count(const CaseRun &run);
 
-  bench::Station &station;
+  bench::DeviceHarness &deviceHarness;
   /// Beside a GPU, a simulator of it.
   std::unique_ptr<Device> simulator;
   std::optional<bench::ProgramCache> simulatorPrograms;
-  std::optional<bench::Station> simulatorStation;
+  std::optional<bench::DeviceHarness> simulatorHarness;
 };
 
 /// Some indented lines for each launch.

@@ -201,7 +201,7 @@ static Error readCheckingFlags(const Flags &flags, Options &options) {
   KB_ASSIGN(auto protocol,
             choose<bench::Protocol>(flags.protocol, {"replay", "kernelbench"}));
   if (protocol == bench::Protocol::KernelBench)
-    options.ruler = bench::Ruler::kernelBench();
+    options.timer = bench::TimerSettings::kernelBench();
   constexpr unsigned kMaxRepeats = 1000000;
   options.repeats = flags.repeat;
   if (flags.repeat.given() &&

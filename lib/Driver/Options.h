@@ -3,7 +3,7 @@
 #ifndef KB_LIB_DRIVER_OPTIONS_H
 #define KB_LIB_DRIVER_OPTIONS_H
 
-#include "kb/Bench/Ruler.h"
+#include "kb/Bench/Timer.h"
 #include "kb/Tune/Tuner.h"
 
 namespace kb::driver {
@@ -43,7 +43,7 @@ struct Options {
   bool randomConfigs = false;
 
   bool checkOnly = false;
-  bench::Ruler ruler;
+  bench::TimerSettings timer;
   bool allConfigs = false;
   /// 0 is no limit.
   unsigned maxConfigs = 0;

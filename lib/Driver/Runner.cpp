@@ -45,7 +45,7 @@ Expected<bench::Verdict> Runner::check(CaseRun &run, bench::Harness &harness,
   if (!run.workload.expectError.empty() ||
       (isVariant && whole.kind != bench::Verdict::Kind::Inconclusive))
     return whole;
-  return run.launchCheck.confirm(station, *run.plan, run.problem,
+  return run.launchCheck.confirm(deviceHarness, *run.plan, run.problem,
                                  std::make_shared<Program>(instance.program()),
                                  std::move(whole));
 }
@@ -64,10 +64,10 @@ Error Runner::checkRepeats(CaseRun &run) {
     else
       same.device = DeviceKind::Simulator;
     KB_ASSIGN(twin, openDevice(same));
-    twinStation.emplace(*twin, programs);
+    twinHarness.emplace(*twin, programs);
   }
   KB_ASSIGN(bench::Verdict verdict,
-            bench::checkRepeats(station, *twinStation, run.problem,
+            bench::checkRepeats(deviceHarness, *twinHarness, run.problem,
                                 run.chosen.program,
                                 static_cast<int>(options.repeats)));
   if (!verdict.passed())
@@ -77,7 +77,7 @@ Error Runner::checkRepeats(CaseRun &run) {
 
 Error Runner::checkAndTime(CaseRun &run) {
   KB_ASSIGN(std::unique_ptr<bench::Harness> harness,
-            bench::Harness::create(station, run.problem));
+            bench::Harness::create(deviceHarness, run.problem));
   KB_ASSIGN(std::unique_ptr<Instance> instance,
             device.instantiate(run.chosen.program));
   settleCheck(run, check(run, *harness, *instance, /*isVariant=*/false));
@@ -95,7 +95,7 @@ Error Runner::checkAndTime(CaseRun &run) {
   if (!control) {
     KB_ASSIGN(control, ControlKernel::create(device, &programs));
   }
-  return harness->time(*instance, options.ruler).moveInto(run.timing);
+  return harness->time(*instance, options.timer).moveInto(run.timing);
 }
 
 Error Runner::addFloorAndDrift(CaseRun &run) {
@@ -103,8 +103,9 @@ Error Runner::addFloorAndDrift(CaseRun &run) {
     return Error::success();
   double latencyUs = run.timing->latencyUs();
   KB_ASSIGN(run.drift, control->drift());
-  KB_ASSIGN(run.floor, station.floor(run.trafficBytes(), run.problem.arithmetic,
-                                     options.ruler));
+  KB_ASSIGN(run.floor,
+            deviceHarness.floor(run.trafficBytes(), run.problem.arithmetic,
+                                options.timer));
   if (run.drift > 0)
     warn(run, llvm::formatv("the control kernel has slowed by {0:P0}, so this "
                             "time may be too long",
@@ -141,9 +142,10 @@ void Runner::describe(CaseRun &run) {
   if (!options.profile || (run.settled && !device.isSimulator()))
     return;
   TimingLock lock(device.info());
-  if (Error error = bench::profile(station, *run.plan, *run.chosen.program,
-                                   run.problem.fills, options.ruler)
-                        .moveInto(run.profile)) {
+  if (Error error =
+          bench::profile(deviceHarness, *run.plan, *run.chosen.program,
+                         run.problem.fills, options.timer)
+              .moveInto(run.profile)) {
     warn(run, "--profile failed: " + takeFailure(std::move(error)).message);
     run.faulted = llvm::errorToBool(device.synchronize());
   }

@@ -18,7 +18,8 @@ public:
   Runner(const Options &options, Device &device, Console &console,
          const Builder &builder, bench::ProgramCache &programs)
       : options(options), device(device), console(console), builder(builder),
-        programs(programs), station(device, programs), explainer(station) {}
+        programs(programs), deviceHarness(device, programs),
+        explainer(deviceHarness) {}
 
   /// Does all that `Builder::prepare` left to do.
   void finish(CaseRun &run);
@@ -40,12 +41,12 @@ private:
   Console &console;
   const Builder &builder;
   bench::ProgramCache &programs;
-  bench::Station station;
+  bench::DeviceHarness deviceHarness;
   Explainer explainer;
   std::unique_ptr<ControlKernel> control;
   /// For `--repeat`: the same device again, and so another stream.
   std::unique_ptr<Device> twin;
-  std::optional<bench::Station> twinStation;
+  std::optional<bench::DeviceHarness> twinHarness;
 };
 
 } // namespace kb::driver

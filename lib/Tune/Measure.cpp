@@ -11,11 +11,11 @@ static constexpr double kFinalsLimitUs = 150e3;
 /// What starting a grid adds to a score.
 static constexpr double kLaunch = 1000;
 
-bench::Ruler tune::tuningRuler() {
-  bench::Ruler ruler;
-  ruler.minCopies = 4;
-  ruler.warmups = 1;
-  return ruler;
+bench::TimerSettings tune::tuningSettings() {
+  bench::TimerSettings settings;
+  settings.minCopies = 4;
+  settings.warmups = 1;
+  return settings;
 }
 
 int tune::samplesDeserved(int taken, double us, double sampleUs,
@@ -34,37 +34,38 @@ static double sampleUsOf(const bench::Timing &timing) {
 
 Expected<double> tune::race(bench::Harness &harness, Instance &instance,
                             double bestUs) {
-  KB_ASSIGN(bench::Stopwatch watch, harness.stopwatch(instance, tuningRuler()));
+  KB_ASSIGN(bench::Timer timer,
+            harness.createTimer(instance, tuningSettings()));
   for (int taken = 0, wanted = 1; taken < wanted;) {
-    KB_TRY(watch.sample(wanted - taken));
+    KB_TRY(timer.sample(wanted - taken));
     taken = wanted;
-    wanted = samplesDeserved(taken, watch.timing().latencyUs(),
-                             sampleUsOf(watch.timing()), bestUs);
+    wanted = samplesDeserved(taken, timer.timing().latencyUs(),
+                             sampleUsOf(timer.timing()), bestUs);
   }
-  return watch.timing().latencyUs();
+  return timer.timing().latencyUs();
 }
 
 Expected<std::vector<double>> tune::timeFinals(bench::Harness &harness,
                                                ArrayRef<Instance *> instances) {
   constexpr int kMinRounds = 3;
   constexpr int kMaxRounds = 25;
-  std::vector<bench::Stopwatch> watches;
+  std::vector<bench::Timer> timers;
   for (Instance *instance : instances) {
-    KB_ASSIGN(auto watch, harness.stopwatch(*instance, tuningRuler()));
-    watches.push_back(std::move(watch));
+    KB_ASSIGN(auto timer, harness.createTimer(*instance, tuningSettings()));
+    timers.push_back(std::move(timer));
   }
   double spentUs = 0;
   for (int round = 0;
        round < kMinRounds || (round < kMaxRounds && spentUs < kFinalsLimitUs);
        ++round)
-    for (bench::Stopwatch &watch : watches) {
-      KB_TRY(watch.sample(1));
-      spentUs += sampleUsOf(watch.timing());
+    for (bench::Timer &timer : timers) {
+      KB_TRY(timer.sample(1));
+      spentUs += sampleUsOf(timer.timing());
     }
   std::vector<double> times;
-  times.reserve(watches.size());
-  for (const bench::Stopwatch &watch : watches)
-    times.push_back(watch.timing().latencyUs());
+  times.reserve(timers.size());
+  for (const bench::Timer &timer : timers)
+    times.push_back(timer.timing().latencyUs());
   return times;
 }
 

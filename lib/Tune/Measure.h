@@ -7,9 +7,9 @@
 
 namespace kb::tune {
 
-/// The benchmark's ruler, with less warming up and fewer copies of the largest
+/// The benchmark's timer, with less warming up and fewer copies of the largest
 /// problems. Candidates, finals and the floor all use it.
-bench::Ruler tuningRuler();
+bench::TimerSettings tuningSettings();
 
 /// How many samples a candidate deserves in all, once `taken` of them have
 /// given `us`. `sampleUs` is what one costs, and `bestUs` may be 0.

@@ -28,7 +28,7 @@ public:
         programs(target(), cachePath.empty()
                                ? bench::ByteStore()
                                : store.binaries(buildId(), target())),
-        station(*device, programs) {}
+        deviceHarness(*device, programs) {}
 
   Message answer(const Message &request);
 
@@ -47,7 +47,7 @@ private:
   std::unique_ptr<Device> device;
   Store store;
   bench::ProgramCache programs;
-  bench::Station station;
+  bench::DeviceHarness deviceHarness;
   std::unique_ptr<ControlKernel> control;
   bench::TestProblem graph;
   std::optional<bench::Walk> walk;
@@ -70,7 +70,7 @@ Expected<Message> Server::loadGraph(StringRef bytes) {
   KB_ASSIGN(graph, bench::deserializeProblem(bytes));
   if (!graph.reference)
     return internalError("the worker got a graph with no Program");
-  walk.emplace(station, graph.reference, graph.fills);
+  walk.emplace(deviceHarness, graph.reference, graph.fills);
   return done();
 }
 
@@ -81,9 +81,9 @@ Expected<Message> Server::survey(ArrayRef<double> bytes) {
   if (device->isSimulator()) {
     KB_ASSIGN(std::unique_ptr<Instance> instance,
               device->instantiate(graph.reference));
-    KB_ASSIGN(counts, countWithoutChecking(station, graph, *instance));
+    KB_ASSIGN(counts, countWithoutChecking(deviceHarness, graph, *instance));
   }
-  bench::Ruler ruler = bench::Ruler::racing();
+  bench::TimerSettings settings = bench::TimerSettings::racing();
   std::vector<double> values;
   for (auto [launch, kernel, moved] :
        llvm::zip(bench::firstLaunches(program), program.kernels, bytes)) {
@@ -93,7 +93,7 @@ Expected<Message> Server::survey(ArrayRef<double> bytes) {
       values.push_back(0);
     } else {
       KB_ASSIGN(bench::Timing timing,
-                walk->time(launch, static_cast<int64_t>(moved), ruler));
+                walk->time(launch, static_cast<int64_t>(moved), settings));
       values.push_back(timing.latencyUs());
     }
   }
@@ -109,15 +109,16 @@ Expected<Message> Server::setUp(StringRef bytes, ArrayRef<double> launch) {
     KB_ASSIGN(control, ControlKernel::create(*device, &programs));
   }
   Arithmetic arithmetic = problem.arithmetic;
-  KB_ASSIGN(harness, walk
-                         ? walk->harness(static_cast<size_t>(launch.front()),
-                                         std::move(problem))
-                         : bench::Harness::create(station, std::move(problem)));
+  KB_ASSIGN(harness,
+            walk ? walk->harness(static_cast<size_t>(launch.front()),
+                                 std::move(problem))
+                 : bench::Harness::create(deviceHarness, std::move(problem)));
   if (device->isSimulator())
     return done({0});
   // Without a floor, the search only loses its chance to stop early.
-  std::optional<bench::Floor> floor = llvm::expectedToOptional(
-      station.floor(harness->trafficBytes(), arithmetic, tuningRuler()));
+  std::optional<bench::Floor> floor =
+      llvm::expectedToOptional(deviceHarness.floor(
+          harness->trafficBytes(), arithmetic, tuningSettings()));
   return done({floor ? floor->us() : 0});
 }
 

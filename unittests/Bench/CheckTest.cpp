@@ -13,7 +13,7 @@ namespace {
 class Check : public testing::Test {
 protected:
   void load(const Compiled &compiled) {
-    harness = must(Harness::create(station, compiled.problem));
+    harness = must(Harness::create(deviceHarness, compiled.problem));
     instance = must(device->instantiate(compiled.program));
   }
   void load(StringRef json) { load(compileCase(json)); }
@@ -48,7 +48,7 @@ protected:
   }
 
   std::unique_ptr<Device> device = must(openSimulator());
-  Station station{*device, sharedPrograms()};
+  DeviceHarness deviceHarness{*device, sharedPrograms()};
   std::unique_ptr<Harness> harness;
   std::unique_ptr<Instance> instance;
 };

@@ -48,8 +48,8 @@ struct Bench {
       }
       must(device->upload(result, bytes.data()));
     });
-    return must(
-        must(Harness::create(station, compiled.problem))->check(tampered));
+    return must(must(Harness::create(deviceHarness, compiled.problem))
+                    ->check(tampered));
   }
   Verdict check() {
     return check([](int64_t, double value) { return value; });
@@ -57,14 +57,14 @@ struct Bench {
   Verdict checkAlone(const Program &program) {
     TestProblem deep = compiled.problem;
     deep.numerics.depth = 4;
-    return must(LaunchCheck().confirm(station, plan, deep,
+    return must(LaunchCheck().confirm(deviceHarness, plan, deep,
                                       std::make_shared<Program>(program), {}));
   }
 
   Plan plan;
   Compiled compiled;
   std::unique_ptr<Device> device = must(openSimulator());
-  Station station{*device, sharedPrograms()};
+  DeviceHarness deviceHarness{*device, sharedPrograms()};
 };
 } // namespace
 
@@ -253,10 +253,10 @@ TEST(DeepGraph, AKernelThatWorksInPlaceStandsAloneBehindACopy) {
 TEST(Repeats, OtherBitsFailUnlessFloatsMeetInAScatter) {
   Bench bench(scatterOfSums());
   auto other = must(openSimulator({.seed = 1, .reverseThreads = true}));
-  Station second(*other, sharedPrograms());
+  DeviceHarness second(*other, sharedPrograms());
   TestProblem &problem = bench.compiled.problem;
   auto repeat = [&] {
-    return must(checkRepeats(bench.station, second, problem,
+    return must(checkRepeats(bench.deviceHarness, second, problem,
                              bench.compiled.program, 3));
   };
   EXPECT_TRUE(repeat().passed());

@@ -18,8 +18,8 @@ static void expectChecked(const Plan &plan) {
       fills.push_back({Fill::Kind::Normal, streamSeed(1, fills.size())});
   Compiled compiled = compilePlan(plan, fills, {});
   auto device = must(openSimulator());
-  Station station(*device, sharedPrograms());
-  auto harness = must(Harness::create(station, compiled.problem));
+  DeviceHarness deviceHarness(*device, sharedPrograms());
+  auto harness = must(Harness::create(deviceHarness, compiled.problem));
   auto instance = must(device->instantiate(compiled.program));
   Verdict verdict = must(harness->check(*instance));
   EXPECT_TRUE(verdict.passed()) << verdict.message;

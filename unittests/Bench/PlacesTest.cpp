@@ -30,13 +30,13 @@ struct Checked {
                                                     : Fill::Kind::Integer,
                          streamSeed(1, fills.size())});
     Compiled compiled = compilePlan(plan, fills, {});
-    harness = must(Harness::create(station, compiled.problem));
+    harness = must(Harness::create(deviceHarness, compiled.problem));
     instance = must(device->instantiate(compiled.program));
     EXPECT_EQ(must(harness->check(*instance)).message, "");
   }
 
   std::unique_ptr<Device> device = must(openSimulator());
-  Station station{*device, sharedPrograms()};
+  DeviceHarness deviceHarness{*device, sharedPrograms()};
   std::unique_ptr<Harness> harness;
   std::unique_ptr<Instance> instance;
 };

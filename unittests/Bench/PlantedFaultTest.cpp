@@ -171,7 +171,7 @@ public:
     for (unsigned place = 0; place < right.graph.inputs.size(); ++place)
       fills.push_back({Fill::Kind::Uniform, streamSeed(seed, place), -1, 2});
     problem = compilePlan(plan, fills, {}).problem;
-    harness = must(Harness::create(station, problem));
+    harness = must(Harness::create(deviceHarness, problem));
   }
 
   /// As kb-run checks a Program from edited IR.
@@ -179,7 +179,8 @@ public:
     ProgramRef program = compileDefaults(net.plan());
     Verdict whole = must(harness->check(*must(device->instantiate(program))));
     return whole.showsNoFault()
-               ? must(launches.confirm(station, plan, problem, program, whole))
+               ? must(launches.confirm(deviceHarness, plan, problem, program,
+                                       whole))
                : whole;
   }
 
@@ -187,7 +188,7 @@ private:
   Plan plan;
   TestProblem problem;
   std::unique_ptr<Device> device = must(openSimulator());
-  Station station{*device, sharedPrograms()};
+  DeviceHarness deviceHarness{*device, sharedPrograms()};
   std::unique_ptr<Harness> harness;
   LaunchCheck launches;
 };

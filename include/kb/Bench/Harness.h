@@ -1,7 +1,7 @@
 // Checks and times any number of candidates for one problem. The inputs are
 // filled and the reference is run once, and all stays on the device.
 //
-//   KB_ASSIGN(auto harness, Harness::create(station, problem));
+//   KB_ASSIGN(auto harness, Harness::create(deviceHarness, problem));
 //   KB_ASSIGN(auto instance, device.instantiate(program));
 //   KB_ASSIGN(Verdict verdict, harness->check(*instance));
 //   if (verdict.passed())
@@ -10,7 +10,7 @@
 #ifndef KB_BENCH_HARNESS_H
 #define KB_BENCH_HARNESS_H
 
-#include "kb/Bench/Station.h"
+#include "kb/Bench/DeviceHarness.h"
 #include "kb/Bench/TestProblem.h"
 
 namespace kb::bench {
@@ -40,10 +40,11 @@ struct Verdict {
 
 class Harness {
 public:
-  /// Allocates nothing unless all fits. It must not outlive the station, nor
-  /// `sources`, which hold the inputs of a problem that is part of a graph.
-  static Expected<std::unique_ptr<Harness>>
-  create(Station &station, TestProblem problem, ArrayRef<Span> sources = {});
+  /// Allocates nothing unless all fits. It must not outlive the device harness,
+  /// nor `sources`, which hold the inputs of a problem that is part of a graph.
+  static Expected<std::unique_ptr<Harness>> create(DeviceHarness &deviceHarness,
+                                                   TestProblem problem,
+                                                   ArrayRef<Span> sources = {});
   virtual ~Harness() = default;
 
   /// Runs `instance` twice; on the simulator, a small one whose threads
@@ -57,9 +58,9 @@ public:
   virtual int64_t trafficBytes() const = 0;
 
   /// Needs a GPU. The rotating copies are made once and kept.
-  virtual Expected<Stopwatch> stopwatch(Instance &instance,
-                                        const Ruler &ruler = {}) = 0;
-  Expected<Timing> time(Instance &instance, const Ruler &ruler = {});
+  virtual Expected<Timer> createTimer(Instance &instance,
+                                      const TimerSettings &settings = {}) = 0;
+  Expected<Timing> time(Instance &instance, const TimerSettings &settings = {});
 
   /// Needs the simulator: its counts for each launch.
   virtual Expected<std::vector<KernelCounts>> count(Instance &instance) = 0;
@@ -69,16 +70,16 @@ public:
   virtual Error saveTensors(Instance &instance, StringRef directory) = 0;
 };
 
-/// Runs `program` `runs` times on each of two stations at once, and so on two
-/// streams. Every run must give the same bits.
-Expected<Verdict> checkRepeats(Station &first, Station &second,
+/// Runs `program` `runs` times on each of two device harnesses at once, and so
+/// on two streams. Every run must give the same bits.
+Expected<Verdict> checkRepeats(DeviceHarness &first, DeviceHarness &second,
                                const TestProblem &problem,
                                const ProgramRef &program, int runs);
 
 /// The simulator's counts with no harness. Float inputs stay unfilled, so this
 /// is cheap for a problem of any size.
 Expected<std::vector<KernelCounts>>
-countWithoutChecking(Station &station, const TestProblem &problem,
+countWithoutChecking(DeviceHarness &deviceHarness, const TestProblem &problem,
                      Instance &instance);
 
 } // namespace kb::bench

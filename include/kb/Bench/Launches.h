@@ -43,7 +43,7 @@ public:
   /// results. A wrong one is named, and if all are right, an inconclusive
   /// verdict passes. Edited IR with other launches than the plan's keeps
   /// `whole`, unless the graph is deep and of bf16.
-  Expected<Verdict> confirm(Station &station, const Plan &plan,
+  Expected<Verdict> confirm(DeviceHarness &deviceHarness, const Plan &plan,
                             const TestProblem &problem,
                             const ProgramRef &program, Verdict whole);
 
@@ -79,9 +79,9 @@ struct Profile {
 };
 
 /// `program` is that of `plan`. Equal kernels are timed once.
-Expected<Profile> profile(Station &station, const Plan &plan,
+Expected<Profile> profile(DeviceHarness &deviceHarness, const Plan &plan,
                           const Program &program, ArrayRef<Fill> fills,
-                          const Ruler &ruler = {});
+                          const TimerSettings &settings = {});
 
 } // namespace kb::bench
 

@@ -18,10 +18,11 @@ std::vector<size_t> firstLaunches(const Program &program);
 bool hasLaunchesOf(const Plan &plan, const Program &program);
 
 /// It holds the graph's inputs, and other tensors while a launch needs them. It
-/// must not outlive the station.
+/// must not outlive the device harness.
 class Walk {
 public:
-  Walk(Station &station, ProgramRef program, std::vector<Fill> fills);
+  Walk(DeviceHarness &deviceHarness, ProgramRef program,
+       std::vector<Fill> fills);
   ~Walk();
 
   /// For a problem from `describePart` of that launch's kernel. The harness
@@ -31,7 +32,7 @@ public:
   /// Needs a GPU. The launch runs on copies of its operands, which move
   /// `trafficBytes` each.
   Expected<Timing> time(size_t launch, int64_t trafficBytes,
-                        const Ruler &ruler);
+                        const TimerSettings &settings);
 
 private:
   /// Runs what comes before `launch`, and gives its distinct operands.
@@ -40,7 +41,7 @@ private:
   Expected<Instance *> instanceOf(size_t launch);
   Error step();
 
-  Station &station;
+  DeviceHarness &deviceHarness;
   ProgramRef program;
   std::vector<Fill> fills;
   /// For each buffer.

@@ -143,12 +143,12 @@ static Expected<bench::Verdict> check(Site &site, const Plan &plan,
 
   TimingLock lock(site.device->info(), /*timesNothing=*/true);
   Site::Turn turn(site);
-  bench::Station station(*site.device, programs);
-  KB_ASSIGN(auto harness, bench::Harness::create(station, problem));
+  bench::DeviceHarness deviceHarness(*site.device, programs);
+  KB_ASSIGN(auto harness, bench::Harness::create(deviceHarness, problem));
   KB_ASSIGN(auto instance, site.device->instantiate(program));
   KB_ASSIGN(bench::Verdict verdict, harness->check(*instance));
   KB_ASSIGN(verdict,
-            launches.confirm(station, plan, problem, program, verdict));
+            launches.confirm(deviceHarness, plan, problem, program, verdict));
   if (verdict.passed() && store.save)
     store.save(key, "yes");
   return verdict;
@@ -212,8 +212,8 @@ static Expected<bench::Profile> profile(Site &site, const Plan &plan,
   TimingLock lock(site.device->info());
   Site::Turn turn(site);
   bench::ProgramCache programs(plan.target);
-  bench::Station station(*site.device, programs);
-  return bench::profile(station, plan, program, fills);
+  bench::DeviceHarness deviceHarness(*site.device, programs);
+  return bench::profile(deviceHarness, plan, program, fills);
 }
 
 static void addFacts(const Plan &plan, const Chosen &chosen,

@@ -3,7 +3,7 @@
 #include "../Common.h"
 #include "Forks.h"
 
-#include "kb/Bench/Station.h"
+#include "kb/Bench/DeviceHarness.h"
 #include "kb/CAPI/Bench.h"
 #include "kb/Runtime/Cuda/CudaDevice.h"
 #include "kb/Workload/FillJson.h"
@@ -15,7 +15,7 @@ using namespace kb::capi;
 struct kb_harness {
   std::unique_ptr<Device> device;
   ProgramCache programs{device->info().target};
-  Station station{*device, programs};
+  DeviceHarness deviceHarness{*device, programs};
   /// The work that is timed may come back for a fill.
   std::recursive_mutex mutex;
 };
@@ -35,15 +35,15 @@ kb_status kb_harness_create(int32_t device, void *stream,
 
 void kb_harness_destroy(kb_harness *harness) { delete harness; }
 
-static Error fill(Station &station, StringRef json, uint64_t base) {
+static Error fill(DeviceHarness &deviceHarness, StringRef json, uint64_t base) {
   KB_ASSIGN(FilledTensor input, parseFilledTensor(json));
-  Device &device = station.device();
+  Device &device = deviceHarness.device();
   int64_t bytes = input.spec.storageBytes();
   if (!device.isSimulator())
-    return station.generate(input, {base, bytes});
+    return deviceHarness.generate(input, {base, bytes});
   // The simulator's kernels write only to its own memory.
   KB_ASSIGN(std::unique_ptr<Allocation> memory, device.allocate(bytes));
-  KB_TRY(station.generate(input, memory->span()));
+  KB_TRY(deviceHarness.generate(input, memory->span()));
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the caller's host address.
   return device.download(reinterpret_cast<void *>(base), memory->span());
 }
@@ -54,10 +54,12 @@ kb_status kb_harness_fill(kb_harness *harness, const char *input,
   if (!harness || !input || !base)
     return reportNull(__func__);
   std::scoped_lock lock(harness->mutex);
-  return report(fill(harness->station, input, base));
+  return report(fill(harness->deviceHarness, input, base));
 }
 
-int32_t kb_replay_copies(int64_t bytes) { return Ruler().copiesFor(bytes); }
+int32_t kb_replay_copies(int64_t bytes) {
+  return TimerSettings().copiesFor(bytes);
+}
 
 kb_status kb_harness_time(kb_harness *harness, kb_work work, void *context,
                           int32_t count, int32_t warmups, int32_t samples,
@@ -68,21 +70,21 @@ kb_status kb_harness_time(kb_harness *harness, kb_work work, void *context,
   if (samples == 0)
     return report(invalid("a time needs at least one sample"));
   std::scoped_lock lock(harness->mutex);
-  Ruler ruler;
-  ruler.warmups = warmups < 0 ? ruler.warmups : warmups;
-  ruler.samples = samples < 0 ? ruler.samples : samples;
-  std::vector<Stopwatch> timers;
+  TimerSettings settings;
+  settings.warmups = warmups < 0 ? settings.warmups : warmups;
+  settings.samples = samples < 0 ? settings.samples : samples;
+  std::vector<Timer> timers;
   for (int32_t which = 0; which < count; ++which)
-    timers.emplace_back(harness->station, ruler, [=]() -> Error {
+    timers.emplace_back(harness->deviceHarness, settings, [=]() -> Error {
       if (work(context, which) != 0)
         return invalid("work {0} has failed", which);
       return Error::success();
     });
-  for (int round = 0; round < ruler.samples; ++round)
-    for (Stopwatch &timer : timers)
+  for (int round = 0; round < settings.samples; ++round)
+    for (Timer &timer : timers)
       if (Error error = timer.sample(1))
         return report(std::move(error));
-  for (const Stopwatch &timer : timers)
+  for (const Timer &timer : timers)
     *mediansUs++ = timer.timing().latencyUs();
   return KB_OK;
 }
@@ -100,9 +102,9 @@ kb_status kb_harness_floor(kb_harness *harness, int64_t bytes, double flops,
     return report(invalid("no kernel streams {0} bytes", bytes));
   std::scoped_lock lock(harness->mutex);
   Floor floor;
-  Error error =
-      harness->station.floor(bytes, {flops, *type, tf32 && type == DType::F32})
-          .moveInto(floor);
+  Error error = harness->deviceHarness
+                    .floor(bytes, {flops, *type, tf32 && type == DType::F32})
+                    .moveInto(floor);
   *streamUs = floor.streamUs;
   *arithmeticUs = floor.arithmeticUs;
   return report(std::move(error));

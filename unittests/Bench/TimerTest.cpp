@@ -1,4 +1,4 @@
-// The ruler on a device that has the simulator's memory and a scripted clock.
+// The timer on a device that has the simulator's memory and a scripted clock.
 
 #include "Fixture.h"
 
@@ -114,10 +114,10 @@ public:
 class Timed : public testing::Test {
 protected:
   ScriptedGpu gpu;
-  Station station{gpu, sharedPrograms()};
+  DeviceHarness deviceHarness{gpu, sharedPrograms()};
   Compiled compiled = compileCase(compressCase());
   std::unique_ptr<Harness> harness =
-      must(Harness::create(station, compiled.problem));
+      must(Harness::create(deviceHarness, compiled.problem));
   std::unique_ptr<Instance> instance = must(gpu.instantiate(compiled.program));
 
   std::string bytesOf(Span span) {
@@ -136,13 +136,13 @@ protected:
 
 } // namespace
 
-TEST(Ruler, CopiesFillHalfAGibibyteWithinLimits) {
-  EXPECT_EQ(Ruler().copiesFor(0), 100);
-  EXPECT_EQ(Ruler().copiesFor(32 << 20), 16);
-  EXPECT_EQ(Ruler().copiesFor(1 << 30), 8);
+TEST(Timer, CopiesFillHalfAGibibyteWithinLimits) {
+  EXPECT_EQ(TimerSettings().copiesFor(0), 100);
+  EXPECT_EQ(TimerSettings().copiesFor(32 << 20), 16);
+  EXPECT_EQ(TimerSettings().copiesFor(1 << 30), 8);
 }
 
-TEST(Ruler, OnlyATimeWellUnderTheFloorContradictsIt) {
+TEST(Timer, OnlyATimeWellUnderTheFloorContradictsIt) {
   EXPECT_FALSE((Floor{1.8, 0}.contradicts(1.4)));
   EXPECT_FALSE((Floor{100, 0}.contradicts(95)));
   EXPECT_TRUE((Floor{10, 100}.contradicts(50)));
@@ -157,7 +157,7 @@ TEST_F(Timed, TheMedianOfColdReplaysCounts) {
 }
 
 TEST_F(Timed, EachRunOfAReplayHasItsOwnBuffersWithTheSameInputs) {
-  must(harness->time(*instance, Ruler::racing()));
+  must(harness->time(*instance, TimerSettings::racing()));
   must(harness->time(*instance));
   std::set<uint64_t> addresses;
   for (const std::vector<Span> &buffers : gpu.log.captured) {
@@ -176,15 +176,15 @@ TEST_F(Timed, FewerCopiesAreUsedWhereMemoryIsShort) {
 }
 
 TEST_F(Timed, KernelBenchTakesTheMeanOfColdCalls) {
-  Timing timing = must(harness->time(*instance, Ruler::kernelBench()));
+  Timing timing = must(harness->time(*instance, TimerSettings::kernelBench()));
   expectLogEndsWith("E[k]", 3 + 100);
   // The squares of 4 to 103 add up to 369550.
   EXPECT_DOUBLE_EQ(timing.latencyUs(), 369550);
 }
 
 TEST_F(Timed, AFloorIsMeasuredOnce) {
-  EXPECT_DOUBLE_EQ(must(station.floor(4096, {})).us(), 100);
-  EXPECT_DOUBLE_EQ(must(station.floor(4096, {})).us(), 100);
+  EXPECT_DOUBLE_EQ(must(deviceHarness.floor(4096, {})).us(), 100);
+  EXPECT_DOUBLE_EQ(must(deviceHarness.floor(4096, {})).us(), 100);
   EXPECT_EQ(gpu.timings, 17);
 }
 
@@ -196,11 +196,11 @@ TEST(Profile, EqualKernelsAreTimedOnceAndSharesAddUp) {
   // The peak's kernel is too long to simulate.
   plan.kernels[0].arithmetic.flops = 0;
   ScriptedGpu gpu;
-  Station station(gpu, sharedPrograms());
-  Ruler ruler = {Protocol::Replay, 0, 2, 2, 0, 1};
+  DeviceHarness deviceHarness(gpu, sharedPrograms());
+  TimerSettings settings = {Protocol::Replay, 0, 2, 2, 0, 1};
   std::vector<Profile::Entry> entries =
-      must(profile(station, plan, *compiled.program, compiled.problem.fills,
-                   ruler))
+      must(profile(deviceHarness, plan, *compiled.program,
+                   compiled.problem.fills, settings))
           .entries;
   ASSERT_EQ(entries.size(), 3U);
   // The product, its floor, the softmax and its floor: each over two copies.

@@ -1,20 +1,20 @@
 // A device with what all problems on it share: the loaded service kernels, the
 // buffer that evicts the L2, and the floors measured so far.
 
-#ifndef KB_BENCH_STATION_H
-#define KB_BENCH_STATION_H
+#ifndef KB_BENCH_DEVICEHARNESS_H
+#define KB_BENCH_DEVICEHARNESS_H
 
 #include "kb/Bench/ProgramCache.h"
-#include "kb/Bench/Ruler.h"
+#include "kb/Bench/Timer.h"
 #include "kb/Workload/Fill.h"
 
 namespace kb::bench {
 
 /// For one thread at a time. It must not outlive the device or the cache, whose
 /// target is the device's.
-class Station {
+class DeviceHarness {
 public:
-  Station(Device &device, ProgramCache &programs)
+  DeviceHarness(Device &device, ProgramCache &programs)
       : theDevice(device), programs(programs) {}
 
   Device &device() const { return theDevice; }
@@ -43,8 +43,9 @@ public:
   /// These need a GPU. Only `measureStreamUs` measures anew each time, which
   /// makes it a control for drift.
   Expected<Floor> floor(int64_t trafficBytes, const Arithmetic &arithmetic,
-                        const Ruler &ruler = {});
-  Expected<double> measureStreamUs(int64_t bytes, const Ruler &ruler = {});
+                        const TimerSettings &settings = {});
+  Expected<double> measureStreamUs(int64_t bytes,
+                                   const TimerSettings &settings = {});
 
 private:
   Expected<Instance *> load(Service service, DType dtype);
@@ -59,10 +60,10 @@ private:
   std::map<std::pair<Service, DType>, std::unique_ptr<Instance>> services;
   std::unique_ptr<Allocation> smallBuffers;
   std::unique_ptr<Allocation> evictionBuffer;
-  std::map<std::pair<int64_t, Ruler>, double> streamTimes;
+  std::map<std::pair<int64_t, TimerSettings>, double> streamTimes;
   std::map<std::pair<DType, bool>, double> peakRates;
 };
 
 } // namespace kb::bench
 
-#endif // KB_BENCH_STATION_H
+#endif // KB_BENCH_DEVICEHARNESS_H

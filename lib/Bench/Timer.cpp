@@ -1,15 +1,15 @@
 // The two timing protocols.
 
-#include "kb/Bench/Ruler.h"
+#include "kb/Bench/Timer.h"
 
-#include "kb/Bench/Station.h"
+#include "kb/Bench/DeviceHarness.h"
 
 #include "llvm/ADT/STLExtras.h"
 
 using namespace kb;
 using namespace kb::bench;
 
-int Ruler::copiesFor(int64_t trafficBytes) const {
+int TimerSettings::copiesFor(int64_t trafficBytes) const {
   return static_cast<int>(std::clamp<int64_t>(
       replayBytes / std::max<int64_t>(trafficBytes, 1), minCopies, maxCopies));
 }
@@ -29,41 +29,42 @@ bool Floor::contradicts(double latencyUs) const {
   return latencyUs + 0.5 < 0.8 * us();
 }
 
-Expected<Stopwatch> Stopwatch::create(Station &station, Instance &instance,
-                                      ArrayRef<std::vector<Span>> copies,
-                                      const Ruler &ruler) {
-  if (station.device().isSimulator())
+Expected<Timer> Timer::create(DeviceHarness &deviceHarness, Instance &instance,
+                              ArrayRef<std::vector<Span>> copies,
+                              const TimerSettings &settings) {
+  if (deviceHarness.device().isSimulator())
     return unsupported("the simulator has no clock");
   const std::vector<Span> &first = copies.front();
-  Stopwatch watch(station, ruler,
-                  [&instance, first] { return instance.run(first); });
-  watch.instance = &instance;
+  Timer timer(deviceHarness, settings,
+              [&instance, first] { return instance.run(first); });
+  timer.instance = &instance;
 
   // Whatever is loaded on first use must be there before a capture or a timing.
-  KB_TRY(station.evictL2());
+  KB_TRY(deviceHarness.evictL2());
   // A check may have left it set up for other constants, such as integers.
   KB_TRY(instance.prepare(first));
   KB_TRY(instance.run(first));
   KB_TRY(instance.finish());
-  if (ruler.protocol == Protocol::KernelBench)
-    return watch;
+  if (settings.protocol == Protocol::KernelBench)
+    return timer;
 
   auto runAll = [&]() -> Error {
     for (const std::vector<Span> &buffers : copies)
       KB_TRY(instance.run(buffers));
     return Error::success();
   };
-  KB_ASSIGN(std::shared_ptr<Replay> replay, station.device().capture(runAll));
-  watch.work = [replay] { return replay->run(); };
-  watch.result.runsPerSample = static_cast<int>(copies.size());
-  return watch;
+  KB_ASSIGN(std::shared_ptr<Replay> replay,
+            deviceHarness.device().capture(runAll));
+  timer.work = [replay] { return replay->run(); };
+  timer.result.runsPerSample = static_cast<int>(copies.size());
+  return timer;
 }
 
-Error Stopwatch::sample(int count) {
+Error Timer::sample(int count) {
   int warmups = result.samplesUs.empty() ? result.warmups : 0;
-  auto evict = [&] { return station->evictL2(); };
+  auto evict = [&] { return deviceHarness->evictL2(); };
   KB_ASSIGN(std::vector<double> times,
-            station->device().timeUs(evict, work, warmups + count));
+            deviceHarness->device().timeUs(evict, work, warmups + count));
   if (instance)
     KB_TRY(instance->finish());
   for (double us : llvm::drop_begin(times, warmups))

@@ -1,6 +1,6 @@
 // Launches the service kernels, and measures floors.
 
-#include "kb/Bench/Station.h"
+#include "kb/Bench/DeviceHarness.h"
 
 #include "DeviceTensors.h"
 
@@ -9,7 +9,7 @@
 using namespace kb;
 using namespace kb::bench;
 
-/// Places in the station's one small allocation.
+/// Places in the device harness's one small allocation.
 enum Slot : uint8_t {
   ParamsSlot,
   SummarySlot,
@@ -23,7 +23,7 @@ static constexpr int64_t kEvictionBytes = int64_t(256) << 20;
 /// Keeps each launch short, whatever the size of the result.
 static constexpr int64_t kCompareChunkElements = int64_t(1) << 28;
 
-Expected<Instance *> Station::load(Service service, DType dtype) {
+Expected<Instance *> DeviceHarness::load(Service service, DType dtype) {
   std::unique_ptr<Instance> &instance = services[{service, dtype}];
   if (!instance) {
     KB_ASSIGN(ProgramRef program, programs.service(service, dtype));
@@ -32,7 +32,7 @@ Expected<Instance *> Station::load(Service service, DType dtype) {
   return instance.get();
 }
 
-Expected<Span> Station::smallBuffer(size_t slot) {
+Expected<Span> DeviceHarness::smallBuffer(size_t slot) {
   if (!smallBuffers) {
     KB_ASSIGN(smallBuffers, theDevice.allocate(NumSlots * kSlotBytes));
   }
@@ -41,8 +41,8 @@ Expected<Span> Station::smallBuffer(size_t slot) {
 }
 
 template <typename Params>
-Error Station::launch(Service service, DType dtype, const Params &params,
-                      ArrayRef<Span> buffers) {
+Error DeviceHarness::launch(Service service, DType dtype, const Params &params,
+                            ArrayRef<Span> buffers) {
   KB_ASSIGN(Instance * instance, load(service, dtype));
   // Uploads are ordered with the stream, so one slot serves every launch.
   KB_ASSIGN(Span slot, smallBuffer(ParamsSlot));
@@ -52,7 +52,7 @@ Error Station::launch(Service service, DType dtype, const Params &params,
   return instance->run(bound);
 }
 
-Error Station::fill(const Fill &fill, DType dtype, Span data) {
+Error DeviceHarness::fill(const Fill &fill, DType dtype, Span data) {
   if (data.bytes == 0)
     return Error::success();
   FillParams params{data.bytes / byteWidth(dtype),
@@ -64,15 +64,15 @@ Error Station::fill(const Fill &fill, DType dtype, Span data) {
   return launch(fillService(fill), dtype, params, {data});
 }
 
-Error Station::generate(const FilledTensor &tensor, Span storage) {
+Error DeviceHarness::generate(const FilledTensor &tensor, Span storage) {
   if (tensor.fill.isRandom())
     return fill(tensor.fill, tensor.spec.dtype, storage);
   return uploadFill(theDevice, tensor.fill, tensor.spec, storage,
                     Extent{0, storage.bytes});
 }
 
-Error Station::compare(CompareParams params, DType dtype, Span got, Span want,
-                       Span result) {
+Error DeviceHarness::compare(CompareParams params, DType dtype, Span got,
+                             Span want, Span result) {
   int64_t width = byteWidth(dtype), total = got.bytes / width;
   if (params.valid == 0)
     return Error::success();
@@ -87,19 +87,19 @@ Error Station::compare(CompareParams params, DType dtype, Span got, Span want,
   return Error::success();
 }
 
-Error Station::run(Service service, DType dtype, CompareParams params,
-                   ArrayRef<Span> buffers) {
+Error DeviceHarness::run(Service service, DType dtype, CompareParams params,
+                         ArrayRef<Span> buffers) {
   params.count = buffers.front().bytes / byteWidth(dtype);
   return launch(service, dtype, params, buffers);
 }
 
-Error Station::checksum(Span data, Span result) {
+Error DeviceHarness::checksum(Span data, Span result) {
   int64_t chunks = data.bytes / 16;
   return launch(Service::Checksum, kChecksumType, chunks, {data, result});
 }
 
-Expected<Summary> Station::summarize(CompareParams params, DType dtype,
-                                     Span data) {
+Expected<Summary> DeviceHarness::summarize(CompareParams params, DType dtype,
+                                           Span data) {
   Summary summary;
   params.count = data.bytes / byteWidth(dtype);
   if (params.count == 0 || params.valid == 0)
@@ -112,7 +112,7 @@ Expected<Summary> Station::summarize(CompareParams params, DType dtype,
   return summary;
 }
 
-Error Station::evictL2() {
+Error DeviceHarness::evictL2() {
   KB_ASSIGN(Instance * checksum, load(Service::Checksum, kChecksumType));
   KB_ASSIGN(Span count, smallBuffer(EvictionCount));
   KB_ASSIGN(Span sum, smallBuffer(EvictionSum));
@@ -128,11 +128,11 @@ Error Station::evictL2() {
 }
 
 /// Times a Program whose inputs' values do not matter.
-static Expected<Timing> timeOnOwnBuffers(Station &station,
+static Expected<Timing> timeOnOwnBuffers(DeviceHarness &deviceHarness,
                                          const ProgramRef &program, int copies,
-                                         const Ruler &ruler) {
-  Device &device = station.device();
-  KB_TRY(station.evictL2());
+                                         const TimerSettings &settings) {
+  Device &device = deviceHarness.device();
+  KB_TRY(deviceHarness.evictL2());
   KB_ASSIGN(std::unique_ptr<Instance> instance, device.instantiate(program));
   KB_ASSIGN(BufferSets sets,
             BufferSets::allocate(
@@ -140,21 +140,23 @@ static Expected<Timing> timeOnOwnBuffers(Station &station,
                 ArrayRef(program->buffers).take_front(program->numBound()),
                 /*atLeast=*/1, copies));
   KB_TRY(device.setBytes(sets.memory->span(), 0x3c));
-  KB_ASSIGN(Stopwatch watch,
-            Stopwatch::create(station, *instance, sets.spans, ruler));
-  KB_TRY(watch.sample(ruler.samples));
-  return watch.timing();
+  KB_ASSIGN(Timer timer,
+            Timer::create(deviceHarness, *instance, sets.spans, settings));
+  KB_TRY(timer.sample(settings.samples));
+  return timer.timing();
 }
 
-Expected<double> Station::measureStreamUs(int64_t bytes, const Ruler &ruler) {
+Expected<double> DeviceHarness::measureStreamUs(int64_t bytes,
+                                                const TimerSettings &settings) {
   KB_ASSIGN(ProgramRef program, programs.stream(bytes));
-  KB_ASSIGN(Timing timing,
-            timeOnOwnBuffers(*this, program, ruler.copiesFor(bytes), ruler));
+  KB_ASSIGN(
+      Timing timing,
+      timeOnOwnBuffers(*this, program, settings.copiesFor(bytes), settings));
   return timing.latencyUs();
 }
 
 /// 0 for a type that has no kernel to measure it.
-Expected<double> Station::peakFlopsPerUs(Arithmetic arithmetic) {
+Expected<double> DeviceHarness::peakFlopsPerUs(Arithmetic arithmetic) {
   std::pair key(arithmetic.dtype, arithmetic.tf32);
   if (auto known = peakRates.find(key); known != peakRates.end())
     return known->second;
@@ -165,19 +167,19 @@ Expected<double> Station::peakFlopsPerUs(Arithmetic arithmetic) {
       return makeError(failure);
     return peakRates[key] = 0;
   }
-  Ruler ruler;
-  ruler.samples = 5;
-  KB_ASSIGN(Timing timing, timeOnOwnBuffers(*this, *program, 2, ruler));
+  TimerSettings settings;
+  settings.samples = 5;
+  KB_ASSIGN(Timing timing, timeOnOwnBuffers(*this, *program, 2, settings));
   return peakRates[key] =
              arithmetic.flops / *llvm::min_element(timing.samplesUs);
 }
 
-Expected<Floor> Station::floor(int64_t trafficBytes,
-                               const Arithmetic &arithmetic,
-                               const Ruler &ruler) {
-  std::pair key(trafficBytes, ruler);
+Expected<Floor> DeviceHarness::floor(int64_t trafficBytes,
+                                     const Arithmetic &arithmetic,
+                                     const TimerSettings &settings) {
+  std::pair key(trafficBytes, settings);
   if (!streamTimes.contains(key)) {
-    KB_ASSIGN(double us, measureStreamUs(trafficBytes, ruler));
+    KB_ASSIGN(double us, measureStreamUs(trafficBytes, settings));
     streamTimes[key] = us;
   }
   Floor floor{streamTimes[key]};

@@ -1,8 +1,8 @@
 // How time is measured. Every figure of kb's, its floor's and its peers' comes
 // from here.
 
-#ifndef KB_BENCH_RULER_H
-#define KB_BENCH_RULER_H
+#ifndef KB_BENCH_TIMER_H
+#define KB_BENCH_TIMER_H
 
 #include "kb/Runtime/Device.h"
 
@@ -10,7 +10,7 @@
 
 namespace kb::bench {
 
-class Station;
+class DeviceHarness;
 
 enum class Protocol : uint8_t {
   /// One CUDA graph runs the Program over rotating copies of its buffers, after
@@ -20,7 +20,7 @@ enum class Protocol : uint8_t {
   KernelBench,
 };
 
-struct Ruler {
+struct TimerSettings {
   Protocol protocol = Protocol::Replay;
   /// A replay runs over enough copies to move `replayBytes`, within the limits,
   /// or fewer where memory is short.
@@ -32,15 +32,15 @@ struct Ruler {
 
   /// Several times cheaper. The fixed cost of a replay is spread over fewer
   /// runs, so compare its times only with each other.
-  static Ruler racing() {
+  static TimerSettings racing() {
     return {Protocol::Replay, int64_t(128) << 20, 2, 24, 1, 3};
   }
-  static Ruler kernelBench() {
+  static TimerSettings kernelBench() {
     return {Protocol::KernelBench, 0, 1, 1, 3, 100};
   }
 
   int copiesFor(int64_t trafficBytes) const;
-  auto operator<=>(const Ruler &) const = default;
+  auto operator<=>(const TimerSettings &) const = default;
 };
 
 struct Timing {
@@ -55,24 +55,26 @@ struct Timing {
 };
 
 /// Times the same work again and again, each time after the L2 is evicted.
-class Stopwatch {
+class Timer {
 public:
   /// `work` enqueues one run on the device's stream.
-  Stopwatch(Station &station, const Ruler &ruler, std::function<Error()> work)
-      : station(&station), work(std::move(work)),
-        result{.protocol = ruler.protocol, .warmups = ruler.warmups} {}
+  Timer(DeviceHarness &deviceHarness, const TimerSettings &settings,
+        std::function<Error()> work)
+      : deviceHarness(&deviceHarness), work(std::move(work)),
+        result{.protocol = settings.protocol, .warmups = settings.warmups} {}
   /// For an Instance, which the replay protocol captures. `copies` has the
   /// bound buffers of each run of one sample. It must not outlive either.
-  static Expected<Stopwatch> create(Station &station, Instance &instance,
-                                    ArrayRef<std::vector<Span>> copies,
-                                    const Ruler &ruler);
+  static Expected<Timer> create(DeviceHarness &deviceHarness,
+                                Instance &instance,
+                                ArrayRef<std::vector<Span>> copies,
+                                const TimerSettings &settings);
 
   /// Adds `count` samples. The first call warms up before them.
   Error sample(int count);
   const Timing &timing() const { return result; }
 
 private:
-  Station *station;
+  DeviceHarness *deviceHarness;
   std::function<Error()> work;
   /// Null for work that is not kb's.
   Instance *instance = nullptr;
@@ -93,4 +95,4 @@ struct Floor {
 
 } // namespace kb::bench
 
-#endif // KB_BENCH_RULER_H
+#endif // KB_BENCH_TIMER_H
