@@ -182,10 +182,13 @@ Expected<Floor> DeviceHarness::floor(int64_t trafficBytes,
     KB_ASSIGN(double us, measureStreamUs(trafficBytes, settings));
     streamTimes[key] = us;
   }
-  Floor floor{streamTimes[key]};
-  if (arithmetic.flops > 0) {
-    KB_ASSIGN(double rate, peakFlopsPerUs(arithmetic));
-    floor.arithmeticUs = rate > 0 ? arithmetic.flops / rate : 0;
-  }
-  return floor;
+  KB_ASSIGN(double us, arithmeticUs(arithmetic));
+  return Floor{streamTimes[key], us};
+}
+
+Expected<double> DeviceHarness::arithmeticUs(const Arithmetic &arithmetic) {
+  if (!(arithmetic.flops > 0))
+    return 0;
+  KB_ASSIGN(double rate, peakFlopsPerUs(arithmetic));
+  return rate > 0 ? arithmetic.flops / rate : 0;
 }

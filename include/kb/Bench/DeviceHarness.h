@@ -46,6 +46,7 @@ public:
                         const TimerSettings &settings = {});
   Expected<double> measureStreamUs(int64_t bytes,
                                    const TimerSettings &settings = {});
+  Expected<double> arithmeticUs(const Arithmetic &arithmetic);
 
 private:
   Expected<Instance *> load(Service service, DType dtype);

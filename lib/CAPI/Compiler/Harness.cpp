@@ -101,11 +101,10 @@ kb_status kb_harness_floor(kb_harness *harness, int64_t bytes, double flops,
   if (bytes > kMaxElements)
     return report(invalid("no kernel streams {0} bytes", bytes));
   std::scoped_lock lock(harness->mutex);
-  Floor floor;
-  Error error = harness->deviceHarness
-                    .floor(bytes, {flops, *type, tf32 && type == DType::F32})
-                    .moveInto(floor);
-  *streamUs = floor.streamUs;
-  *arithmeticUs = floor.arithmeticUs;
-  return report(std::move(error));
+  // Anew, since what a launch costs may have changed since the last time.
+  DeviceHarness &measured = harness->deviceHarness;
+  if (Error error = measured.measureStreamUs(bytes).moveInto(*streamUs))
+    return report(std::move(error));
+  Arithmetic arithmetic = {flops, *type, tf32 && type == DType::F32};
+  return report(measured.arithmeticUs(arithmetic).moveInto(*arithmeticUs));
 }
