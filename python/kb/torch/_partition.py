@@ -19,7 +19,7 @@ from kb.torch._lowering import Translator, is_literal, operands_of
 from kb.torch._nodes import aten
 
 _COPIES = ("aten._to_copy", "aten.copy", "aten.copy_", "prims.device_put")
-_LITERALS = (aten.lift_fresh_copy.default, aten.scalar_tensor.default)
+_LITERALS = (aten.lift_fresh_copy.default, aten.scalar_tensor.default, aten._to_copy.default)
 
 
 @dataclass

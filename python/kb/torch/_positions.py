@@ -22,7 +22,19 @@ def _as_strided_copy(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
 
 
 #: What AOT autograd takes apart for kb. Only its fakes are views of the right storage.
-WHILE_TRACING: dict[Any, Callable[..., Any]] = {aten.as_strided_copy.default: _as_strided_copy}
+#: `_reshape_alias` takes any strides, and PyTorch's own decomposition ignores them.
+WHILE_TRACING: dict[Any, Callable[..., Any]] = {
+    aten.as_strided_copy.default: _as_strided_copy,
+    aten._reshape_alias.default: aten.as_strided.default,
+    aten._reshape_alias_copy.default: _as_strided_copy,
+}
+
+
+def writes_to_alias(captured: fx.Graph) -> bool:
+    """Whether it changes a `_reshape_alias`. AOT autograd would write that back as a reshape."""
+    aliases = (aten._reshape_alias, aten._reshape_alias.default)
+    fakes = (node.meta.get("example_value") for node in captured.nodes if node.target in aliases)
+    return any(x is None or x.is_inference() or x._version for x in fakes)
 
 
 def counts_from_storage(node: fx.Node) -> bool:

@@ -33,7 +33,10 @@ def _same(call: Call) -> Results:
 
 @rule("_to_copy", "prims.convert_element_type")
 def _cast(call: Call) -> Results:
-    return [cast(call, next(iter(call.args.values())), call.wanted[0].dtype)]
+    source, wanted = next(iter(call.args.values())), call.wanted[0]
+    # `vmap` converts plain numbers too.
+    is_tensor = isinstance(source, kb.Value)
+    return [cast(call, source, wanted.dtype) if is_tensor else call.filled(wanted, source)]
 
 
 def cast(call: Call, value: kb.Value, dtype: torch.dtype) -> kb.Value:
@@ -60,7 +63,7 @@ def _empty(call: Call) -> Results:
     return [call.filled(call.wanted[0], 0)]
 
 
-@rule("_reshape_alias", "view_copy")
+@rule("view_copy")
 def _reshape(call: Call) -> Results:
     if "dtype" in call.args:
         raise kb.UnsupportedError("it reads memory as another type")

@@ -20,6 +20,7 @@ from kb.torch._positions import (
     counts_from_storage,
     misreads_update,
     places_by_offset,
+    writes_to_alias,
 )
 from kb.torch._settings import Settings
 from kb.torch._shortcut import Shortcut, only_counts_versions, takes_plain_tensors
@@ -42,6 +43,8 @@ class Trace:
         self._is_merged = False
         #: Why the aten graph would not do what the captured one does, if so.
         self.refusal: str | None = None
+        if writes_to_alias(module.graph):
+            self.refusal = "it changes a result of aten._reshape_alias"
         self._offsets = [x.storage_offset() if has_memory(x) else None for x in examples]
         self._is_bare = takes_plain_tensors(module, examples)
         self._direct: tuple[Function, list[int]] | None = None

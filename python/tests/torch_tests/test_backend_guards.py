@@ -141,6 +141,14 @@ BY_OFFSET = {
     "copy of a result": lambda a: torch.as_strided_copy((a + 1)[2:], (2,), (1,), 1),
     "scatter": lambda a: a.as_strided_scatter(a[:2] * 9, (2,), (1,), 4),
     "relative": lambda a: a[1:].as_strided((2,), (2,)) + 0,
+    "alias": lambda a: torch.ops.aten._reshape_alias(a[:4], (2, 2), (1, 2)) + 0,
+    "alias of a result": lambda a: torch.ops.aten._reshape_alias((a + 1)[1:5], (2, 2), (0, 3)) * 2,
+    "copy of an alias": lambda a: torch.ops.aten._reshape_alias_copy(a[:4], (2, 2), (1, 2)),
+    "write to an alias": lambda a: (
+        torch.ops.aten._reshape_alias(a[:4], (2, 2), (1, 2))[0].add_(9) + 0
+    ),
+    "reshaped alias": lambda a: torch.ops.aten._reshape_alias(a, (2, 3), (1, 2)).reshape(6) + 0,
+    "alias with gaps": lambda a: torch.ops.aten._reshape_alias(a[:4], (2, 2), (1, 3)).add_(9) + 0,
     "gaps": lambda a: (a + 1)[::2].select_scatter(a[0], 0, 1).as_strided((4,), (1,)) + 0,
     "read after a write": lambda a: a.add_(1).as_strided((2,), (1,), 4) + 0,
     "write": lambda a: a.as_strided((2,), (1,), 4).add_(100) + 0,
