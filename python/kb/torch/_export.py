@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 import kb
 from kb.torch import _nodes as nodes
+from kb.torch._expansion import expanded, needs_expansion
 from kb.torch._plan import Plan
 from kb.torch._positions import WHILE_TRACING
 from kb.torch._report import fall_back
@@ -67,6 +68,9 @@ def export(model: nn.Module, *inputs: Tensor, freeze: bool = False) -> kb.Graph:
         arguments = list(module.graph.find_nodes(op="placeholder"))
         if len(arguments) != len(tensors):
             raise kb.UnsupportedError("the model changes a tensor that shares memory with another")
+        if needs_expansion(module.graph):
+            module = expanded(module, tensors)
+            arguments = list(module.graph.find_nodes(op="placeholder"))
         changed = {node.args[0] for node in module.graph.nodes if nodes.mutates(node)}
         weights = [i for i in range(len(inputs), len(tensors)) if arguments[i] not in changed]
         plan = Plan(module, Settings(), switch_reader(True)(), weights if freeze else ())

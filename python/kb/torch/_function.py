@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 from torch.autograd import forward_ad
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import _disable_current_modes
 
 from kb._forks import new_lock
 from kb.torch import _nodes as nodes
 from kb.torch._checks import refuse_tangents
+from kb.torch._expansion import expanded, needs_expansion
 from kb.torch._partition import uses_gpu
 from kb.torch._plan import Plan
 from kb.torch._report import fall_back, own_work
@@ -65,7 +65,9 @@ class Function:
 
     def _plan(self, args: list[Any], switches: Switches) -> Plan:
         with _disable_current_modes(), torch.no_grad():
-            module = self._specialised(args) if self._symbolic else self._module
+            module = self._module
+            if self._symbolic or needs_expansion(module.graph):
+                module = expanded(module, args)
             # An inference tensor has no version, so a change of it would go unseen.
             frozen = [place for place in self._weights if not args[place].is_inference()]
             with own_work():
@@ -74,11 +76,6 @@ class Function:
             name = nodes.name_of(node)
             fall_back(name, reason, place=self._first_use(name), strict=self._settings.strict)
         return plan
-
-    def _specialised(self, args: list[Any]) -> fx.GraphModule:
-        # Tracing would take one tensor that is passed twice for one argument.
-        distinct = [x.detach() if isinstance(x, Tensor) else x for x in args]
-        return make_fx(self._module, tracing_mode="fake", _allow_non_fake_inputs=True)(*distinct)
 
     def _first_use(self, name: str) -> str:
         uses = (node for node in self._module.graph.nodes if nodes.name_of(node) == name)
