@@ -93,6 +93,7 @@ Expected<Verdict> LaunchCheck::confirm(DeviceHarness &deviceHarness,
   // Kernels are numbered as they first appear, so the walk never goes back.
   for (auto [kernel, launch] : llvm::zip_equal(program->kernels, first)) {
     auto part = parts->find(plan.skeleton.launches[launch].kernel);
+    isProven &= part != parts->end();
     if (part == parts->end())
       continue;
     std::string where =
@@ -102,13 +103,13 @@ Expected<Verdict> LaunchCheck::confirm(DeviceHarness &deviceHarness,
         checkPart(walk, deviceHarness.device(), launch, part->second, kernel);
     if (!verdict)
       return withContext(where, verdict.takeError());
+    // Masked scores may be mostly infinite, which is no fault of the kernel.
     if (!verdict->showsNoFault() &&
         verdict->kind != Verdict::Kind::BadReference) {
       verdict->message = where + ": " + verdict->message;
       return verdict;
     }
-    // Masked scores are mostly infinite, and their values are not compared.
-    isProven &= verdict->passed() || !verdict->isByNoise;
+    isProven &= verdict->passed();
   }
   if (whole.kind == Verdict::Kind::Inconclusive && isProven)
     return Verdict{.maxError = whole.maxError, .isByNoise = true};

@@ -166,6 +166,25 @@ TEST(DeepGraph, AFewWrongIndicesAreNoNearTies) {
       Verdict::Kind::WrongValues);
 }
 
+TEST(DeepGraph, NoiseThatWouldHideAFaultLeavesTheVerdictToTheLaunches) {
+  // Each rounding of the large term is a few percent of the small one.
+  Net net(DType::BF16, {{kRows, kWidth}, {kWidth, kWidth}, {kRows, kWidth}});
+  unsigned sum = net("Add", {net("MatMul", {0, 1}), 2});
+  net("MatMul", {net("Tanh", {net("Sub", {sum, 2})}), 1});
+  Bench bench(net);
+  bench.compiled.problem.fills[2].offset = 40;
+  Verdict whole = bench.check([](int64_t, double x) { return x * 1.05; });
+  ASSERT_EQ(whole.kind, Verdict::Kind::Inconclusive) << whole.message;
+  auto confirm = [&](const ProgramRef &program) {
+    return must(LaunchCheck().confirm(bench.station, bench.plan,
+                                      bench.compiled.problem, program, whole))
+        .kind;
+  };
+  EXPECT_EQ(confirm(bench.compiled.program), Verdict::Kind::Passed);
+  EXPECT_EQ(confirm(compileDefaults(perceptron(DType::BF16, 2).plan())),
+            Verdict::Kind::Inconclusive);
+}
+
 TEST(DeepGraph, LargeElementsDoNotWidenTheToleranceOfSmallOnes) {
   // A unit in the last place of the largest results is 2^-9.
   Net net(DType::F16, {{12, 200}, {200}, {12, 200}});

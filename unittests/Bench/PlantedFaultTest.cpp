@@ -167,9 +167,9 @@ namespace {
 class Checker {
 public:
   Checker(const Net &right, int64_t seed) : plan(right.plan()) {
-    std::vector<Fill> fills;
-    for (unsigned place = 0; place < right.graph.inputs.size(); ++place)
-      fills.push_back({Fill::Kind::Uniform, streamSeed(seed, place), -1, 2});
+    std::vector<Fill> fills(right.graph.inputs.size());
+    for (auto [place, fill] : llvm::enumerate(fills))
+      fill = {Fill::Kind::Uniform, streamSeed(seed, place), -1, 2};
     problem = compilePlan(plan, fills, {}).problem;
     harness = must(Harness::create(deviceHarness, problem));
   }
