@@ -6,6 +6,7 @@ from typing import Any
 from torch import fx
 
 from kb.torch._guard import Guard
+from kb.torch._masks import hide_by_infinity
 from kb.torch._report import forget_warnings
 from kb.torch._settings import Settings
 
@@ -23,6 +24,7 @@ class _Backend:
         mode: str = "default",
         options: Mapping[str, Any] | None = None,
     ) -> Callable[..., Any]:
+        hide_by_infinity(module)
         return Guard(module, examples, Settings.parse(mode, options or {})).__call__
 
     def reset(self) -> None:

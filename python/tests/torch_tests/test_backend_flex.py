@@ -7,6 +7,7 @@ import pytest
 import torch
 from backend_helpers import fresh_compiler, under_kb  # noqa: F401
 from torch.nn.attention import flex_attention as flex
+from torch.utils.checkpoint import checkpoint
 
 import kb.torch
 
@@ -163,6 +164,21 @@ def test_an_operator_that_kb_lacks_stays_in_pytorch_alone():
         got = under_kb(flex.flex_attention, strict=False)(q, k, v, score_mod)
     assert list(report.left) == ["aten.lgamma"]
     assert_near(got, defined(q, k, v, score_mod)[0])
+
+
+@pytest.mark.parametrize("checkpointed", [False])
+def test_a_boolean_mask_of_sdpa_hides_as_a_mask_mod_does(checkpointed):
+    """On a Hopper GPU PyTorch picks cuDNN, whose own mask leaves a fully masked row visible."""
+
+    def attend(*x):
+        return torch.nn.functional.scaled_dot_product_attention(*x, attn_mask=mask)
+
+    def outer(*x):
+        return [checkpoint(attend, *x, use_reentrant=False) if checkpointed else attend(*x)]
+
+    mask = torch.ones(20, 40, dtype=torch.bool, device=DEVICE).tril(-3)
+    inputs = heads(BF16, keys=40)
+    check_gradients(outer, lambda *x: defined(*x, None, lambda b, h, i, j: mask[i, j])[:1], inputs)
 
 
 def check_gradients(attend, exact, inputs):
