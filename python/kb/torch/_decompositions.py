@@ -14,6 +14,7 @@ from torch.nn import functional
 from torch.utils._python_dispatch import _disable_current_modes
 
 import kb
+from kb.torch import _bags, _bits, _resampling, _sequences
 from kb.torch._nodes import aten, example, mutates, span, tensors_of
 
 _MASK_OF_PADDING = 1
@@ -136,7 +137,23 @@ def _spaced(op: Any, start: Any, end: Any, steps: int, *args: Any, **kwargs: Any
     return decomposition_table[op](start, end, steps, *args, **kwargs)
 
 
+def _hypot(a: Tensor, b: Tensor) -> Tensor:
+    """The squares may overflow or vanish where the result does not. Infinity wins over NaN."""
+    dtype = torch.result_type(a, b)
+    a, b = (_widened(x.to(dtype), None).abs() for x in (a, b))
+    low, high = torch.minimum(a, b), torch.maximum(a, b)
+    ratio = torch.where(high == 0, 0, low / high)
+    return torch.where(a.isinf() | b.isinf(), torch.inf, high * (1 + ratio * ratio).sqrt()).to(
+        dtype
+    )
+
+
 _OWN: dict[Any, Callable[..., Any]] = {
+    **_bags.DECOMPOSITIONS,
+    **_bits.DECOMPOSITIONS,
+    **_resampling.DECOMPOSITIONS,
+    **_sequences.DECOMPOSITIONS,
+    aten.hypot.default: _hypot,
     **{
         op: partial(_spaced, op)
         for op in decomposition_table
@@ -166,6 +183,9 @@ def refuse_as_eager(node: fx.Node) -> None:
     """
     # The parts of a call on lists are checked one by one.
     if node.target.namespace != "aten" or node.target._opname.startswith("_foreach_"):
+        return
+    # Zeros are no valid counts, and on a GPU the complaint would end the process.
+    if node.target in (aten.repeat_interleave.Tensor, aten.index_put.default):
         return
     # A graph can be traced for a GPU that is not there.
     if any(x.is_cuda for x in tensors_of(node)) and not torch.cuda.is_available():

@@ -1,15 +1,17 @@
-"""Traces an aten graph again at fixed sizes, with plain operators in place of higher-order ones."""
+"""Traces an aten graph again at fixed sizes, without higher-order or complex operators."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, make_fx
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_map
 
 from kb.torch import _flex
-from kb.torch._nodes import aten
+from kb.torch import _nodes as nodes
+from kb.torch._complex import ComplexTensors, is_complex
+from kb.torch._tracing import laid_out, untraced
 
 _DEFINITIONS: dict[str, Callable[..., Any]] = {
     "flex_attention": _flex.attention,
@@ -23,28 +25,35 @@ def _higher_order_name(target: object) -> str | None:
     return target.name() if isinstance(target, torch._ops.HigherOrderOperator) else None
 
 
+def _is_complex_call(node: fx.Node) -> bool:
+    tensors = (x for each in (node, *node.all_input_nodes) for x in nodes.tensors_of(each))
+    return nodes.is_operator(node) and any(map(is_complex, tensors))
+
+
 def needs_expansion(graph: fx.Graph) -> bool:
-    return any(_higher_order_name(node.target) in (*_DEFINITIONS, _REGION) for node in graph.nodes)
-
-
-def _laid_out(like: Any, value: Any) -> Any:
-    """The views that follow an operator count on the strides of its fake rule."""
-    if not isinstance(like, Tensor):
-        return value
-    place = torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device=like.device)
-    return aten.copy(place, value)
+    return any(
+        _higher_order_name(node.target) in (*_DEFINITIONS, _REGION)
+        or any(map(is_complex, nodes.tensors_of(node)))
+        for node in graph.nodes
+    )
 
 
 class _Expander(fx.Interpreter):  # type: ignore[misc]
-    def call_function(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        name = _higher_order_name(target)
+    def __init__(self, module: fx.GraphModule, complex_tensors: ComplexTensors) -> None:
+        super().__init__(module)
+        self._complex = complex_tensors
+
+    def run_node(self, node: fx.Node) -> Any:
+        args, kwargs = self.fetch_args_kwargs_from_env(node)
+        name = _higher_order_name(node.target)
         if name == _REGION:
-            return _Expander(args[0]).run(*args[2:])
-        if name not in _DEFINITIONS:
-            return target(*args, **kwargs)
-        with disable_proxy_modes_tracing():
-            fakes = target(*args, **kwargs)
-        return tree_map(_laid_out, fakes, _DEFINITIONS[name](*args, **kwargs))
+            return _Expander(args[0], self._complex).run(*args[2:])
+        if name in _DEFINITIONS:
+            fakes = untraced(node.target, args, kwargs)
+            return tree_map(laid_out, fakes, _DEFINITIONS[name](*args, **kwargs))
+        if _is_complex_call(node):
+            return self._complex.call(node.target, args, kwargs)
+        return super().run_node(node)
 
 
 def expanded(module: fx.GraphModule, args: Sequence[Any]) -> fx.GraphModule:
@@ -53,7 +62,11 @@ def expanded(module: fx.GraphModule, args: Sequence[Any]) -> fx.GraphModule:
     distinct = [x.detach() if isinstance(x, Tensor) else x for x in args]
 
     def run(*given: Any) -> Any:
-        return _Expander(module).run(*given, enable_io_processing=False)
+        complex_tensors = ComplexTensors()
+        # PyTorch makes these views, and between two of kb's operators it would split the program.
+        for z in filter(is_complex, given):
+            complex_tensors.stored(z)
+        return _Expander(module, complex_tensors).run(*given, enable_io_processing=False)
 
     with torch._C._DisableAutocast():
         result = make_fx(run, tracing_mode="fake", _allow_non_fake_inputs=True)(*distinct)

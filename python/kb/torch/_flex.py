@@ -15,6 +15,7 @@ from torch import Tensor, fx
 
 from kb.torch import _nodes as nodes
 from kb.torch._nodes import aten
+from kb.torch._tracing import widened
 
 # The size of the one block of a call without a block mask.
 _UNBLOCKED = 1 << 30
@@ -88,10 +89,6 @@ def _visible(
     return visible if full[0] is None else visible | _listed(full[0], full[1], blocks, scores)
 
 
-def _widened(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
-
-
 def _for_each_head(shared: Tensor, query: Tensor) -> Tensor:
     """Repeat keys or values for the heads, and the batch, that share them."""
     batch, heads = query.shape[:2]
@@ -138,7 +135,7 @@ def attention(
     of_score_mod: Sequence[Any] = (),
     of_mask_mod: Sequence[Any] = (),
 ) -> tuple[Tensor, Tensor, Tensor]:
-    scores = _widened(query) @ _widened(_for_each_head(key, query)).mT * scale
+    scores = widened(query) @ widened(_for_each_head(key, query)).mT * scale
     visible = _visible(scores, block_mask, of_mask_mod, query.dtype)
     mod = _Mod(score_mod, query.dtype)
     weights, logs, most = _softmax(_modified(scores, mod, of_score_mod, visible))
@@ -150,7 +147,7 @@ def _gradient_of_shared(shared: Tensor, weights: Tensor, rows: Tensor) -> Tensor
     """Return `weights.mT @ rows`, summed over the heads and the batch that share `shared`."""
     if rows.shape[:2] == shared.shape[:2]:
         return weights.mT @ rows
-    each = (_widened(weights).mT @ _widened(rows)).unflatten(1, (shared.shape[1], -1))
+    each = (widened(weights).mT @ widened(rows)).unflatten(1, (shared.shape[1], -1))
     return each.sum_to_size(shared[:, :, None].shape)[:, :, 0]
 
 
@@ -171,7 +168,7 @@ def _accumulated(total: Tensor, indices: list[Tensor], addends: Tensor, visible:
 def _gradient_of_captured(
     captured: Tensor, terms: Sequence[tuple[list[Tensor], Tensor]], visible: Tensor
 ) -> Tensor:
-    total = _widened(torch.zeros_like(captured))
+    total = widened(torch.zeros_like(captured))
     for indices, addends in terms:
         total = _accumulated(total, indices, addends, visible)
     return total
@@ -195,7 +192,7 @@ def attention_gradient(
 ) -> tuple[Tensor, Tensor, Tensor, tuple[Tensor | None, ...]]:
     keys, values, narrow = _for_each_head(key, query), _for_each_head(value, query), query.dtype
     of_output = torch.zeros_like(output) if of_output is None else of_output
-    scores = _widened(query) @ _widened(keys).mT * scale
+    scores = widened(query) @ widened(keys).mT * scale
     visible = _visible(scores, block_mask, of_mask_mod, narrow)
     changed = _modified(scores, _Mod(score_mod, narrow), of_score_mod, visible)
     if logs.dtype == scores.dtype:
@@ -204,10 +201,10 @@ def attention_gradient(
     else:
         # The saved log-sum-exp is f32, which is too coarse for f64.
         weights = _softmax(changed)[0]
-    offsets = (_widened(output) * _widened(of_output)).sum(-1)
+    offsets = (widened(output) * widened(of_output)).sum(-1)
     if of_logs is not None:
         offsets = offsets - of_logs * _unit(options)
-    of_changed = weights * (_widened(of_output) @ _widened(values).mT - offsets[..., None])
+    of_changed = weights * (widened(of_output) @ widened(values).mT - offsets[..., None])
 
     # The joint graph gives the gradients of the score, the indices and the captured tensors.
     mod, results = _Mod(joint, narrow), joint.graph.output_node().args[0][1 + _AXES :]

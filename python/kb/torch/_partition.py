@@ -84,7 +84,7 @@ class Partition:
     def _add_call(self, node: fx.Node) -> None:
         is_number = node.target in _LITERALS and all(map(is_literal, node.all_input_nodes))
         floats = nodes.is_view(node) or (is_number and nodes.example(node).is_cpu)
-        if not floats and self._is_host_work(node):
+        if _is_complex_view(node) or (not floats and self._is_host_work(node)):
             self._schedule(node, None)
             return
         reason = self._translator.refusal(node) or _misplacement(node)
@@ -130,6 +130,12 @@ class Partition:
         self.stages += [Stage(None) for _ in range(len(self.stages), place + 1)]
         self.stages[place].members.append(node)
         self._place[node] = place
+
+
+def _is_complex_view(node: fx.Node) -> bool:
+    """PyTorch makes it without a launch. Programs read and write the real side."""
+    sides = (node, node.args[0]) if nodes.is_view(node) else ()
+    return any(x.is_complex() for side in sides for x in nodes.tensors_of(side))
 
 
 def _misplacement(node: fx.Node) -> str | None:

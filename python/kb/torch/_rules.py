@@ -63,11 +63,14 @@ def _empty(call: Call) -> Results:
     return [call.filled(call.wanted[0], 0)]
 
 
-@rule("view_copy")
-def _reshape(call: Call) -> Results:
-    if "dtype" in call.args:
-        raise kb.UnsupportedError("it reads memory as another type")
-    return [call("view", call.args["self"], list(call.wanted[0].shape))]
+@rule("view", "view_copy")
+def _view(call: Call) -> Results:
+    x, wanted = call.args["self"], call.wanted[0]
+    if "dtype" not in call.args:
+        return [call("view", x, list(wanted.shape))]
+    if wanted.dtype == torch.bool and x.dtype != "bool":
+        raise kb.UnsupportedError("a boolean in kb is 0 or 1, and a byte may be neither")
+    return call.graph.call("onnx.BitCast", x, to=wanted.dtype)
 
 
 @rule("prims.iota")
