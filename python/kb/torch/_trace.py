@@ -13,6 +13,7 @@ from torch._subclasses import FakeTensor
 
 from kb.torch import _nodes as nodes
 from kb.torch._aliasing import Aliasing, has_memory, on_traced_bases
+from kb.torch._checkpoints import recomputing_attention
 from kb.torch._checks import Check, Expectation
 from kb.torch._function import Function
 from kb.torch._positions import (
@@ -53,7 +54,7 @@ class Trace:
             fw_compiler=self._training,
             inference_compiler=self._inference,
             bw_compiler=lambda graph, _: Function(graph, settings),
-            partition_fn=min_cut_rematerialization_partition,
+            partition_fn=recomputing_attention(min_cut_rematerialization_partition),
             decompositions=WHILE_TRACING,
             keep_inference_input_mutations=True,
             ignore_shape_env=is_static,

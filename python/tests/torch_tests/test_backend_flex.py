@@ -166,7 +166,7 @@ def test_an_operator_that_kb_lacks_stays_in_pytorch_alone():
     assert_near(got, defined(q, k, v, score_mod)[0])
 
 
-@pytest.mark.parametrize("checkpointed", [False])
+@pytest.mark.parametrize("checkpointed", [False, True])
 def test_a_boolean_mask_of_sdpa_hides_as_a_mask_mod_does(checkpointed):
     """On a Hopper GPU PyTorch picks cuDNN, whose own mask leaves a fully masked row visible."""
 
