@@ -183,5 +183,19 @@ std::optional<KernelParts> KernelParts::match(KernelOp kernel) {
   SmallVector<Operation *> ops;
   for (Operation &op : kernel.getBody()->without_terminator())
     ops.push_back(&op);
-  return match(ops);
+  if (std::optional<KernelParts> parts = match(ops))
+    return parts;
+  std::optional<Chain> chain = Chain::match(ops);
+  return chain ? std::optional(KernelParts{.chain = std::move(chain)})
+               : std::nullopt;
+}
+
+bool kb::isInChain(Operation *op) {
+  auto kernel = dyn_cast<KernelOp>(op->getParentOp());
+  if (!kernel || llvm::count_if(*kernel.getBody(), [](Operation &each) {
+                   return isAnchor(&each);
+                 }) < 2)
+    return false;
+  std::optional<KernelParts> parts = KernelParts::match(kernel);
+  return parts && parts->chain;
 }

@@ -47,7 +47,7 @@ struct Trip {
 };
 } // namespace
 
-static Trip warpGroupTrip(BlockEmitter &out, kbt::FactorKind kind, Value bits) {
+static Trip warpGroupTrip(BlockEmitter &out, kbt::MmaType kind, Value bits) {
   constexpr int64_t kN = 256, kRowWords = 32, kRepeats = 4;
   Value tile = out.shared(bits.getType(), kN * kRowWords, /*atByte=*/0);
   out.loop(out.thread, kN * kRowWords, out.numThreads,
@@ -59,18 +59,19 @@ static Trip warpGroupTrip(BlockEmitter &out, kbt::FactorKind kind, Value bits) {
             SmallVector<Type> types(ValueRange(sums).getTypes());
             out.sync(kbt::SyncKind::WgmmaFence);
             for (int64_t i = 0; i < kRepeats; ++i)
-              sums = out.emit<kbt::WgmmaOp>(types, kind, rows, false, rows,
-                                            false, sums)
+              sums = out.emit<kbt::WgmmaOp>(types, kind, rows, ValueRange(),
+                                            false, rows, false, sums)
                          .getResults();
             out.sync(kbt::SyncKind::WgmmaCommit);
-            return Values(out.emit<kbt::WgmmaDoneOp>(types, sums).getResults());
+            return Values(
+                out.emit<kbt::WgmmaDoneOp>(types, sums, 0).getResults());
           }};
 }
 
-static Trip warpTrip(BlockEmitter &out, kbt::FactorKind kind, Value bits) {
+static Trip warpTrip(BlockEmitter &out, kbt::MmaType kind, Value bits) {
   constexpr int64_t kSums = 64;
   return {
-      kSums, kSums * (kind == kbt::FactorKind::TF32 ? 8 : 16),
+      kSums, kSums * (kind == kbt::MmaType::TF32 ? 8 : 16),
       [&out, kind, bits](const Values &sums) {
         Values next;
         for (ValueRange rest = sums; !rest.empty(); rest = rest.drop_front(4))
@@ -116,9 +117,9 @@ Expected<Program> kb::compilePeak(Arithmetic &arithmetic,
   func::ReturnOp::create(builder, loc, launch.getResults());
 
   BlockEmitter out(kernel);
-  auto kind = arithmetic.tf32                  ? kbt::FactorKind::TF32
-              : arithmetic.dtype == DType::F16 ? kbt::FactorKind::F16
-                                               : kbt::FactorKind::BF16;
+  auto kind = arithmetic.tf32                  ? kbt::MmaType::TF32
+              : arithmetic.dtype == DType::F16 ? kbt::MmaType::F16
+                                               : kbt::MmaType::BF16;
   // Small factors that differ from thread to thread.
   Value bits =
       out.toInteger(out.thread * 0x10001 + 0x20002000, builder.getI32Type());

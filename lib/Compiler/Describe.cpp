@@ -64,6 +64,8 @@ static void addSetUpTraffic(Plan &plan) {
 /// Of several types the fastest counts, so that the floor stays a lower bound;
 /// but TF32 stays once it is seen, since the tolerance depends on it.
 static void addArithmetic(KernelOp kernel, Arithmetic &arithmetic) {
+  std::optional<KernelParts> parts = KernelParts::match(kernel);
+  double share = parts && parts->chain ? visibleShareOf(*parts->chain) : 1;
   for (auto contract : kernel.getOps<ContractOp>()) {
     DType dtype = *dtypeOf(yieldedBy(contract.getLhs().front())[0].getType());
     if (arithmetic.flops == 0 || contract.getTf32() ||
@@ -72,7 +74,7 @@ static void addArithmetic(KernelOp kernel, Arithmetic &arithmetic) {
       arithmetic.dtype = dtype;
     arithmetic.tf32 |= contract.getTf32();
     arithmetic.flops +=
-        2 * static_cast<double>(product(iterationShapeOf(contract)));
+        2 * share * static_cast<double>(product(iterationShapeOf(contract)));
   }
 }
 

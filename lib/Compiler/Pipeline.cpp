@@ -35,6 +35,7 @@ void kb::addPassesFor(Stage stage, OpPassManager &passes) {
     passes.addPass(createExpandOps());
     break;
   case Stage::Kernel:
+    passes.addPass(createFuseChains());
     passes.addPass(createFindContractions());
     passes.addPass(createSplitSorts());
     passes.addPass(createSimplifyIndex());

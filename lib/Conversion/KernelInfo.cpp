@@ -25,6 +25,7 @@ static Attribute encode(Builder &builder, const KernelParam &param) {
   if (param.kind == KernelParam::Kind::TensorMap) {
     fields.set("dtype", builder.getStringAttr(toString(param.map.dtype)));
     number("offset", param.map.offsetBytes);
+    number("tf32", param.map.roundsToTf32);
     number("swizzle", param.map.swizzleBytes);
     fields.set("sizes", builder.getDenseI64ArrayAttr(param.map.sizes));
     fields.set("strides", builder.getDenseI64ArrayAttr(param.map.strideBytes));
@@ -66,7 +67,7 @@ static KernelParam decodeParam(DictionaryAttr fields) {
                listOf(fields.get("strides")),
                listOf(fields.get("box")),
                static_cast<int>(numberOf(fields.get("swizzle")))};
-  param.map.roundsToTf32 = param.map.dtype == DType::F32;
+  param.map.roundsToTf32 = numberOf(fields.get("tf32")) != 0;
   return param;
 }
 

@@ -146,6 +146,13 @@ Index Emitter::min(const Index &a, const Index &b) {
   return index(make<arith::MinSIOp>(value(a), value(b)));
 }
 
+Index Emitter::max(const Index &a, const Index &b) {
+  Interval difference = (a - b).range();
+  if (difference.max <= 0 || difference.min >= 0)
+    return difference.max <= 0 ? b : a;
+  return index(make<arith::MaxSIOp>(value(a), value(b)));
+}
+
 Value Emitter::inRange(const Index &index, int64_t low, int64_t end) {
   Interval range = index.range();
   if (range.max < low || range.min >= end || low >= end)

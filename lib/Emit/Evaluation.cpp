@@ -39,7 +39,7 @@ Indices Evaluation::indices(Value value) {
   return indicesOf.lookup(value);
 }
 
-Values Evaluation::yielded(unsigned which) {
+void Evaluation::check() {
   if (!std::exchange(checked, true))
     for (CheckOp check : body.getOps<CheckOp>())
       for (auto [point, holds] :
@@ -48,6 +48,10 @@ Values Evaluation::yielded(unsigned which) {
                 emitter.select(point.guard, holds, emitter.boolean(true));
             !Emitter::isTrue(ok))
           emitter.emit<CheckOp>(ok, check.getMessageAttr());
+}
+
+Values Evaluation::yielded(unsigned which) {
+  check();
   return values(yieldedBy(body)[which]);
 }
 
@@ -254,10 +258,8 @@ Values Evaluation::emitClone(Operation *op) {
   return results;
 }
 
-/// The same element's indices in another shape. Axes that the shapes share
-/// pass through, so a guarded index that is out of range needs no division.
-static Indices regroup(ArrayRef<Index> indices, ArrayRef<int64_t> from,
-                       ArrayRef<int64_t> to) {
+Indices kb::regroup(ArrayRef<Index> indices, ArrayRef<int64_t> from,
+                    ArrayRef<int64_t> to) {
   if (indices.size() != from.size())
     return delinearize(indices[0], to);
   Indices result;

@@ -1,9 +1,8 @@
-// Scaled dot-product attention, and the rotary embedding of its inputs.
+// ONNX's attention, and the rotary embedding of its inputs.
 
+#include "Heads.h"
+#include "Movement.h"
 #include "RowView.h"
-#include "ScaledAttention.h"
-
-#include <cmath>
 
 using namespace kb;
 using namespace kb::ops;
@@ -144,26 +143,31 @@ static Error checkMasks(const Call &call, ArrayRef<int64_t> scores) {
 
 /// Whether a query may see a key, by their positions alone. The last query is
 /// level with the last key that is no padding.
-static Val isVisible(const Call &call, Idxs i, int64_t queries) {
-  Tensor past = call.tensor("past_key");
-  Val key = i[3].to(DType::I64), visible = always();
-  Val behind = (i[2] + (past ? past.size(2) : 0) - i[3]).to(DType::I64);
-  if (Tensor lengths = call.tensor("nonpad_kv_seqlen")) {
-    Val length = lengths(i[0]).to(DType::I64);
-    visible = key < length;
-    behind = behind + length - queries;
-  }
+static Val isVisible(const Call &call, Idxs i, ArrayRef<int64_t> scores) {
   int64_t left = call.integer("left_window_size", -1);
   int64_t right =
       call.flag("is_causal") ? 0 : call.integer("right_window_size", -1);
-  if (left >= 0)
-    visible = visible && behind <= left;
-  return right < 0 ? visible : visible && behind >= -right;
+  Val visible = always();
+  if (Tensor lengths = call.tensor("nonpad_kv_seqlen")) {
+    Val length = lengths(i[0]).to(DType::I64);
+    Val behind = (i[2] - i[3] - scores[2]).to(DType::I64) + length;
+    visible = i[3].to(DType::I64) < length;
+    if (left >= 0)
+      visible = visible && behind <= left;
+    return right < 0 ? visible : visible && behind >= -right;
+  }
+  Tensor past = call.tensor("past_key");
+  Idx behind = i[2] + (past ? past.size(2) : 0) - i[3];
+  int64_t widest = scores[2] + scores[3];
+  if (left >= 0 && left < widest)
+    visible = behind <= left;
+  return right < 0 || right >= widest ? visible : visible && behind >= -right;
 }
 
 /// A score with the masks applied. Keys past the end of `attn_mask` are hidden.
-static Val masked(const Call &call, Val score, Idxs i, int64_t queries) {
-  Val visible = isVisible(call, i, queries), hidden = lowest(score.dtype);
+static Val masked(const Call &call, Val score, Idxs i,
+                  ArrayRef<int64_t> scores) {
+  Val visible = isVisible(call, i, scores), hidden = lowest(score.dtype);
   Tensor mask = call.tensor("attn_mask");
   if (!mask)
     return select(visible, score, hidden);
@@ -179,31 +183,19 @@ static Val masked(const Call &call, Val score, Idxs i, int64_t queries) {
   return select(visible && isGiven && entry != hidden, score + entry, hidden);
 }
 
-/// The four stages that `qk_matmul_output_mode` picks from, in f32 or f64: the
-/// scaled scores, those capped, those masked, and their softmax.
-static Tensors attentionWeights(const Call &call, const Tensor &q,
-                                const Tensor &k, ArrayRef<int64_t> shape) {
-  DType wide = computedIn(q.dtype());
-  int64_t sharing = q.size(1) / k.size(1);
-  Tensor dots = sum(shape, q.size(3), wide, [&](Idxs i, Idxs d) {
-    return q({i[0], i[1], i[2], d[0]}) * k({i[0], i[1] / sharing, i[3], d[0]});
-  });
-  double scale =
-      call.real("scale", 1 / std::sqrt(static_cast<double>(q.size(3))));
-  double cap = call.real("softcap");
+/// The stages before the softmax that `qk_matmul_output_mode` picks from: the
+/// scaled scores, those capped, and those masked.
+static Tensors scoreStages(const Call &call, const Heads &heads) {
+  Tensor dots = heads.dots();
+  Shape shape = heads.scoreShape();
+  DType wide = heads.wide();
+  double scale = heads.scaleOf(call), cap = call.real("softcap");
   Tensor scores = map(shape, wide, [&](Idxs i) { return dots(i) * scale; });
   Tensor capped = map(shape, wide, [&](Idxs i) {
     return cap > 0 ? tanh(scores(i) / cap) * cap : scores(i);
   });
-  Tensor logits = map(shape, wide, [&](Idxs i) {
-    return masked(call, capped(i), i, shape[2]);
-  });
-  RowView rows(shape, 3);
-  Softmax softmax(rows, logits, Softmax::Scale::Linear);
-  // A query that sees no key gives zeros.
-  return {scores, capped, logits, rows.perElement(wide, [&](const Element &e) {
-            return select(softmax.greatest(e.row) == lowest(wide), 0,
-                          softmax(e));
+  return {scores, capped, map(shape, wide, [&](Idxs i) {
+            return masked(call, capped(i), i, shape);
           })};
 }
 
@@ -217,19 +209,18 @@ static Expected<Tensors> attention(const Call &call) {
   KB_ASSIGN(Tensor k, withPast(call, "K", "past_key"));
   KB_ASSIGN(Tensor v, withPast(call, "V", "past_value"));
   KB_TRY(checkHeads(q, k, v));
-  Shape shape = {q.size(0), q.size(1), q.size(2), k.size(2)};
+  Heads heads = {q, k, v};
+  Shape shape = heads.scoreShape();
   KB_TRY(checkShape("K", shape));
   KB_TRY(checkMasks(call, shape));
+  KB_TRY(checkShape("V", splice(shape, 3, 1, v.size(3))));
 
-  Tensors stages = attentionWeights(call, q, k, shape);
-  int64_t sharing = q.size(1) / k.size(1);
-  shape[3] = v.size(3);
-  KB_TRY(checkShape("V", shape));
-  Tensor sums = sum(shape, k.size(2), q.dtype(), [&](Idxs i, Idxs key) {
-    return stages[3]({i[0], i[1], i[2], key[0]}) *
-           v({i[0], i[1] / sharing, key[0], i[3]});
-  });
-  Tensor y = joinHeads(call.tensor("Q"), shape, sums);
+  Tensors stages = scoreStages(call, heads);
+  Heads::Attended attended =
+      heads.attend(stages.back(), /*wantsLogSumExp=*/false);
+  stages.push_back(attended.weights);
+  Tensor y =
+      joinHeads(call.tensor("Q"), attended.output.shape(), attended.output);
   if (call.wanted.empty())
     return Tensors{y};
   return Tensors{y, k, v, map(stages[stage].shape(), q.dtype(), stages[stage])};

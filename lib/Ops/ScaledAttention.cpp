@@ -1,70 +1,10 @@
-// aten's scaled dot-product attention and its gradient. As in PyTorch's fused
-// kernels, scores stay in f32, and what is multiplied again is first rounded to
-// the inputs' type, so that every product can use the tensor cores.
+// aten's scaled dot-product attention and its gradient.
 
-#include "ScaledAttention.h"
+#include "Heads.h"
 #include "Movement.h"
-#include "RowView.h"
-
-#include <cmath>
 
 using namespace kb;
 using namespace kb::ops;
-
-namespace {
-/// The inputs are [batch, heads, positions, size], and `shape`, that of the
-/// scores, is [batch, heads, queries, keys].
-struct Heads {
-  Tensor query, key, value, mask;
-  Shape shape;
-  /// How many heads of the query have one head of the key and the value.
-  int64_t sharing;
-  double scale;
-  bool isCausal;
-
-  DType wide() const { return computedIn(query.dtype()); }
-
-  /// The product of each row of `ofQueries` with each row of `ofKeys`.
-  Tensor pairs(const Tensor &ofQueries, const Tensor &ofKeys) const {
-    return sum(shape, ofKeys.size(3), wide(), [&](Idxs i, Idxs d) {
-      return ofQueries({i[0], i[1], i[2], d[0]}) *
-             ofKeys({i[0], i[1] / sharing, i[3], d[0]});
-    });
-  }
-
-  /// For each query, the rows of `ofKeys` added up with its `weights`.
-  Tensor overKeys(const Tensor &weights, const Tensor &ofKeys) const {
-    return sum({shape[0], shape[1], shape[2], ofKeys.size(3)}, shape[3],
-               query.dtype(), [&](Idxs i, Idxs k) {
-                 return weights({i[0], i[1], i[2], k[0]}) *
-                        ofKeys({i[0], i[1] / sharing, k[0], i[3]});
-               });
-  }
-
-  /// For each key, the rows of `ofQueries` added up with its `weights`.
-  Tensor overQueries(const Tensor &weights, const Tensor &ofQueries) const {
-    return sum({shape[0], key.size(1), shape[3], ofQueries.size(3)},
-               {sharing, shape[2]}, query.dtype(), [&](Idxs i, Idxs k) {
-                 Idx head = i[1] * sharing + k[0];
-                 return weights({i[0], head, k[1], i[2]}) *
-                        ofQueries({i[0], head, k[1], i[3]});
-               });
-  }
-
-  /// The scaled scores, with minus infinity for a key that is hidden.
-  Tensor logits() const {
-    Tensor dots = pairs(query, key);
-    return map(shape, wide(), [&](Idxs i) {
-      Val score = dots(i) * scale, hidden = lowest(wide());
-      if (mask && mask.dtype() == DType::Bool)
-        score = select(mask.broadcast(i), score, hidden);
-      else if (mask)
-        score = score + mask.broadcast(i).to(wide());
-      return isCausal ? select(i[3] <= i[2], score, hidden) : score;
-    });
-  }
-};
-} // namespace
 
 static Expected<Heads> headsOf(const Call &call) {
   if (call.real("dropout_p") != 0)
@@ -90,69 +30,44 @@ static Expected<Heads> headsOf(const Call &call) {
   if (mask && !broadcastsTo(mask.shape(), shape))
     return invalid("'attn_mask' has the shape {0}, must broadcast to {1}",
                    toString(mask.shape()), toString(shape));
-  double scale =
-      call.real("scale", 1 / std::sqrt(static_cast<double>(query.size(3))));
-  return Heads{query, key,
-               value, mask,
-               shape, heads / shared,
-               scale, call.flag("is_causal")};
+  return Heads{query, key, value};
 }
 
-/// A query that sees no key gives zeros, and a `logsumexp` of 0.
+/// The scaled scores, with minus infinity for a key that is hidden.
+static Tensor logitsOf(const Call &call, const Heads &heads) {
+  Tensor dots = heads.dots(), mask = call.tensor("attn_mask");
+  return map(dots.shape(), heads.wide(), [&](Idxs i) {
+    Val score = dots(i) * heads.scaleOf(call), hidden = lowest(heads.wide());
+    if (mask && mask.dtype() == DType::Bool)
+      score = select(mask.broadcast(i), score, hidden);
+    else if (mask)
+      score = score + mask.broadcast(i).to(heads.wide());
+    return call.flag("is_causal") ? select(i[3] <= i[2], score, hidden) : score;
+  });
+}
+
 static Expected<Tensors> attention(const Call &call) {
   KB_ASSIGN(Heads heads, headsOf(call));
-  DType dtype = heads.query.dtype(), wide = heads.wide();
-  Tensor logits = heads.logits();
-  RowView rows(heads.shape, 3);
-  Softmax softmax(rows, logits, Softmax::Scale::Linear);
-  auto isBlind = [&](Idxs row) {
-    return softmax.greatest(row) == lowest(wide);
-  };
-  Tensor weights = rows.perElement(dtype, [&](const Element &e) {
-    return select(isBlind(e.row), 0, softmax(e));
-  });
-  Tensor output = convert(heads.overKeys(weights, heads.value), dtype);
-  if (call.wanted.size() == 1)
-    return Tensors{output};
-  Tensor totals = rows.reduce(Combiner::Add, wide, [&](const Element &e) {
-    return exp(logits(e.at) - softmax.greatest(e.row));
-  });
-  Tensor logs = rows.perRow(wide, [&](Idxs row) {
-    return select(isBlind(row), 0, log(totals(row)) + softmax.greatest(row));
-  });
-  return Tensors{output, rows.result(logs, wide, false)};
+  bool wantsLogSumExp = call.wanted.size() != 1;
+  Heads::Attended attended =
+      heads.attend(logitsOf(call, heads), wantsLogSumExp);
+  if (!wantsLogSumExp)
+    return Tensors{attended.output};
+  return Tensors{attended.output, attended.logSumExp};
 }
 
 static Expected<Tensors> attentionGradient(const Call &call) {
   KB_ASSIGN(Heads heads, headsOf(call));
-  DType dtype = heads.query.dtype(), wide = heads.wide();
-  Shape queries = splice(heads.shape, 3, 1);
+  Shape queries = splice(heads.scoreShape(), 3, 1);
   for (StringRef name : {"grad_out", "out"}) {
-    KB_TRY(call.requireType(name, dtype));
+    KB_TRY(call.requireType(name, heads.query.dtype()));
     KB_TRY(call.requireShape(name, splice(queries, 3, 0, heads.value.size(3))));
   }
   KB_TRY(call.requireFloat("logsumexp"));
   KB_TRY(call.requireShape("logsumexp", queries));
-  Tensor gradient = call.tensor("grad_out"), out = call.tensor("out");
-  Tensor logs = call.tensor("logsumexp"), logits = heads.logits();
-
-  Tensor weights = map(heads.shape, dtype, [&](Idxs i) {
-    return exp(logits(i) - logs(i.drop_back()));
-  });
-  Tensor ofWeights = heads.pairs(gradient, heads.value);
-  // A query's sum of weight times `ofWeights`, which is cheaper to take here.
-  Tensor means = sum(queries, out.size(3), wide, [&](Idxs i, Idxs d) {
-    IdxList at = splice(i, 3, 0, d[0]);
-    return gradient(at) * out(at);
-  });
-  Tensor ofDots = map(heads.shape, dtype, [&](Idxs i) {
-    Idxs row = i.drop_back();
-    return exp(logits(i) - logs(row)) * (ofWeights(i) - means(row)) *
-           heads.scale;
-  });
-  return Tensors{convert(heads.overKeys(ofDots, heads.key), dtype),
-                 convert(heads.overQueries(ofDots, heads.query), dtype),
-                 convert(heads.overQueries(weights, gradient), dtype)};
+  return heads.gradients(logitsOf(call, heads), heads.scaleOf(call),
+                         {{}, call.tensor("out"), call.tensor("logsumexp")},
+                         call.tensor("grad_out"));
 }
 
 // PyTorch has a pair of these for each of its kernels. The CPU's has no

@@ -1,1 +1,1 @@
-kb_add_library(KBSchedules MLIR DEPENDS KBEmit)
+kb_add_library(KBSchedules MLIR DEPENDS KBTile)

@@ -2,6 +2,8 @@
 
 #include "Common.h"
 
+#include <cmath>
+
 using namespace mlir;
 using namespace kb;
 
@@ -14,6 +16,8 @@ std::unique_ptr<Schedule> kb::scheduleFor(KernelOp kernel) {
     kernel.emitOpError("holds primitives that no schedule runs as one launch");
     return nullptr;
   }
+  if (parts->chain)
+    return chainSchedule(*parts, *target);
   if (llvm::isa_and_nonnull<SortOp>(parts->lone))
     return sortSchedule(*parts, *target);
   if (parts->lone)
@@ -48,6 +52,13 @@ Knob kb::choiceKnob(std::string name, std::vector<std::string> labels,
                     std::vector<int> values, std::string help) {
   return {std::move(name), Knob::Kind::Choice, std::move(values),
           std::move(labels), std::move(help)};
+}
+
+double kb::softMax(std::initializer_list<double> limits, double sharpness) {
+  double largest = std::max(limits), sum = 0;
+  for (double limit : limits)
+    sum += std::pow(limit / largest, sharpness);
+  return largest * std::pow(sum, 1 / sharpness);
 }
 
 const char *kb::whyIllegalThreads(int64_t threads) {

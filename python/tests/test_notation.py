@@ -51,11 +51,19 @@ def gated_matmul(x, gate, up):
     return {"y": (x @ gate) * sigmoid(x @ gate) * (x @ up)}
 
 
+def local_attention(q, k, v, window=256):
+    behind = np.subtract.outer(*[np.arange(q.shape[1])] * 2)
+    scores = 30 * np.tanh(q @ k.transpose(0, 2, 1) / math.sqrt(q.shape[2]) / 30) - behind / 64
+    weights = np.exp(scores) * (behind >= 0) * (behind < window)
+    return {"y": weights @ v / weights.sum(axis=2, keepdims=True)}
+
+
 ORACLES = [
     (scaled_gram, {"x": (2, 19, 24), "bias": (19,)}, {"alpha": -0.5}),
     (rms_norm, {"x": (5, 70), "weight": (70,)}, {"eps": 0.25}),
     (rotary, {"x": (5, 3, 12), "cosine": (5, 6), "sine": (5, 6)}, {}),
     (stencil, {"u": (9, 14)}, {"rate": 0.1}),
+    (local_attention, dict.fromkeys("qkv", (2, 40, 16)), {"window": 9}),
     (gated_matmul, {"x": (17, 40), "gate": (40, 24), "up": (40, 24)}, {}),
 ]
 

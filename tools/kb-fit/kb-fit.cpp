@@ -1,4 +1,4 @@
-// kb-fit prints new weights for the contraction's cost model, fitted to the
+// kb-fit prints new weights for a schedule's cost model, fitted to the
 // trials of `kb-run db export --trials`.
 
 #include "Fit.h"
@@ -28,6 +28,9 @@ static cl::list<std::string> casePaths(cl::Positional, cl::OneOrMore,
 static cl::opt<std::string> arch("arch", cl::init("sm_90a"),
                                  cl::desc("The GPU of the trials"),
                                  cl::cat(category));
+static cl::opt<std::string> schedule("schedule", cl::init("contraction"),
+                                     cl::desc("Whose cost model to fit"),
+                                     cl::cat(category));
 static cl::opt<int> rounds("rounds", cl::init(20), cl::desc("Steps of the fit"),
                            cl::cat(category));
 static cl::list<std::string>
@@ -101,14 +104,15 @@ static Expected<std::vector<fit::Sample>> readSamples() {
         std::string key = kernelLabel(label, plan, index);
         fit::Sample sample = sampleOf(kernel, trials[key]);
         trials.erase(key);
-        if (sample.configs.size() > 1 && !kernel.space->weights().empty())
+        if (sample.configs.size() > 1 && kernel.space->schedule() == schedule &&
+            !kernel.space->weights().empty())
           samples.push_back(std::move(sample));
       }
     }
   }
   if (samples.empty())
-    return invalid("{0}: no contraction of these files has two timed trials",
-                   trialsPath);
+    return invalid("{0}: no {1} of these files has two timed trials",
+                   trialsPath, schedule);
   return samples;
 }
 
@@ -125,8 +129,8 @@ int main(int argc, char **argv) {
       samples, start,
       check(placesAmong(llvm::to_vector(llvm::make_first_range(named)))),
       rounds);
-  llvm::outs() << "// The weights of the contraction's cost model, as kb-fit "
-                  "prints them.\n\n";
+  llvm::outs() << "// The weights of the " << schedule
+               << "'s cost model, as kb-fit prints them.\n\n";
   for (auto [weight, value] : llvm::zip_equal(named, fitted))
     llvm::outs() << "KB_WEIGHT(" << weight.first << ", "
                  << llvm::format("%.4g", value) << ")\n";

@@ -4,15 +4,10 @@
 #ifndef KB_ANALYSIS_KERNELPARTS_H
 #define KB_ANALYSIS_KERNELPARTS_H
 
+#include "kb/Analysis/Chain.h"
 #include "kb/Analysis/Partition.h"
 
 namespace kb {
-
-struct Consumer {
-  /// A map or a scatter.
-  Operation *op;
-  Attachment attachment;
-};
 
 /// A reduction whose terms are taken while a contraction stores its tiles. Its
 /// rows are the contraction's batch and one factor's own axes.
@@ -32,8 +27,8 @@ struct Producer {
   Partition partition;
 };
 
-/// One lone map or scatter; several unrelated maps; or anchors, and what is
-/// attached to them.
+/// One lone map or scatter; several unrelated maps; a chain; or anchors, and
+/// what is attached to them.
 struct KernelParts {
   Operation *lone = nullptr;
   SmallVector<MapOp> siblings;
@@ -42,11 +37,16 @@ struct KernelParts {
   SmallVector<Consumer, 2> consumers;
   std::optional<Producer> producer;
   std::optional<Statistics> statistics;
+  std::optional<Chain> chain;
 
   /// Null if no schedule can run `ops`, which are in order, as one launch.
   static std::optional<KernelParts> match(ArrayRef<Operation *> ops);
+  /// Only a kernel can be a chain, since kb-fuse-chains forms those whole.
   static std::optional<KernelParts> match(KernelOp kernel);
 };
+
+/// Whether `op` is in a kernel that is a chain.
+bool isInChain(Operation *op);
 
 } // namespace kb
 

@@ -40,6 +40,7 @@ public:
   /// The same index, which the code around it ensures is in [0, bound).
   Index bounded(const Index &index, int64_t bound);
   Index min(const Index &a, const Index &b);
+  Index max(const Index &a, const Index &b);
 
   /// `low <= index < end`. It folds by the ranges, and drops a common factor:
   /// `4 * t + 1 < 1000` and `4 * t + 3 < 1000` are both `t < 250`.

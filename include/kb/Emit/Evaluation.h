@@ -30,6 +30,8 @@ public:
   /// One for each point.
   Values values(Value value);
   Indices indices(Value value);
+  /// Emits the body's checks, once.
+  void check();
   /// The body's `which`-th result, after its checks.
   Values yielded(unsigned which = 0);
 
@@ -67,6 +69,11 @@ private:
   /// How many calls of `emit` are under way.
   unsigned nesting = 0;
 };
+
+/// The same element's indices in another shape. Axes that the shapes share
+/// pass through, so a guarded index that is out of range needs no division.
+Indices regroup(ArrayRef<Index> indices, ArrayRef<int64_t> from,
+                ArrayRef<int64_t> to);
 
 /// Emits reads as `kb.read`, for passes that stay in the kb dialect. It inlines
 /// the maps that `inlines` picks.

@@ -41,9 +41,12 @@ constexpr const char *kSimInstructionHook = "kb_sim_instruction";
 
 enum class SimShuffle : uint8_t { Butterfly, Up, Down, Index };
 enum class SimMmaType : uint8_t { F16, BF16, TF32 };
+/// Where wgmma finds A.
+enum class SimOperandA : uint8_t { Shared, SharedTransposed, Registers };
 
 /// Each means what the PTX instruction of its comment does. Instructions of a
-/// warp involve all of its 32 lanes.
+/// warp involve all of its 32 lanes. Saved Programs hold these numbers, so new
+/// instructions go last.
 enum class SimInstruction : uint8_t {
   StepLimit,   ///< (): reports a hang.
   Barrier,     ///< bar.sync (id, threads; 0 for all that have not exited)
@@ -85,12 +88,30 @@ enum class SimInstruction : uint8_t {
   MapShared,     ///< mapa.shared::cluster (address, rank) -> address
   StoreAsync,    ///< st.async.v4.b32 (address, mbarrier, v0..v3)
 
-  /// wgmma.mma_async.m64nNk16.f32, both operands in shared memory, adding to d
-  /// (SimMmaType, N, transpose A, transpose B, descriptor A, descriptor B,
-  /// d0..d[N/2-1]) -> d0..d[N/2-1]
+  /// wgmma.mma_async.m64nNk16.f32, adding to d (SimMmaType, N, SimOperandA,
+  /// transpose B, descriptor A or a0..a3, descriptor B, d0..d[N/2-1])
+  /// -> d0..d[N/2-1]
   WarpGroupMma,
   WarpGroupCommit, ///< wgmma.commit_group ()
   WarpGroupWait,   ///< wgmma.wait_group (groups that may stay pending)
+  /// As `WarpGroupMma`, with no d to add to.
+  WarpGroupMmaOverwrite,
+  /// (site): reports a fault if the wgmma there has not been waited for.
+  UseAccumulators,
+
+  BarrierArrive, ///< bar.arrive (id, threads)
+  WarpMax,       ///< redux.sync.max.s32 (value) -> maximum
+  StoreMatrix,   ///< stmatrix.m8n8.x4.b16 (address, r0..r3)
+  /// cp.async.bulk.tensor to global memory (shared, map, coordinates)
+  TensorStore,
+  /// red.global.add.v2 or v4. The host's own atomics do it, and not the hook.
+  AddVector,
+
+  ApproximateExp2,       ///< ex2.approx.ftz.f32 (x) -> y
+  ApproximateTanh,       ///< tanh.approx.f32 (x) -> y
+  ApproximateReciprocal, ///< rcp.approx.ftz.f32 (x) -> y
+  /// cvt.rn.bf16x2.f32 of x and 0, which is the f32 of the rounded x (x) -> y
+  RoundToBfloat,
 };
 
 } // namespace kb

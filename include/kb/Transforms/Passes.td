@@ -17,6 +17,10 @@ def ExpandOps : KB_Pass<"kb-expand-ops"> {
   let summary = "Replace each kb.op by its operator's definition";
 }
 
+def FuseChains : KB_Pass<"kb-fuse-chains"> {
+  let summary = "Make one kernel of products, row reductions and second products, as in attention";
+}
+
 def FindContractions : KB_Pass<"kb-find-contractions"> {
   let summary = "Turn sums of products that reuse both factors into kb.contract";
 }

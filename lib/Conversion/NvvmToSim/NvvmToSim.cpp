@@ -8,8 +8,9 @@
 //          %v = llvm.load %q : !llvm.ptr -> f32
 //          llvm.call @kb_sim_instruction(%thread, %barrier, %site, %words)
 
+#include "../Instructions.h"
+#include "Accumulators.h"
 #include "kb/Conversion/KernelInfo.h"
-#include "kb/Program/SimAbi.h"
 #include "kb/Transforms/Passes.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -46,7 +47,7 @@ private:
   Value at(Value base, size_t bytes);
   Value toWord(Value value);
   Value fromWord(Value value, Type type);
-  Value addSite(Operation *op, SimSite site, ValueRange addresses);
+  size_t addSite(Operation *op, SimSite site, ValueRange addresses);
   void callModel(Operation *op, Sim instruction, ValueRange operands);
   LogicalResult model(Operation *op, Sim instruction, ValueRange operands = {});
   LogicalResult checkAccess(Operation *op, OpOperand &address, Type type,
@@ -55,6 +56,7 @@ private:
   LogicalResult lowerAssembly(LLVM::InlineAsmOp op);
   LogicalResult lowerNvvm(Operation *op);
   LogicalResult lower(Operation *op);
+  void checkAccumulators();
   void countSteps();
 
   LLVM::LLVMFuncOp function;
@@ -63,6 +65,8 @@ private:
   Location loc;
   Type pointer, word;
   Value thread, words;
+  /// The sites of wgmma, which are needed before they are lowered.
+  llvm::DenseMap<Operation *, size_t> knownSites;
 };
 } // namespace
 
@@ -87,7 +91,8 @@ Value HostLowering::fromWord(Value value, Type type) {
   return type.isInteger() ? value : emit<LLVM::BitcastOp>(type, value);
 }
 
-Value HostLowering::addSite(Operation *op, SimSite site, ValueRange addresses) {
+size_t HostLowering::addSite(Operation *op, SimSite site,
+                             ValueRange addresses) {
   for (Value address : addresses) {
     while (auto step = address.getDefiningOp<LLVM::GEPOp>())
       address = step.getBase();
@@ -103,24 +108,28 @@ Value HostLowering::addSite(Operation *op, SimSite site, ValueRange addresses) {
   else
     os << op->getLoc();
   info.sites.push_back(std::move(site));
-  return number(info.sites.size() - 1, 32);
+  return info.sites.size() - 1;
 }
 
 void HostLowering::callModel(Operation *op, Sim instruction,
                              ValueRange operands) {
   for (auto [i, operand] : llvm::enumerate(operands))
     emit<LLVM::StoreOp>(toWord(operand), at(words, 8 * i));
+  auto known = knownSites.find(op);
+  size_t site = known != knownSites.end()
+                    ? known->second
+                    : addSite(op, {SimSite::Kind::Instruction}, operands);
   emit<LLVM::CallOp>(
       TypeRange(), kSimInstructionHook,
-      ValueRange{thread, number(instruction, 32),
-                 addSite(op, {SimSite::Kind::Instruction}, operands), words});
+      ValueRange{thread, number(instruction, 32), number(site, 32), words});
 }
 
 LogicalResult HostLowering::model(Operation *op, Sim instruction,
                                   ValueRange operands) {
   if (operands.size() > kMaxWords)
     return op->emitOpError("has too many operands for the simulator");
-  info.hasCollectives = true;
+  auto assembly = dyn_cast<LLVM::InlineAsmOp>(op);
+  info.hasCollectives |= !assembly || assembly.getHasSideEffects();
   callModel(op, instruction, operands);
   for (Value result : op->getResults()) {
     auto resultAt = [&](size_t i, Type type) {
@@ -154,7 +163,7 @@ LogicalResult HostLowering::checkAccess(Operation *op, OpOperand &address,
       cast<LLVM::LLVMPointerType>(address.get().getType()).getAddressSpace() ==
       kbt::kSharedSpace;
   info.hasCollectives |= shared || kind == SimSite::Kind::Poll;
-  Value site = addSite(op, {kind, shared, bytes}, address.get());
+  Value site = number(addSite(op, {kind, shared, bytes}, address.get()), 32);
   address.set(
       emit<LLVM::CallOp>(pointer, kSimAccessHook,
                          ValueRange{thread, toWord(address.get()), site})
@@ -181,47 +190,19 @@ LogicalResult HostLowering::lowerVectorSum(LLVM::InlineAsmOp op) {
 }
 
 LogicalResult HostLowering::lowerAssembly(LLVM::InlineAsmOp op) {
-  // The first match counts.
-  static constexpr std::array<std::pair<StringLiteral, Sim>, 10> kMnemonics = {{
-      {"cp.async.bulk.tensor", Sim::TensorLoad},
-      {"cp.async.bulk.shared", Sim::BulkLoad},
-      {"cp.async.bulk.global", Sim::BulkStore},
-      {"cp.async.c", Sim::CopyAsync},
-      {"st.async", Sim::StoreAsync},
-      {"mapa", Sim::MapShared},
-      {"mbarrier.init", Sim::MbarrierInit},
-      {"mbarrier.arrive.expect_tx", Sim::MbarrierExpect},
-      {"mbarrier.arrive", Sim::MbarrierArrive},
-      {"mbarrier.try_wait.parity", Sim::MbarrierWait},
-  }};
-  StringRef text = op.getAsmString();
+  const Instruction *row = Instruction::of(op);
+  if (!row)
+    return op.emitOpError("is no row of the table of instructions, so it has "
+                          "no model in the simulator");
   ValueRange operands = op.getOperands();
-  if (text.starts_with("red.global.add.v") && operands.size() > 1)
+  if (row->model == Sim::AddVector)
     return lowerVectorSum(op);
-  if (text.contains("cp.async.c") && operands.size() == 4)
-    return model(op, Sim::CopyAsyncOrZeros, operands);
-  for (auto [mnemonic, instruction] : kMnemonics)
-    if (text.contains(mnemonic))
-      return model(op, instruction, operands);
-  if (text.starts_with("wgmma.mma_async") && operands.size() > 4) {
-    ValueRange sums = operands.drop_back(4), rest = operands.take_back(4);
-    Values ordered = {number(text.contains("tf32")   ? SimMmaType::TF32
-                             : text.contains("bf16") ? SimMmaType::BF16
-                                                     : SimMmaType::F16),
-                      number(2 * sums.size()),
-                      rest[2],
-                      rest[3],
-                      rest[0],
-                      rest[1]};
-    llvm::append_range(ordered, sums);
-    return model(op, Sim::WarpGroupMma, ordered);
-  }
-  if (!text.starts_with("wgmma.wait_group"))
-    return op.emitOpError("has no model in the simulator");
-  callModel(op, Sim::WarpGroupWait, number(0));
+  if (row->model != Sim::WarpGroupWait)
+    return model(op, row->model, operands);
+  callModel(op, row->model, operands[0]);
   for (Operation *user : llvm::make_early_inc_range(op->getUsers())) {
-    user->replaceAllUsesWith(
-        operands.slice(cast<LLVM::ExtractValueOp>(user).getPosition()[0], 1));
+    user->replaceAllUsesWith(operands.slice(
+        cast<LLVM::ExtractValueOp>(user).getPosition()[0] + 1, 1));
     user->erase();
   }
   op.erase();
@@ -316,11 +297,11 @@ LogicalResult HostLowering::lowerNvvm(Operation *op) {
       })
       // What these order can be tested only on a GPU.
       .Case<NVVM::FenceProxyOp, NVVM::FenceMbarrierInitOp,
-            NVVM::WgmmaFenceAlignedOp, NVVM::GriddepcontrolOp>(
-          [](Operation *fence) {
-            fence->erase();
-            return success();
-          })
+            NVVM::WgmmaFenceAlignedOp, NVVM::GriddepcontrolOp,
+            NVVM::SetMaxRegisterOp>([](Operation *fence) {
+        fence->erase();
+        return success();
+      })
       .Default([](Operation *other) {
         return other->emitOpError("has no model in the simulator");
       });
@@ -365,6 +346,18 @@ LogicalResult HostLowering::lower(Operation *op) {
         return success();
       })
       .Default(success());
+}
+
+/// Wherever accumulators are used, the simulator checks that their wgmma is
+/// over.
+void HostLowering::checkAccumulators() {
+  for (auto [wgmma, before] : findAccumulatorUses(function)) {
+    if (!knownSites.contains(wgmma))
+      knownSites[wgmma] = addSite(wgmma, {SimSite::Kind::Instruction}, {});
+    builder.setInsertionPoint(before);
+    loc = before->getLoc();
+    callModel(before, Sim::UseAccumulators, number(knownSites.at(wgmma)));
+  }
 }
 
 /// Each block adds its operations to the thread's steps, and a branch backwards
@@ -418,11 +411,13 @@ LogicalResult HostLowering::run() {
   Value params = entry.addArgument(pointer, loc);
   builder.setInsertionPointToStart(&entry);
   words = emit<LLVM::AllocaOp>(pointer, word, number(kMaxWords));
+  checkAccumulators();
   for (Operation *op : ops) {
     builder.setInsertionPoint(op);
     loc = op->getLoc();
     if (failed(lower(op)))
       return failure();
+    knownSites.erase(op);
   }
   countSteps();
 

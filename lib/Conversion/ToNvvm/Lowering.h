@@ -14,6 +14,8 @@ namespace kb {
 /// Leaves no value of type `index` in `kernel`.
 void lowerIndices(mlir::func::FuncOp kernel);
 
+void useApproximations(mlir::func::FuncOp kernel);
+
 void shortenHalfArithmetic(mlir::func::FuncOp kernel);
 
 /// Replaces one kernel's kbt operations, in an llvm.func of its own.
@@ -37,9 +39,10 @@ private:
   Value sharedAddress(Value buffer, Value index, int64_t offset = 0);
   Values guarded(Value guard, mlir::TypeRange types,
                  function_ref<Values()> body);
-  /// One instruction that the nvvm dialect lacks. Gives its results.
-  Values instruction(const llvm::Twine &text, const llvm::Twine &constraints,
-                     ValueRange operands, mlir::TypeRange results = {});
+  /// The row `name` of the table of instructions. Gives its results.
+  Values instruction(StringRef name, ValueRange operands,
+                     ArrayRef<int64_t> variant = {},
+                     mlir::TypeRange results = {});
   Values unpack(Value aggregate);
   Value mapShared(Value address, Value rank);
 
@@ -47,12 +50,15 @@ private:
   std::optional<Values> lower(Operation *op);
   Values lowerMath(Operation *op);
   Value swapUntilCombined(kbt::AtomicOp op, Value pointer);
+  std::optional<Values> lower(arith::ExtFOp op);
   Values lower(CheckOp op);
   Values lower(kbt::LoadOp op);
   Values lower(kbt::StoreOp op);
   Values lower(kbt::AtomicOp op);
   Values lower(kbt::AccumulateOp op);
   Values lower(kbt::BarrierOp op);
+  Values lower(kbt::NamedBarrierOp op);
+  Values lower(kbt::SetRegistersOp op);
   Values lower(kbt::SyncOp op);
   Values lower(kbt::ShuffleOp op);
   Values lower(kbt::BallotOp op);
@@ -62,7 +68,9 @@ private:
   Values lower(kbt::BulkLoadOp op);
   Values lower(kbt::BulkStoreOp op);
   Values lower(kbt::TensorLoadOp op);
+  Values lower(kbt::TensorStoreOp op);
   Values lower(kbt::StoreAsyncOp op);
+  Values lower(kbt::StoreMatrixOp op);
   Values lower(kbt::LoadMatrixOp op);
   Values lower(kbt::MmaOp op);
   Values lower(kbt::DescriptorOp op);

@@ -1,7 +1,6 @@
-// Lowers asynchronous copies, mbarriers and tensor-core operations. Where the
-// nvvm dialect lacks an instruction, or cannot tie its operands, it is one line
-// of inline assembly, with operands in the order of the simulator's model.
+// Lowers asynchronous copies, mbarriers and tensor-core operations.
 
+#include "../Instructions.h"
 #include "Lowering.h"
 
 using namespace mlir;
@@ -24,39 +23,23 @@ Values KernelLowering::unpack(Value aggregate) {
   return values;
 }
 
-Values KernelLowering::instruction(const Twine &text, const Twine &constraints,
-                                   ValueRange operands, TypeRange results) {
+Values KernelLowering::instruction(StringRef name, ValueRange operands,
+                                   ArrayRef<int64_t> variant,
+                                   TypeRange results) {
   Type type;
   if (!results.empty())
     type = results.size() == 1
                ? results[0]
                : LLVM::LLVMStructType::getLiteral(builder.getContext(),
                                                   llvm::to_vector(results));
-  auto op = emit<LLVM::InlineAsmOp>(
-      type, operands, text.str(), (constraints + ",~{memory}").str(),
-      /*has_side_effects=*/true, false, LLVM::tailcallkind::TailCallKind::None,
-      LLVM::AsmDialectAttr(), ArrayAttr());
+  LLVM::InlineAsmOp op =
+      Instruction::named(name).create(builder, loc, variant, type, operands);
   return type ? unpack(op.getRes()) : Values();
 }
 
 Value KernelLowering::mapShared(Value address, Value rank) {
-  return instruction("mapa.shared::cluster.u32 $0, $1, $2;", "=r,r,r",
-                     {address, resize(rank, 32)}, builder.getI32Type())[0];
-}
-
-/// Gives "$first, ..." for `count` operands.
-static std::string operandList(size_t first, size_t count) {
-  std::string list;
-  for (size_t i = first; i < first + count; ++i)
-    list += (i == first ? "$" : ", $") + std::to_string(i);
-  return list;
-}
-
-static std::string repeated(StringRef text, size_t count) {
-  std::string all;
-  for (size_t i = 0; i < count; ++i)
-    all += text;
-  return all;
+  return instruction("mapa", {address, resize(rank, 32)}, {},
+                     builder.getI32Type())[0];
 }
 
 Values KernelLowering::lower(SyncOp op) {
@@ -120,11 +103,9 @@ Values KernelLowering::lower(CopyAsyncOp op) {
     if (op.getGuard())
       operands.push_back(
           emit<LLVM::SelectOp>(op.getGuard(), operands[2], i32(0)));
-    return instruction(
-        Twine("cp.async.") + (whole ? "cg" : "ca") + ".shared.global" +
-            (op.getPrefetch() ? ".L2::256B" : "") + " [$0], [$1], " +
-            operandList(2, operands.size() - 2) + ";",
-        op.getGuard() ? "r,l,n,r" : "r,l,n", operands);
+    return instruction(op.getGuard() ? "cp_async_or_zeros" : "cp_async",
+                       operands,
+                       {static_cast<int64_t>(op.getBytes()), op.getPrefetch()});
   }
   emit<NVVM::CpAsyncOp>(pointerTo(op.getDest(), op.getTo(), op.getToOffset()),
                         from, op.getBytes(),
@@ -137,64 +118,54 @@ Values KernelLowering::lower(CopyAsyncOp op) {
 Values KernelLowering::lower(MbarrierOp op) {
   Value address = sharedAddress(op.getBarriers(), op.getSlot());
   Value amount = resize(op.getAmount(), 32);
-  auto wait = [&](StringRef scope) {
-    return instruction("{ .reg .pred p; W: mbarrier.try_wait.parity" + scope +
-                           ".shared::cta.b64 p, [$0], $1; @!p bra W; }",
-                       "r,r", {address, amount});
-  };
   switch (op.getKind()) {
   case MbarrierKind::Init:
-    return instruction("mbarrier.init.shared::cta.b64 [$0], $1;", "r,r",
-                       {address, amount});
+    return instruction("mbarrier_init", {address, amount});
   case MbarrierKind::Arrive:
-    return instruction("mbarrier.arrive.shared::cta.b64 _, [$0];", "r",
-                       address);
+    return instruction("mbarrier_arrive", address);
   case MbarrierKind::ArriveAt:
-    return instruction("mbarrier.arrive.shared::cluster.b64 _, [$0];", "r",
-                       mapShared(address, amount));
+    return instruction("mbarrier_arrive_cluster", mapShared(address, amount));
   case MbarrierKind::Expect:
-    return instruction("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;",
-                       "r,r", {address, amount});
+    return instruction("mbarrier_expect", {address, amount});
   case MbarrierKind::Wait:
-    return wait("");
+    return instruction("mbarrier_wait", {address, amount});
   case MbarrierKind::WaitCluster:
-    return wait(".acquire.cluster");
+    return instruction("mbarrier_wait_cluster", {address, amount});
   }
   llvm_unreachable("unknown action");
 }
 
 Values KernelLowering::lower(BulkLoadOp op) {
-  return instruction(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
-      "[$0], [$1], $2, [$3];",
-      "r,l,r,r",
-      {sharedAddress(op.getDest(), op.getTo()),
-       pointerTo(op.getSource(), op.getFrom()), resize(op.getBytes(), 32),
-       sharedAddress(op.getBarriers(), op.getSlot())});
+  return instruction("bulk_load",
+                     {sharedAddress(op.getDest(), op.getTo()),
+                      pointerTo(op.getSource(), op.getFrom()),
+                      resize(op.getBytes(), 32),
+                      sharedAddress(op.getBarriers(), op.getSlot())});
 }
 
 Values KernelLowering::lower(BulkStoreOp op) {
-  return instruction(
-      "cp.async.bulk.global.shared::cta.bulk_group [$0], [$1], $2;", "l,r,r",
-      {pointerTo(op.getDest(), op.getTo()),
-       sharedAddress(op.getSource(), op.getFrom()), resize(op.getBytes(), 32)});
+  return instruction("bulk_store", {pointerTo(op.getDest(), op.getTo()),
+                                    sharedAddress(op.getSource(), op.getFrom()),
+                                    resize(op.getBytes(), 32)});
 }
 
 Values KernelLowering::lower(TensorLoadOp op) {
-  size_t rank = op.getCoordinates().size();
   Values operands = {
       sharedAddress(op.getDest(), op.getTo()), pointers.lookup(op.getMap()),
       sharedAddress(op.getBarriers(), op.getSlot()),
       emit<LLVM::ConstantOp>(builder.getI16Type(), op.getMulticast())};
   for (Value coordinate : op.getCoordinates())
     operands.push_back(resize(coordinate, 32));
-  bool multicast = op.getMulticast() != 0;
-  return instruction(
-      "cp.async.bulk.tensor." + Twine(rank) +
-          "d.shared::cluster.global.mbarrier::complete_tx::bytes" +
-          (multicast ? ".multicast::cluster" : "") + " [$0], [$1, {" +
-          operandList(4, rank) + "}], [$2]" + (multicast ? ", $3;" : ";"),
-      "r,l,r,h" + repeated(",r", rank), operands);
+  return instruction("tma_load", operands,
+                     {std::ssize(op.getCoordinates()), op.getMulticast() != 0});
+}
+
+Values KernelLowering::lower(TensorStoreOp op) {
+  Values operands = {sharedAddress(op.getSource(), op.getFrom()),
+                     pointers.lookup(op.getMap())};
+  for (Value coordinate : op.getCoordinates())
+    operands.push_back(resize(coordinate, 32));
+  return instruction("tma_store", operands, std::ssize(op.getCoordinates()));
 }
 
 Values KernelLowering::lower(StoreAsyncOp op) {
@@ -203,10 +174,14 @@ Values KernelLowering::lower(StoreAsyncOp op) {
       mapShared(sharedAddress(op.getBarriers(), op.getSlot()), op.getRank())};
   for (int64_t i = 0; i < 4; ++i)
     operands.push_back(emit<LLVM::ExtractElementOp>(op.getValue(), i32(i)));
-  return instruction(
-      "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 "
-      "[$0], {$2, $3, $4, $5}, [$1];",
-      "r,r,r,r,r,r", operands);
+  return instruction("store_async", operands);
+}
+
+Values KernelLowering::lower(StoreMatrixOp op) {
+  Values operands = {
+      sharedAddress(op.getBuffer(), op.getIndex(), op.getOffset())};
+  llvm::append_range(operands, op.getValues());
+  return instruction("stmatrix", operands);
 }
 
 Values KernelLowering::lower(LoadMatrixOp op) {
@@ -222,21 +197,18 @@ Values KernelLowering::lower(LoadMatrixOp op) {
 }
 
 Values KernelLowering::lower(MmaOp op) {
-  FactorKind kind = op.getKind();
+  MmaType kind = op.getKind();
   Values a = op.getA(), b = op.getB();
-  if (kind == FactorKind::F16)
+  if (kind == MmaType::F16)
     for (Value &word : llvm::concat<Value>(a, b))
       word = emit<LLVM::BitcastOp>(VectorType::get({2}, builder.getF16Type()),
                                    word);
-  NVVM::MMATypes type = kind == FactorKind::F16    ? NVVM::MMATypes::f16
-                        : kind == FactorKind::BF16 ? NVVM::MMATypes::bf16
-                                                   : NVVM::MMATypes::tf32;
+  NVVM::MMATypes type = *NVVM::symbolizeMMATypes(infoOf(kind).ptxName);
   return unpack(emit<NVVM::MmaOp>(
       LLVM::LLVMStructType::getLiteral(builder.getContext(),
                                        llvm::to_vector(op.getResultTypes())),
-      a, b, op.getSums(),
-      ArrayRef<int64_t>{16, 8, kind == FactorKind::TF32 ? 8 : 16}, std::nullopt,
-      std::nullopt, std::array{type, type},
+      a, b, op.getSums(), ArrayRef<int64_t>{16, 8, infoOf(kind).depth()},
+      std::nullopt, std::nullopt, std::array{type, type},
       std::array{NVVM::MMALayout::row, NVVM::MMALayout::col}));
 }
 
@@ -259,35 +231,22 @@ Values KernelLowering::lower(DescriptorOp op) {
   return {emit<LLVM::OrOp>(word, emit<LLVM::ConstantOp>(op.getType(), high))};
 }
 
-/// Constraints by which `count` f32 operands are read and written in place.
-static std::string tiedSums(size_t count) {
-  std::string constraints = repeated("=f,", count);
-  for (size_t i = 0; i < count; ++i)
-    constraints += (i == 0 ? "" : ",") + std::to_string(i);
-  return constraints;
-}
-
 Values KernelLowering::lower(WgmmaOp op) {
-  size_t count = op.getSums().size();
-  Values operands = op.getSums();
-  operands.append({op.getA(), op.getB(), i32(op.getTransposedA()),
-                   i32(op.getTransposedB())});
-  FactorKind kind = op.getKind();
-  std::string transposes =
-      kind == FactorKind::TF32 ? "" : ", " + operandList(2 * count + 2, 2);
-  return instruction(
-      "wgmma.mma_async.sync.aligned.m64n" + Twine(2 * count) +
-          (kind == FactorKind::F16    ? "k16.f32.f16.f16 {"
-           : kind == FactorKind::BF16 ? "k16.f32.bf16.bf16 {"
-                                      : "k8.f32.tf32.tf32 {") +
-          operandList(0, count) + "}, " + operandList(2 * count, 2) +
-          ", 1, 1, 1" + transposes + ";",
-      tiedSums(count) + ",l,l,n,n", operands, op.getResultTypes());
+  int64_t count = op.getNumResults(), type = static_cast<int64_t>(op.getKind());
+  SimOperandA place = !op.getA()            ? SimOperandA::Registers
+                      : op.getTransposedA() ? SimOperandA::SharedTransposed
+                                            : SimOperandA::Shared;
+  Values operands = {i32(type), i32(2 * count),
+                     i32(static_cast<int64_t>(place)),
+                     i32(op.getTransposedB())};
+  llvm::append_range(operands, op.getOperands());
+  return instruction(op.getSums().empty() ? "wgmma_overwrite" : "wgmma",
+                     operands, {type, count, !op.getA()}, op.getResultTypes());
 }
 
-/// The sums pass through the wait, so that no use of them can move above it.
 Values KernelLowering::lower(WgmmaDoneOp op) {
-  return instruction("wgmma.wait_group.sync.aligned 0;",
-                     tiedSums(op.getSums().size()), op.getSums(),
+  Values operands = {i32(op.getPending())};
+  llvm::append_range(operands, op.getSums());
+  return instruction("wgmma_wait", operands, std::ssize(op.getSums()),
                      op.getResultTypes());
 }

@@ -133,11 +133,7 @@ Values KernelLowering::lower(AccumulateOp op) {
   for (int64_t i = 0; i < count; ++i)
     operands.push_back(emit<LLVM::ExtractElementOp>(op.getValue(), i32(i)));
   if (target.hasVectorAtomics())
-    return count == 2
-               ? instruction("red.global.add.v2.f32 [$0], {$1, $2};", "l,f,f",
-                             operands)
-               : instruction("red.global.add.v4.f32 [$0], {$1, $2, $3, $4};",
-                             "l,f,f,f,f", operands);
+    return instruction(count == 2 ? "add_2" : "add_4", operands);
   for (int64_t i = 0; i < count; ++i)
     emit<LLVM::AtomicRMWOp>(
         LLVM::AtomicBinOp::fadd, pointerTo(op.getBuffer(), op.getIndex(), i),
@@ -167,6 +163,18 @@ Values KernelLowering::lower(BarrierOp op) {
   return {};
 }
 
+Values KernelLowering::lower(NamedBarrierOp op) {
+  return instruction(op.getArrives() ? "barrier_arrive" : "barrier_wait",
+                     {resize(op.getId(), 32), i32(op.getThreads())});
+}
+
+Values KernelLowering::lower(SetRegistersOp op) {
+  emit<NVVM::SetMaxRegisterOp>(
+      op.getCount(), op.getMore() ? NVVM::SetMaxRegisterAction::increase
+                                  : NVVM::SetMaxRegisterAction::decrease);
+  return {};
+}
+
 Values KernelLowering::lower(ShuffleOp op) {
   ShuffleKind kind = op.getKind();
   return {emit<NVVM::ShflOp>(op.getType(), i32(-1), op.getValue(),
@@ -186,6 +194,19 @@ Values KernelLowering::lower(BallotOp op) {
 Values KernelLowering::lower(WarpSumOp op) {
   return {emit<NVVM::ReduxOp>(op.getType(), op.getValue(), NVVM::ReduxKind::ADD,
                               i32(-1))};
+}
+
+/// Alone, a conversion to bf16 takes the special function unit, at an eighth of
+/// the rate of arithmetic. That of a pair does not, and with 0 for its low half
+/// it has widened the result as well.
+std::optional<Values> KernelLowering::lower(arith::ExtFOp op) {
+  auto round = op.getIn().getDefiningOp<arith::TruncFOp>();
+  if (!round || !round.getType().isBF16() || !op.getType().isF32() ||
+      !round.getIn().getType().isF32())
+    return std::nullopt;
+  return Values{emit<LLVM::BitcastOp>(
+      op.getType(), instruction("round_to_bf16", round.getIn(), {},
+                                builder.getI32Type())[0])};
 }
 
 /// Calls libdevice, whose names are libm's after a prefix. It has no functions
@@ -222,9 +243,18 @@ std::optional<Values> KernelLowering::lower(Operation *op) {
   return llvm::TypeSwitch<Operation *, std::optional<Values>>(op)
       .Case<CheckOp, LoadOp, StoreOp, AtomicOp, AccumulateOp, BarrierOp, SyncOp,
             ShuffleOp, BallotOp, WarpSumOp, CopyAsyncOp, MbarrierOp, BulkLoadOp,
-            BulkStoreOp, TensorLoadOp, StoreAsyncOp, LoadMatrixOp, MmaOp,
+            BulkStoreOp, TensorLoadOp, TensorStoreOp, StoreAsyncOp,
+            StoreMatrixOp, NamedBarrierOp, SetRegistersOp, LoadMatrixOp, MmaOp,
             DescriptorOp, WgmmaOp, WgmmaDoneOp>(
           [&](auto typed) { return lower(typed); })
+      .Case([&](WarpMaxOp max) {
+        return instruction("warp_max", max.getValue(), {}, max.getType());
+      })
+      .Case([&](arith::ExtFOp widen) { return lower(widen); })
+      .Case([&](ApproximateOp call) {
+        return instruction(stringifyEnum(call.getKind()), call.getValue(), {},
+                           call.getType());
+      })
       .Case([&](ThreadIdOp) {
         return place(emit<NVVM::ThreadIdXOp>(builder.getI32Type()));
       })

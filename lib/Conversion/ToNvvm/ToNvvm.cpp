@@ -50,7 +50,8 @@ static KernelParam paramFor(kbt::TensorMapOp op) {
                Shape(op.getSizes()),
                Shape(op.getStrides()),
                Shape(op.getBox()),
-               /*swizzleBytes=*/128};
+               /*swizzleBytes=*/128,
+               op.getTf32()};
   for (int64_t &stride : param.map.strideBytes)
     stride *= width;
   return param;
@@ -81,6 +82,8 @@ void KernelLowering::placeResources() {
     if (isa<kbt::StoreOp, kbt::AtomicOp, kbt::AccumulateOp, kbt::BulkStoreOp>(
             op))
       writtenBuffers.insert_range(op->getOperands());
+    if (auto store = dyn_cast<kbt::TensorStoreOp>(op))
+      writtenBuffers.insert(store.getMap().getDefiningOp()->getOperand(0));
     barriersAhead += isa<kbt::BarrierOp>(op);
     auto shared = dyn_cast<kbt::SharedOp>(op);
     if (!shared)
@@ -103,13 +106,28 @@ void KernelLowering::placeResources() {
   });
 }
 
+static bool usesGlobalMemory(Operation &op) {
+  auto isGlobal = [](Type type) {
+    return isa<kbt::TensorMapType>(type) ||
+           (isa<MemRefType>(type) && !kbt::isShared(type));
+  };
+  return !isa<kbt::TensorMapOp>(op) &&
+         op.walk([&](Operation *each) {
+             return isa<CheckOp, func::ReturnOp>(each) ||
+                            llvm::any_of(each->getOperandTypes(), isGlobal)
+                        ? WalkResult::interrupt()
+                        : WalkResult::advance();
+           }).wasInterrupted();
+}
+
 /// Every thread first waits until the launch before has ended and its stores
 /// can be seen, and only then lets the next one start. So at most two launches
 /// overlap, and a buffer that the one before last used is free. The next starts
 /// once all blocks of this one have, so it takes no room from a grid that must
 /// be resident all at once.
 void KernelLowering::awaitEarlierLaunch() {
-  builder.setInsertionPointToStart(&kernel.front());
+  // Barriers are set up, and addresses found, before the wait.
+  builder.setInsertionPoint(&*llvm::find_if(kernel.front(), usesGlobalMemory));
   emit<NVVM::GriddepcontrolOp>(NVVM::GridDepActionKind::wait);
   emit<NVVM::GriddepcontrolOp>(NVVM::GridDepActionKind::launch_dependents);
   // An invariant load could move above the wait, and PTX allows one only of
@@ -133,6 +151,7 @@ void KernelLowering::outliveEarlierLaunch() {
 LogicalResult KernelLowering::run() {
   lowerIndices(kernel);
   shortenHalfArithmetic(kernel);
+  useApproximations(kernel);
   if (Attribute forAll = kernel->getParentOp()->getAttr(kbt::kDependentAttr))
     kernel->setAttr(kbt::kDependentAttr, forAll);
   if (Attribute wait = kernel->getAttr(kbt::kDependentAttr)) {

@@ -48,3 +48,18 @@ void LoadOp::getEffects(
   if (getCoherent())
     effects.emplace_back(MemoryEffects::Write::get());
 }
+
+/// In the order of `MmaType`.
+static constexpr std::array<MmaInfo, getMaxEnumValForMmaType() + 1> kMmas = {
+    {{DType::F16, "f16"}, {DType::BF16, "bf16"}, {DType::F32, "tf32"}}};
+
+const MmaInfo &kbt::infoOf(MmaType type) {
+  return kMmas[static_cast<size_t>(type)];
+}
+
+std::optional<MmaType> kbt::mmaTypeFor(DType operand, bool allowsTf32) {
+  for (auto [row, mma] : llvm::enumerate(kMmas))
+    if (mma.operand == operand && (operand != DType::F32 || allowsTf32))
+      return static_cast<MmaType>(row);
+  return std::nullopt;
+}

@@ -142,16 +142,28 @@ LogicalResult TensorMapOp::verify() {
   if (getBox()[0] * width != 128 ||
       llvm::any_of(getBox(), [](int64_t n) { return n < 1 || n > 256; }))
     return emitOpError("box must be 128 bytes wide, with sizes in [1, 256]");
+  if (getTf32() && !getBuffer().getType().getElementType().isF32())
+    return emitOpError("must round only f32 to tf32");
   if (!isa<BlockArgument>(getBuffer()))
     return emitOpError("must describe an argument of the kernel");
   return success();
 }
 
-LogicalResult TensorLoadOp::verify() {
-  auto map = getMap().getDefiningOp<TensorMapOp>();
-  if (!map || map.getSizes().size() != getCoordinates().size())
-    return emitOpError(
+template <typename Op> static LogicalResult verifyCoordinates(Op op) {
+  auto map = op.getMap().template getDefiningOp<TensorMapOp>();
+  if (!map || map.getSizes().size() != op.getCoordinates().size())
+    return op.emitOpError(
         "must have a coordinate for each axis of a kbt.tensor_map");
+  return success();
+}
+
+LogicalResult TensorLoadOp::verify() { return verifyCoordinates(*this); }
+LogicalResult TensorStoreOp::verify() { return verifyCoordinates(*this); }
+
+LogicalResult StoreMatrixOp::verify() {
+  if (getValues().size() != 4)
+    return emitOpError() << "stores " << getValues().size()
+                         << " matrices, must store 4";
   return success();
 }
 
@@ -180,11 +192,17 @@ LogicalResult WgmmaDoneOp::verify() {
 }
 
 LogicalResult WgmmaOp::verify() {
-  if (failed(verifySums(*this, getSums().size())))
+  if (failed(verifySums(*this, getSums().empty() ? getNumResults()
+                                                 : getSums().size())))
     return failure();
-  if (size_t n = 2 * getSums().size(); n > 256)
+  if (size_t n = size_t(2) * getNumResults(); n > 256)
     return emitOpError() << "has n = " << n << ", must have at most 256";
-  if (getKind() == FactorKind::TF32 && (getTransposedA() || getTransposedB()))
-    return emitOpError("must not transpose a factor of tf32");
+  if (getA() ? !getARegisters().empty()
+             : getARegisters().size() != 4 || getTransposedA())
+    return emitOpError("must take A as a descriptor, or as four registers that "
+                       "are not transposed");
+  if (const MmaInfo &mma = infoOf(getKind());
+      !mma.transposes() && (getTransposedA() || getTransposedB()))
+    return emitOpError() << "must not transpose an operand of " << mma.ptxName;
   return success();
 }

@@ -103,38 +103,60 @@ namespace {
 struct Box {
   const Thread &thread;
   const Binding &binding;
+  const uint64_t *coordinates;
   const TensorMapSpec &map = *binding.map;
   int64_t width = byteWidth(map.dtype);
   int64_t rowBytes = map.box[0] * width;
   int64_t bytes = product(map.box) * width;
 
   int64_t origin(size_t axis) const {
-    return static_cast<int32_t>(thread.words[4 + axis]);
+    return static_cast<int32_t>(coordinates[axis]);
   }
+  void check() const;
+  /// The part of a row that is inside the tensor, and its first byte in the
+  /// row.
+  std::pair<Request, int64_t> locate(int64_t row, GlobalUse use) const;
   void readRow(int64_t row, uint8_t *to, Counter *counter) const;
   void read(SharedPlace place, uint8_t *image, Counter *counter) const;
 };
 } // namespace
 
-void Box::readRow(int64_t row, uint8_t *to, Counter *counter) const {
-  std::memset(to, 0, rowBytes);
+void Box::check() const {
+  if (map.swizzleBytes != 0 && rowBytes != map.swizzleBytes)
+    fault(thread, "the simulator has no model of a box that is narrower than "
+                  "its swizzle");
+  if (origin(0) * width % 16 != 0)
+    fault(thread,
+          "misaligned: a tensor copy starts {0} bytes into a row, and needs a "
+          "multiple of 16",
+          origin(0) * width);
+}
+
+std::pair<Request, int64_t> Box::locate(int64_t row, GlobalUse use) const {
   uint64_t address = binding.span.address + map.offsetBytes;
   for (size_t axis = 1; axis < map.sizes.size(); ++axis) {
     int64_t index = origin(axis) + row % map.box[axis];
     if (index < 0 || index >= map.sizes[axis])
-      return;
+      return {};
     address += static_cast<uint64_t>(index) * map.strideBytes[axis - 1];
     row /= map.box[axis];
   }
   int64_t first = std::max<int64_t>(origin(0), 0);
   int64_t end = std::min(origin(0) + map.box[0], map.sizes[0]);
   if (first >= end)
-    return;
+    return {};
   Request request = {"a tensor copy", address + first * width,
                      static_cast<uint64_t>((end - first) * width), 16};
-  checkBinding(thread, binding, request, GlobalUse::Read);
-  std::memcpy(to + (first - origin(0)) * width, hostPointer(request.address),
-              request.bytes);
+  checkBinding(thread, binding, request, use);
+  return {request, (first - origin(0)) * width};
+}
+
+void Box::readRow(int64_t row, uint8_t *to, Counter *counter) const {
+  std::memset(to, 0, rowBytes);
+  auto [request, first] = locate(row, GlobalUse::Read);
+  if (request.bytes == 0)
+    return;
+  std::memcpy(to + first, hostPointer(request.address), request.bytes);
   for (int64_t at = 0; map.roundsToTf32 && at < rowBytes; at += width)
     llvm::support::endian::write32le(
         to + at, roundToTf32(llvm::support::endian::read32le(to + at)));
@@ -166,15 +188,8 @@ static const Binding &findMap(const Thread &thread, uint64_t word) {
 void sim::tensorLoad(Thread &thread) {
   uint64_t shared = thread.words[0], mbarrier = thread.words[2],
            ranks = thread.words[3];
-  Box box = {thread, findMap(thread, thread.words[1])};
-  if (box.map.swizzleBytes != 0 && box.rowBytes != box.map.swizzleBytes)
-    fault(thread, "the simulator has no model of a box that is narrower than "
-                  "its swizzle");
-  if (box.origin(0) * box.width % 16 != 0)
-    fault(thread,
-          "misaligned: a tensor copy starts {0} bytes into a row, and needs a "
-          "multiple of 16",
-          box.origin(0) * box.width);
+  Box box = {thread, findMap(thread, thread.words[1]), thread.words + 4};
+  box.check();
 
   // A multicast reads global memory once, so only its first block counts.
   Counter *counter = thread.block->counter;
@@ -189,5 +204,27 @@ void sim::tensorLoad(Thread &thread) {
   for (; ranks != 0; ranks &= ranks - 1) {
     unsigned rank = std::countr_zero(ranks);
     send(mapShared(thread, shared, rank), mapShared(thread, mbarrier, rank));
+  }
+}
+
+void sim::tensorStore(Thread &thread) {
+  Box box = {thread, findMap(thread, thread.words[1]), thread.words + 2};
+  box.check();
+  if (box.origin(0) < 0)
+    fault(thread, "a tensor store must not start before its tensor");
+  SharedPlace from =
+      checkOwnShared(thread, {"a tensor copy", thread.words[0],
+                              static_cast<uint64_t>(box.bytes), 128});
+  uint64_t span = std::max(box.map.swizzleBytes, 16);
+  for (int64_t row = 0; row * box.rowBytes < box.bytes; ++row) {
+    Request to = box.locate(row, GlobalUse::Write).first;
+    for (uint64_t at = 0; at < to.bytes; at += 16)
+      thread.bulkStores.add(
+          {hostPointer(to.address + at),
+           from.block->shared.data() +
+               swizzle(from.offset + row * box.rowBytes + at, span),
+           std::min<uint64_t>(16, to.bytes - at)});
+    if (to.bytes > 0)
+      countBulk(thread, to);
   }
 }

@@ -4,6 +4,10 @@
 #include "Models.h"
 #include "Sync.h"
 
+#include "kb/Support/FloatFormat.h"
+
+#include <cmath>
+
 using namespace kb;
 using namespace kb::sim;
 
@@ -14,6 +18,26 @@ static Warp &whole(Warp &warp, const Thread &leader, unsigned numWarps = 1) {
     fault(leader, "the instruction needs all of {0} threads",
           numWarps * kWarpSize);
   return warp;
+}
+
+/// Replaces the thread's first word, an f32, by `function` of it.
+template <typename F> static void approximate(Thread &thread, F function) {
+  auto flush = [](float x) {
+    return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0F, x) : x;
+  };
+  auto x = std::bit_cast<float>(static_cast<uint32_t>(thread.words[0]));
+  thread.words[0] = std::bit_cast<uint32_t>(flush(function(flush(x))));
+}
+
+static void roundToBfloat(Thread &thread) {
+  auto x = std::bit_cast<float>(static_cast<uint32_t>(thread.words[0]));
+  thread.words[0] = static_cast<uint32_t>(kBF16.encode(x)) << 16;
+}
+
+/// As coarse as PTX allows the instruction to be: rounded to 11 bits.
+static float coarseTanh(float x) {
+  auto bits = std::bit_cast<uint32_t>(std::tanh(x));
+  return std::isnan(x) ? x : std::bit_cast<float>((bits + 0x1000) & ~0x1fffU);
 }
 
 void sim::executeForWarp(Warp &warp, Thread &leader) {
@@ -30,10 +54,16 @@ void sim::executeForWarp(Warp &warp, Thread &leader) {
     return loadMatrix(whole(warp, leader));
   case SimInstruction::Mma:
     return mma(whole(warp, leader));
+  case SimInstruction::WarpMax:
+    return warpMax(warp);
+  case SimInstruction::StoreMatrix:
+    return storeMatrix(whole(warp, leader));
   case SimInstruction::WarpGroupMma:
-    return warpGroupMma(whole(warp, leader, kWarpsPerGroup));
+    return warpGroupMma(whole(warp, leader, kWarpsPerGroup), /*adds=*/true);
+  case SimInstruction::WarpGroupMmaOverwrite:
+    return warpGroupMma(whole(warp, leader, kWarpsPerGroup), /*adds=*/false);
   case SimInstruction::WarpGroupCommit:
-    return whole(warp, leader, kWarpsPerGroup).operands.commit();
+    return warpGroupCommit(whole(warp, leader, kWarpsPerGroup));
   case SimInstruction::WarpGroupWait:
     return warpGroupWait(whole(warp, leader, kWarpsPerGroup));
   default:
@@ -81,6 +111,18 @@ void sim::instructionHook(SimThread *self, uint32_t instruction, uint32_t site,
     return completeCopies(thread, thread.bulkStores);
   case SimInstruction::TensorLoad:
     return tensorLoad(thread);
+  case SimInstruction::TensorStore:
+    return tensorStore(thread);
+  case SimInstruction::UseAccumulators:
+    return useAccumulators(thread);
+  case SimInstruction::RoundToBfloat:
+    return roundToBfloat(thread);
+  case SimInstruction::ApproximateExp2:
+    return approximate(thread, exp2f);
+  case SimInstruction::ApproximateTanh:
+    return approximate(thread, coarseTanh);
+  case SimInstruction::ApproximateReciprocal:
+    return approximate(thread, [](float x) { return 1 / x; });
   case SimInstruction::ClusterArrive:
     return clusterArrive(thread);
   case SimInstruction::ClusterWait:

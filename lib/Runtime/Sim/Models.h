@@ -15,12 +15,16 @@ void executeForWarp(Warp &warp, Thread &leader);
 void shuffle(Warp &warp);
 void ballot(Warp &warp);
 void warpSum(Warp &warp);
+void warpMax(Warp &warp);
 void loadMatrix(Warp &warp);
+void storeMatrix(Warp &warp);
 
 // TensorCores.cpp
 void mma(Warp &warp);
-void warpGroupMma(Warp &warp);
+void warpGroupMma(Warp &warp, bool adds);
+void warpGroupCommit(Warp &warp);
 void warpGroupWait(Warp &warp);
+void useAccumulators(const Thread &thread);
 
 // Mbarriers.cpp
 void mbarrierInit(Thread &thread);
@@ -39,6 +43,7 @@ void bulkStore(Thread &thread);
 /// `words[0]` groups may stay pending.
 void completeCopies(Thread &thread, CommitQueue<PendingCopy> &queue);
 void tensorLoad(Thread &thread);
+void tensorStore(Thread &thread);
 void storeAsync(Thread &thread);
 
 } // namespace kb::sim

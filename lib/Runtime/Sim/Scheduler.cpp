@@ -104,6 +104,7 @@ void Scheduler::startCluster(Cluster &cluster, const Job &job) {
   for (Block &block : cluster.blocks) {
     block.counter = job.counter;
     block.liveWarps = block.warps.size();
+    block.barriers = {};
     block.mbarriers.clear();
     llvm::fill(block.shared, kPoison);
     uint32_t blockId = job.cluster * cluster.blocks.size() + block.rank;

@@ -30,6 +30,9 @@ class Counter;
 template <typename T> class CommitQueue {
 public:
   bool empty() const { return items.empty(); }
+  bool contains(const T &item) const {
+    return llvm::is_contained(llvm::make_first_range(items), item);
+  }
   void add(const T &item) { items.push_back({item, committed}); }
   void commit() { ++committed; }
   void clear() { items.clear(); }
@@ -108,11 +111,15 @@ struct Warp {
   SimInstruction instruction = SimInstruction::Barrier;
   uint32_t site = 0;
   CommitQueue<OperandChunk> operands;
+  /// The sites of the wgmma instructions that have not been waited for.
+  CommitQueue<uint32_t> multiplies;
 };
 
 struct Barrier {
   /// A bit for each warp that waits.
   uint32_t arrived = 0;
+  /// Warps that arrived and went on.
+  unsigned passed = 0;
   /// 0 for all that have not exited.
   unsigned expectedWarps = 0;
 };

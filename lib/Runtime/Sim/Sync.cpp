@@ -48,30 +48,36 @@ void sim::yieldTurn(Thread &thread) {
 static void releaseIfComplete(Block &block, Barrier &barrier) {
   unsigned expected =
       barrier.expectedWarps != 0 ? barrier.expectedWarps : block.liveWarps;
-  if (static_cast<unsigned>(std::popcount(barrier.arrived)) != expected)
+  if (std::popcount(barrier.arrived) + barrier.passed != expected)
     return;
+  barrier.passed = 0;
   for (; barrier.arrived != 0; barrier.arrived &= barrier.arrived - 1) {
     Warp &warp = block.warps[std::countr_zero(barrier.arrived)];
     warp.runnable = warp.live;
   }
 }
 
-static void arriveAsWarp(Thread &leader, unsigned id, unsigned expectedWarps) {
+static void arriveAsWarp(Thread &leader, unsigned id, unsigned expectedWarps,
+                         bool waits = true) {
   Barrier &barrier = leader.block->barriers[id];
-  if (barrier.arrived != 0 && barrier.expectedWarps != expectedWarps)
+  if (barrier.arrived + barrier.passed != 0 &&
+      barrier.expectedWarps != expectedWarps)
     fault(leader, "warps disagree on how many threads barrier {0} has", id);
   barrier.expectedWarps = expectedWarps;
-  barrier.arrived |= 1U << leader.warp->index;
+  if (waits)
+    barrier.arrived |= 1U << leader.warp->index;
+  else
+    ++barrier.passed;
   releaseIfComplete(*leader.block, barrier);
 }
 
-static void arriveAtBarrier(Thread &leader) {
+static void arriveAtBarrier(Thread &leader, bool waits) {
   uint64_t id = leader.words[0], threads = leader.words[1];
   if (id >= kNumBarriers || threads % kWarpSize != 0 || threads > 1024)
     fault(leader,
           "barrier {0} of {1} threads: needs an id below 16, and whole warps",
           id, threads);
-  arriveAsWarp(leader, id, threads / kWarpSize);
+  arriveAsWarp(leader, id, threads / kWarpSize, waits);
 }
 
 /// Carries out the instruction at which all live lanes have gathered. False if
@@ -80,10 +86,13 @@ static bool executeGathered(Warp &warp) {
   Thread &leader = warp.lanes[std::countr_zero(warp.gathered)];
   warp.gathered = 0;
   if (warp.instruction == SimInstruction::Barrier) {
-    arriveAtBarrier(leader);
+    arriveAtBarrier(leader, /*waits=*/true);
     return false;
   }
-  executeForWarp(warp, leader);
+  if (warp.instruction == SimInstruction::BarrierArrive)
+    arriveAtBarrier(leader, /*waits=*/false);
+  else
+    executeForWarp(warp, leader);
   // A wgmma is over when all four warps are done with it, so after the wait one
   // thread may release its operands for the whole group.
   if (warp.instruction == SimInstruction::WarpGroupWait) {
@@ -101,7 +110,8 @@ static bool mayDiverge(SimInstruction instruction) {
   return instruction == SimInstruction::WarpBarrier ||
          instruction == SimInstruction::Shuffle ||
          instruction == SimInstruction::Ballot ||
-         instruction == SimInstruction::WarpSum;
+         instruction == SimInstruction::WarpSum ||
+         instruction == SimInstruction::WarpMax;
 }
 
 void sim::joinWarp(Thread &thread, SimInstruction instruction) {

@@ -178,41 +178,67 @@ private:
 
 // Each warp computes its own 16 rows when it gets here, not waiting for the
 // other three, so that a missing barrier before the instruction shows.
-void sim::warpGroupMma(Warp &warp) {
-  constexpr size_t kSums = 6;
+void sim::warpGroupMma(Warp &warp, bool adds) {
+  constexpr size_t kA = 4;
   Thread &leader = warp.lanes[0];
   const uint64_t *words = leader.words;
+  auto place = static_cast<SimOperandA>(words[2]);
+  bool inRegisters = place == SimOperandA::Registers;
+  size_t b = kA + (inRegisters ? 4 : 1), sums = b + 1;
   for (unsigned lane = 1; lane < kWarpSize; ++lane)
-    if (!std::equal(words, words + kSums, warp.lanes[lane].words))
+    if (const uint64_t *own = warp.lanes[lane].words;
+        !std::equal(words, words + kA + !inRegisters, own) ||
+        own[b] != words[b])
       fault(warp.lanes[lane], "the lanes give wgmma different descriptors");
   auto type = static_cast<SimMmaType>(words[0]);
   uint64_t columns = words[1];
   if (columns == 0 || columns % 8 != 0 || columns > kMaxColumns)
     fault(leader, "wgmma with N = {0}: needs a multiple of 8 up to 256",
           columns);
-  if (type == SimMmaType::TF32 && (words[2] != 0 || words[3] != 0))
-    fault(leader, "wgmma cannot transpose a factor of TF32");
-  SharedOperand left(leader, words[4], words[2] != 0);
-  SharedOperand right(leader, words[5], words[3] != 0);
+  if (type == SimMmaType::TF32 &&
+      (place == SimOperandA::SharedTransposed || words[3] != 0))
+    fault(leader, "wgmma cannot transpose an operand of TF32");
+  SharedOperand right(leader, words[b], words[3] != 0);
 
   std::array<Panel<float>, 2> a;
-  size_t firstRows = 2 * size_t(warp.index % kWarpsPerGroup);
-  left.read(firstRows, type, a[0]);
-  left.read(firstRows + 1, type, a[1]);
-  for (size_t tile = 0; tile < columns / 8; ++tile) {
-    Panel<float> b;
-    right.read(tile, type, b);
-    multiplyTile(warp, type, a, b, kSums + 4 * tile, 4 * tile);
+  for (size_t half = 0; half < 2; ++half) {
+    if (inRegisters)
+      readFragments(warp, type, {kA + half, kA + half + 2}, a[half]);
+    else
+      SharedOperand(leader, words[kA], place == SimOperandA::SharedTransposed)
+          .read(2 * size_t(warp.index % kWarpsPerGroup) + half, type, a[half]);
   }
+  for (unsigned lane = 0; !adds && lane < kWarpSize; ++lane)
+    std::fill_n(warp.lanes[lane].words + sums, columns / 2, 0);
+  for (size_t tile = 0; tile < columns / 8; ++tile) {
+    Panel<float> panel;
+    right.read(tile, type, panel);
+    multiplyTile(warp, type, a, panel, sums + 4 * tile, 4 * tile);
+  }
+  warp.multiplies.add(warp.site);
   if (Counter *counter = leader.block->counter) {
     counter->addTensorTiles(columns / 8);
-    counter->addSharedRun((64 + columns) * kDepth * 2 / kWarpsPerGroup);
+    counter->addSharedRun(((inRegisters ? 0 : 64) + columns) * kDepth * 2 /
+                          kWarpsPerGroup);
   }
+}
+
+void sim::warpGroupCommit(Warp &warp) {
+  warp.operands.commit();
+  warp.multiplies.commit();
+}
+
+void sim::useAccumulators(const Thread &thread) {
+  if (auto site = static_cast<uint32_t>(thread.words[0]);
+      thread.warp->multiplies.contains(site))
+    fault(thread, "it reads accumulators before their wgmma is waited for: {0}",
+          locationOf(thread, site));
 }
 
 void sim::warpGroupWait(Warp &warp) {
   const Thread &leader = warp.lanes[0];
   const uint8_t *shared = leader.block->shared.data();
+  warp.multiplies.wait(leader.words[0], [](uint32_t) {});
   warp.operands.wait(leader.words[0], [&](const OperandChunk &chunk) {
     if (std::memcmp(shared + chunk.offset, &chunk.elements, 16) != 0)
       fault(leader,

@@ -55,6 +55,16 @@ void sim::warpSum(Warp &warp) {
   forEachLive(warp, [&](unsigned, uint64_t *words) { words[0] = sum; });
 }
 
+void sim::warpMax(Warp &warp) {
+  int32_t max = INT32_MIN;
+  forEachLive(warp, [&](unsigned, const uint64_t *words) {
+    max = std::max(max, static_cast<int32_t>(words[0]));
+  });
+  forEachLive(warp, [&](unsigned, uint64_t *words) {
+    words[0] = static_cast<uint32_t>(max);
+  });
+}
+
 // Lanes 8i to 8i + 7 give the rows of matrix i. Lane 4r + c receives elements
 // 2c and 2c + 1 of row r, or of column r if the matrix is transposed.
 void sim::loadMatrix(Warp &warp) {
@@ -81,5 +91,19 @@ void sim::loadMatrix(Warp &warp) {
       uint32_t high = transposed ? matrix[c + 1][r] : matrix[r][c + 1];
       warp.lanes[lane].words[i] = low | high << 16;
     }
+  }
+}
+
+void sim::storeMatrix(Warp &warp) {
+  for (size_t lane = 0; lane < kWarpSize; ++lane) {
+    Thread &thread = warp.lanes[lane];
+    uint64_t address = thread.words[0];
+    std::array<uint32_t, 4> row;
+    for (size_t c = 0; c < row.size(); ++c)
+      row[c] = warp.lanes[4 * (lane % 8) + c].words[1 + lane / 8];
+    std::memcpy(checkOwnShared(thread, {"stmatrix", address, 16, 16}).data(),
+                &row, 16);
+    if (Counter *counter = thread.block->counter)
+      counter->addAccess(thread, /*shared=*/true, address, 16);
   }
 }

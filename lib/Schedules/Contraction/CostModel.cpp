@@ -27,107 +27,106 @@ struct Demand {
 static double real(int64_t value) { return static_cast<double>(value); }
 
 /// Copying one step of a factor, and reading its fragments.
-static Demand factorDemand(const Problem &problem, const Tiling &tiling,
-                           Side side, const Weights &w) {
-  const Matrix &matrix = problem.factors[side];
-  const Image &image = tiling.images[side];
+static Demand operandDemand(const Gemm &gemm, const Tiling &tiling, Side side,
+                            const CostWeights &w) {
+  const Matrix &matrix = gemm.operands[side];
+  const SharedTile &shared = tiling.pipeline.tiles[side];
   // The last tile and the last step may be short.
-  double x = real(problem.extent(side)) /
-             real(side == A ? tiling.tilesM : tiling.tilesN);
-  double k = real(problem.k) / real(tiling.steps),
+  double x =
+      real(gemm.extent(side)) / real(side == A ? tiling.tilesM : tiling.tilesN);
+  double k = real(gemm.k) / real(tiling.steps),
          bytes = x * k * real(matrix.bytes);
   double rows = matrix.alongK ? x : k;
   bool isSpan =
       matrix.strided && bytes / rows >= real(matrix.pitch * matrix.bytes);
   Demand demand;
-  bool isTensor = image.copy == Copy::Tensor;
-  demand.linkClocks = image.isMapped()
+  bool isTensor = shared.copy == Copy::Tma;
+  demand.linkClocks = shared.isMapped()
                           ? w.mappedByte * (bytes + rows * w.mappedRow)
                           : (isTensor ? w.tensorByte : w.loadByte) *
                                 (bytes + (isSpan ? 0 : rows * w.shortRow));
   // The copy engine also writes the zeros around a small matrix.
   if (isTensor)
-    demand.linkClocks += w.tensorRow * real(image.size / problem.panel());
+    demand.linkClocks += w.tensorRow * real(shared.size / gemm.panel());
   // Memory moves 64 bytes at once, and narrower steps fetch those twice.
   if (matrix.alongK && tiling.steps > 1 && tiling.tileK * matrix.bytes < 64)
     demand.linkClocks += rows * w.sliver;
-  if (side == B && tiling.loader == Loader::Multicast)
+  if (side == B && tiling.multicasts())
     demand.linkClocks *= w.multicastShare;
 
   double copies = bytes / 512, lines = bytes / 128;
-  if (image.copy == Copy::Padded) {
+  if (shared.copy == Copy::Padded) {
     double narrowness = real(matrix.chunk() / matrix.alignment);
     demand.instructions = copies * narrowness * w.paddedInstructions;
     lines *= 1 + (narrowness - 1) * w.narrowCopyPasses / 2;
-  } else if (image.isMapped()) {
+  } else if (shared.isMapped()) {
     double narrowness = real(matrix.chunk() / matrix.vector);
     demand.instructions =
         copies * narrowness *
         (matrix.alongK ? w.windowInstructions : w.mappedInstructions);
     lines *= 1 + (narrowness - 1) * w.narrowCopyPasses / 2;
-    if (worksOn(problem, image, matrix)) {
+    if (shared.isWorkedOn(matrix)) {
       demand.instructions +=
           w.computedInstructions *
           (x * k / 32 * real(matrix.operations) +
            copies * narrowness * real(2 + 2 * matrix.smallReads));
       lines += 2 * bytes / 128;
     }
-  } else if (image.copy == Copy::Flat) {
+  } else if (shared.copy == Copy::Flat) {
     demand.instructions = copies * w.copyInstructions;
-  } else if (image.copy == Copy::Skewed) {
+  } else if (shared.copy == Copy::Skewed) {
     demand.instructions = (copies + rows / 32) * w.skewedInstructions;
     lines += rows / 2;
-  } else if (image.copy == Copy::Gather) {
+  } else if (shared.copy == Copy::Gather) {
     demand.instructions = x * k / 32 * w.gatherInstructions;
     lines += x * k / 8;
   }
   demand.sharedPasses = lines;
 
   // A register of a fragment is 128 bytes for the warp.
-  double depth = real(roundUp(problem.k, problem.slice())) / real(tiling.steps);
+  double depth = real(roundUp(gemm.k, gemm.slice())) / real(tiling.steps);
   double readers = real(side == A      ? tiling.warpsN
                         : tiling.wgmma ? tiling.tileM / 64
                                        : tiling.warpsM);
   double registers =
       real(tiling.tile(side)) * depth * real(matrix.bytes) / 128 * readers;
-  if (problem.kind == kbt::FactorKind::TF32 && !tiling.wgmma)
+  if (gemm.mma == kbt::MmaType::TF32 && !tiling.wgmma)
     demand.instructions += registers * w.tf32Instructions;
   if (tiling.wgmma) {
     demand.sharedPasses += registers * w.wgmmaPasses;
-  } else if (problem.kind && image.aligned &&
+  } else if (gemm.mma && shared.aligned &&
              (matrix.bytes == 2 || matrix.alongK)) {
     demand.instructions += registers / 4;
     demand.sharedPasses +=
-        registers * real(std::gcd<int64_t>(image.pitch / matrix.chunk(), 8));
+        registers * real(std::gcd<int64_t>(shared.pitch / matrix.chunk(), 8));
   } else {
     double loads =
         matrix.bytes == 2 && !(matrix.alongK && matrix.alignment > 1) ? 2 : 1;
-    if (!problem.kind)
-      loads = matrix.alongK && image.aligned ? 1 : 4;
+    if (!gemm.mma)
+      loads = matrix.alongK && shared.aligned ? 1 : 4;
     demand.instructions += registers * (2 * loads - 1) * w.scalarFragment;
     demand.sharedPasses +=
         registers * loads *
-        (matrix.bytes == 2 || !image.aligned
-             ? bankPasses(image.pitch * matrix.bytes / 2, matrix.alongK)
+        (matrix.bytes == 2 || !shared.aligned
+             ? bankPasses(shared.pitch * matrix.bytes / 2, matrix.alongK)
              : 1);
   }
   return demand;
 }
 
-static Demand resultDemand(const Problem &problem, const Tiling &tiling,
-                           const Weights &w) {
-  const Matrix &result = problem.result;
-  double rows = real(problem.m) / real(tiling.tilesM);
-  double bytes =
-      rows * real(problem.n) / real(tiling.tilesN) * real(result.bytes);
+static Demand resultDemand(const Gemm &gemm, const Tiling &tiling,
+                           const CostWeights &w) {
+  const Matrix &result = gemm.result;
+  double rows = real(gemm.m) / real(tiling.tilesM);
+  double bytes = rows * real(gemm.n) / real(tiling.tilesN) * real(result.bytes);
   double pairs = real(tiling.fragmentsInTile()) * 2;
   // One conversion is in the weight of a store. Statistics take about as many
   // instructions for each sum as they have words.
   double epilogue =
       2 * pairs *
       (real(std::max<int64_t>(result.operations - 1, 0) / tiling.split) +
-       real(problem.statisticsBytes / 2) * w.statisticsInstructions);
-  if (!problem.storesTiles)
+       real(gemm.statisticsBytes / 2) * w.statisticsInstructions);
+  if (!gemm.storesTiles)
     return {epilogue};
   int64_t width = result.strided ? result.alignment : result.vector;
   double stores = pairs * (width > 1 ? 1 : 2);
@@ -147,22 +146,23 @@ static Demand resultDemand(const Problem &problem, const Tiling &tiling,
     stores /= real(tiling.split);
   }
   demand.instructions += epilogue;
-  if (tiling.store == Store::Turned) {
+  if (tiling.staging.store == Store::Staged) {
     double vectors = 2 * pairs / real(result.vector);
     demand.instructions +=
         vectors * w.turnedInstructions * real(1 + result.largeReads);
     demand.sharedPasses += pairs * (result.vector > 4 ? 6 : 4) +
                            vectors * real(1 + result.largeReads) *
                                real(ceilDiv(result.vector * result.bytes, 4));
-    if (tiling.warpColumns * result.bytes < 128 &&
-        problem.n > tiling.warpColumns)
+    if (tiling.staging.warpColumns * result.bytes < 128 &&
+        gemm.n > tiling.staging.warpColumns)
       demand.linkClocks *=
-          1 + w.partialSector * 128 / real(tiling.warpColumns * result.bytes);
+          1 + w.partialSector * 128 /
+                  real(tiling.staging.warpColumns * result.bytes);
     return demand;
   }
   // Any other store reads for its epilogue in the fragments' own pattern.
   demand.sharedPasses += stores * w.directPasses * real(result.largeReads);
-  if (tiling.store == Store::Direct) {
+  if (tiling.staging.store == Store::Direct) {
     // A store covers eight rows, which lie in fewer lines if they are short.
     double lines =
         result.strided
@@ -176,31 +176,33 @@ static Demand resultDemand(const Problem &problem, const Tiling &tiling,
     return demand;
   }
   demand.sharedPasses +=
-      stores * bankPasses(tiling.resultPitch * result.bytes / 2, true) +
+      stores * bankPasses(tiling.staging.pitch * result.bytes / 2, true) +
       bytes / 128;
-  if (tiling.store != Store::Bulk)
+  if (tiling.staging.store != Store::Bulk)
     demand.instructions += bytes / 512 * w.chunkInstructions;
-  if (!result.isAligned() && tiling.store == Store::Rows)
+  if (!result.isAligned() && tiling.staging.store == Store::Rows)
     demand.instructions +=
         (isSpan ? bytes / 256 : rows / 2) * w.raggedInstructions;
-  if (tiling.store == Store::Warp && tiling.warpColumns * result.bytes < 128 &&
-      problem.n > tiling.warpColumns)
+  if (tiling.staging.store == Store::Warp &&
+      tiling.staging.warpColumns * result.bytes < 128 &&
+      gemm.n > tiling.staging.warpColumns)
     demand.linkClocks *=
-        1 + w.partialSector * 128 / real(tiling.warpColumns * result.bytes);
+        1 +
+        w.partialSector * 128 / real(tiling.staging.warpColumns * result.bytes);
   return demand;
 }
 
 /// What a block pays once, whatever its tiles.
-static double setUpClocks(const Tiling &tiling, const Weights &w) {
-  bool hasMbarriers =
-      tiling.images[A].usesMbarrier() || tiling.images[B].usesMbarrier();
+static double setUpClocks(const Tiling &tiling, const CostWeights &w) {
+  bool hasMbarriers = tiling.pipeline.tiles[A].usesMbarrier() ||
+                      tiling.pipeline.tiles[B].usesMbarrier();
   return (!hasMbarriers  ? 0
           : tiling.wgmma ? w.tensorSetUp
                          : w.bulkSetUp) +
          (tiling.loader != Loader::All ? w.loaderSetUp : 0) +
-         (tiling.store == Store::Bulk ? w.bulkStore : 0) +
+         (tiling.staging.store == Store::Bulk ? w.bulkStore : 0) +
          (tiling.grid.cluster > 1 ? w.clusterSetUp : 0) +
-         w.warpSetUp * real(tiling.workers) / 32 +
+         w.warpSetUp * real(tiling.roles.consumers) / 32 +
          (tiling.split > 1 && !tiling.clusterSplit
               ? w.workspaceMerge + 40 * real(tiling.split * tiling.fragmentsM *
                                              tiling.fragmentsN)
@@ -215,28 +217,29 @@ static double crowdingOf(const Tiling &tiling) {
                                   tiling.grid.resident));
 }
 
-double contraction::estimateUs(const Problem &problem, const Tiling &tiling,
-                               const Target &target, const Weights &w) {
-  double warps = real(tiling.workers) / 32, steps = real(tiling.stepsPerBlock);
+static double estimateAny(const Gemm &gemm, const Tiling &tiling,
+                          const Target &target, const CostWeights &w) {
+  double warps = real(tiling.roles.consumers) / 32,
+         steps = real(tiling.stepsPerBlock);
   double multiplies = real(tiling.fragmentsInTile()) * steps *
-                      real(ceilDiv(problem.k, problem.slice())) /
-                      real(tiling.steps);
-  Demand tile = resultDemand(problem, tiling, w);
+                      real(ceilDiv(gemm.k, gemm.slice())) / real(tiling.steps);
+  Demand tile = resultDemand(gemm, tiling, w);
   for (Side side : {A, B})
-    tile.add(factorDemand(problem, tiling, side, w), steps);
+    tile.add(operandDemand(gemm, tiling, side, w), steps);
   tile.instructions += warps * (w.warpInstructions * (tiling.loops ? 0.5 : 1) +
                                 steps * w.stepInstructions);
   double multiplyClocks = multiplies * (tiling.wgmma ? w.wgmma : w.mma);
-  if (!problem.kind) {
-    tile.instructions += multiplies * 4 * real(problem.slice());
-    multiplyClocks = multiplies * real(problem.slice() * problem.sumBytes / 4);
+  if (!gemm.mma) {
+    tile.instructions += multiplies * 4 * real(gemm.slice());
+    multiplyClocks =
+        multiplies * real(gemm.slice() * gemm.accumulatorBytes / 4);
   } else if (!tiling.wgmma) {
     tile.instructions += multiplies;
   }
 
-  bool isMapped = tiling.hasMappedCopies();
+  bool isMapped = tiling.pipeline.hasMappedCopies();
   // Near the limit of registers, addresses are computed again or spilled.
-  if (isMapped || problem.keptSide)
+  if (isMapped || gemm.keptSide)
     tile.instructions *= 1 + (tiling.loops ? w.loopCrowding : w.crowding) *
                                  std::pow(crowdingOf(tiling), 8);
 
@@ -254,31 +257,34 @@ double contraction::estimateUs(const Problem &problem, const Tiling &tiling,
         tile.instructions * w.copyInTurn + multiplyClocks * w.wgmmaInTurn;
   if (tiling.wgmma)
     working +=
-        resultDemand(problem, tiling, w).instructions * w.wgmmaEpilogue / warps;
-  working += tiling.store == Store::Direct || tiling.store == Store::Warp ||
-                     tiling.store == Store::Turned
+        resultDemand(gemm, tiling, w).instructions * w.wgmmaEpilogue / warps;
+  working += tiling.staging.store == Store::Direct ||
+                     tiling.staging.store == Store::Warp ||
+                     tiling.staging.store == Store::Staged
                  ? w.tileEnd
                  : w.stagedTileEnd;
   // Each turn of an epilogue that reads late waits for memory.
-  if (problem.result.largeReads > 0 && !tiling.readsEarly)
-    working +=
-        w.epilogueTrip * real(tiling.fragmentsM * ceilDiv(8 * tiling.fragmentsN,
-                                                          tiling.warpColumns));
+  if (gemm.result.largeReads > 0 && !tiling.readsEarly)
+    working += w.epilogueTrip *
+               real(tiling.fragmentsM *
+                    ceilDiv(8 * tiling.fragmentsN, tiling.staging.warpColumns));
   // A loading warp refills a stage only after the next one has been multiplied.
-  double inFlight = tiling.loader == Loader::All ? real(tiling.ahead)
-                                                 : real(tiling.stages) - 0.9;
+  double inFlight = tiling.loader == Loader::All
+                        ? real(tiling.ahead)
+                        : real(tiling.pipeline.stages) - 0.9;
   double waiting = (isMapped ? w.mappedTrip : w.refillTrip) *
                    (tiling.loops ? steps : steps - real(tiling.ahead)) /
                    inFlight;
   // A block arrives with its statistics after a fence and an atomic, and each
   // level of their tree then takes as long again, and a load.
-  double arriving = problem.keptSide ? 1.5 * w.roundTrip : 0, merging = 0;
+  double arriving = gemm.keptSide ? 1.5 * w.roundTrip : 0, merging = 0;
   for (int64_t count = tiling.grid.blocks / tiling.groups;
-       problem.keptSide && count > 1; count = ceilDiv(count, fanInFor(count)))
+       gemm.keptSide && count > 1; count = ceilDiv(count, fanInFor(count)))
     merging += arriving + w.refillTrip;
   double start = w.roundTrip + setUpClocks(tiling, w) + arriving;
   // With two stages, a refill starts only when the tensor cores do.
-  if (isMapped && tiling.wgmma && tiling.stages == 2 && tiling.ahead == 1)
+  if (isMapped && tiling.wgmma && tiling.pipeline.stages == 2 &&
+      tiling.ahead == 1)
     waiting += working * w.lateRefill;
   double alone = std::hypot(working, waiting);
 
@@ -292,22 +298,29 @@ double contraction::estimateUs(const Problem &problem, const Tiling &tiling,
   // Blocks that loop drift apart, and memory likes its requests in order.
   double memory = w.memoryByte *
                   (tiling.loops ? 1 + w.loopDrift * waves / (waves + 16) : 1) *
-                  problem.trafficBytes / target.bytesPerUs * target.clocksPerUs;
-  std::array limits = {memory,
-                       perSm * multiplyClocks,
-                       perSm * tile.instructions * w.issue,
-                       perSm * tile.sharedPasses * w.sharedPass,
-                       perSm * tile.linkClocks +
-                           (tiling.loops ? resident : perSm) * w.blockStart,
-                       waves * alone +
-                           (tiling.loops ? 0 : (waves - 1) * start)};
-  double largest = *llvm::max_element(limits), sum = 0;
-  for (double limit : limits)
-    sum += std::pow(limit / largest, w.sharpness);
-  double busy = largest * std::pow(sum, 1 / w.sharpness);
+                  gemm.trafficBytes / target.bytesPerUs * target.clocksPerUs;
+  std::initializer_list<double> limits = {
+      memory,
+      perSm * multiplyClocks,
+      perSm * tile.instructions * w.issue,
+      perSm * tile.sharedPasses * w.sharedPass,
+      perSm * tile.linkClocks +
+          (tiling.loops ? resident : perSm) * w.blockStart,
+      waves * alone + (tiling.loops ? 0 : (waves - 1) * start)};
+  double busy = softMax(limits, w.sharpness);
   // Nothing overlaps the first loads, or the last tiles' work.
   double exposed = start + merging + w.exposedWork * working / steps +
                    w.exposedTile * working +
                    (tiling.loops ? w.loopTail : w.exposedWave) * busy / waves;
   return (w.launch + busy + exposed) / target.clocksPerUs;
+}
+
+double contraction::estimateUs(const Gemm &gemm, const Tiling &tiling,
+                               const Target &target, const CostWeights &w) {
+  if (!target.hasWarpGroups() || !isComputeBound(gemm))
+    return estimateAny(gemm, tiling, target, w);
+  // The general model is the less sure, so its configs must win clearly.
+  constexpr double kDoubt = 1.2;
+  std::optional<double> us = estimateComputeBound(gemm, tiling, target, w);
+  return us ? *us : kDoubt * estimateAny(gemm, tiling, target, w);
 }

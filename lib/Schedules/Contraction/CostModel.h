@@ -8,14 +8,23 @@
 namespace kb::contraction {
 
 /// Mostly clocks of a multiprocessor, for one of each thing.
-struct Weights {
+struct CostWeights {
 #define KB_WEIGHT(name, value) double name = value;
 #include "Weights.def"
 #undef KB_WEIGHT
 };
 
-double estimateUs(const Problem &problem, const Tiling &tiling,
-                  const Target &target, const Weights &weights = {});
+double estimateUs(const Gemm &gemm, const Tiling &tiling, const Target &target,
+                  const CostWeights &weights = {});
+
+/// Whether a product is large enough for a model of its own, and for the
+/// configs that only that model knows: ping-pong, and TMA stores.
+bool isComputeBound(const Gemm &gemm);
+/// Null for a config that this model has not been fitted to.
+std::optional<double> estimateComputeBound(const Gemm &gemm,
+                                           const Tiling &tiling,
+                                           const Target &target,
+                                           const CostWeights &weights);
 
 } // namespace kb::contraction
 

@@ -17,11 +17,10 @@ public:
   int version() const override { return 1; }
 
   const char *whyIllegal(const Config &config) const override {
-    return Tiling(problem, config, target).illegal;
+    return Tiling(gemm, config, target).illegal;
   }
   double estimateUs(const Config &config) const override {
-    return contraction::estimateUs(problem, Tiling(problem, config, target),
-                                   target);
+    return contraction::estimateUs(gemm, Tiling(gemm, config, target), target);
   }
   std::vector<std::pair<StringRef, double>> weights() const override {
     return {
@@ -32,21 +31,16 @@ public:
   }
   double estimateUsWith(const Config &config,
                         ArrayRef<double> values) const override {
-    Weights other;
-    const double *next = values.begin();
-#define KB_WEIGHT(name, value) other.name = *next++;
-#include "Weights.def"
-#undef KB_WEIGHT
-    return contraction::estimateUs(problem, Tiling(problem, config, target),
-                                   target, other);
+    return contraction::estimateUs(gemm, Tiling(gemm, config, target), target,
+                                   weightsFrom<CostWeights>(values));
   }
   std::vector<double> features() const override;
   Grid grid(const Config &config) const override {
-    return Tiling(problem, config, target).grid;
+    return Tiling(gemm, config, target).grid;
   }
   void emit(KernelOp kernel, const Config &config,
             func::FuncOp function) const override {
-    emitContraction(kernel, function, problem, Tiling(problem, config, target));
+    emitContraction(kernel, function, gemm, Tiling(gemm, config, target));
   }
 
 private:
@@ -60,8 +54,9 @@ private:
   void forEachLayout(const Values &values, Config config, bool sketch,
                      TilingVisitor visit) const;
 
-  Problem problem;
+  Gemm gemm;
   Target target;
+  bool isLarge;
 };
 } // namespace
 
@@ -88,14 +83,13 @@ static std::vector<int> tileSizes(int64_t extent, int64_t unit,
 }
 
 std::vector<int> Contraction::copiesFor(Side side) const {
-  const Matrix &matrix = problem.factors[side];
+  const Matrix &matrix = gemm.operands[side];
   std::vector<int> copies;
   auto allow = [&](Copy copy, bool applies) {
     if (applies)
       copies.push_back(static_cast<int>(copy));
   };
-  bool dense =
-      matrix.pitch == (matrix.alongK ? problem.k : problem.extent(side));
+  bool dense = matrix.pitch == (matrix.alongK ? gemm.k : gemm.extent(side));
   if (matrix.strided) {
     allow(Copy::Padded, matrix.alignment * matrix.bytes >= 4);
     allow(Copy::Flat, dense);
@@ -106,47 +100,51 @@ std::vector<int> Contraction::copiesFor(Side side) const {
   }
   // Strided rows that are bound by memory have better copies than swizzled
   // ones.
-  bool isWorthPanels =
-      !problem.factors[A].strided || !problem.factors[B].strided ||
-      std::min({problem.m, problem.n, problem.k}) >= 256 ||
-      (problem.fitsTensorCopies(A) && problem.fitsTensorCopies(B));
-  allow(problem.fitsTensorCopies(side) ? Copy::Tensor : Copy::Swizzled,
-        target.hasWarpGroups() && problem.fitsPanels() && isWorthPanels);
+  bool isWorthPanels = !gemm.operands[A].strided || !gemm.operands[B].strided ||
+                       std::min({gemm.m, gemm.n, gemm.k}) >= 256 ||
+                       (gemm.fitsTma(A) && gemm.fitsTma(B));
+  allow(gemm.fitsTma(side) ? Copy::Tma : Copy::Swizzled,
+        target.hasWarpGroups() && gemm.fitsPanels() && isWorthPanels);
   return copies;
 }
 
 Contraction::Contraction(const KernelParts &parts, const Target &target)
-    : problem(parts), target(target) {
-  int64_t slice = std::max<int64_t>(problem.slice(), 8);
-  std::vector<int> depths = powersOfTwo(slice, problem.k, 256);
-  depths.push_back(problem.panel());
+    : gemm(parts), target(target),
+      isLarge(target.hasWarpGroups() && isComputeBound(gemm)) {
+  int64_t slice = std::max<int64_t>(gemm.slice(), 8);
+  std::vector<int> depths = powersOfTwo(slice, gemm.k, 256);
+  depths.push_back(gemm.panel());
   for (int64_t parts : {1, 2, 3, 4, 8, 16, 32})
-    if (int64_t depth = roundUp(ceilDiv(problem.k, parts), slice);
+    if (int64_t depth = roundUp(ceilDiv(gemm.k, parts), slice);
         depth <= 2048 && (depth >= 4 * slice || parts <= 2))
       depths.push_back(static_cast<int>(depth));
-  if (problem.k > 2 * problem.panel())
-    depths.push_back(3 * problem.panel());
+  if (gemm.k > 2 * gemm.panel())
+    depths.push_back(3 * gemm.panel());
   std::vector<int> warps(kWarpCounts.begin(), kWarpCounts.end()),
       warpsM = warps;
   warpsM.insert(warpsM.end(), {12, 16});
-  std::vector<int> splits = powersOfTwo(1, problem.k / (4 * slice), 256);
+  std::vector<int> splits = powersOfTwo(1, gemm.k / (4 * slice), 256);
   if (splits.size() > 2)
     splits.insert(splits.end(), {3, 6});
   std::vector<std::string> copies = {"padded", "flat",   "bulk",   "skewed",
                                      "tensor", "gather", "mapped", "swizzled"};
   std::vector<int> stores = {0, 1, 2, 3, 4};
-  if (!problem.result.strided ||
-      problem.result.largeReads + problem.result.smallReads / 2 > 0)
-    stores.push_back(static_cast<int>(Store::Turned));
+  if (!gemm.result.strided ||
+      gemm.result.largeReads + gemm.result.smallReads / 2 > 0)
+    stores.push_back(static_cast<int>(Store::Staged));
+  std::vector<int> loaders = {0, 1, 2}, widths = tileSizes(gemm.n, 8, 1024);
+  if (isLarge) {
+    stores.push_back(static_cast<int>(Store::Tma));
+    loaders.insert(loaders.end(), {3, 4});
+    widths.push_back(224);
+  }
   knobList = {
-      sizeKnob("tile_m", tileSizes(problem.m, 16, 1024),
-               "rows of a block's tile"),
-      sizeKnob("tile_n", tileSizes(problem.n, 8, 1024),
-               "columns of a block's tile"),
+      sizeKnob("tile_m", tileSizes(gemm.m, 16, 1024), "rows of a block's tile"),
+      sizeKnob("tile_n", widths, "columns of a block's tile"),
       sizeKnob("tile_k", depths, "terms in a step of the pipeline"),
       sizeKnob("warps_m", warpsM, "warps down the tile"),
       sizeKnob("warps_n", warps, "warps across the tile"),
-      sizeKnob("warps_k", powersOfTwo(1, problem.k / (4 * slice), 8),
+      sizeKnob("warps_k", powersOfTwo(1, gemm.k / (4 * slice), 8),
                "warps that share a step"),
       sizeKnob("stages", {1, 2, 3, 4, 5, 6, 8},
                "steps that shared memory holds"),
@@ -156,18 +154,19 @@ Contraction::Contraction(const KernelParts &parts, const Target &target)
                "a block a tile"),
       choiceKnob("copy_a", copies, copiesFor(A), "how A reaches shared memory"),
       choiceKnob("copy_b", copies, copiesFor(B), "how B reaches shared memory"),
-      choiceKnob("store", {"direct", "flat", "bulk", "rows", "warp", "turned"},
+      choiceKnob("store",
+                 {"direct", "flat", "bulk", "rows", "warp", "turned", "tma"},
                  stores, "how the result leaves"),
-      choiceKnob("loader", {"all", "warp", "multicast"}, {0, 1, 2},
-                 "who issues the copies")};
+      choiceKnob("loader",
+                 {"all", "warp", "multicast", "pingpong", "pingpong_multicast"},
+                 loaders, "who issues the copies")};
 }
 
 std::vector<double> Contraction::features() const {
-  std::vector<double> features = {
-      std::log2(problem.batch) / 2, std::log2(problem.m), std::log2(problem.n),
-      std::log2(problem.k), problem.kind ? 0.0 : 4.0};
-  for (const Matrix &matrix :
-       {problem.factors[A], problem.factors[B], problem.result})
+  std::vector<double> features = {std::log2(gemm.batch) / 2, std::log2(gemm.m),
+                                  std::log2(gemm.n), std::log2(gemm.k),
+                                  gemm.mma ? 0.0 : 4.0};
+  for (const Matrix &matrix : {gemm.operands[A], gemm.operands[B], gemm.result})
     features.insert(features.end(),
                     {matrix.alongK ? 0.5 : 0.0, std::log2(matrix.bytes),
                      std::log2(matrix.alignment) / 2});
@@ -195,10 +194,10 @@ std::vector<Config> Contraction::shapes(const Values &values,
     return found;
   };
   std::vector<Config> found;
-  for (auto [tileM, warpsM] : parts(TileM, WarpsM, problem.m, 16)) {
-    for (auto [tileN, warpsN] : parts(TileN, WarpsN, problem.n, 8)) {
-      if (int64_t(tileM) * tileN * problem.sumBytes >
-              128 * 128 * int64_t(warpsM) * warpsN ||
+  for (auto [tileM, warpsM] : parts(TileM, WarpsM, gemm.m, 16)) {
+    for (auto [tileN, warpsN] : parts(TileN, WarpsN, gemm.n, 8)) {
+      if (int64_t(tileM) * tileN * gemm.accumulatorBytes >
+              128 * (wgmma && isLarge ? 208 : 128) * int64_t(warpsM) * warpsN ||
           warpsM * warpsN > 16 ||
           (wgmma && (warpsM % 4 || warpsN > 1 || tileN > 256)))
         continue;
@@ -207,7 +206,7 @@ std::vector<Config> Contraction::shapes(const Values &values,
       config[TileN] = tileN;
       config[WarpsM] = warpsM;
       config[WarpsN] = warpsN;
-      config[CopyA] = static_cast<int>(wgmma ? Copy::Tensor : Copy::Padded);
+      config[CopyA] = static_cast<int>(wgmma ? Copy::Tma : Copy::Padded);
     }
   }
   return found;
@@ -216,9 +215,9 @@ std::vector<Config> Contraction::shapes(const Values &values,
 /// A `sketch` takes only the likeliest few, which is enough to rank shapes.
 void Contraction::forEachPipeline(const Values &values, Config config,
                                   bool sketch, TilingVisitor visit) const {
-  bool wgmma = static_cast<Copy>(config[CopyA]) == Copy::Tensor;
-  int64_t tiles = problem.batch * ceilDiv(problem.m, config[TileM]) *
-                  ceilDiv(problem.n, config[TileN]);
+  bool wgmma = static_cast<Copy>(config[CopyA]) == Copy::Tma;
+  int64_t tiles = gemm.batch * ceilDiv(gemm.m, config[TileM]) *
+                  ceilDiv(gemm.n, config[TileN]);
   int64_t warps = int64_t(config[WarpsM]) * config[WarpsN];
   auto each = [&](KnobId knob, function_ref<bool(int64_t)> isUseful,
                   function_ref<void()> next) {
@@ -229,23 +228,24 @@ void Contraction::forEachPipeline(const Values &values, Config config,
       next();
     }
   };
-  int64_t unit =
-      wgmma ? problem.panel() : std::max<int64_t>(problem.slice(), 8);
+  int64_t unit = wgmma ? gemm.panel() : std::max<int64_t>(gemm.slice(), 8);
   auto isUsefulDepth = [&](int64_t depth) {
-    return depth % unit == 0 && depth - unit < problem.k &&
-           depth * 512 >= std::min<int64_t>(problem.k, 512 * unit) &&
-           (depth > unit || wgmma || problem.k <= 16 * unit) &&
-           (isTight(depth, problem.k, unit) || llvm::isPowerOf2_64(depth));
+    if (isLarge && wgmma && (sketch || depth == unit))
+      return depth == unit;
+    return depth % unit == 0 && depth - unit < gemm.k &&
+           depth * 512 >= std::min<int64_t>(gemm.k, 512 * unit) &&
+           (depth > unit || wgmma || gemm.k <= 16 * unit) &&
+           (isTight(depth, gemm.k, unit) || llvm::isPowerOf2_64(depth));
   };
   auto isUsefulSplit = [&](int64_t split) {
     return split == 1 ||
-           (!problem.keptSide && tiles * split <= 3 * target.numSms &&
+           (!gemm.keptSide && tiles * split <= 3 * target.numSms &&
             (!sketch || llvm::isPowerOf2_64(split)));
   };
   auto isUsefulWarpsK = [&](int64_t count) {
     return count == 1 ||
            (!wgmma && count * warps <= 8 && config[TileK] >= 2 * count * unit &&
-            int64_t(config[TileM]) * config[TileN] <= 8 * problem.k);
+            int64_t(config[TileM]) * config[TileN] <= 8 * gemm.k);
   };
   auto isUsefulResident = [&](int64_t count) {
     return count == 0 ||
@@ -254,13 +254,13 @@ void Contraction::forEachPipeline(const Values &values, Config config,
             (!sketch || llvm::isPowerOf2_64(count)));
   };
   auto isUsefulStages = [&](int64_t stages) {
-    int64_t steps =
-        ceilDiv(problem.k,
-                std::max<int64_t>(1, int64_t(config[TileK]) * config[SplitK]));
+    int64_t steps = ceilDiv(
+        gemm.k, std::max<int64_t>(1, int64_t(config[TileK]) * config[SplitK]));
     if (config[Resident] == 0 && stages >= steps)
       return stages == steps;
     return stages > 1 &&
-           (sketch ? stages == 3 : stages <= 4 || wgmma || stages == 6);
+           (sketch ? stages == 3 || (isLarge && wgmma && stages <= 6)
+                   : stages <= 4 || wgmma || stages == 6);
   };
   each(TileK, isUsefulDepth, [&] {
     each(SplitK, isUsefulSplit, [&] {
@@ -276,7 +276,7 @@ void Contraction::forEachPipeline(const Values &values, Config config,
 
 void Contraction::forEachLayout(const Values &values, Config config,
                                 bool sketch, TilingVisitor visit) const {
-  bool wgmma = static_cast<Copy>(config[CopyA]) == Copy::Tensor;
+  bool wgmma = static_cast<Copy>(config[CopyA]) == Copy::Tma;
   auto choices = [&](KnobId knob, function_ref<bool(int)> applies) {
     SmallVector<int, 6> kept;
     for (int value : values[knob])
@@ -285,7 +285,7 @@ void Contraction::forEachLayout(const Values &values, Config config,
     return kept;
   };
   auto copies = [&](Side side) {
-    const Matrix &matrix = problem.factors[side];
+    const Matrix &matrix = gemm.operands[side];
     KnobId knob = side == A ? CopyA : CopyB;
     bool wholeRows = config[matrix.alongK ? TileK
                             : side == A   ? TileM
@@ -306,15 +306,15 @@ void Contraction::forEachLayout(const Values &values, Config config,
   SmallVector<int, 6> stores = choices(StoreC, [&](int value) {
     auto store = static_cast<Store>(value);
     bool isFlat = store == Store::Flat || store == Store::Bulk;
-    if (store == Store::Turned)
+    if (store == Store::Staged)
       return !splits;
     return store == Store::Direct ||
-           (!splits && problem.result.strided &&
-            (!isFlat || config[TileN] >= problem.n) &&
+           (!splits && gemm.result.strided &&
+            (!isFlat || config[TileN] >= gemm.n) &&
             (!sketch || store != Store::Bulk || values[StoreC].size() == 1));
   });
   SmallVector<int, 6> loaders = choices(Loads, [&](int value) {
-    bool isLong = config[Resident] > 0 || problem.k > 4 * config[TileK];
+    bool isLong = config[Resident] > 0 || gemm.k > 4 * config[TileK];
     return value == 0 || (wgmma && (isLong || values[Loads].size() == 1));
   });
   SmallVector<int, 6> copiesB = copies(B);
@@ -326,7 +326,7 @@ void Contraction::forEachLayout(const Values &values, Config config,
           config[CopyB] = copyB;
           config[StoreC] = store;
           config[Loads] = loader;
-          if (Tiling tiling(problem, config, target); !tiling.illegal)
+          if (Tiling tiling(gemm, config, target); !tiling.illegal)
             visit(config, tiling);
         }
 }
@@ -339,13 +339,17 @@ void Contraction::forEachCandidate(const Values &values, Visitor visit) const {
           return fillsPanels(static_cast<Copy>(copy));
         }))
       continue;
+    // For a large product mma.sync is no match, unless knobs leave only that.
+    if (!wgmma && isLarge && values[CopyA].size() > 1 &&
+        values[WarpsN].size() > 1)
+      continue;
     std::vector<std::pair<double, Config>> ranked;
     for (const Config &shape : shapes(values, wgmma)) {
       double best = INFINITY;
       forEachPipeline(values, shape, /*sketch=*/true,
                       [&](const Config &, const Tiling &tiling) {
                         best = std::min(best, contraction::estimateUs(
-                                                  problem, tiling, target));
+                                                  gemm, tiling, target));
                       });
       ranked.emplace_back(best, shape);
     }
@@ -353,9 +357,9 @@ void Contraction::forEachCandidate(const Values &values, Visitor visit) const {
     // Some places are kept for tiles of whole rows, which alone store flat.
     size_t numWhole = 0;
     for (const auto &[place, entry] : llvm::enumerate(ranked)) {
-      numWhole += entry.second[TileN] >= problem.n;
+      numWhole += entry.second[TileN] >= gemm.n;
       if (place < kept ||
-          (entry.second[TileN] >= problem.n && numWhole <= kept / 3))
+          (entry.second[TileN] >= gemm.n && numWhole <= kept / 3))
         forEachPipeline(
             values, entry.second, /*sketch=*/false,
             [&](const Config &config, const Tiling &) { visit(config); });

@@ -21,6 +21,9 @@ namespace kb {
 
 class Pointwise : public Schedule {
 public:
+  /// The places of the knobs in a config.
+  enum KnobId : uint8_t { Threads, Vector, Items, TileOrStrip };
+
   Pointwise(Operation *op, const Target &target);
 
   StringRef schedule() const override { return "pointwise"; }
@@ -36,8 +39,6 @@ public:
   void emitBlock(KernelEmitter &out, const Config &config) const;
 
 private:
-  enum : uint8_t { Threads, Vector, Items, TileOrStrip };
-
   bool isTiled(const Config &config) const {
     return turn && config[TileOrStrip] > 1;
   }

@@ -46,7 +46,7 @@ public:
   int version() const override { return 1; }
 
   const char *whyIllegal(const Config &config) const override {
-    if (!othersByThreads.contains(config[0]))
+    if (!othersByThreads.contains(config[Pointwise::Threads]))
       return "threads must be one of the listed values";
     if (const char *why = members[largest].whyIllegal(config))
       return why;
@@ -56,7 +56,7 @@ public:
 
   double estimateUs(const Config &config) const override {
     return members[largest].estimateUs(config) +
-           othersByThreads.at(config[0]).us;
+           othersByThreads.at(config[Pointwise::Threads]).us;
   }
 
   std::vector<double> features() const override {
@@ -65,7 +65,7 @@ public:
 
   Grid grid(const Config &config) const override {
     Grid all = members[largest].grid(config);
-    all.blocks += othersByThreads.at(config[0]).blocks;
+    all.blocks += othersByThreads.at(config[Pointwise::Threads]).blocks;
     return all;
   }
 
@@ -84,8 +84,8 @@ public:
       first += blocks;
     };
     // The small ones start first, so that they end within the largest's time.
-    for (auto [which, own] :
-         llvm::enumerate(othersByThreads.at(config[0]).configs))
+    for (auto [which, own] : llvm::enumerate(
+             othersByThreads.at(config[Pointwise::Threads]).configs))
       if (which != largest)
         emitMember(which, own);
     emitMember(largest, config);

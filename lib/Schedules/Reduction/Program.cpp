@@ -2,6 +2,8 @@
 
 #include "Tiling.h"
 
+#include "kb/Tile/Merge.h"
+
 #include "llvm/ADT/MapVector.h"
 
 using namespace mlir;
@@ -246,39 +248,29 @@ void ReductionEmitter::keep(ReduceOp reduce, ValueRange values) {
 void ReductionEmitter::mergeSplits(ReduceOp reduce, ValueRange values) {
   size_t count = reduce.getNumResults();
   int64_t pitch = tiling.rowBlocks * tiling.rowsPerBlock;
-  Values partials;
-  for (Type type : reduce.getResultTypes())
-    partials.push_back(scratch(storageTypeOf(type), tiling.split * pitch));
+  tile::Merge merge(*this, reduce.getResultTypes(), tiling.split * pitch);
   for (auto [i, value] : llvm::enumerate(values))
-    store(toStorage(value), partials[i % count],
-          {part * pitch + firstRow + i / count, equal(myLane, 0)});
-  Value arrivals = emit<kbt::ArriveOp>(value(rowBlock), tiling.rowBlocks, true);
-  Value place = make<arith::RemUIOp>(arrivals, i64(tiling.split));
-  when(make<arith::CmpIOp>(arith::CmpIPredicate::eq, place,
-                           i64(tiling.split - 1)),
-       [&] {
-         SmallVector<Combiner> combiners;
-         for (size_t i = 0; i < rows.size(); ++i)
-           combiners.append(combinersOf(reduce.getCombiners()));
-         Values merged =
-             loop(myLane, tiling.split, tiling.lanes,
-                  identities(combiners, values.getTypes()),
-                  [&](const Index &from, ValueRange carried) {
-                    Values next;
-                    for (auto [i, value] : llvm::enumerate(values)) {
-                      next.push_back(
-                          load(partials[i % count],
-                               {from * pitch + firstRow + i / count, {}}, {},
-                               /*coherent=*/true));
-                      if (next.back().getType() != value.getType())
-                        next.back() =
-                            make<arith::TruncIOp>(value.getType(), next.back());
-                    }
-                    return combine(combiners, carried, next);
-                  });
-         keep(reduce, reduceLanes(reduce, merged));
-         writeResults();
-       });
+    merge.publish(i % count, value,
+                  Place{part * pitch + firstRow + i / count, equal(myLane, 0)});
+  merge.arrive(rowBlock, tiling.rowBlocks);
+  SmallVector<Combiner> combiners;
+  for (size_t i = 0; i < rows.size(); ++i)
+    combiners.append(combinersOf(reduce.getCombiners()));
+  auto fetch = [&](const Index &from) {
+    Values next;
+    for (size_t i = 0; i < values.size(); ++i)
+      next.push_back(
+          merge.fetch(i % count, {from * pitch + firstRow + i / count, {}}));
+    return next;
+  };
+  when(merge.isLastOf(tiling.split), [&] {
+    Values merged = tile::foldParts(
+        *this, {myLane, tiling.split, tiling.lanes},
+        identities(combiners, values.getTypes()), fetch,
+        [&](ValueRange a, ValueRange b) { return combine(combiners, a, b); });
+    keep(reduce, reduceLanes(reduce, merged));
+    writeResults();
+  });
 }
 
 Evaluation ReductionEmitter::startConsumer(const Consumer &consumer,

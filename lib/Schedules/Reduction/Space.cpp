@@ -31,18 +31,12 @@ public:
 
   void emit(KernelOp kernel, const Config &config,
             func::FuncOp function) const override {
-    Tiling tiling(config, rows, terms);
-    StreamCost cost = costOf(config);
-    tiling.readsEarly =
-        tiling.split == 1 &&
-        cost.blocks <=
-            int64_t(target.numSms) *
-                target.blocksPerSm(cost.threads, 0, 2 * cost.registers);
-    emitReduction(kernel, function, tiling);
+    emitReduction(kernel, function, tilingOf(config));
   }
 
 private:
   void forEachCandidate(const Values &values, Visitor visit) const override;
+  Tiling tilingOf(const Config &config) const;
   /// For estimates: without the terms that go singly.
   Tiling tilingOfVectors(const Config &config) const;
   StreamCost costOf(const Config &config) const;
@@ -119,15 +113,17 @@ Reduction::Reduction(const KernelParts &parts, const Target &target)
 }
 
 const char *Reduction::whyIllegal(const Config &config) const {
-  if (const char *why = whyIllegalThreads(config[1]))
+  if (const char *why = whyIllegalThreads(config[Threads]))
     return why;
-  if (!llvm::all_of(ArrayRef(config).slice(1, 3), llvm::isPowerOf2_32) ||
-      config[2] > config[1] || config[3] > 16)
+  if (!llvm::all_of(std::array{config[Threads], config[Lanes], config[Vector]},
+                    llvm::isPowerOf2_32) ||
+      config[Lanes] > config[Threads] || config[Vector] > 16)
     return "threads, lanes and vector must be powers of two, with lanes up to "
            "threads and vector up to 16";
-  if (config[4] < 1 || config[3] * config[4] > 128 || config[5] < 1)
+  if (config[Items] < 1 || config[Vector] * config[Items] > 128 ||
+      config[Split] < 1)
     return "a step must have from 1 to 128 elements, and split be at least 1";
-  if (int64_t elements = int64_t(config[3]) * config[4];
+  if (int64_t elements = int64_t(config[Vector]) * config[Items];
       hasProducer && elements > 1 &&
       elements * std::ssize(body[0].accesses) > 512)
     return "a step has too many accesses";
@@ -141,9 +137,19 @@ const char *Reduction::whyIllegal(const Config &config) const {
   return nullptr;
 }
 
+Tiling Reduction::tilingOf(const Config &config) const {
+  Tiling tiling(config, rows, terms);
+  StreamCost cost = costOf(config);
+  tiling.readsEarly = tiling.split == 1 &&
+                      cost.blocks <= int64_t(target.numSms) *
+                                         target.blocksPerSm(cost.threads, 0,
+                                                            2 * cost.registers);
+  return tiling;
+}
+
 Tiling Reduction::tilingOfVectors(const Config &config) const {
-  int64_t width = config[3];
-  bool isRagged = realigns && config[0] == 0 && terms % width != 0;
+  int64_t width = config[Vector];
+  bool isRagged = realigns && config[Along] == 0 && terms % width != 0;
   return Tiling(config, rows,
                 isRagged ? (terms - (width - 1)) / width * width : terms);
 }

@@ -28,6 +28,9 @@ inline bool realignsRows(ReduceOp reduce) {
   return terms >= 64 && reduce.getInner().back() == terms;
 }
 
+/// The places of the knobs in a config.
+enum KnobId : uint8_t { Along, Threads, Lanes, Vector, Items, Split };
+
 /// A config, and the sizes that follow from it.
 struct Tiling {
   bool columns;
@@ -39,8 +42,8 @@ struct Tiling {
   bool readsEarly = false;
 
   Tiling(const Config &config, int64_t rows, int64_t terms)
-      : columns(config[0]), threads(config[1]), lanes(config[2]),
-        vector(config[3]), items(config[4]), split(config[5]),
+      : columns(config[Along]), threads(config[Threads]), lanes(config[Lanes]),
+        vector(config[Vector]), items(config[Items]), split(config[Split]),
         rowsPerThread(columns ? vector : 1),
         rowsPerBlock(threads / lanes * rowsPerThread),
         rowBlocks(ceilDiv(rows, rowsPerBlock)),

@@ -104,10 +104,10 @@ Scan::Scan(const KernelParts &parts, const Target &target) : target(target) {
 }
 
 const char *Scan::whyIllegal(const Config &config) const {
-  if (const char *why = whyIllegalThreads(config[1]))
+  if (const char *why = whyIllegalThreads(config[Threads]))
     return why;
-  int64_t unrolled = int64_t(config[2]) * config[3];
-  if (!llvm::isPowerOf2_32(config[2]) || unrolled < 1 || unrolled > 32)
+  int64_t unrolled = int64_t(config[Vector]) * config[Items];
+  if (!llvm::isPowerOf2_32(config[Vector]) || unrolled < 1 || unrolled > 32)
     return "vector must be a power of two, and a thread have 1 to 32 elements";
   Tiling tiling(config, sizes, target);
   if (tiling.blocks > INT32_MAX)
@@ -126,11 +126,12 @@ const char *Scan::whyIllegal(const Config &config) const {
 
 void Scan::forEachCandidate(const Values &values, Visitor visit) const {
   KnobSpace::forEachCandidate(values, [&](const Config &config) {
-    int64_t unrolled = int64_t(config[2]) * config[3];
-    if (static_cast<Carry>(config[0]) == Carry::Serial
-            ? unrolled <= sizes.length && config[1] < 2 * sizes.rows + 32 &&
+    int64_t unrolled = int64_t(config[Vector]) * config[Items];
+    if (static_cast<Carry>(config[Carries]) == Carry::Serial
+            ? unrolled <= sizes.length &&
+                  config[Threads] < 2 * sizes.rows + 32 &&
                   sizes.length <= 256 * sizes.rows
-            : config[1] * unrolled < 2 * sizes.length * sizes.fanOut + 32)
+            : config[Threads] * unrolled < 2 * sizes.length * sizes.fanOut + 32)
       visit(config);
   });
 }

@@ -24,6 +24,9 @@ struct ScanSizes {
   int64_t rows, length, fanOut = 1;
 };
 
+/// The places of the knobs in a config.
+enum KnobId : uint8_t { Carries, Threads, Vector, Items };
+
 /// A config, and the sizes that follow from it.
 struct Tiling {
   Carry carry;
@@ -37,8 +40,8 @@ struct Tiling {
   bool tickets;
 
   Tiling(const Config &config, const ScanSizes &sizes, const Target &target)
-      : carry(static_cast<Carry>(config[0])), threads(config[1]),
-        vector(config[2]), items(config[3]) {
+      : carry(static_cast<Carry>(config[Carries])), threads(config[Threads]),
+        vector(config[Vector]), items(config[Items]) {
     int64_t elements = threads * vector * items;
     slice = std::min(sizes.fanOut, elements);
     positions = elements / slice;

@@ -10,6 +10,7 @@
 // After:          -> tensor<4x8xf32, #kb.layout<[1, 4], offset 0>>
 
 #include "kb/Analysis/Factor.h"
+#include "kb/Analysis/KernelParts.h"
 #include "kb/Emit/Primitives.h"
 #include "kb/Transforms/Passes.h"
 
@@ -168,6 +169,8 @@ void LayoutAssigner::noteWishes(KernelOp kernel) {
         map && wishes.contains(result))
       passOn(map, wishes.lookup(result));
   for (ContractOp contract : kernel.getOps<ContractOp>()) {
+    if (isInChain(contract))
+      return;
     for (unsigned region : {0U, 1U}) {
       Factor factor(contract, region);
       if (std::optional<unsigned> axis = wishOf(factor))

@@ -6,6 +6,7 @@
 // After:   kb.contract [64, 32] over [16] { a[i, k] } times { b[k, j] }
 
 #include "kb/Analysis/Access.h"
+#include "kb/Analysis/KernelParts.h"
 #include "kb/Emit/Evaluation.h"
 #include "kb/Transforms/Passes.h"
 
@@ -108,7 +109,7 @@ struct FindContractionsPass
   void runOnOperation() override {
     bool allowsTf32 = getOperation()->hasAttr(kTf32Attr);
     getOperation().walk([&](ReduceOp reduce) {
-      if (convert(reduce, reduce, allowsTf32))
+      if (isInChain(reduce) || convert(reduce, reduce, allowsTf32))
         return;
       // The product may be a map of its own.
       auto read = yieldedBy(*reduce.getBody())[0].getDefiningOp<ReadOp>();

@@ -91,6 +91,7 @@ private:
   void joinBeside(MapOp map);
   void joinRepeat(MapOp map);
   void add(Operation *op, Group &group);
+  void addKernel(Operation *kernel);
   void replace(Operation *op, Operation *replacement);
   Group *anchoredGroupOf(Operation *op) const;
   Origin originOf(Operation *op) const;
@@ -157,6 +158,12 @@ void Fuser::add(Operation *op, Group &group) {
     if (Group *source = groupOf.lookup(input.getDefiningOp());
         source && source != &group)
       source->readers.insert(&group);
+}
+
+/// A kernel that is there already takes nothing more, but others wait for it.
+void Fuser::addKernel(Operation *kernel) {
+  add(kernel, groups.emplace_back());
+  groups.back().ops.clear();
 }
 
 /// Also drops the maps that only `op` read, so that a long chain leaves no
@@ -372,6 +379,8 @@ void Fuser::run() {
   for (Operation &op : llvm::make_early_inc_range(block))
     if (isPrimitive(&op))
       place(&op);
+    else if (isa<KernelOp>(op))
+      addKernel(&op);
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
     if (isPrimitive(&op) && op.use_empty()) {
       llvm::erase(groupOf.lookup(&op)->ops, &op);

@@ -11,6 +11,7 @@
 //          kb.contract [...] over [7, 4] { v[o, t, c] } times { u[p + t, c] }
 
 #include "kb/Analysis/Factor.h"
+#include "kb/Analysis/KernelParts.h"
 #include "kb/Emit/Primitives.h"
 #include "kb/Transforms/Passes.h"
 
@@ -285,7 +286,8 @@ struct PackFactorsPass : kb::impl::PackFactorsBase<PackFactorsPass> {
     SmallVector<ContractOp> contractions;
     getOperation().walk([&](ContractOp contract) {
       auto kernel = dyn_cast<KernelOp>(contract->getParentOp());
-      if (kernel && !kernel.getConfig() && contract.getInner().size() > 1)
+      if (kernel && !kernel.getConfig() && contract.getInner().size() > 1 &&
+          !isInChain(contract))
         contractions.push_back(contract);
     });
     for (ContractOp contract : contractions)

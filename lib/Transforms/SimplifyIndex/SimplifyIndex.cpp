@@ -7,6 +7,7 @@
 // After:   kb.map [8192] { yield x[i] }
 
 #include "kb/Analysis/Access.h"
+#include "kb/Analysis/KernelParts.h"
 #include "kb/Emit/Primitives.h"
 #include "kb/Transforms/Passes.h"
 
@@ -185,7 +186,7 @@ struct SimplifyIndexPass : kb::impl::SimplifyIndexBase<SimplifyIndexPass> {
             op.erase();
     SmallVector<Operation *> primitives;
     getOperation().walk([&](Operation *op) {
-      if (isPrimitive(op))
+      if (isPrimitive(op) && !isInChain(op))
         primitives.push_back(op);
     });
     llvm::for_each(primitives, simplify);

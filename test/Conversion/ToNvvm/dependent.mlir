@@ -2,7 +2,8 @@
 
 // CHECK-LABEL: llvm.func @pointwise
 // CHECK-SAME:    kbt.dependent
-// CHECK-NEXT:    nvvm.griddepcontrol wait
+// CHECK-NOT:     llvm.load
+// CHECK:         nvvm.griddepcontrol wait
 // CHECK-NEXT:    nvvm.griddepcontrol launch_dependents
 // CHECK-NOT:     invariant
 // CHECK:         llvm.return

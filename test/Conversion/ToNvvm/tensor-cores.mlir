@@ -124,9 +124,9 @@ func.func @mma(%x: memref<512xf16>)
 // CHECK: nvvm.wgmma.fence.aligned
 // CHECK: wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16
 // CHECK: nvvm.wgmma.commit.group
-// CHECK: "wgmma.wait_group.sync.aligned 0;", "=f,=f,=f,=f,0,1,2,3,~{memory}"
+// CHECK: "wgmma.wait_group.sync.aligned $4;", "=f,=f,=f,=f,n,0,1,2,3,~{memory}"
 // SIM-LABEL: @wgmma_sums_pass_through_the_wait(
-// SIM-COUNT-3: llvm.call @kb_sim_instruction
+// SIM-COUNT-4: llvm.call @kb_sim_instruction
 // SIM-NOT: llvm.call @kb_sim_instruction
 func.func @wgmma_sums_pass_through_the_wait(%x: memref<512xf16>)
     attributes {kbt.grid = #kbt.grid<blocks = 4, threads = 64>} {
@@ -138,5 +138,25 @@ func.func @wgmma_sums_pass_through_the_wait(%x: memref<512xf16>)
   %d:4 = kbt.wgmma half %a, %a, [%f, %f, %f, %f] : f32, f32, f32, f32
   kbt.sync wgmma_commit
   %e:4 = kbt.wgmma_done [%d#0, %d#1, %d#2, %d#3] : f32, f32, f32, f32
+  return
+}
+
+// CHECK-LABEL: @only_a_tf32_map_rounds(
+// CHECK-SAME: strides = array<i64: 128>, swizzle = 128{{[^,]*}}, tf32
+// CHECK-SAME: strides = array<i64: 128>, swizzle = 128{{[^,]*}}}
+// CHECK:      cp.async.bulk.tensor.2d.shared
+// CHECK:      cp.async.bulk.tensor.2d.global
+// SIM-LABEL: @only_a_tf32_map_rounds(
+// SIM-COUNT-2: llvm.call @kb_sim_instruction
+// SIM-NOT: llvm.call @kb_sim_instruction
+func.func @only_a_tf32_map_rounds(%x: memref<256xf32>, %y: memref<256xf32>)
+    attributes {kbt.grid = #kbt.grid<blocks = 4, threads = 64>} {
+  %i = arith.constant 0 : index
+  %s = kbt.shared : memref<256xf32, 3>
+  %w = kbt.shared : memref<2xi64, 3>
+  %from = kbt.tensor_map tf32 %x offset 0 sizes [32, 8] strides [32] box [32, 8] : memref<256xf32>
+  %to = kbt.tensor_map %y offset 0 sizes [32, 8] strides [32] box [32, 8] : memref<256xf32>
+  kbt.tensor_load %from[%i, %i] to %s[%i] signal %w[%i] : memref<256xf32, 3>, memref<2xi64, 3>
+  kbt.tensor_store %s[%i] to %to[%i, %i] : memref<256xf32, 3>
   return
 }

@@ -252,7 +252,7 @@ func.func @wgmma_done_drops_sums(%f: f32) attributes {kbt.grid = #kbt.grid<block
 // -----
 
 func.func @wgmma_of_tf32(%d: i64, %f: f32) attributes {kbt.grid = #kbt.grid<blocks = 4, threads = 64>} {
-  // expected-error @below {{must not transpose a factor of tf32}}
+  // expected-error @below {{must not transpose an operand of tf32}}
   %r:4 = kbt.wgmma tensor_float %d, %d transposed, [%f, %f, %f, %f] : f32, f32, f32, f32
   return
 }

@@ -46,7 +46,7 @@ func.func @part_of_a_fragment(%in_a: tensor<64x128xf16>, %in_b: tensor<128x32xf1
 
 func.func @too_many_sums(%in_a: tensor<64x128xf16>, %in_b: tensor<128x32xf16>)
     -> tensor<64x32xf32> {
-  // expected-error @below {{a thread at most 128 registers of sums}}
+  // expected-error @below {{a thread at most 128 registers of accumulators}}
   %out_y = kb.kernel(%in_a, %in_b) config "tile_m=128,tile_n=128,tile_k=32,warps_m=1,warps_n=1,warps_k=1,stages=2,split_k=1,resident=0,copy_a=padded,copy_b=padded,store=direct,loader=all"
       : (tensor<64x128xf16>, tensor<128x32xf16>) -> tensor<64x32xf32> {
   ^bb0(%a: tensor<64x128xf16>, %b: tensor<128x32xf16>):
@@ -180,7 +180,7 @@ module attributes {kb.target = "sm_80"} {
 
 func.func @tensor_copy_of_one_factor(%in_a: tensor<64x128xf16>, %in_b: tensor<128x32xf16>)
     -> tensor<64x32xf32> {
-  // expected-error @below {{wgmma takes both factors}}
+  // expected-error @below {{wgmma takes both operands}}
   %out_y = kb.kernel(%in_a, %in_b) config "tile_m=32,tile_n=32,tile_k=32,warps_m=1,warps_n=1,warps_k=1,stages=2,split_k=1,resident=0,copy_a=tensor,copy_b=padded,store=direct,loader=all"
       : (tensor<64x128xf16>, tensor<128x32xf16>) -> tensor<64x32xf32> {
   ^bb0(%a: tensor<64x128xf16>, %b: tensor<128x32xf16>):
@@ -334,7 +334,7 @@ func.func @flat_copy_of_parts_of_rows(%in_a: tensor<64x128xf16>, %in_b: tensor<1
 
 func.func @staged_store_of_a_split(%in_a: tensor<64x128xf16>, %in_b: tensor<128x32xf16>)
     -> tensor<64x32xf32> {
-  // expected-error @below {{a staged store needs one result with rows along n}}
+  // expected-error @below {{a staged store needs no split of k}}
   %out_y = kb.kernel(%in_a, %in_b) config "tile_m=32,tile_n=32,tile_k=32,warps_m=1,warps_n=1,warps_k=1,stages=2,split_k=2,resident=0,copy_a=padded,copy_b=padded,store=rows,loader=all"
       : (tensor<64x128xf16>, tensor<128x32xf16>) -> tensor<64x32xf32> {
   ^bb0(%a: tensor<64x128xf16>, %b: tensor<128x32xf16>):

@@ -42,6 +42,19 @@ namespace kb::kbt {
 /// The grid of the kernel that is, or holds, `op`; null outside a kernel.
 GridAttr gridOf(Operation *op);
 
+/// A row of the table of tensor-core multiplies. Each takes 32 bytes of k.
+struct MmaInfo {
+  DType operand;
+  llvm::StringLiteral ptxName;
+
+  int64_t depth() const { return 32 / byteWidth(operand); }
+  /// Whether `wgmma` takes operands whose rows run along m or n.
+  bool transposes() const { return byteWidth(operand) == 2; }
+};
+const MmaInfo &infoOf(MmaType type);
+/// Null where no tensor core takes `operand`. f32 needs `allowsTf32`.
+std::optional<MmaType> mmaTypeFor(DType operand, bool allowsTf32);
+
 } // namespace kb::kbt
 
 #endif // KB_DIALECT_KBT_KBT_H

@@ -36,9 +36,15 @@ def KBT_MbarrierKind : I32EnumAttr<"MbarrierKind", "an action on an mbarrier", [
   let cppNamespace = "::kb::kbt";
 }
 
-def KBT_FactorKind : I32EnumAttr<"FactorKind", "the type of the factors", [
+def KBT_MmaType : I32EnumAttr<"MmaType", "the type of the operands", [
     I32EnumAttrCase<"F16", 0, "half">, I32EnumAttrCase<"BF16", 1, "bfloat">,
     I32EnumAttrCase<"TF32", 2, "tensor_float">]> {
+  let cppNamespace = "::kb::kbt";
+}
+
+def KBT_Approximation : I32EnumAttr<"Approximation", "a function of the SFU", [
+    I32EnumAttrCase<"Exp2", 0, "exp2">, I32EnumAttrCase<"Tanh", 1, "tanh">,
+    I32EnumAttrCase<"Reciprocal", 2, "reciprocal">]> {
   let cppNamespace = "::kb::kbt";
 }
 

@@ -41,7 +41,7 @@ def KBT_GridAttr : AttrDef<KBT_Dialect, "Grid"> {
 
 def KBT_TensorMapType : TypeDef<KBT_Dialect, "TensorMap"> {
   let mnemonic = "tensor_map";
-  let summary = "A buffer as the tensor copy engine sees it";
+  let summary = "A buffer as TMA sees it";
 }
 
 class KBT_Buffer<int space, string what> : Type<
@@ -162,6 +162,17 @@ def KBT_AccumulateOp : KBT_Op<"accumulate"> {
       "$value `,` $buffer `[` $index `]` attr-dict `:` type($buffer) `,` type($value)";
 }
 
+def KBT_ApproximateOp : KBT_Op<"approximate", [Pure]> {
+  let summary = "A function by one instruction of the special function unit";
+  let description = [{
+    `exp2` and `reciprocal` are within 2 units in the last place, and flush
+    subnormals to zero. `tanh` has a relative error of up to 2^-11.
+  }];
+  let arguments = (ins KBT_Approximation:$kind, F32:$value);
+  let results = (outs F32:$result);
+  let assemblyFormat = "$kind $value attr-dict";
+}
+
 //===----------------------------------------------------------------------===//
 // Warps and synchronisation
 //===----------------------------------------------------------------------===//
@@ -171,6 +182,22 @@ def KBT_BarrierOp : KBT_Op<"barrier"> {
   let description = [{ With `of`, only the first that many threads take part. }];
   let arguments = (ins OptionalAttr<KBT_Positive>:$threads);
   let assemblyFormat = "(`of` $threads^)? attr-dict";
+}
+
+def KBT_NamedBarrierOp : KBT_Op<"named_barrier"> {
+  let summary = "Waits until so many threads have come to the barrier `id`";
+  let description = [{
+    With `arrive` the warp is counted and goes on. `kbt.barrier` uses ids 0 and 1.
+  }];
+  let arguments = (ins KBT_Index:$id, KBT_Positive:$threads, UnitAttr:$arrives);
+  let assemblyFormat = "(`arrive` $arrives^)? $id `of` $threads attr-dict";
+}
+
+def KBT_SetRegistersOp : KBT_Op<"set_registers"> {
+  let summary = "Gives up or takes registers, for each thread of four warps";
+  let arguments = (ins ConfinedAttr<I64Attr, [IntMinValue<24>, IntMaxValue<256>]>:$count,
+                       UnitAttr:$more);
+  let assemblyFormat = "(`more` $more^)? $count attr-dict";
 }
 
 def KBT_SyncOp : KBT_Op<"sync"> {
@@ -206,6 +233,13 @@ def KBT_ElectOp : KBT_Op<"elect"> {
 
 def KBT_WarpSumOp : KBT_Op<"warp_sum"> {
   let summary = "The sum over the warp's lanes";
+  let arguments = (ins I32:$value);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$value attr-dict";
+}
+
+def KBT_WarpMaxOp : KBT_Op<"warp_max"> {
+  let summary = "The signed maximum over the warp's lanes";
   let arguments = (ins I32:$value);
   let results = (outs I32:$result);
   let assemblyFormat = "$value attr-dict";

@@ -54,18 +54,18 @@ def KBT_BulkStoreOp : KBT_Op<"bulk_store"> {
 }
 
 def KBT_TensorMapOp : KBT_Op<"tensor_map", [Pure]> {
-  let summary = "Describes an argument to the tensor copy engine";
+  let summary = "Describes an argument to TMA";
   let description = [{
     Axis 0 is the innermost; `strides` are those of the others, in elements.
     Boxes land with the 128-byte swizzle, and with zeros past the edges.
-    Elements of f32 land rounded to TF32.
+    With `tf32`, elements of f32 land rounded to TF32.
   }];
   let arguments = (ins KBT_Global:$buffer, I64Attr:$offset, DenseI64ArrayAttr:$sizes,
-                       DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$box);
+                       DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$box, UnitAttr:$tf32);
   let results = (outs KBT_TensorMapType:$result);
   let assemblyFormat = [{
-    $buffer `offset` $offset `sizes` $sizes `strides` $strides `box` $box attr-dict
-    `:` type($buffer)
+    (`tf32` $tf32^)? $buffer `offset` $offset `sizes` $sizes `strides` $strides
+    `box` $box attr-dict `:` type($buffer)
   }];
   let hasVerifier = 1;
 }
@@ -82,6 +82,15 @@ def KBT_TensorLoadOp : KBT_Op<"tensor_load"> {
     $map `[` $coordinates `]` `to` $dest `[` $to `]` `signal` $barriers `[` $slot `]`
     (`multicast` $multicast^)? attr-dict `:` type($dest) `,` type($barriers)
   }];
+  let hasVerifier = 1;
+}
+
+def KBT_TensorStoreOp : KBT_Op<"tensor_store"> {
+  let summary = "Starts a copy of one box to global memory, less what is past the edges";
+  let arguments = (ins KBT_Shared:$source, KBT_Index:$from, KBT_TensorMapType:$map,
+                       Variadic<KBT_Index>:$coordinates);
+  let assemblyFormat =
+      "$source `[` $from `]` `to` $map `[` $coordinates `]` attr-dict `:` type($source)";
   let hasVerifier = 1;
 }
 
@@ -108,9 +117,19 @@ def KBT_LoadMatrixOp : KBT_Op<"load_matrix"> {
   let hasVerifier = 1;
 }
 
+def KBT_StoreMatrixOp : KBT_Op<"store_matrix"> {
+  let summary = "The warp stores 4 matrices, as `kbt.load_matrix` loads them";
+  let arguments = (ins Variadic<I32>:$values, KBT_Shared:$buffer, KBT_Index:$index,
+                       KBT_Offset:$offset);
+  let assemblyFormat = [{
+    `[` $values `]` `,` $buffer `[` $index (`+` $offset^)? `]` attr-dict `:` type($buffer)
+  }];
+  let hasVerifier = 1;
+}
+
 def KBT_MmaOp : KBT_Op<"mma", [AttrSizedOperandSegments]> {
   let summary = "The warp adds a 16 x 8 product over 32 bytes of k to its sums";
-  let arguments = (ins KBT_FactorKind:$kind, Variadic<I32>:$a, Variadic<I32>:$b,
+  let arguments = (ins KBT_MmaType:$kind, Variadic<I32>:$a, Variadic<I32>:$b,
                        Variadic<F32>:$sums);
   let results = (outs Variadic<F32>:$results);
   let assemblyFormat =
@@ -132,26 +151,32 @@ def KBT_DescriptorOp : KBT_Op<"descriptor", [Pure]> {
   }];
 }
 
-def KBT_WgmmaOp : KBT_Op<"wgmma"> {
-  let summary = "Four warps start to add a 64 x n product over 32 bytes of k to their sums";
+def KBT_WgmmaOp : KBT_Op<"wgmma", [AttrSizedOperandSegments]> {
+  let summary = "Four warps start a 64 x n product over 32 bytes of k";
   let description = [{
-    A thread has n / 2 sums. Until `kbt.wgmma_done`, only another `kbt.wgmma` may
-    use them. A `transposed` factor's rows run along m or n, which TF32 does not allow.
+    A thread has n / 2 accumulators. The product is added to those given, or to zero if
+    none are. Until `kbt.wgmma_done`, only another `kbt.wgmma` may use the results.
+
+    A is a descriptor, or four registers as `kbt.mma` takes them. A `transposed`
+    operand's rows run along m or n, which TF32 does not allow.
   }];
-  let arguments = (ins KBT_FactorKind:$kind, I64:$a, UnitAttr:$transposedA, I64:$b,
-                       UnitAttr:$transposedB, Variadic<F32>:$sums);
+  let arguments = (ins KBT_MmaType:$kind, Optional<I64>:$a, Variadic<I32>:$aRegisters,
+                       UnitAttr:$transposedA, I64:$b, UnitAttr:$transposedB,
+                       Variadic<F32>:$sums);
   let results = (outs Variadic<F32>:$results);
   let assemblyFormat = [{
-    $kind $a (`transposed` $transposedA^)? `,` $b (`transposed` $transposedB^)? `,`
-    `[` $sums `]` attr-dict `:` type($results)
+    $kind ($a^)? (`registers` `[` $aRegisters^ `]`)? (`transposed` $transposedA^)? `,`
+    $b (`transposed` $transposedB^)? `,` `[` $sums `]` attr-dict `:` type($results)
   }];
   let hasVerifier = 1;
 }
 
 def KBT_WgmmaDoneOp : KBT_Op<"wgmma_done"> {
-  let summary = "Waits for every `kbt.wgmma`, and gives sums that are safe to use";
-  let arguments = (ins Variadic<F32>:$sums);
+  let summary = "Waits for `kbt.wgmma`, and gives accumulators that are safe to use";
+  let description = [{ The last `pending` groups stay in flight, and must not hold these. }];
+  let arguments = (ins Variadic<F32>:$sums, KBT_Offset:$pending);
   let results = (outs Variadic<F32>:$results);
-  let assemblyFormat = "`[` $sums `]` attr-dict `:` type($results)";
+  let assemblyFormat =
+      "`[` $sums `]` (`pending` $pending^)? attr-dict `:` type($results)";
   let hasVerifier = 1;
 }

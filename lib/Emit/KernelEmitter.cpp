@@ -1,6 +1,4 @@
-// Reads and writes the tensors of a kernel, for every schedule.
-
-#include "Common.h"
+#include "kb/Emit/KernelEmitter.h"
 
 using namespace mlir;
 using namespace kb;

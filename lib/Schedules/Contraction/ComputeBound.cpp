@@ -1,0 +1,83 @@
+// The cost model of large products of 16 bits. They wait for the tensor cores,
+// and their configs differ by a few percent: in how much of the last wave is
+// empty, how long the tensor cores stand still for epilogues, and how many
+// bytes they move for each multiply, which costs power and so lowers the clock.
+
+#include "CostModel.h"
+
+#include <cmath>
+
+using namespace kb;
+using namespace kb::contraction;
+
+static double real(int64_t value) { return static_cast<double>(value); }
+
+bool contraction::isComputeBound(const Gemm &gemm) {
+  constexpr int64_t kLeastSide = 256, kLeastDepth = 512;
+  constexpr double kLeastMultiplies = 2e9, kLeastMultipliesPerByte = 100;
+  double multiplies = real(gemm.batch * gemm.m) * real(gemm.n) * real(gemm.k);
+  return gemm.operands[A].bytes == 2 && gemm.fitsTma(A) && gemm.fitsTma(B) &&
+         !gemm.keptSide && gemm.result.vector > 1 &&
+         std::min(gemm.m, gemm.n) >= kLeastSide && gemm.k >= kLeastDepth &&
+         multiplies >= kLeastMultiplies &&
+         multiplies >= kLeastMultipliesPerByte * gemm.trafficBytes;
+}
+
+/// Clocks for one tile, with the multiprocessor to itself.
+static double epilogueClocks(const Gemm &gemm, const Tiling &tiling,
+                             const CostWeights &w) {
+  const Matrix &result = gemm.result;
+  Store store = tiling.staging.store;
+  double each = store == Store::Tma      ? w.bigTmaStore
+                : store == Store::Warp   ? w.bigWarpStore
+                : store == Store::Staged ? w.bigStagedStore
+                                         : 4 * w.bigStagedStore;
+  each += w.bigOperation * real(std::max<int64_t>(result.operations - 1, 0)) +
+          real(result.largeReads) * (store != Store::Staged ? w.bigFragmentRead
+                                     : tiling.readsEarly    ? w.bigEarlyRead
+                                                            : w.bigStagedRead);
+  double warps = real(tiling.warpsM);
+  return real(tiling.tileM * tiling.tileN) / 128 * each *
+             (1 + w.bigFewWarps / warps) +
+         w.bigTileEnd;
+}
+
+std::optional<double> contraction::estimateComputeBound(const Gemm &gemm,
+                                                        const Tiling &tiling,
+                                                        const Target &target,
+                                                        const CostWeights &w) {
+  if (!tiling.wgmma || tiling.tileK != gemm.panel() || tiling.splits() ||
+      tiling.grid.resident > 1 || tiling.pipeline.stages < 3)
+    return std::nullopt;
+  double m = real(tiling.tileM), n = real(tiling.tileN);
+  double tensor = m * n / 64;
+  // Rows of 128 bytes: from the L2, and from shared memory.
+  double fetched = m + n * (tiling.multicasts() ? w.bigMulticastShare : 1);
+  double read = m + n * m / 64;
+  double inFlight =
+      real(tiling.pipeline.stages) - (tiling.loader == Loader::All ? 1.5 : 1);
+  double step = tensor + w.bigFetchPower * fetched + w.bigReadPower * read +
+                (tiling.loader == Loader::All ? w.bigStepBarrier : 0) +
+                (tiling.warpsM > 8 ? w.bigManyWarps * tensor : 0) +
+                (tiling.warpsM * tiling.teams() == 4 ? w.bigOneGroup : 0);
+  double mainloop = real(tiling.steps) *
+                    softMax({step, w.bigFetch * fetched,
+                             w.bigRoundTrip / inFlight, w.bigRead * read},
+                            w.bigSharpness);
+  double epilogue = epilogueClocks(gemm, tiling, w);
+
+  // The multiprocessors that a last wave leaves idle lend their power.
+  double share = real(tiling.tiles) / real(target.numSms);
+  double waves = std::ceil(share);
+  double busy = waves - w.bigIdleLent * (waves - share);
+  double clocks = w.bigLaunch + (tiling.multicasts() ? w.bigCluster : 0);
+  if (tiling.teams() > 1)
+    clocks += mainloop + epilogue +
+              (busy - 1) * (softMax({mainloop, (mainloop + epilogue) / 2},
+                                    w.bigSharpness) +
+                            w.bigHiddenEpilogue * epilogue);
+  else
+    clocks += busy * (mainloop + epilogue) +
+              (tiling.loops ? 0 : (waves - 1) * w.bigBlockStart);
+  return w.bigScale * clocks / target.clocksPerUs;
+}

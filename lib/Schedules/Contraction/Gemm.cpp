@@ -1,0 +1,130 @@
+#include "Gemm.h"
+
+using namespace mlir;
+using namespace kb;
+using namespace kb::contraction;
+
+Indices Gemm::pointAt(const Index &inBatch, const Index &row,
+                      const Index &column) const {
+  Indices point(domain.size());
+  for (auto [role, position] : {std::pair(Role::Batch, &inBatch),
+                                {Role::M, &row},
+                                {Role::N, &column}}) {
+    Shape own = domain;
+    for (auto [size, other] : llvm::zip_equal(own, roles))
+      size = other == role ? size : 1;
+    for (auto [index, part] :
+         llvm::zip_equal(point, delinearize(*position, own)))
+      index = index + part;
+  }
+  return point;
+}
+
+Operand Gemm::operandOf(const KernelParts &parts, Side side) const {
+  auto pointOfBody = [this, side](ArrayRef<Index> inBatch, const Index &x,
+                                  const Index &term) {
+    Indices point =
+        side == A ? pointAt(inBatch[0], x, 0) : pointAt(inBatch[0], 0, x);
+    point.append(delinearize(term, inner));
+    return point;
+  };
+  return {Factor(cast<ContractOp>(parts.anchors[0]), (side == B) != swapped),
+          {{batch}, extent(side), k, pointOfBody}};
+}
+
+Epilogue Gemm::epilogueOf(const KernelParts &parts) const {
+  auto pointOfDomain = [this](ArrayRef<Index> inBatch, const Index &row,
+                              const Index &column) {
+    return pointAt(inBatch[0], row, column);
+  };
+  return {parts.anchors[0]->getResult(0),
+          parts.consumers,
+          {{batch}, m, n, pointOfDomain}};
+}
+
+/// `batchAxes` go to the batch although only one operand uses them.
+void Gemm::describe(const KernelParts &parts, bool swap,
+                    ArrayRef<unsigned> batchAxes) {
+  swapped = swap;
+  llvm::SmallBitVector inA = operandOf(parts, A).factor.uses,
+                       inB = operandOf(parts, B).factor.uses;
+  roles.clear();
+  batch = m = n = 1;
+  for (auto [axis, size] : llvm::enumerate(domain)) {
+    bool isShared =
+        inA[axis] == inB[axis] || llvm::is_contained(batchAxes, axis);
+    roles.push_back(isShared ? Role::Batch : inA[axis] ? Role::M : Role::N);
+    (isShared ? batch : inA[axis] ? m : n) *= size;
+  }
+  result = describeResult(epilogueOf(parts));
+  storesTiles = !epilogueOf(parts).results().empty();
+  operands = {describeOperand(operandOf(parts, A)),
+              describeOperand(operandOf(parts, B))};
+}
+
+/// Makes the result's rows run along n, if they can.
+void Gemm::orient(const KernelParts &parts, ArrayRef<unsigned> batchAxes) {
+  describe(parts, /*swap=*/false, batchAxes);
+  if (result.strided)
+    return;
+  Gemm other = *this;
+  other.describe(parts, /*swap=*/true, batchAxes);
+  if (other.result.strided || other.result.vector > result.vector)
+    *this = other;
+}
+
+/// A batch of images is one matrix whose rows break at each image, or else a
+/// matrix for each image, whose last tile is part empty.
+bool Gemm::gainsFromBatches(const Gemm &flat, Side side) const {
+  constexpr int64_t kShortest = 16, kLong = 512;
+  Side own = swapped == flat.swapped ? side : side == A ? B : A;
+  if (!operands[own].strided)
+    return false;
+  if (!flat.operands[side].isMappable())
+    return extent(own) >= kShortest;
+  return fitsTma(A) && fitsTma(B) &&
+         (extent(own) >= kLong || extent(own) % 128 == 0);
+}
+
+Gemm::Gemm(const KernelParts &parts) {
+  auto op = cast<ContractOp>(parts.anchors[0]);
+  domain = Shape(op.getDomain());
+  inner = Shape(op.getInner());
+  k = product(inner);
+  Type type = yieldedBy(op.getLhs().front())[0].getType();
+  mma = kbt::mmaTypeFor(*dtypeOf(type), op.getTf32());
+  accumulatorBytes = byteWidth(op.getType());
+  trafficBytes = trafficOf(op->getParentOfType<KernelOp>());
+  orient(parts, {});
+
+  if (parts.statistics) {
+    keptSide = (parts.statistics->keptRegion == 1) != swapped ? B : A;
+    for (Type each : parts.statistics->reduce->getResultTypes())
+      statisticsBytes += byteWidth(each);
+    return;
+  }
+  for (Side side : {A, B}) {
+    SmallVector<unsigned> own;
+    for (auto [axis, role] : llvm::enumerate(roles))
+      if (role == (side == A ? Role::M : Role::N) && domain[axis] > 1)
+        own.push_back(axis);
+    if (operands[side].strided || own.size() < 2)
+      continue;
+    Gemm batched = *this;
+    batched.orient(parts, own[0]);
+    if (batched.gainsFromBatches(*this, side)) {
+      *this = batched;
+      return;
+    }
+  }
+}
+
+bool Gemm::suitsWgmma(Side side) const {
+  return mma && (kbt::infoOf(*mma).transposes() || operands[side].alongK);
+}
+
+bool Gemm::fitsPanels() const {
+  return llvm::all_of(std::array{A, B}, [&](Side side) {
+    return fitsTma(side) || (suitsWgmma(side) && operands[side].isMappable());
+  });
+}

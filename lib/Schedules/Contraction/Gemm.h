@@ -1,0 +1,69 @@
+// A contraction as batch x m x n x k, with the layouts of its three matrices.
+
+#ifndef KB_LIB_SCHEDULES_CONTRACTION_GEMM_H
+#define KB_LIB_SCHEDULES_CONTRACTION_GEMM_H
+
+#include "../Common.h"
+
+#include "kb/Tile/Matrix.h"
+
+namespace kb::contraction {
+
+using namespace tile;
+
+enum Side : uint8_t { A, B };
+
+/// Plain data, which may outlive the IR.
+struct Gemm {
+  explicit Gemm(const KernelParts &parts);
+
+  int64_t batch = 1, m = 1, n = 1, k = 1;
+  /// A is m x k and B is n x k.
+  std::array<Matrix, 2> operands;
+  Matrix result;
+  /// False where nothing is kept of the accumulators but their statistics.
+  bool storesTiles = true;
+  /// Null where there is no tensor core for the type.
+  std::optional<kbt::MmaType> mma;
+  int64_t accumulatorBytes = 4;
+  double trafficBytes = 0;
+  /// Whether A is the second body, so that the result's rows run along n.
+  bool swapped = false;
+  /// With statistics: the side whose positions each have their own, and the
+  /// bytes of one position's.
+  std::optional<Side> keptSide;
+  int64_t statisticsBytes = 0;
+
+  int64_t extent(Side side) const { return side == A ? m : n; }
+  int64_t slice() const { return operands[A].slice(); }
+  int64_t panel() const { return operands[A].panel(); }
+  /// Whether TMA can bring an operand to wgmma.
+  bool fitsTma(Side side) const {
+    return suitsWgmma(side) && operands[side].fitsTma();
+  }
+  /// Whether both operands can reach the swizzled panels that wgmma reads.
+  bool fitsPanels() const;
+
+  /// A point of the contraction's domain.
+  Indices pointAt(const Index &inBatch, const Index &row,
+                  const Index &column) const;
+  /// These refer to this object.
+  Operand operandOf(const KernelParts &parts, Side side) const;
+  Epilogue epilogueOf(const KernelParts &parts) const;
+
+private:
+  enum class Role : uint8_t { Batch, M, N };
+
+  void describe(const KernelParts &parts, bool swap,
+                ArrayRef<unsigned> batchAxes);
+  void orient(const KernelParts &parts, ArrayRef<unsigned> batchAxes);
+  bool gainsFromBatches(const Gemm &flat, Side side) const;
+  bool suitsWgmma(Side side) const;
+
+  Shape domain, inner;
+  SmallVector<Role, 6> roles;
+};
+
+} // namespace kb::contraction
+
+#endif // KB_LIB_SCHEDULES_CONTRACTION_GEMM_H

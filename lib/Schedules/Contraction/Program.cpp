@@ -1,0 +1,88 @@
+// One block's part of a contraction, from the parts of lib/Tile.
+
+#include "Mainloop.h"
+#include "SplitK.h"
+#include "Statistics.h"
+
+using namespace mlir;
+using namespace kb;
+using namespace kb::contraction;
+
+/// Whether the consumers must meet before a tile is staged. Its room may be the
+/// pipeline's. If it is not, the last tile must have left it, which the barrier
+/// of a step ensures where steps have one.
+static bool meetsBeforeStore(const Tiling &tiling) {
+  const StoreLayout &staging = tiling.staging;
+  return staging.store != Store::Direct &&
+         (!tiling.loops || staging.store == Store::Bulk ||
+          (tiling.loader != Loader::All && !staging.isByWarp()));
+}
+
+void contraction::emitContraction(KernelOp kernel, func::FuncOp function,
+                                  const Gemm &gemm, const Tiling &tiling) {
+  KernelEmitter out(kernel, function);
+  Operation *contract = out.parts.anchors[0];
+  out.loc = contract->getLoc();
+  TileOrder order(out, gemm, tiling);
+  Warps warps(out, tiling.roles);
+  Mainloop mainloop(out, warps, order, gemm, tiling);
+  TileStore store(out, warps, gemm.epilogueOf(out.parts), gemm.result,
+                  tiling.staging);
+  SplitSums split(out, gemm, tiling, order.part);
+  TileStatistics statistics(out, order, gemm, tiling);
+
+  auto consume = [&] {
+    Indices place =
+        delinearize(warps.consumerWarp(), {tiling.teams(), tiling.warpsK,
+                                           tiling.warpsM, tiling.warpsN});
+    const Index &team = place[0], &warpK = place[1], &warpM = place[2],
+                &warpN = place[3];
+    std::optional<Turns> turns;
+    if (tiling.teams() > 1)
+      turns.emplace(out, warps);
+    auto layout =
+        FragmentLayout::ofWarp(out.lane, warpM, warpN, tiling.fragmentsM,
+                               tiling.fragmentsN, tiling.wgmma);
+    auto runTile = [&](const Index &which, ValueRange totals) {
+      OutputTile tile = order.tileAt(which);
+      Fragments sums = Fragments::filled(
+          layout, out.zero(scalarTypeOf(contract->getResult(0).getType())));
+      if (tiling.readsEarly)
+        store.readEarly(tile.origin, layout);
+      mainloop.multiply(tile, which, sums, warpK, turns ? &*turns : nullptr);
+      if (tiling.loops && tiling.staging.store == Store::Bulk)
+        store.drain();
+      if (meetsBeforeStore(tiling))
+        warps.barrier();
+      if (tiling.splits())
+        split.write(tile, sums, warpK, store);
+      else
+        store.write(tile.origin, sums,
+                    (team * tiling.warpsM + warpM) * tiling.warpsN + warpN);
+      return statistics.add(tile, sums, totals, store);
+    };
+    Values totals = out.loop(team, order.numTiles, tiling.teams(),
+                             statistics.start(), runTile);
+    statistics.finish(totals, layout, warpM, warpN);
+    store.drain();
+  };
+
+  mainloop.initBarriers();
+  if (tiling.loader == Loader::All) {
+    mainloop.prime();
+    if (tiling.clusterSplit)
+      split.openInbox();
+    if (tiling.pipeline.usesMbarriers())
+      out.barrier();
+    consume();
+  } else {
+    out.barrier();
+    if (tiling.grid.cluster > 1) {
+      out.sync(kbt::SyncKind::ClusterArrive);
+      out.sync(kbt::SyncKind::ClusterWait);
+    }
+    warps.specialize(consume,
+                     [&] { warps.electLane([&] { mainloop.produce(); }); });
+  }
+  out.finish();
+}

@@ -1,0 +1,47 @@
+// Takes a reduction's terms from the accumulators while they are in registers.
+//
+// All of a block's tiles have the same batch and the same positions on the kept
+// side: they are one group. So each thread keeps totals for its own positions
+// from tile to tile, and only at its end does the block combine them. The
+// group's blocks then merge theirs up a tree.
+
+#ifndef KB_LIB_SCHEDULES_CONTRACTION_STATISTICS_H
+#define KB_LIB_SCHEDULES_CONTRACTION_STATISTICS_H
+
+#include "TileOrder.h"
+
+namespace kb::contraction {
+
+/// With no statistics in the kernel, it has no totals and emits nothing.
+class TileStatistics {
+public:
+  TileStatistics(KernelEmitter &out, TileOrder &order, const Gemm &gemm,
+                 const Tiling &tiling)
+      : out(out), order(order), gemm(gemm), tiling(tiling),
+        statistics(out.parts.statistics) {}
+
+  Values start();
+  Values add(const OutputTile &tile, const Fragments &sums, Values totals,
+             TileStore &store);
+  /// `warpM` and `warpN` are the warp's place in the tile.
+  void finish(ValueRange totals, const FragmentLayout &layout,
+              const Index &warpM, const Index &warpN);
+
+private:
+  Values noTerms();
+  Values combine(ValueRange a, ValueRange b);
+  Values addTerms(const OutputTile &tile, const Fragments &sums, Values totals,
+                  TileStore &store, bool isRagged);
+  void merge(const Index &member, int64_t count, ValueRange totals);
+  void write(ValueRange totals);
+
+  KernelEmitter &out;
+  TileOrder &order;
+  const Gemm &gemm;
+  const Tiling &tiling;
+  std::optional<Statistics> &statistics;
+};
+
+} // namespace kb::contraction
+
+#endif // KB_LIB_SCHEDULES_CONTRACTION_STATISTICS_H

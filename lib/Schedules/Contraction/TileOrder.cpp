@@ -1,0 +1,47 @@
+#include "TileOrder.h"
+
+using namespace mlir;
+using namespace kb;
+using namespace kb::contraction;
+
+TileOrder::TileOrder(BlockEmitter &out, const Gemm &gemm, const Tiling &tiling)
+    : part(out.block % tiling.split), firstStep(part * tiling.stepsPerBlock),
+      numSteps(out.min(tiling.stepsPerBlock, tiling.steps - firstStep)),
+      numTiles(tiling.loops
+                   ? (tiling.tiles - 1 - out.block) / tiling.grid.blocks + 1
+                   : 1),
+      out(out), gemm(gemm), tiling(tiling) {}
+
+OutputTile TileOrder::tileAt(const Index &which) {
+  const Index &block = out.block;
+  Index number = out.bounded(block / tiling.split + which * tiling.grid.blocks,
+                             tiling.tiles);
+  if (gemm.keptSide) {
+    // Written by the block's number, it is the same for all the block's tiles.
+    Side kept = *gemm.keptSide;
+    Indices group =
+        delinearize(block % tiling.groups,
+                    {gemm.batch, kept == A ? tiling.tilesM : tiling.tilesN});
+    Index member = out.bounded(block / tiling.groups +
+                                   which * (tiling.grid.blocks / tiling.groups),
+                               tiling.tiles / tiling.groups);
+    return {number,
+            {{group[0]},
+             (kept == A ? group[1] : member) * tiling.tileM,
+             (kept == B ? group[1] : member) * tiling.tileN}};
+  }
+  int64_t band = tiling.multicasts() ? std::max<int64_t>(tiling.bandRows, 2)
+                                     : tiling.bandRows;
+  Indices at = delinearize(
+      number, {gemm.batch, tiling.tilesM / band, tiling.tilesN, band});
+  return {
+      number,
+      {{at[0]}, (at[1] * band + at[3]) * tiling.tileM, at[2] * tiling.tileN}};
+}
+
+std::array<Origin, 2> TileOrder::originsAt(const OutputTile &tile,
+                                           const Index &step) {
+  Index term = out.bounded(firstStep + step, tiling.steps) * tiling.tileK;
+  return {Origin{tile.origin.batch, tile.first(A), term},
+          Origin{tile.origin.batch, tile.first(B), term}};
+}

@@ -1,0 +1,40 @@
+// Which tiles, and which steps of k, a block takes.
+
+#ifndef KB_LIB_SCHEDULES_CONTRACTION_TILEORDER_H
+#define KB_LIB_SCHEDULES_CONTRACTION_TILEORDER_H
+
+#include "Tiling.h"
+
+namespace kb::contraction {
+
+struct OutputTile {
+  Index number;
+  /// Its `x` is the first row, and its `k` the first column.
+  Origin origin;
+
+  const Index &first(Side side) const {
+    return side == A ? origin.x : origin.k;
+  }
+};
+
+class TileOrder {
+public:
+  TileOrder(BlockEmitter &out, const Gemm &gemm, const Tiling &tiling);
+
+  /// The block's `which`-th tile.
+  OutputTile tileAt(const Index &which);
+  /// Of both operands, at the block's `step`-th step of a tile.
+  std::array<Origin, 2> originsAt(const OutputTile &tile, const Index &step);
+
+  /// Which part of a split k the block has, and where its steps are.
+  Index part, firstStep, numSteps, numTiles;
+
+private:
+  BlockEmitter &out;
+  const Gemm &gemm;
+  const Tiling &tiling;
+};
+
+} // namespace kb::contraction
+
+#endif // KB_LIB_SCHEDULES_CONTRACTION_TILEORDER_H

@@ -1,0 +1,1 @@
+kb_add_library(KBTile MLIR DEPENDS KBEmit)

@@ -1,0 +1,185 @@
+#include "kb/Tile/Matrix.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace kb;
+using namespace kb::tile;
+
+bool Matrix::fitsTma() const {
+  constexpr int64_t kLargestSize = 1 << 30, kLargestStride = int64_t(1) << 38;
+  constexpr int kMostBatchAxes = 3;
+  auto fits = [](int64_t stride) { return stride < kLargestStride; };
+  return std::max({product(batch), extent, depth}) < kLargestSize && strided &&
+         isAligned() && pitch > 0 && offset >= 0 && batchStrides &&
+         fits(pitch) && llvm::all_of(*batchStrides, fits) &&
+         std::ssize(*batchStrides) - llvm::count(*batchStrides, 0) <=
+             kMostBatchAxes;
+}
+
+static Matrix matrixOver(const MatrixAxes &axes, Type type) {
+  Matrix matrix;
+  matrix.batch = axes.batch;
+  matrix.extent = axes.extent;
+  matrix.depth = axes.depth;
+  matrix.bytes = type ? byteWidth(type) : 4;
+  return matrix;
+}
+
+/// Fills in the layout, if `address` is rows along `column`.
+static void matchRows(Matrix &matrix, const Index &address,
+                      ArrayRef<Index> batch, const Index &row,
+                      const Index &column) {
+  int64_t pitch = address.factorOf(row);
+  Index start = address - row * pitch - column;
+  if (pitch < 0 || start.dependsOn(row) || start.dependsOn(column))
+    return;
+  matrix.strided = true;
+  matrix.pitch = pitch;
+  matrix.offset = start.constant();
+  matrix.alignment = std::gcd(std::gcd(start.commonFactor(), start.constant()),
+                              std::gcd(pitch, matrix.chunk()));
+  Shape strides(llvm::map_range(
+      batch, [&](const Index &axis) { return start.factorOf(axis); }));
+  if (start.isLinear() &&
+      llvm::all_of(strides, [](int64_t stride) { return stride >= 0; }))
+    matrix.batchStrides = strides;
+}
+
+/// Counts what `body` does besides its `main` read and those of the kernel's
+/// own primitives.
+static void countWork(Matrix &matrix, Block &body, Operation *main,
+                      int64_t elements) {
+  for (Operation &op : body) {
+    auto read = dyn_cast<ReadOp>(op);
+    if (read && &op != main && isa<BlockArgument>(read.getSource())) {
+      ++(isLarge(read, elements) ? matrix.largeReads : matrix.smallReads);
+      matrix.largeBytes += isLarge(read, elements)
+                               ? std::max<int64_t>(byteWidth(read.getType()), 2)
+                               : 0;
+    } else if (!read && op.getNumResults() == 1 &&
+               !isa<arith::ConstantOp>(op) &&
+               !op.getResult(0).getType().isIndex() &&
+               !op.getResult(0).getType().isInteger(1)) {
+      ++matrix.operations;
+    }
+  }
+}
+
+/// Whether the body is a read whose place comes from data, but not from any
+/// that changes from `point` to `next`.
+static bool isIndirectRow(const Factor &factor, ArrayRef<Index> point,
+                          ArrayRef<Index> next) {
+  ReadOp main = factor.read;
+  if (yieldedBy(factor.body)[0] != main.getResult() || main.getGuard())
+    return false;
+  return llvm::all_of(factor.body, [&](Operation &op) {
+    if (&op == main || isa<IndexOp>(op))
+      return true;
+    return llvm::all_of(op.getOperands(), [&](Value each) {
+      return !each.getType().isIndex() ||
+             indexAt(each, point) == indexAt(each, next);
+    });
+  });
+}
+
+Matrix tile::describeOperand(const Operand &operand, bool allowsIndirect) {
+  const Factor &factor = operand.factor;
+  const MatrixAxes &axes = operand.axes;
+  Matrix matrix = matrixOver(axes, yieldedBy(factor.body)[0].getType());
+  matrix.computed = !factor.isPlain();
+  countWork(matrix, factor.body, factor.read, factor.elements);
+  ReadOp read = factor.read;
+  if (!read)
+    return matrix;
+  IndexPool pool;
+  Indices batch = anyPointOf(axes.batch, pool), firstBatch(batch.size());
+  Index x = pool.below(axes.extent), k = pool.below(axes.depth);
+  if (factor.isPlain() && !read.getGuard()) {
+    Index address = addressAt(read, axes.pointAt(batch, x, k));
+    matrix.alongK = address.factorOf(k) == 1;
+    matchRows(matrix, address, batch, matrix.alongK ? x : k,
+              matrix.alongK ? k : x);
+  }
+  auto distance = [&](int64_t dx, int64_t dk) {
+    return std::abs((addressAt(read, axes.pointAt(firstBatch, dx, dk)) -
+                     addressAt(read, axes.pointAt(firstBatch, 0, 0)))
+                        .constant());
+  };
+  auto vectorAlong = [&](bool alongK) -> int64_t {
+    auto pointAt = [&](const Index &at) {
+      return axes.pointAt(batch, alongK ? x : at, alongK ? at : k);
+    };
+    bool isCopyable =
+        factor.isCopyable() ||
+        (allowsIndirect &&
+         isIndirectRow(factor, pointAt(0), pointAt(alongK ? k : x)));
+    if (!isCopyable || (alongK ? distance(0, 1) : distance(1, 0)) != 1)
+      return 0;
+    return vectorWidthOf(read, specOf(read.getSource().getType()), pool,
+                         alongK ? axes.depth : axes.extent, pointAt);
+  };
+  if (!matrix.strided) {
+    // With no vectors, threads gather along the axis that moves least.
+    int64_t alongK = vectorAlong(true), alongX = vectorAlong(false);
+    matrix.alongK = std::max(alongK, alongX) > 1
+                        ? alongK >= alongX
+                        : distance(0, 1) < distance(1, 0);
+  }
+  matrix.vector = vectorAlong(matrix.alongK);
+  matrix.computed &= factor.isCopyable() || matrix.vector == 0;
+  return matrix;
+}
+
+Values Epilogue::results() const {
+  Values all = yieldedBy(*product.getDefiningOp()->getBlock());
+  llvm::erase_if(all, [&](Value result) {
+    return result != product &&
+           llvm::none_of(consumers, [&](const Consumer &consumer) {
+             return consumer.op == result.getDefiningOp();
+           });
+  });
+  return all;
+}
+
+Index Epilogue::addressAt(ArrayRef<Index> batch, const Index &row,
+                          const Index &column) const {
+  Value first = results()[0];
+  Indices point = axes.pointAt(batch, row, column);
+  for (const Consumer &consumer : consumers)
+    if (consumer.op == first.getDefiningOp())
+      point = consumer.attachment.point(point, 0);
+  return KernelEmitter::addressIn(first, point);
+}
+
+Matrix tile::describeResult(const Epilogue &epilogue) {
+  Values results = epilogue.results();
+  Matrix matrix = matrixOver(epilogue.axes,
+                             results.empty() ? Type() : results[0].getType());
+  for (const Consumer &consumer : epilogue.consumers)
+    countWork(matrix, consumer.op->getRegion(0).front(), nullptr,
+              product(domainOf(epilogue.product.getDefiningOp())));
+  if (results.empty())
+    return matrix;
+  IndexPool pool;
+  Indices batch = anyPointOf(matrix.batch, pool);
+  Index row = pool.below(matrix.extent);
+  int64_t n = matrix.depth;
+  auto addressOfColumn = [&](const Index &column) {
+    return epilogue.addressAt(batch, row, column);
+  };
+  if (Index column = pool.below(n); results.size() == 1)
+    matchRows(matrix, addressOfColumn(column), batch, row, column);
+  if (addressOfColumn(1) != addressOfColumn(0) + 1)
+    return matrix;
+  for (matrix.vector = std::gcd(n, std::min<int64_t>(matrix.chunk(), 8));
+       matrix.vector > 1; matrix.vector /= 2) {
+    Index first = pool.below(n / matrix.vector) * matrix.vector;
+    Index start = addressOfColumn(first);
+    if (start.isMultipleOf(matrix.vector) &&
+        addressOfColumn(first + (matrix.vector - 1)) ==
+            start + (matrix.vector - 1))
+      break;
+  }
+  return matrix;
+}

@@ -1,0 +1,158 @@
+// The stores in which each warp stages 16 rows at a time by itself.
+
+#include "kb/Tile/TileStore.h"
+
+using namespace mlir;
+using namespace kb;
+using namespace kb::tile;
+
+using kbt::SyncKind;
+
+void TileStore::storeByWarp(const Origin &tile, Value staging, const Index &own,
+                            const Fragments &sums) {
+  Type chunk = VectorType::get({4}, out.builder.getI32Type());
+  int64_t perPiece = layout.warpColumns / 8;
+  for (int64_t i = 0; i < sums.layout.down; ++i) {
+    for (int64_t first = 0; first < sums.layout.across; first += perPiece) {
+      int64_t count = std::min(perPiece, sums.layout.across - first);
+      Index row = sums.layout.rowOf(i), column = sums.layout.columnOf(first);
+      for (int64_t j = first; j < first + count; ++j) {
+        Cells cells = sums.cells(i, j);
+        SmallVector<Place> places;
+        for (const Cell &cell : cells)
+          places.push_back(
+              {own + (cell.row - row) * layout.pitch + cell.column - column,
+               {}});
+        out.storeAll(resultsOf(tile, cells), staging, places);
+      }
+      out.sync(SyncKind::Warp);
+      int64_t across = 8 * count / result.chunk();
+      for (int64_t item = 0; item < 16 * across; item += kbt::kWarpSize) {
+        Index r = (out.lane + item) / across,
+              c = (out.lane + item) % across * result.chunk();
+        Value inPiece = out.less(r, 16);
+        Value inMatrix = out.both(out.less(tile.x + row + r, result.extent),
+                                  out.less(tile.k + column + c, result.depth));
+        out.store(
+            out.load(staging, {own + r * layout.pitch + c, inPiece}, chunk),
+            output(),
+            {resultStart(tile) + (row + r) * result.pitch + column + c,
+             out.both(inPiece, inMatrix)});
+      }
+      out.sync(SyncKind::Warp);
+    }
+  }
+}
+
+void TileStore::storeByTma(const Origin &tile, Value staging, const Index &own,
+                           const Fragments &sums) {
+  if (!tensorMap)
+    tensorMap.emplace(out, output(), result, /*rows=*/16, /*panels=*/1,
+                      /*startOnPanels=*/false, /*roundsToTf32=*/false);
+  const FragmentLayout &fragments = sums.layout;
+  int64_t width = layout.warpColumns, perPanel = width / 8,
+          panels = ceilDiv(fragments.across, perPanel);
+  Type word = out.builder.getI32Type();
+  for (int64_t piece = 0; piece < fragments.down * panels; ++piece) {
+    int64_t i = piece / panels, first = piece % panels * perPanel;
+    Values elements, words;
+    for (int64_t j = first; j < std::min(first + perPanel, fragments.across);
+         ++j)
+      elements.append(resultsOf(tile, sums.cells(i, j)));
+    for (size_t at = 0; at < elements.size(); at += 2)
+      words.push_back(packPair(out, elements[at], elements[at + 1]));
+    words.resize(roundUp(std::ssize(words), 4), out.i32(0));
+    // After an odd number of pieces, the next tile starts where this one ended.
+    bool followsItself = piece == 0 && fragments.down * panels % 2 == 1;
+    warps.electLane(
+        [&] { out.sync(SyncKind::BulkWait, followsItself ? 0 : 1); });
+    out.sync(SyncKind::Warp);
+    Index panel = own + piece % 2 * (16 * width);
+    for (int64_t pair = 0; pair < std::ssize(words) / 4; ++pair) {
+      // Chunk `c` of row `r` lies at chunk `c xor r % 8`.
+      Value chunk =
+          out.make<arith::XOrIOp>(out.toInteger(out.lane / 16 + 2 * pair, word),
+                                  out.toInteger(out.lane % 8, word));
+      Index at = panel + out.lane % 16 * width + out.asIndex(chunk, 8) * 8;
+      out.emit<kbt::StoreMatrixOp>(ArrayRef(words).slice(4 * pair, 4), staging,
+                                   out.value(at.variablePart()), at.constant());
+    }
+    out.sync(SyncKind::ProxyFence);
+    out.sync(SyncKind::Warp);
+    warps.electLane([&] {
+      tensorMap->forEachBox(
+          tile.batch, tile.x + fragments.rowOf(i),
+          tile.k + fragments.columnOf(first), [&](ValueRange at, int64_t) {
+            out.emit<kbt::TensorStoreOp>(staging, out.value(panel),
+                                         tensorMap->map, at);
+          });
+      out.sync(SyncKind::BulkCommit);
+    });
+  }
+}
+
+TileStore::Batch TileStore::startBatch(const Origin &tile,
+                                       const FragmentLayout &fragments,
+                                       int64_t i, int64_t first) {
+  int64_t width = result.vector;
+  Batch batch{std::min(layout.warpColumns / 8, fragments.across - first)};
+  for (const Item &item :
+       warps.itemsAmong(kbt::kWarpSize, out.lane, 16, 8 * batch.across / width))
+    for (int64_t e = 0; e < width; ++e)
+      batch.cells.push_back(
+          {fragments.rowOf(i) + item.row,
+           fragments.columnOf(first) + item.column * width + e, Value(),
+           item.guard});
+  for (const Consumer &consumer : epilogue.consumers)
+    batch.epilogues.push_back(startConsumer(consumer, tile, batch.cells));
+  return batch;
+}
+
+void TileStore::readEarly(const Origin &tile, const FragmentLayout &fragments) {
+  int64_t elements = product(domainOf(epilogue.product.getDefiningOp()));
+  for (int64_t first = 0; first < fragments.across;
+       first += layout.warpColumns / 8) {
+    for (int64_t i = 0; i < fragments.down; ++i) {
+      Batch &batch = early.emplace_back(startBatch(tile, fragments, i, first));
+      for (auto [consumer, evaluation] :
+           llvm::zip_equal(epilogue.consumers, batch.epilogues))
+        for (ReadOp read : readsOf(consumer.op))
+          if (isLarge(read, elements) && isAffine(read) &&
+              evaluation.isIndependent(read))
+            evaluation.values(read);
+    }
+  }
+}
+
+/// A lane takes vectors of accumulators from its warp's tile. So all that the
+/// epilogue reads and writes moves as vectors, wherever those lie.
+void TileStore::storeStaged(const Origin &tile, Value staging, const Index &own,
+                            const Fragments &sums) {
+  auto started = early.begin();
+  for (int64_t first = 0; first < sums.layout.across;
+       first += layout.warpColumns / 8) {
+    for (int64_t i = 0; i < sums.layout.down; ++i) {
+      Batch batch = early.empty() ? startBatch(tile, sums.layout, i, first)
+                                  : std::move(*started++);
+      Index row = sums.layout.rowOf(i), column = sums.layout.columnOf(first);
+      auto placesOf = [&](ArrayRef<Cell> cells) {
+        return llvm::map_to_vector(cells, [&](const Cell &cell) {
+          return Place{own + (cell.row - row) * layout.pitch + cell.column -
+                           column,
+                       cell.guard};
+        });
+      };
+      for (int64_t j = first; j < first + batch.across; ++j) {
+        Cells cells = sums.cells(i, j);
+        out.storeAll(valuesOf(cells), staging, placesOf(cells));
+      }
+      out.sync(SyncKind::Warp);
+      for (auto [cell, sum] : llvm::zip_equal(
+               batch.cells, out.loadAll(staging, placesOf(batch.cells))))
+        cell.value = sum;
+      out.sync(SyncKind::Warp);
+      writeCells(tile, batch.cells, batch.epilogues);
+    }
+  }
+  early.clear();
+}
