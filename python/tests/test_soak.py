@@ -32,6 +32,12 @@ def test_random_graphs_pass_with_random_configs_and_repeat_their_bits(tmp_path, 
     assert schedules >= {"pointwise", "reduction", "scan", "contraction"}
 
 
+def test_random_attentions_pass_as_chains(tmp_path):
+    assert soak(tmp_path, "attention", "--graphs=80", "--runs=1", "--elements=2048") == 0
+    rows = [json.loads(line) for line in (tmp_path / "attention-0.jsonl").read_text().splitlines()]
+    assert len(rows) == 16 and sum("chain" in row["schedule"] for row in rows) > 12
+
+
 def test_the_edge_cases_pass(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(parts, "_edge_files", lambda: [parts.ROOT / "cases/edge/Gemm.json"])
     assert soak(tmp_path, "edges", "--configs=1") == 0

@@ -58,12 +58,13 @@ class Net:
     ) -> Tensor:
         """The first result of an ONNX operator, by default of its first operand's type."""
         result = Tensor(f"t{len(self.nodes)}", shape, dtype or operands[0].dtype)
-        names = [operand.name for operand in operands]
-        self.nodes.append(
-            {"op": f"onnx.{op}", "inputs": names, "outputs": [result.name], "attrs": attrs}
-        )
+        self.add_node(f"onnx.{op}", operands, [result], attrs)
         self.values.append(result)
         return result
+
+    def add_node(self, op: str, operands: list[Tensor], results: list[Tensor], attrs: Json) -> None:
+        inputs, outputs = ([tensor.name for tensor in each] for each in (operands, results))
+        self.nodes.append({"op": op, "inputs": inputs, "outputs": outputs, "attrs": attrs})
 
     def case(self, name: str, results: list[Tensor]) -> Json:
         outputs = {t.name: {"dtype": t.dtype, "shape": list(t.shape)} for t in results}

@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from kb_bench.cases import Json
 from kb_bench.commands import Command
+from kb_bench.soak.attention import random_attention
 from kb_bench.soak.graphs import random_graph
 
 # A checkout and the bundle both have cases/ and examples/ here.
@@ -39,12 +41,14 @@ class Soak:
         words = [*under, self.kb_run, *args, *flags, *timed, "--seed", self.seed]
         return Command(words, self.out / f"{name}.jsonl", self.out / f"{name}.log")
 
-    def graph_files(self, name: str, count: int) -> Iterator[Path]:
+    def graph_files(
+        self, name: str, count: int, draw: Callable[[int, int], Json] = random_graph
+    ) -> Iterator[Path]:
         """The first `count` graphs from the seed on."""
         seeds = range(self.seed, self.seed + count)
         for start in range(0, count, _GRAPHS_A_FILE):
             batch = seeds[start : start + _GRAPHS_A_FILE]
-            cases = [json.dumps(random_graph(seed, self.most_elements)) for seed in batch]
+            cases = [json.dumps(draw(seed, self.most_elements)) for seed in batch]
             path = self.out / f"{name}-{batch[0]}.json"
             path.write_text('{"cases": [\n' + ",\n".join(cases) + "\n]}\n")
             yield path
@@ -64,6 +68,12 @@ def graphs(soak: Soak) -> Iterator[Command]:
     """Random graphs with a random legal config for every kernel; a quarter of them with TF32."""
     for number, path in enumerate(soak.graph_files("graphs", soak.graphs)):
         yield soak.check(path.stem, path, "--config", "random", *["--tf32"][: number % 4 == 1])
+
+
+def attention(soak: Soak) -> Iterator[Command]:
+    """Random attentions and their gradients, a fifth as many as graphs, with random configs."""
+    for path in soak.graph_files("attention", -(-soak.graphs // 5), random_attention):
+        yield soak.check(path.stem, path, "--config", "random", "--repeat", -(-soak.runs // 50))
 
 
 def repeats(soak: Soak) -> Iterator[Command]:
@@ -112,7 +122,7 @@ def export(soak: Soak) -> Iterator[Command]:
 
 #: The longest commands come first.
 PARTS: dict[str, Callable[[Soak], Iterator[Command]]] = {
-    part.__name__: part for part in (edges, repeats, sanitizer, export, graphs, tuning)
+    part.__name__: part for part in (edges, repeats, attention, sanitizer, export, graphs, tuning)
 }
 #: These measure times, and so have the GPU alone.
 TIMED = ("tuning",)
