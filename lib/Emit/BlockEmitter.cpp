@@ -18,7 +18,8 @@ func::FuncOp kb::createKernel(ModuleOp module, Location loc, StringRef name,
                                      grid.threads, grid.cluster, grid.resident,
                                      grid.ordered));
   kernel.addEntryBlock();
-  SymbolTable(module).insert(kernel);
+  // A caller that adds many keeps a SymbolTable, which makes the names unique.
+  module.push_back(kernel);
   return kernel;
 }
 

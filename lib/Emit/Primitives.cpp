@@ -1,8 +1,6 @@
 #include "kb/Emit/Primitives.h"
 #include "kb/Analysis/Access.h"
 
-#include "mlir/Transforms/RegionUtils.h"
-
 using namespace mlir;
 using namespace kb;
 
@@ -58,9 +56,15 @@ KernelOp kb::outlineKernel(ArrayRef<Operation *> primitives) {
     op->removeAttr(kRoundsAttr);
     op->moveBefore(body, body->end());
   }
+  // The body is searched, since a shared weight has a use in every kernel.
+  llvm::SmallDenseMap<Value, Value> arguments;
   for (Value input : inputs)
-    replaceAllUsesInRegionWith(input, body->addArgument(input.getType(), loc),
-                               kernel.getRegion());
+    arguments[input] = body->addArgument(input.getType(), loc);
+  body->walk([&](Operation *op) {
+    for (OpOperand &operand : op->getOpOperands())
+      if (Value argument = arguments.lookup(operand.get()))
+        operand.set(argument);
+  });
   YieldOp::create(builder, loc, results);
   return kernel;
 }

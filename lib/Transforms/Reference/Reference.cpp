@@ -366,7 +366,7 @@ void PlainEmitter::run(Operation *op, int64_t count) {
   finish();
 }
 
-static void lowerPrimitives(ModuleOp module, Block &block,
+static void lowerPrimitives(ModuleOp module, SymbolTable &symbols, Block &block,
                             const ReferenceOptions &options) {
   constexpr int64_t kThreads = 128;
   Value seed = options.perturbed ? block.getArguments().back() : Value();
@@ -402,6 +402,7 @@ static void lowerPrimitives(ModuleOp module, Block &block,
     func::FuncOp function =
         createKernel(module, op.getLoc(), "reference", buffers,
                      {llvm::divideCeilSigned(count, kThreads), kThreads});
+    symbols.insert(function);
     OpBuilder builder(&op);
     function->setAttr(kbt::kWideAttr, builder.getUnitAttr());
     PlainEmitter(function, tensors.getArrayRef(), seed, options)
@@ -425,6 +426,7 @@ struct ReferencePass : kb::impl::ReferenceBase<ReferencePass> {
   using ReferenceBase::ReferenceBase;
 
   void runOnOperation() override {
+    SymbolTable symbols(getOperation());
     for (auto function :
          llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
       if (function.isExternal())
@@ -437,7 +439,7 @@ struct ReferencePass : kb::impl::ReferenceBase<ReferencePass> {
       }
       if (failed(prepareForReference(function.front())))
         return signalPassFailure();
-      lowerPrimitives(getOperation(), function.front(),
+      lowerPrimitives(getOperation(), symbols, function.front(),
                       {magnitudes, perturbed});
     }
   }

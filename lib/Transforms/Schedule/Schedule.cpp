@@ -18,7 +18,8 @@ namespace kb {
 using namespace mlir;
 using namespace kb;
 
-static LogicalResult applySchedule(ModuleOp module, KernelOp kernel) {
+static LogicalResult applySchedule(ModuleOp module, SymbolTable &symbols,
+                                   KernelOp kernel) {
   if (!kernel.getConfig())
     return kernel.emitOpError("has no config; run kb-choose-config first");
   std::unique_ptr<Schedule> schedule = scheduleFor(kernel);
@@ -35,6 +36,7 @@ static LogicalResult applySchedule(ModuleOp module, KernelOp kernel) {
   func::FuncOp function =
       createKernel(module, kernel.getLoc(), schedule->schedule(), buffers,
                    schedule->grid(*config));
+  symbols.insert(function);
   OpBuilder builder(kernel);
   function->setAttr(kbt::kScheduleAttr,
                     builder.getStringAttr(schedule->schedule()));
@@ -56,8 +58,9 @@ struct SchedulePass : kb::impl::ScheduleBase<SchedulePass> {
   void runOnOperation() override {
     SmallVector<KernelOp> kernels;
     getOperation().walk([&](KernelOp kernel) { kernels.push_back(kernel); });
+    SymbolTable symbols(getOperation());
     for (KernelOp kernel : kernels)
-      if (failed(applySchedule(getOperation(), kernel)))
+      if (failed(applySchedule(getOperation(), symbols, kernel)))
         return signalPassFailure();
   }
 };
