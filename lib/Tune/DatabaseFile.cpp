@@ -196,7 +196,7 @@ Expected<Database> Database::openToRead(StringRef path) {
   if (!emptyWithoutLog)
     return database.named(emptyWithoutLog.takeError());
   if (*emptyWithoutLog)
-    return notOurs(path);
+    return invalid("{0}: it is empty", path);
   return database;
 }
 

@@ -13,6 +13,7 @@ import pytest
 
 import kb
 from helpers import KB_OPT, ROOT, assert_all_passed, kb_run, run_jsonl
+from kb.sweep.collect import Collector
 
 GRAPH = """func.func @g(%x: tensor<{n}xf32>) -> tensor<{n}xf32> {{
   %y = kb.op "onnx.Softmax"(%x) : (tensor<{n}xf32>) -> tensor<{n}xf32>
@@ -121,6 +122,8 @@ def test_a_file_that_never_was_a_tuning_database_is_refused(tmp_path, monkeypatc
     for args in (["old.mlir", "--db=mine"], ["old.mlir"], ["db", "import", "winners"]):
         done = kb_run(*args)
         assert (done.returncode, refusal in done.stderr) == (2, True)
+    with pytest.raises(kb.InvalidError, match=refusal):
+        Collector({}, []).read_winners()
     with pytest.raises(kb.InvalidError, match=refusal):
         kb.Graph.parse(GRAPH.format(n=4)).compile("sim")
     assert files_in(tmp_path) == before

@@ -28,8 +28,10 @@ class Collector:
         try:
             self._winners = _kb_run.output("db", "export", *self._database_flags)
         except Error as error:
-            # A new database has no file yet. Any other fault shows again when it is written.
-            if "no such file" not in str(error):
+            if "not a tuning database" in str(error):
+                raise
+            # A new database has no contents yet. Any other fault shows again when it is written.
+            if not str(error).endswith(("no such file", "it is empty")):
                 self._warn(error)
 
     def winners(self) -> str:
