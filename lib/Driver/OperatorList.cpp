@@ -73,5 +73,5 @@ std::string driver::coverageTable() {
          "Any other operator is `unsupported`, until you "
          "[define it](operators.md).\n" +
          sectionOf("ONNX", "onnx.") + sectionOf("aten", "aten.") +
-         sectionOf("Defined", "");
+         sectionOf("random", "random.") + sectionOf("Defined", "");
 }

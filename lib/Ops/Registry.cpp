@@ -2,6 +2,7 @@
 
 #include "kb/Ops/Registry.h"
 #include "Definition.h"
+#include "Random.h"
 #include "kb/Support/Limits.h"
 #include "kb/Support/Words.h"
 
@@ -43,6 +44,7 @@ static const Registry &builtIns() {
     registerNormGradients(all);
     registerNorms(all);
     registerPooling(all);
+    registerRandom(all);
     registerRanking(all);
     registerReductions(all);
     registerSoftmax(all);

@@ -15,6 +15,7 @@ from kb.torch._expansion import expanded, needs_expansion
 from kb.torch._partition import uses_gpu
 from kb.torch._plan import Plan
 from kb.torch._report import fall_back, own_work
+from kb.torch._seeding import seeded
 from kb.torch._settings import Settings, Switches, switch_reader
 
 # Each plan holds device memory, so sizes that keep changing must not pile them up.
@@ -71,7 +72,7 @@ class Function:
             # An inference tensor has no version, so a change of it would go unseen.
             frozen = [place for place in self._weights if not args[place].is_inference()]
             with own_work():
-                plan = Plan(module, self._settings, switches, frozen)
+                plan = Plan(seeded(module), self._settings, switches, frozen)
         for node, reason in plan.refusals.items():
             name = nodes.name_of(node)
             fall_back(name, reason, place=self._first_use(name), strict=self._settings.strict)

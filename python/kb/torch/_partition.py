@@ -17,6 +17,7 @@ from torch import fx
 from kb.torch import _nodes as nodes
 from kb.torch._lowering import Translator, is_literal, operands_of
 from kb.torch._nodes import aten
+from kb.torch._seed_operators import DRAW_SEED
 
 _COPIES = ("aten._to_copy", "aten.copy", "aten.copy_", "prims.device_put")
 _LITERALS = (aten.lift_fresh_copy.default, aten.scalar_tensor.default, aten._to_copy.default)
@@ -97,7 +98,9 @@ class Partition:
             self._schedule(node, nodes.tensors_of(node)[0].device)
 
     def _is_host_work(self, node: fx.Node) -> bool:
-        """Whether it is no kernel of kb's device: arithmetic on numbers, or a transfer."""
+        """Whether it is no kernel of kb's device: host arithmetic, a transfer, or the seed."""
+        if node.target is DRAW_SEED:
+            return True
         read = {x.device for operand in node.all_input_nodes for x in nodes.tensors_of(operand)}
         made = {x.device for x in nodes.tensors_of(node)[:1]}
         if nodes.name_of(node) in _COPIES and {x for x in read if x.type != "cpu"} - made:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from functorch.compile import min_cut_rematerialization_partition
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.eval_frame import innermost_fn
@@ -23,6 +22,7 @@ from kb.torch._positions import (
     places_by_offset,
     writes_to_alias,
 )
+from kb.torch._seeding import partition_seeded
 from kb.torch._settings import Settings
 from kb.torch._shortcut import Shortcut, only_counts_versions, takes_plain_tensors
 
@@ -54,7 +54,7 @@ class Trace:
             fw_compiler=self._training,
             inference_compiler=self._inference,
             bw_compiler=lambda graph, _: Function(graph, settings),
-            partition_fn=recomputing_attention(min_cut_rematerialization_partition),
+            partition_fn=recomputing_attention(partition_seeded),
             decompositions=WHILE_TRACING,
             keep_inference_input_mutations=True,
             ignore_shape_env=is_static,

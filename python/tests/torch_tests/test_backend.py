@@ -78,14 +78,6 @@ def test_a_size_that_depends_on_data_stays_in_pytorch():
     assert "aten.index" in report.left
 
 
-def test_random_numbers_are_eagers():
-    def noisy(x):
-        return nn.functional.dropout(x.exp(), 0.5) + torch.rand(4, 8) * torch.randn_like(x)
-
-    with pytest.warns(kb.torch.FallbackWarning, match="random numbers"):
-        assert check(noisy, torch.rand(4, 8), strict=False).programs
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
