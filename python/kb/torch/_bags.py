@@ -21,13 +21,13 @@ class _Bags:
         """There are `count` bags. `offsets` may have one more item, at which the last ends."""
         self.count, self.places = count, torch.arange(len(indices), device=indices.device)
         is_valid = (offsets[0] == 0) & (offsets.diff() >= 0).all() & (offsets[-1] <= len(indices))
-        # On a GPU, PyTorch's last bag takes all the indices that are left.
-        starts = offsets[:count] if offsets.is_cuda else offsets
-        self.owners = checked(searchsorted(starts, self.places, right=True) - 1, is_valid)
-        self.is_member = self.owners < count
-        if padding >= 0:
-            self.is_member = self.is_member & (indices != padding)
-        self.owners = self.owners.clamp(0, count - 1)
+        # On a GPU, the last bag takes all the indices that are left. On the CPU, PyTorch's modes
+        # disagree about those.
+        if len(offsets) > count and not offsets.is_cuda:
+            is_valid = is_valid & (offsets[-1] == len(indices))
+        starts_passed = searchsorted(offsets[:count], self.places, right=True)
+        self.owners = checked((starts_passed - 1).clamp_min(0), is_valid)
+        self.is_member = indices != padding
         self.sizes = self.sums(self.is_member.long()[:, None])
 
     def sums(self, rows: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ def _embedding_bag(
     options = scale_grad_by_freq, mode, sparse, per_sample_weights, include_last_offset, padding_idx
     fakes = untraced(op, (weight, indices, offsets, *options), {})
     if not fakes[0].numel() * indices.numel():
-        return NotImplemented
+        return [torch.zeros(x.shape, dtype=x.dtype, device=x.device) for x in fakes]
     bags = _Bags(indices, offsets, len(fakes[0]), padding_idx)
     rows, winners = widened(weight.index_select(0, indices)), indices.new_zeros(fakes[3].shape)
     if mode == _MAX:
@@ -96,8 +96,10 @@ def _weight_gradient(
     per_sample_weights: Tensor | None,
     padding_idx: int = -1,
 ) -> Any:
-    if scale_grad_by_freq or sparse or not gradient.numel() * indices.numel():
+    if scale_grad_by_freq or sparse:
         return NotImplemented
+    if not gradient.numel() * indices.numel():
+        return gradient.new_zeros(num_weights, gradient.shape[1])
     bags, outer = _Bags(indices, offsets, len(gradient), padding_idx), widened(gradient)
     total = outer.new_zeros(num_weights, outer.shape[1])
     if mode == _MAX:
@@ -118,7 +120,7 @@ def _factor_gradient(
     padding_idx: int = -1,
 ) -> Any:
     if not gradient.numel() * indices.numel():
-        return NotImplemented
+        return gradient.new_zeros(len(indices))
     bags = _Bags(indices, offsets, len(gradient), padding_idx)
     products = widened(gradient)[bags.owners] * weight.index_select(0, indices)
     return products.sum(1).where(bags.is_member, 0).to(gradient.dtype)

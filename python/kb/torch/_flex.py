@@ -145,9 +145,8 @@ def attention(
 
 def _gradient_of_shared(shared: Tensor, weights: Tensor, rows: Tensor) -> Tensor:
     """Return `weights.mT @ rows`, summed over the heads and the batch that share `shared`."""
-    if rows.shape[:2] == shared.shape[:2]:
-        return weights.mT @ rows
-    each = (widened(weights).mT @ widened(rows)).unflatten(1, (shared.shape[1], -1))
+    # A product for each head can skip hidden tiles. One over a whole group's queries could not.
+    each = (weights.mT @ rows).unflatten(1, (shared.shape[1], -1))
     return each.sum_to_size(shared[:, :, None].shape)[:, :, 0]
 
 

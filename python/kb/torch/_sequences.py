@@ -43,8 +43,10 @@ def searchsorted(
 
 
 def _repeated_places(repeats: Tensor, *, output_size: int | None = None) -> Any:
-    if output_size is None or not output_size * repeats.numel():
+    if output_size is None or (output_size and not repeats.numel()):
         return NotImplemented
+    if not output_size:
+        return repeats.new_zeros(0)
     ends, places = repeats.cumsum(0), torch.arange(output_size, device=repeats.device)
     is_valid = (ends[-1] == output_size) & (repeats >= 0).all()
     return checked(searchsorted(ends, places, right=True), is_valid).to(repeats.dtype)

@@ -79,6 +79,7 @@ def test_searchsorted():
             torch.searchsorted(rows, sought, side="right", out_int32=True),
             torch.searchsorted(rows[0], sought, right=True, sorter=order),
             torch.searchsorted(rows[1, :4].long(), 0.5),
+            torch.searchsorted(rows[1] / 10, sought[1].double() / 15),
             torch.searchsorted(rows[0, :0], sought),
             torch.searchsorted(rows[0], sought[:0]),
         ]
@@ -112,6 +113,7 @@ def test_repeat_interleave():
     counts = tensor([0, 2, 0, 1, 3, 0])
     agree_in_training(lambda x: [repeated(x, counts)], normal(6, 2))
     agree(repeated, normal(6), counts.int())
+    agree(lambda x: x.repeat_interleave(counts * 0, output_size=0), normal(6))
 
 
 @on_simulator
@@ -159,6 +161,7 @@ def test_embedding_bag(mode):
             bag(indices, weight, offsets, mode=mode, per_sample_weights=factors),
             bag(indices.int(), weight, offsets.int(), mode=mode, include_last_offset=True),
             bag(indices.view(4, 2), weight, mode=mode, padding_idx=2),
+            bag(indices[:0], weight, offsets[:2], mode=mode),
         ]
 
     weight = normal(6, 3).round()
@@ -172,6 +175,18 @@ def test_embedding_bag(mode):
 def test_bad_bags_are_refused(indices, offsets):
     with pytest.raises(kb.InvalidError, match="outside"):
         under_kb(functional.embedding_bag)(tensor(indices), normal(3, 2), tensor(offsets))
+
+
+def test_indices_after_the_last_offset():
+    def bags(*inputs):
+        return functional.embedding_bag(*inputs, include_last_offset=True)
+
+    inputs = tensor([1, 2, 2, 4]), normal(6, 3), tensor([0, 1, 3])
+    if DEVICE == "cuda":
+        agree(bags, *inputs)
+    else:
+        with pytest.raises(kb.InvalidError, match="outside"):
+            under_kb(bags)(*inputs)
 
 
 def test_gradient_of_replicate_padding():

@@ -55,6 +55,14 @@ def assert_near(got, exact, roundings=0.6):
     assert (got - exact).norm() <= limit * exact.norm()
 
 
+def assert_fused(report, chains, scores):
+    """Each program has its number of `chains`, and no room for the scores in 16 bits."""
+    for program, count in zip(report.programs, chains, strict=True):
+        schedules = [launch.schedule for launch in program.launches]
+        assert (schedules.count("chain"), schedules.count("contraction")) == (count, 0), schedules
+        assert program.workspace_bytes < 2 * scores
+
+
 def causal(b, h, i, j):
     return i >= j
 
@@ -85,11 +93,13 @@ MODS = ["plain", "causal", "causal_by_score", "window", "alibi", "softcap", "doc
 
 
 @pytest.mark.parametrize("name", MODS)
-def test_common_mods(name):
+def test_common_mods_are_one_chain(name):
     q, k, v = heads(F16 if len(name) % 2 else BF16, 150, 150, shared=1)
     score_mod, mask_mod = common_mods(name, 150)
     mask = mask_mod and block_mask(mask_mod, q, k, block=64)
-    got = under_kb(flex.flex_attention)(q, k, v, score_mod, mask, enable_gqa=True)
+    with kb.torch.observe() as report:
+        got = under_kb(flex.flex_attention)(q, k, v, score_mod, mask, enable_gqa=True)
+    assert_fused(report, [1], scores=2 * 150 * 150)
     assert_near(got, defined(q, k, v, score_mod, mask_mod)[0])
     assert got.stride()[1:] == q.stride()[1:]
 
@@ -205,10 +215,12 @@ def test_gradients(dtype, shared):
         output, aux = flex.flex_attention(*x, softcap, mask, enable_gqa=True, return_aux=request)
         return [output, aux.lse] if dtype != F64 else [output]
 
-    inputs = heads(dtype, 40, 50, shared=shared)
+    inputs = heads(dtype, 70, 90, shared=shared)
     mask = block_mask(mask_mod, *inputs[:2])
     count = 1 if dtype == F64 else 2
-    check_gradients(attend, lambda *x: defined(*x, softcap, mask_mod)[:count], inputs)
+    report = check_gradients(attend, lambda *x: defined(*x, softcap, mask_mod)[:count], inputs)
+    if dtype != F64:
+        assert_fused(report, [1, 2], scores=2 * 70 * 90)
 
 
 def test_gradients_of_captured_tensors_and_of_keys_that_a_batch_shares():
