@@ -4,8 +4,9 @@
 
 #include "llvm/ADT/APFloat.h"
 
-#include <cmath>
 #include <gtest/gtest.h>
+
+#include <cmath>
 
 using namespace kb;
 using llvm::APFloat;

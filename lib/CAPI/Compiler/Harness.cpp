@@ -74,6 +74,7 @@ kb_status kb_harness_time(kb_harness *harness, kb_work work, void *context,
   settings.warmups = warmups < 0 ? settings.warmups : warmups;
   settings.samples = samples < 0 ? settings.samples : samples;
   std::vector<Timer> timers;
+  timers.reserve(std::max(count, 0));
   for (int32_t which = 0; which < count; ++which)
     timers.emplace_back(harness->deviceHarness, settings, [=]() -> Error {
       if (work(context, which) != 0)
