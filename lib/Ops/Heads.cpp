@@ -48,6 +48,24 @@ static Tensor overQueries(const Heads &heads, const Tensor &weights,
   return convert(sums, dtype);
 }
 
+/// `x` after the dropout of the weight at `i`.
+///
+/// Queries q and q + 8 share a counter at keys k and k + 8. In a 16x16 tile of
+/// tensor-core fragments one thread holds all four, and it does so too in the
+/// transposed tile that the gradients of keys and values take.
+static Val dropped(const Heads &heads, Idxs i, const Val &x) {
+  if (!heads.dropout)
+    return x;
+  auto pairOf = [](const Idx &place) { return place / 16 * 8 + place % 8; };
+  Shape counters = heads.scoreShape();
+  for (int64_t &size : llvm::drop_begin(counters, 2))
+    size = llvm::divideCeilSigned(size, 16) * 8;
+  Idx counter = flatten({i[0], i[1], pairOf(i[2]), pairOf(i[3])}, counters);
+  auto [philox, p] = *heads.dropout;
+  Val keeps = philox.chance(1 - p, counter, i[2] / 8 % 2, i[3] / 8 % 2);
+  return x * select(keeps, constant(dropoutScale(p), heads.wide()), 0);
+}
+
 double Heads::scaleOf(const Call &call) const {
   return call.real("scale", 1 / std::sqrt(static_cast<double>(query.size(3))));
 }
@@ -61,7 +79,7 @@ Heads::Attended Heads::attend(const Tensor &logits, bool wantsLogSumExp) const {
     return softmax.greatest(row) == lowest(wide());
   };
   Tensor weights = rows.perElement(query.dtype(), [&](const Element &e) {
-    return select(isBlind(e.row), 0, softmax(e));
+    return select(isBlind(e.row), 0, dropped(*this, e.at, softmax(e)));
   });
   Tensor output = overKeys(*this, weights, value);
   if (!wantsLogSumExp)
@@ -80,7 +98,8 @@ Tensors Heads::gradients(const Tensor &logits, double scale,
   auto weight = [&](Idxs i) {
     return exp(logits(i) - saved.logSumExp(i.drop_back()));
   };
-  Tensor weights = map(logits.shape(), query.dtype(), weight);
+  Tensor weights = map(logits.shape(), query.dtype(),
+                       [&](Idxs i) { return dropped(*this, i, weight(i)); });
   Tensor ofWeights = pairs(*this, gradient, value);
   // A query's sum of weight times `ofWeights`, which is cheaper to take here.
   Tensor means =
@@ -89,7 +108,8 @@ Tensors Heads::gradients(const Tensor &logits, double scale,
         return gradient(at) * saved.output(at);
       });
   Tensor ofDots = map(logits.shape(), query.dtype(), [&](Idxs i) {
-    return weight(i) * (ofWeights(i) - means(i.drop_back())) * scale;
+    Val ofWeight = dropped(*this, i, ofWeights(i));
+    return weight(i) * (ofWeight - means(i.drop_back())) * scale;
   });
   return {overKeys(*this, ofDots, key), overQueries(*this, ofDots, query),
           overQueries(*this, weights, gradient)};

@@ -6,7 +6,7 @@
 #ifndef KB_LIB_OPS_HEADS_H
 #define KB_LIB_OPS_HEADS_H
 
-#include "Definition.h"
+#include "Random.h"
 
 namespace kb::ops {
 
@@ -14,6 +14,13 @@ namespace kb::ops {
 /// size]. Several heads of the query may share one of the key and the value.
 struct Heads {
   Tensor query, key, value;
+
+  /// Of the weights, each with the probability `p`.
+  struct Dropout {
+    Philox philox;
+    double p;
+  };
+  std::optional<Dropout> dropout;
 
   /// [batch, heads, queries, keys].
   Shape scoreShape() const {

@@ -7,8 +7,10 @@ using namespace kb;
 using namespace kb::ops;
 
 static Expected<Heads> headsOf(const Call &call) {
-  if (call.real("dropout_p") != 0)
-    return unsupported("'dropout_p' is not 0, which needs random numbers");
+  KB_ASSIGN(double p, probability(call, "dropout_p"));
+  if (p != 0 && !call.has("seed"))
+    return unsupported(
+        "'dropout_p' is not 0, and random numbers need a 'seed'");
   KB_TRY(call.requireFloat("query"));
   KB_ASSIGN(Tensor query, call.tensorOfRank("query", 4));
   KB_ASSIGN(Tensor key, call.tensorOfRank("key", 4));
@@ -30,7 +32,13 @@ static Expected<Heads> headsOf(const Call &call) {
   if (mask && !broadcastsTo(mask.shape(), shape))
     return invalid("'attn_mask' has the shape {0}, must broadcast to {1}",
                    toString(mask.shape()), toString(shape));
-  return Heads{query, key, value};
+  if (p == 0)
+    return Heads{query, key, value};
+  // Counters cover whole tiles.
+  shape[2] += 15;
+  shape[3] += 15;
+  KB_ASSIGN(Philox philox, Philox::seededBy(call, shape));
+  return Heads{query, key, value, Heads::Dropout{philox, p}};
 }
 
 /// The scaled scores, with minus infinity for a key that is hidden.
@@ -74,8 +82,8 @@ static Expected<Tensors> attentionGradient(const Call &call) {
 // arguments that concern only the kernel.
 void ops::registerScaledAttention(Registry &registry) {
   std::string name = "aten._scaled_dot_product_flash_attention_for_cpu";
-  std::string options =
-      "dropout_p: float?, is_causal: int?, attn_mask?, scale: float? -> ";
+  std::string options = "dropout_p: float?, is_causal: int?, attn_mask?, "
+                        "scale: float?, seed? -> ";
   registry.add(name, "query, key, value, " + options + "output, logsumexp",
                attention);
   registry.add(name + "_backward",

@@ -11,7 +11,8 @@ import torch
 
 import kb
 from kb.torch._call import Call, Results
-from kb.torch._rules import Rule, cast, rule
+from kb.torch._nodes import aten
+from kb.torch._rules import RULES, Rule, cast, rule
 
 _SEEDED: set[str] = set()
 
@@ -176,3 +177,26 @@ def _random_leaky_relu(call: Call) -> Results:
     slope = cast(call, _affine(call, fraction, high - low, low), getattr(torch, x.dtype))
     noise = call("where", call("le", x, 0), slope, call("ones_like", x))
     return [call("mul", x, noise), noise]
+
+
+#: The gradient of each has its name with "_backward".
+ATTENTIONS = [
+    f"_scaled_dot_product_{kernel}"
+    for kernel in (
+        "flash_attention",
+        "efficient_attention",
+        "cudnn_attention",
+        "flash_attention_for_cpu",
+    )
+]
+
+
+@_seeded_rule(*ATTENTIONS)
+def _attention(call: Call) -> Results:
+    """The plain operator's translation hands on the seed."""
+    name = call.op._opname
+    plain = RULES.get(f"aten.{name}")
+    return plain(call) if plain else call.direct(getattr(aten, name).default)
+
+
+rule(*(f"kb.{name}_backward" for name in ATTENTIONS))(_attention)

@@ -273,7 +273,8 @@ def _attention_inputs(call: Call) -> dict[str, Any]:
     if "flash" in call.op._opname and args["is_causal"] and not is_square:
         raise kb.UnsupportedError("its causal mask ends at the last key, and kb's at the first")
     names = "query", "key", "value", "dropout_p", "is_causal", "scale"
-    return {"attn_mask": args.get("attn_bias"), **{name: args[name] for name in names}}
+    optional = {"attn_mask": args.get("attn_bias"), "seed": args.get("seed")}
+    return optional | {name: args[name] for name in names}
 
 
 @rule(*_GPU_ATTENTIONS)
@@ -283,7 +284,7 @@ def _attention(call: Call) -> Results:
     logs = call.wanted[1]
     count = 2 if logs is not None and logs.numel() else 1
     output, *rest = call.graph.call(_ATTENTION, results=count, **_attention_inputs(call))
-    # The others hold the state of a dropout, and there is none.
+    # The others hold the state of PyTorch's dropout, which kb's does not use.
     results = [output, *(x if x is None else call.filled(x, 0) for x in call.wanted[1:])]
     if rest:
         # One kernel pads the queries, and another adds an axis.

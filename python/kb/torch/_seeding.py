@@ -31,7 +31,7 @@ from kb.torch._call import Call
 from kb.torch._lowering import Translator
 from kb.torch._nodes import aten
 from kb.torch._partition import uses_gpu
-from kb.torch._random import has_seeded_form
+from kb.torch._random import ATTENTIONS, has_seeded_form
 from kb.torch._seed_operators import DRAW_SEED, draw_seed, seeded_form
 from kb.torch._settings import Switches
 
@@ -69,12 +69,14 @@ def _seed(module: fx.GraphModule, applies: Callable[[fx.Node], bool]) -> bool:
     for node in graph.nodes:
         if _is_random(node) and applies(node):
             device = nodes.tensors_of(node)[0].device
-            if device.type == kind and _is_taken(node, translator):
+            sharers = _sharers_of_seed(node)
+            if device.type == kind and sharers and all(_is_taken(x, translator) for x in sharers):
                 by_device[device].append(node)
     for device, calls in by_device.items():
         seed = _add_draw(calls[0], device)
         for stream, node in enumerate(calls):
-            _give_seed(node, seed, stream if len(calls) > 1 else None)
+            for sharer in _sharers_of_seed(node):
+                _give_seed(sharer, seed, stream if len(calls) > 1 else None)
             if nodes.name_of(node) == "kb.native_dropout":
                 _recompute_mask(node)
     if by_device:
@@ -91,7 +93,22 @@ def _is_random(node: fx.Node) -> bool:
     if not has_seeded_form(nodes.name_of(node)) or nodes.mutates(node):
         return False
     args = _arguments(node)
-    return args.get("generator") is None and not args.get("pin_memory")
+    return (
+        args.get("generator") is None and not args.get("pin_memory") and args.get("dropout_p") != 0
+    )
+
+
+def _sharers_of_seed(node: fx.Node) -> list[fx.Node]:
+    """Return the call, and for an attention also the gradients that must drop the same weights.
+
+    It is empty if such a gradient may be elsewhere, and would look for PyTorch's own seed.
+    """
+    if node.target._opname not in ATTENTIONS:
+        return [node]
+    places = range(1, len(nodes.example(node)))
+    readers = {reader for place in places for reader in _readers(node, place)}
+    is_complete = all(nodes.name_of(x) == f"{nodes.name_of(node)}_backward" for x in readers)
+    return [node, *readers] if is_complete else []
 
 
 def _as_traced(value: Any) -> Any:
