@@ -21,15 +21,15 @@ static Fill fillFor(DType dtype, std::optional<Range> range) {
           .range = static_cast<uint64_t>(count)};
 }
 
-std::vector<Fill> bench::fillsFor(const Graph &graph,
-                                  ArrayRef<std::optional<Range>> ranges) {
+std::vector<Fill> bench::fillsFor(ArrayRef<GraphInput> inputs,
+                                  const GraphModule &module) {
   // Planning the graph will say what is wrong with it.
-  std::vector<std::optional<Range>> chosen(graph.inputs.size());
-  llvm::consumeError(suggestRanges(graph).moveInto(chosen));
+  std::vector<std::optional<Range>> chosen(inputs.size());
+  llvm::consumeError(suggestRanges(module).moveInto(chosen));
   std::vector<Fill> fills;
-  for (auto [place, input, range] : llvm::enumerate(graph.inputs, chosen)) {
-    bool isGiven = place < ranges.size() && ranges[place];
-    fills.push_back(fillFor(input.spec.dtype, isGiven ? ranges[place] : range));
+  for (auto [place, input, range] : llvm::enumerate(inputs, chosen)) {
+    fills.push_back(
+        fillFor(input.spec.dtype, input.range ? input.range : range));
     fills.back().seed = streamSeed(0, place);
   }
   return fills;

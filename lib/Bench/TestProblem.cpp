@@ -63,9 +63,7 @@ int64_t TestProblem::trafficBytes(ArrayRef<Shape> shapes) const {
 Expected<TestProblem>
 bench::describeProblem(const Plan &plan, std::vector<Fill> fills,
                        std::vector<DeclaredOutput> outputs) {
-  TestProblem problem{plan.unfoldedSource.empty() ? plan.source
-                                                  : plan.unfoldedSource,
-                      plan.traffic, plan.arithmetic};
+  TestProblem problem{plan.source, plan.traffic, plan.arithmetic};
   KB_ASSIGN(problem.numerics, analyzeNumerics(problem.source, plan.target));
   problem.buffers =
       ArrayRef(plan.skeleton.buffers).take_front(plan.skeleton.numBound());

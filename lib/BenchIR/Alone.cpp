@@ -23,18 +23,6 @@ static void copyInput(KernelOp kernel, unsigned index) {
   kernel->setOperand(index, copier.getResult(0));
 }
 
-/// Puts the primitives of `kernel` in its place.
-static void dissolve(KernelOp kernel) {
-  Block *body = kernel.getBody();
-  for (auto [inner, outer] :
-       llvm::zip_equal(body->getArguments(), kernel.getInputs()))
-    inner.replaceAllUsesWith(outer);
-  kernel.replaceAllUsesWith(yieldedBy(*body));
-  while (&body->front() != body->getTerminator())
-    body->front().moveBefore(kernel);
-  kernel.erase();
-}
-
 Expected<Plan> kb::planAlone(const KernelPlan &alone, const Target &target) {
   return guarded([&]() -> Expected<Plan> {
     Job job(target);
@@ -57,9 +45,6 @@ Expected<Plan> kb::planAlone(const KernelPlan &alone, const Target &target) {
     Plan plan;
     plan.target = target;
     KB_TRY(planKernels(job, graph, plan));
-    plan.operators.resize(plan.skeleton.launches.size());
-    for (KernelOp each : llvm::to_vector(graph.getOps<KernelOp>()))
-      dissolve(each);
     plan.source = job.print();
     return plan;
   });

@@ -220,11 +220,13 @@ static Numerics analyze(func::FuncOp graph) {
 Expected<Numerics> kb::lowerAndAnalyze(Job &job) {
   KB_ASSIGN(func::FuncOp graph, graphOf(*job.module));
   auto operators = llvm::range_size(graph.getOps<CallOp>());
-  KB_TRY(job.advanceTo(Stage::Kb));
+  auto steps = operators;
+  graph.walk([&](Operation *op) { steps += isPrimitive(op); });
+  KB_TRY(job.lowerToPrimitives());
   Numerics numerics = analyze(graph);
-  numerics.isComposite = operators > 1;
+  numerics.isComposite = steps > 1;
   // One operator is held to the formula, however many sums it has.
-  if (operators == 1)
+  if (operators == 1 && steps == 1)
     numerics.depth = 0;
   return numerics;
 }

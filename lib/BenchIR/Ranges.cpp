@@ -161,17 +161,18 @@ static std::optional<kb::Range> rangeFor(Wish wish, DType dtype, bool isDeep) {
 }
 
 Expected<std::vector<std::optional<kb::Range>>>
-kb::suggestRanges(const Graph &graph) {
+kb::suggestRanges(const GraphModule &module) {
   return guarded([&]() -> Expected<std::vector<std::optional<kb::Range>>> {
     KB_ASSIGN(Target target, Target::forArch("sm_90a"));
     Job job(target);
-    KB_TRY(importGraph(graph, *job.module));
+    KB_TRY(job.load(module));
     KB_ASSIGN(Numerics numerics, lowerAndAnalyze(job));
     KB_ASSIGN(func::FuncOp function, graphOf(*job.module));
     Reader reader(function);
     std::vector<std::optional<kb::Range>> ranges;
-    for (auto [wish, input] : llvm::zip_equal(reader.wishes, graph.inputs))
-      ranges.push_back(rangeFor(wish, input.spec.dtype, numerics.isDeep()));
+    for (auto [wish, type] :
+         llvm::zip_equal(reader.wishes, function.getArgumentTypes()))
+      ranges.push_back(rangeFor(wish, specOf(type).dtype, numerics.isDeep()));
     return ranges;
   });
 }

@@ -37,7 +37,7 @@ static Expected<Program> lower(StringRef source, const Target &target,
                                std::vector<std::string> &texts) {
   Job job(target);
   KB_TRY(job.parse(source, "op.mlir"));
-  KB_TRY(job.advanceTo(Stage::Kb));
+  KB_TRY(job.lowerToPrimitives());
   KB_TRY(job.run([&](OpPassManager &passes) {
     passes.addPass(createReference(
         {kind == ReferenceKind::Magnitudes, kind == ReferenceKind::Perturbed}));

@@ -1,22 +1,20 @@
 // Plans a graph, and compiles its kernels.
 
-#include "Provenance.h"
+#include "kb/Compiler/Job.h"
 
 #include "kb/Analysis/Factor.h"
-#include "kb/Ops/Folding.h"
+#include "kb/Analysis/Locations.h"
 #include "kb/Ops/Notation.h"
 #include "kb/Schedules/Schedule.h"
 #include "kb/Target/Codegen.h"
 
-#include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
 using namespace kb;
 
-/// A module whose graph is `kernel` alone.
-static std::string printAlone(KernelOp kernel, const Target &target) {
-  Job job(target);
+/// Makes `kernel` the whole graph of `job`, with no config.
+static void copyAlone(KernelOp kernel, Job &job) {
   Location loc = kernel.getLoc();
   OpBuilder builder = OpBuilder::atBlockEnd(job.module->getBody());
   auto graph = func::FuncOp::create(
@@ -24,32 +22,62 @@ static std::string printAlone(KernelOp kernel, const Target &target) {
       builder.getFunctionType(kernel.getInputs().getTypes(),
                               kernel.getResultTypes()));
   builder.setInsertionPointToEnd(graph.addEntryBlock());
-  Operation *copy = builder.clone(*kernel);
+  auto copy = cast<KernelOp>(builder.clone(*kernel));
   copy->setOperands(graph.getArguments());
+  copy.removeConfigAttr();
   // Here it repeats nothing, and its arithmetic must count for its tolerance.
   copy->walk([](ContractOp contract) { contract->removeAttr(kRepeatAttr); });
   func::ReturnOp::create(builder, loc, copy->getResults());
-  return job.print();
 }
 
-Error kb::planKernels(Job &job, func::FuncOp graph, Plan &plan) {
+static Expected<KnobLimits> pinsOf(KernelOp kernel, const Schedule &schedule) {
+  if (!kernel.getConfig())
+    return KnobLimits();
+  KB_ASSIGN(Config config, schedule.parse(*kernel.getConfig()));
+  return parseKnobLimits(schedule.format(config));
+}
+
+static Expected<KernelPlan> planKernel(Job &job, KernelOp kernel) {
+  std::shared_ptr<Schedule> schedule = scheduleFor(kernel);
+  if (!schedule)
+    return job.diagnosed();
+  KernelPlan plan{.name = schedule->schedule().str(),
+                  .space = schedule,
+                  .selfContained = true,
+                  .source = describeLocation(kernel.getLoc())};
+  KB_TRY(
+      withContext(plan.source, pinsOf(kernel, *schedule).moveInto(plan.pins)));
+  describeKernel(kernel, plan);
+  return plan;
+}
+
+static std::vector<std::string> operatorNamesOf(KernelOp kernel) {
+  std::vector<std::string> names;
+  for (OperatorUse &use : operatorsIn(kernel.getLoc()))
+    names.push_back(use.location.getName().str());
+  return names;
+}
+
+Error kb::planKernels(Job &job, func::FuncOp graph, Plan &plan, bool lineInfo) {
   KB_ASSIGN(plan.skeleton, planBuffers(graph, job.target));
   describeKernels(graph, plan);
   llvm::StringMap<unsigned> known;
   for (auto [kernel, launch] :
        llvm::zip_equal(graph.getOps<KernelOp>(), plan.skeleton.launches)) {
-    auto [entry, isNew] =
-        known.try_emplace(printAlone(kernel, job.target), plan.kernels.size());
+    plan.operators.push_back(operatorNamesOf(kernel));
+    plan.sources.push_back(sourcesIn(kernel.getLoc()));
+    Job alone = job.sibling();
+    copyAlone(kernel, alone);
+    std::string ir = alone.print();
+    auto [entry, isNew] = known.try_emplace(
+        ir + kernel.getConfig().value_or("").str(), plan.kernels.size());
     launch.kernel = entry->second;
     if (!isNew)
       continue;
-    std::shared_ptr<Schedule> schedule = scheduleFor(kernel);
-    if (!schedule)
-      return job.diagnosed();
-    plan.kernels.push_back(
-        {schedule->schedule().str(), entry->first().str(), schedule});
-    describeKernel(kernel, plan.kernels.back());
-    plan.kernels.back().selfContained = true;
+    KB_ASSIGN(plan.kernels.emplace_back(), planKernel(alone, kernel));
+    plan.kernels.back().ir = std::move(ir);
+    if (lineInfo)
+      plan.kernels.back().locatedIr = alone.bytecode();
   }
   for (auto [launch, isOwn] : llvm::zip_equal(
            plan.skeleton.launches, selfContainedLaunches(graph, plan.skeleton)))
@@ -57,87 +85,76 @@ Error kb::planKernels(Job &job, func::FuncOp graph, Plan &plan) {
   return Error::success();
 }
 
-static Error formKernels(Job &job, Provenance &provenance, Plan &plan) {
-  KB_ASSIGN(func::FuncOp function, graphOf(*job.module));
-  provenance.notePrimitives(function);
-  KB_TRY(job.advanceTo(Stage::Kernel));
-  plan.operators = provenance.operatorsOfLaunches(function);
-  return Error::success();
-}
-
-/// A stored value has a line of operators for each launch, a zero byte, and the
-/// kernel stage.
-static Error formOrLoadKernels(Job &job, Provenance &provenance, Plan &plan,
-                               const ByteStore &store) {
-  std::string key = "kernels " + definitionsDigest() + plan.source;
-  if (std::optional<std::string> bytes = store.load(key)) {
-    auto [lines, text] = StringRef(*bytes).split('\0');
-    while (!lines.empty()) {
-      auto [line, rest] = lines.split('\n');
-      SmallVector<StringRef> names;
-      llvm::SplitString(line, names);
-      plan.operators.emplace_back(names.begin(), names.end());
-      lines = rest;
+/// A stored value has a line of operators' numbers for each kernel, a zero
+/// byte, and the kernel stage. It has no locations, so it outlasts an edit that
+/// moves the user's lines; `operators` has those of today.
+static Error formOrLoadKernels(Job &job, ArrayRef<Location> operators,
+                               StringRef source, const ByteStore &store) {
+  std::string key = "kernels " + definitionsDigest() + source.str();
+  std::optional<std::string> bytes = store.load(key);
+  auto [lines, text] = (bytes ? StringRef(*bytes) : "").split('\0');
+  KB_TRY(bytes ? job.parse(text, "kernels.mlir")
+               : job.advanceTo(Stage::Kernel));
+  KB_ASSIGN(func::FuncOp graph, graphOf(*job.module));
+  if (!bytes) {
+    std::string numbers;
+    for (KernelOp kernel : graph.getOps<KernelOp>()) {
+      for (const OperatorUse &use : operatorsIn(kernel.getLoc()))
+        numbers += std::to_string(use.number) + " ";
+      numbers += "\n";
     }
-    return job.parse(text, "kernels.mlir");
+    store.save(key, numbers + '\0' + job.print());
+    return Error::success();
   }
-  KB_TRY(formKernels(job, provenance, plan));
-  std::string lines;
-  for (const std::vector<std::string> &names : plan.operators)
-    lines += llvm::join(names, " ") + "\n";
-  store.save(key, lines + '\0' + job.print());
+  for (KernelOp kernel : graph.getOps<KernelOp>()) {
+    auto [line, rest] = lines.split('\n');
+    lines = rest;
+    SmallVector<Location> own;
+    for (StringRef word : llvm::split(line, ' '))
+      if (size_t number = 0;
+          llvm::to_integer(word, number, 10) && number < operators.size())
+        own.push_back(operators[number]);
+    kernel->setLoc(FusedLoc::get(kernel.getContext(), own));
+  }
   return Error::success();
 }
 
-static Expected<Plan> planModule(Job &job, const ByteStore &store = {}) {
-  constexpr int kFewOperators = 16;
+static Expected<Plan> plan(const GraphModule &module, const Target &target,
+                           const PlanOptions &options) {
+  constexpr size_t kFewOperators = 16;
+  Job job(target);
+  KB_TRY(job.load(module));
   Plan plan;
-  plan.target = job.target;
+  plan.target = target;
+  plan.module = module;
   plan.source = job.print();
-  KB_ASSIGN(func::FuncOp function, graphOf(*job.module));
-  auto operators = llvm::range_size(function.getOps<CallOp>());
-  Provenance provenance;
-  provenance.noteOperators(function);
+  KB_TRY(job.advanceTo(Stage::Op));
+  KB_ASSIGN(func::FuncOp graph, graphOf(*job.module));
+  SmallVector<Location> operators;
+  for (CallOp call : graph.getOps<CallOp>())
+    operators.push_back(operatorLocation(call, operators.size()));
+  job.isUsers =
+      !llvm::all_of(graph.front().without_terminator(), llvm::IsaPred<CallOp>);
   KB_TRY(job.advanceTo(Stage::Kb));
-  KB_TRY(operators > kFewOperators && store.load && store.save
-             ? formOrLoadKernels(job, provenance, plan, store)
-             : formKernels(job, provenance, plan));
-  KB_ASSIGN(function, graphOf(*job.module));
-  KB_TRY(planKernels(job, function, plan));
+  const ByteStore &store = options.store;
+  bool isStored = operators.size() > kFewOperators && !job.isUsers &&
+                  !options.lineInfo && store.load && store.save;
+  KB_TRY(isStored ? formOrLoadKernels(job, operators, plan.source, store)
+                  : job.advanceTo(Stage::Kernel));
+  KB_ASSIGN(graph, graphOf(*job.module));
+  KB_TRY(planKernels(job, graph, plan, options.lineInfo));
   return plan;
 }
 
-/// By value number.
-static auto specsOf(func::FuncOp graph) {
-  SmallVector<Type> types(graph.getArgumentTypes());
-  for (Operation &call : graph.front())
-    llvm::append_range(types, call.getResultTypes());
-  return llvm::map_to_vector(types, specOf);
+Expected<Plan> kb::planModule(const GraphModule &module, const Target &target,
+                              const PlanOptions &options) {
+  return guarded([&] { return plan(module, target, options); });
 }
 
 Expected<Plan> kb::planGraph(const Graph &graph, const Target &target,
-                             const ByteStore &store) {
-  return guarded([&]() -> Expected<Plan> {
-    Job job(target);
-    KB_TRY(importGraph(graph, *job.module));
-    KB_ASSIGN(func::FuncOp function, graphOf(*job.module));
-    std::optional<Graph> folded = foldNorms(graph, specsOf(function));
-    if (!folded)
-      return planModule(job, store);
-    Job foldedJob(target);
-    KB_TRY(importGraph(*folded, *foldedJob.module));
-    KB_ASSIGN(Plan plan, planModule(foldedJob, store));
-    plan.unfoldedSource = job.print();
-    return plan;
-  });
-}
-
-Expected<Plan> kb::planText(StringRef text, StringRef fileName,
-                            const Target &target) {
-  Job job(target);
-  job.isTraced = true;
-  KB_TRY(job.parse(text, fileName));
-  return planModule(job);
+                             const PlanOptions &options) {
+  KB_ASSIGN(GraphModule module, buildModule(graph));
+  return planModule(module, target, options);
 }
 
 static Expected<Kernel> compile(const KernelPlan &plan, const Config &config,
@@ -159,7 +176,11 @@ static Expected<Kernel> compile(const KernelPlan &plan, const Config &config,
 
 Expected<Kernel> kb::compileKernel(const KernelPlan &plan, const Config &config,
                                    const Target &target) {
-  return guarded([&] { return compile(plan, config, target); });
+  Expected<Kernel> kernel =
+      guarded([&] { return compile(plan, config, target); });
+  if (kernel || plan.source.empty())
+    return kernel;
+  return withContext(plan.source, kernel.takeError());
 }
 
 Program kb::linkProgram(const Plan &plan, std::vector<Kernel> kernels) {

@@ -1,10 +1,11 @@
-// Turns functions of kb.op into Graphs: the reverse of Import.cpp. As plain
-// data they can be shrunk, tuned and recorded like any other case.
+// Checks each function of a file, and gives it a module of its own.
 
 #include "kb/Compiler/GraphText.h"
 
 #include "kb/Compiler/Job.h"
 
+#include "kb/Analysis/Locations.h"
+#include "kb/Analysis/Lowerable.h"
 #include "kb/Analysis/Places.h"
 #include "kb/Compiler/MlirText.h"
 #include "kb/Ops/Registry.h"
@@ -19,11 +20,6 @@ using namespace mlir;
 using namespace kb;
 
 static constexpr llvm::StringLiteral kWeightsAttr = "kb.weights";
-
-static std::string placeOf(Location loc) {
-  auto file = loc->findInstanceOf<FileLineColLoc>();
-  return file ? llvm::formatv("line {0}", file.getLine()).str() : "a line";
-}
 
 static std::optional<int64_t> integerOf(Attribute attr) {
   auto integer = dyn_cast<IntegerAttr>(attr);
@@ -67,13 +63,6 @@ static std::optional<AttrValue> valueOf(Attribute attr) {
                                         : AttrValue(reals);
 }
 
-static std::optional<TensorSpec> staticSpecOf(Type type) {
-  auto tensor = dyn_cast<RankedTensorType>(type);
-  if (!tensor || !tensor.hasStaticShape() || !dtypeOf(tensor.getElementType()))
-    return std::nullopt;
-  return specOf(tensor);
-}
-
 /// Attributes of other dialects are no concern of kb's, unless they are slips.
 static Error checkAttrNames(DictionaryAttr attrs, ArrayRef<StringRef> known) {
   for (NamedAttribute attr :
@@ -88,28 +77,55 @@ static Error checkAttrNames(DictionaryAttr attrs, ArrayRef<StringRef> known) {
   return Error::success();
 }
 
+static SourceLocation sourceOf(Location loc) {
+  SourceLocation source;
+  if (auto named = dyn_cast<NameLoc>(loc))
+    source.name = named.getName().str();
+  if (auto file = loc->findInstanceOf<FileLineColLoc>()) {
+    source.file = file.getFilename().str();
+    source.line = file.getLine();
+  }
+  return source;
+}
+
 namespace {
 class FunctionReader {
 public:
-  FunctionReader(func::FuncOp function, ArrayRef<StringRef> lines,
-                 GraphFunction &out)
-      : function(function), lines(lines), out(out) {}
+  FunctionReader(func::FuncOp function, StringRef fileName,
+                 ArrayRef<StringRef> lines, GraphFunction &out)
+      : function(function), fileName(fileName), lines(lines), out(out) {}
   Error read();
 
 private:
+  Error at(Location loc, Error error) const;
   std::string uniqueName(Attribute given, StringRef otherwise);
   StringRef spellingOf(BlockArgument argument) const;
+  Error nameArguments();
   Error readInput(BlockArgument argument);
-  Error readNode(Operation &op);
-  Error checkResultTypes(CallOp call, const Node &node);
+  Error readCall(CallOp call);
+  Error readResults();
 
   func::FuncOp function;
+  StringRef fileName;
+  /// None for bytecode.
   ArrayRef<StringRef> lines;
   GraphFunction &out;
   llvm::DenseMap<Value, unsigned> numbers;
   llvm::StringSet<> names;
 };
 } // namespace
+
+/// A case's message names its file already.
+Error FunctionReader::at(Location loc, Error error) const {
+  if (!error)
+    return error;
+  auto file = dyn_cast<FileLineColLoc>(loc);
+  std::string place = file && file.getFilename() == fileName
+                          ? "line " + std::to_string(file.getLine())
+                          : describeLocation(loc);
+  return place.empty() ? std::move(error)
+                       : withContext(place, std::move(error));
+}
 
 std::string FunctionReader::uniqueName(Attribute given, StringRef otherwise) {
   auto text = dyn_cast_or_null<StringAttr>(given);
@@ -123,7 +139,8 @@ std::string FunctionReader::uniqueName(Attribute given, StringRef otherwise) {
 /// Gives "x" for `%x`. The parser keeps only the place of a name.
 StringRef FunctionReader::spellingOf(BlockArgument argument) const {
   auto file = dyn_cast<FileLineColLoc>(argument.getLoc());
-  if (!file || file.getLine() - 1 >= lines.size())
+  if (!file || file.getFilename() != fileName ||
+      file.getLine() - 1 >= lines.size())
     return "input";
   StringRef rest = lines[file.getLine() - 1].substr(file.getColumn() - 1);
   if (!rest.consume_front("%"))
@@ -131,135 +148,158 @@ StringRef FunctionReader::spellingOf(BlockArgument argument) const {
   return rest.take_while([](char c) { return llvm::isAlnum(c) || c == '_'; });
 }
 
+/// Sets all at once, since setting one attribute copies the whole list.
+Error FunctionReader::nameArguments() {
+  Builder builder(function);
+  SmallVector<DictionaryAttr> all;
+  for (BlockArgument argument : function.getArguments()) {
+    DictionaryAttr given = function.getArgAttrDict(argument.getArgNumber());
+    KB_TRY(checkAttrNames(given, {kNameAttr, kRangeAttr, kConstantAttr}));
+    NamedAttrList attrs(given);
+    attrs.set(kNameAttr, builder.getStringAttr(uniqueName(
+                             attrs.get(kNameAttr), spellingOf(argument))));
+    all.push_back(attrs.getDictionary(builder.getContext()));
+  }
+  function.setAllArgAttrs(all);
+  return Error::success();
+}
+
 Error FunctionReader::readInput(BlockArgument argument) {
-  unsigned place = argument.getArgNumber();
-  std::string name =
-      uniqueName(function.getArgAttr(place, kNameAttr), spellingOf(argument));
-  std::optional<TensorSpec> spec = staticSpecOf(argument.getType());
-  if (!spec)
-    return unsupported("the argument '{0}' must be a tensor with a static "
-                       "shape and one of kb's element types",
-                       name);
-  KB_TRY(withContext("the argument '" + name + "'", spec->validate()));
-  numbers.try_emplace(argument, place);
-  Attribute constant = function.getArgAttr(place, kConstantAttr);
-  if (constant && !isa<UnitAttr>(constant))
-    return invalid("{0} of '{1}' must have no value", kConstantAttr, name);
-  out.graph.inputs.push_back({name, *spec, constant != nullptr});
-  auto &range = out.ranges.emplace_back();
-  Attribute attr = function.getArgAttr(place, kRangeAttr);
-  if (!attr)
+  DictionaryAttr attrs = function.getArgAttrDict(argument.getArgNumber());
+  numbers.try_emplace(argument, numbers.size());
+  GraphInput &input = out.graph.inputs.emplace_back();
+  input = {attrs.getAs<StringAttr>(kNameAttr).str(), specOf(argument.getType()),
+           attrs.contains(kConstantAttr)};
+  if (input.constant && !attrs.getAs<UnitAttr>(kConstantAttr))
+    return invalid("{0} of '{1}' must have no value", kConstantAttr,
+                   input.name);
+  if (!attrs.contains(kRangeAttr))
     return Error::success();
-  if (auto list = dyn_cast<ArrayAttr>(attr); list && list.size() == 2)
-    range = {realOf(list[0]).value_or(NAN), realOf(list[1]).value_or(NAN)};
-  if (!range || !(-0x1p53 <= range->first && range->first < range->second &&
-                  range->second <= 0x1p53))
+  double low = NAN, high = NAN;
+  if (auto list = attrs.getAs<ArrayAttr>(kRangeAttr);
+      list && list.size() == 2) {
+    low = realOf(list[0]).value_or(NAN);
+    high = realOf(list[1]).value_or(NAN);
+  }
+  if (!(-0x1p53 <= low && low < high && high <= 0x1p53))
     return invalid("{0} of '{1}' must be [low, high], with -2^53 <= low < high "
                    "<= 2^53",
-                   kRangeAttr, name);
+                   kRangeAttr, input.name);
+  input.range = {low, high};
   return Error::success();
 }
 
-Error FunctionReader::checkResultTypes(CallOp call, const Node &node) {
-  Block scratch;
-  OpBuilder aside(call.getContext());
-  aside.setInsertionPointToEnd(&scratch);
-  KB_ASSIGN(Values results,
-            expandCall(aside, call.getLoc(), node.op, call.getInputs(),
-                       call.getParamsAttr(), node.results));
-  for (auto [given, written] : llvm::zip(results, call.getResults()))
-    if (given.getType() != written.getType())
-      return invalid("{0} gives {1}, not {2}", node.op, given.getType(),
-                     written.getType());
-  return Error::success();
-}
-
-Error FunctionReader::readNode(Operation &op) {
-  auto call = dyn_cast<CallOp>(op);
-  if (!call)
-    return unsupported("a graph may hold only kb.op, not {0}",
-                       op.getName().getStringRef());
-  if (call.getNumResults() == 0)
-    return invalid("a kb.op must have a result");
+Error FunctionReader::readCall(CallOp call) {
   Node &node = out.graph.nodes.emplace_back();
   node.op = call.getCallee();
+  node.location = sourceOf(call.getLoc());
   for (Value operand : call.getInputs())
-    node.operands.push_back(numbers.at(operand));
-  if (DictionaryAttr params = call.getParamsAttr())
-    for (NamedAttribute param : params) {
-      std::optional<AttrValue> value = valueOf(param.getValue());
-      if (!value)
-        return invalid("'{0}' must be a number, a string or a list of numbers",
-                       param.getName().getValue());
-      node.attrs[param.getName().str()] = *value;
-    }
+    node.operands.push_back(numbers.lookup(operand));
+  for (NamedAttribute param : NamedAttrList(call.getParamsAttr())) {
+    std::optional<AttrValue> value = valueOf(param.getValue());
+    if (!value)
+      return invalid("'{0}' must be a number, a string or a list of numbers",
+                     param.getName().getValue());
+    node.attrs[param.getName().str()] = *value;
+  }
   for (Value result : call.getResults()) {
     node.results.push_back(dtypeOf(getElementTypeOrSelf(result.getType())));
     numbers.try_emplace(result, numbers.size());
   }
-  return checkResultTypes(call, node);
+  return checkCall(call);
+}
+
+Error FunctionReader::readResults() {
+  SmallVector<DictionaryAttr> all;
+  for (auto [place, result] : llvm::enumerate(yieldedBy(function.front()))) {
+    DictionaryAttr given = function.getResultAttrDict(place);
+    KB_TRY(checkAttrNames(given, {kNameAttr, kStridesAttr, kReplacesAttr}));
+    NamedAttrList attrs(given);
+    if (cast<ShapedType>(result.getType()).hasStaticShape())
+      out.results.push_back(
+          {uniqueName(attrs.get(kNameAttr), "output" + std::to_string(place)),
+           specOf(result.getType())});
+    if (StringAttr name = resultNameOf(result); name && !attrs.get(kNameAttr))
+      attrs.set(kNameAttr, name);
+    all.push_back(attrs.getDictionary(function.getContext()));
+    out.graph.results.push_back(numbers.lookup(result));
+  }
+  function.setAllResultAttrs(all);
+  if (out.results.size() != all.size())
+    out.results.clear();
+  return placesOf(function).moveInto(out.graph.places);
 }
 
 Error FunctionReader::read() {
-  if (!function.getBody().hasOneBlock() || function.getNumResults() == 0 ||
-      !isa<func::ReturnOp>(function.front().back()))
+  if (!function.getBody().hasOneBlock() || function.getNumResults() == 0)
     return invalid("the function must have one block, and return a tensor");
   if (function.getNumArguments() > kMaxNodes ||
       llvm::hasNItemsOrMore(function.front(), kMaxNodes + 2))
     return invalid("a graph must have at most {0} nodes, and as many inputs",
                    kMaxNodes);
-  for (unsigned place = 0; place < function.getNumArguments(); ++place)
-    KB_TRY(checkAttrNames(function.getArgAttrDict(place),
-                          {kNameAttr, kRangeAttr, kConstantAttr}));
-  for (unsigned place = 0; place < function.getNumResults(); ++place)
-    KB_TRY(checkAttrNames(function.getResultAttrDict(place),
-                          {kNameAttr, kStridesAttr, kReplacesAttr}));
+  for (auto launch : function.getOps<kbt::LaunchOp>())
+    return at(launch.getLoc(),
+              unsupported("a scheduled kernel has no reference; give this file "
+                          "to --from, beside the case that it came from"));
+  KB_TRY(nameArguments());
+  if (std::optional<Refusal> refusal = whyNotLowerable(function))
+    return at(refusal->location, makeError(refusal->failure));
   for (BlockArgument argument : function.getArguments())
     KB_TRY(readInput(argument));
-  for (Operation &op : function.front().without_terminator())
-    KB_TRY(withContext(placeOf(op.getLoc()), readNode(op)));
-  for (auto [place, result] : llvm::enumerate(yieldedBy(function.front()))) {
-    out.graph.results.push_back(numbers.at(result));
-    if (std::optional<TensorSpec> spec = staticSpecOf(result.getType()))
-      out.results.push_back(
-          {uniqueName(function.getResultAttr(place, kNameAttr),
-                      "output" + std::to_string(place)),
-           *spec});
-  }
-  if (out.results.size() != out.graph.results.size())
-    out.results.clear();
-  KB_ASSIGN(std::vector<ResultPlace> places, placesOf(function));
-  if (llvm::any_of(places, [](const ResultPlace &place) {
-        return !place.strides.empty() || place.replaces;
-      }))
-    out.graph.places = std::move(places);
+  for (CallOp call : function.getOps<CallOp>())
+    KB_TRY(at(call.getLoc(), readCall(call)));
+  KB_TRY(readResults());
+  if (!llvm::all_of(function.front().without_terminator(),
+                    llvm::IsaPred<CallOp>))
+    out.graph = {.inputs = std::move(out.graph.inputs)};
   return Error::success();
 }
 
-Expected<std::vector<GraphFunction>> kb::parseGraphs(StringRef bytes,
-                                                     StringRef fileName) {
-  KB_ASSIGN(std::string text, mlirText(bytes, fileName));
+/// Moves `function` out of its file's module.
+static GraphModule isolate(const Job &file, func::FuncOp function,
+                           bool allowTf32) {
+  Job job = file.sibling();
+  if (allowTf32)
+    job.module.get()->setAttr(kTf32Attr, UnitAttr::get(function.getContext()));
+  function->remove();
+  function.setName("main");
+  job.module->push_back(function);
+  return {job.bytecode()};
+}
+
+static Expected<std::vector<GraphFunction>>
+readGraphs(StringRef text, StringRef fileName, bool allowTf32) {
   Job job{Target()};
-  job.isTraced = true;
+  job.isUsers = true;
   KB_TRY(job.parse(text, fileName));
   SmallVector<StringRef> lines;
-  StringRef(text).split(lines, '\n');
+  if (!isMlirBytecode(text))
+    text.split(lines, '\n');
   Attribute weights = job.module.get()->getAttr(kWeightsAttr);
   if (weights && !isa<StringAttr>(weights))
     return invalid("{0}: {1} must be a file's name", fileName, kWeightsAttr);
+  allowTf32 |= job.module.get()->hasAttr(kTf32Attr);
   std::vector<GraphFunction> graphs;
-  for (auto function : job.module->getOps<func::FuncOp>()) {
-    if (!function.isPublic())
+  for (auto function : llvm::to_vector(job.module->getOps<func::FuncOp>())) {
+    if (!function.isPublic() || kbt::gridOf(function))
       continue;
     GraphFunction &out = graphs.emplace_back();
     out.name = function.getName();
     if (weights)
       out.weights = cast<StringAttr>(weights).str();
-    out.graph.allowTf32 = job.module.get()->hasAttr(kTf32Attr);
-    if (Error error = FunctionReader(function, lines, out).read())
+    if (Error error = FunctionReader(function, fileName, lines, out).read())
       out.failure = takeFailure(std::move(error));
+    else
+      out.module = isolate(job, function, allowTf32);
+    out.graph.allowTf32 = allowTf32;
   }
   if (graphs.empty())
     return invalid("{0}: has no public function", fileName);
   return graphs;
+}
+
+Expected<std::vector<GraphFunction>>
+kb::parseGraphs(StringRef bytes, StringRef fileName, bool allowTf32) {
+  KB_ASSIGN(std::string text, mlirText(bytes, fileName));
+  return guarded([&] { return readGraphs(text, fileName, allowTf32); });
 }

@@ -1,10 +1,9 @@
-// Imports graphs without compiling them, for their types or their text.
+// The types of a call and the text of a graph, with nothing compiled.
 
 #include "kb/Compiler/GraphTypes.h"
 
 #include "kb/Compiler/Job.h"
 
-#include "kb/Compiler/GraphText.h"
 #include "kb/Ops/Registry.h"
 
 using namespace mlir;
@@ -27,9 +26,7 @@ kb::inferResults(const Node &node, ArrayRef<TensorSpec> operands) {
       })) {
     // Only the definition's primitives show an upper bound.
     OpBuilder builder(call);
-    KB_ASSIGN(results,
-              expandCall(builder, call.getLoc(), node.op, call.getInputs(),
-                         call.getParamsAttr(), node.results));
+    KB_ASSIGN(results, expandCall(builder, call.getLoc(), call));
   }
   std::vector<ValueType> types;
   for (Value result : results) {
@@ -42,19 +39,9 @@ kb::inferResults(const Node &node, ArrayRef<TensorSpec> operands) {
   return types;
 }
 
-Expected<std::string>
-kb::printGraph(const Graph &graph,
-               ArrayRef<std::optional<std::pair<double, double>>> ranges) {
+Expected<std::string> kb::printModule(const GraphModule &module) {
   Job job{Target()};
-  job.module.get()->removeAttr(kTargetAttr);
-  job.module.get()->removeAttr(kSmsAttr);
-  KB_TRY(importGraph(graph, *job.module));
-  KB_ASSIGN(func::FuncOp function, graphOf(*job.module));
-  Builder builder(function);
-  for (auto [place, range] : llvm::enumerate(ranges))
-    if (range)
-      function.setArgAttr(
-          place, kRangeAttr,
-          builder.getF64ArrayAttr({range->first, range->second}));
+  KB_TRY(job.load(module));
+  job.forgetTarget();
   return job.print();
 }

@@ -3,6 +3,7 @@
 #include "kb/Compiler/Job.h"
 
 #include "kb/Analysis/Places.h"
+#include "kb/Compiler/GraphText.h"
 #include "kb/Ops/Registry.h"
 #include "kb/Support/Limits.h"
 
@@ -42,6 +43,16 @@ static Expected<Values> lookUp(ArrayRef<unsigned> numbers,
   return found;
 }
 
+static Location locationOf(const SourceLocation &source, Builder &builder) {
+  Location loc = builder.getUnknownLoc();
+  if (!source.file.empty())
+    loc =
+        FileLineColLoc::get(builder.getStringAttr(source.file), source.line, 0);
+  return source.name.empty()
+             ? loc
+             : NameLoc::get(builder.getStringAttr(source.name), loc);
+}
+
 static Expected<CallOp> importNode(OpBuilder &builder, const Node &node,
                                    ArrayRef<Value> values) {
   KB_ASSIGN(Values operands, lookUp(node.operands, values));
@@ -51,17 +62,18 @@ static Expected<CallOp> importNode(OpBuilder &builder, const Node &node,
       return invalid("an attribute has an empty name");
     list.set(name, std::visit(ToAttribute{builder}, value));
   }
-  DictionaryAttr params =
-      list.empty() ? nullptr : list.getDictionary(builder.getContext());
-  // Only its definition knows the types of an operator's results.
-  Block scratch;
-  OpBuilder aside(builder.getContext());
-  aside.setInsertionPointToEnd(&scratch);
-  Location loc = builder.getUnknownLoc();
-  KB_ASSIGN(Values results,
-            expandCall(aside, loc, node.op, operands, params, node.results));
-  return CallOp::create(builder, loc, ValueRange(results).getTypes(), node.op,
-                        operands, params);
+  return buildCall(builder, locationOf(node.location, builder), node.op,
+                   operands, list, node.results);
+}
+
+StringAttr kb::resultNameOf(Value result) {
+  auto call = result.getDefiningOp<CallOp>();
+  if (!call)
+    return {};
+  return StringAttr::get(
+      call.getContext(),
+      findSignature(call.getCallee())
+          ->resultName(cast<OpResult>(result).getResultNumber()));
 }
 
 /// Sets all at once, since setting one attribute copies the whole list.
@@ -77,17 +89,16 @@ static Error annotate(const Graph &graph, func::FuncOp function,
     attrs.set(kNameAttr, builder.getStringAttr(input.name));
     if (input.constant)
       attrs.set(kConstantAttr, builder.getUnitAttr());
+    if (input.range)
+      attrs.set(kRangeAttr, builder.getF64ArrayAttr(
+                                {input.range->first, input.range->second}));
     all.push_back(attrs.getDictionary(builder.getContext()));
   }
   function.setAllArgAttrs(std::exchange(all, {}));
   for (auto [i, result] : llvm::enumerate(results)) {
     NamedAttrList attrs;
-    if (auto call = result.getDefiningOp<CallOp>())
-      attrs.set(
-          kNameAttr,
-          builder.getStringAttr(
-              findSignature(call.getCallee())
-                  ->resultName(cast<OpResult>(result).getResultNumber())));
+    if (StringAttr name = resultNameOf(result))
+      attrs.set(kNameAttr, name);
     ResultPlace place = graph.places.empty() ? ResultPlace() : graph.places[i];
     if (!place.strides.empty())
       attrs.set(kStridesAttr, builder.getI64ArrayAttr(place.strides));
@@ -127,4 +138,12 @@ Error kb::importGraph(const Graph &graph, ModuleOp module) {
   function.setType(
       builder.getFunctionType(inputs, ValueRange(results).getTypes()));
   return annotate(graph, function, results);
+}
+
+Expected<GraphModule> kb::buildModule(const Graph &graph) {
+  return guarded([&]() -> Expected<GraphModule> {
+    Job job{Target()};
+    KB_TRY(importGraph(graph, *job.module));
+    return GraphModule{job.bytecode()};
+  });
 }

@@ -1,8 +1,10 @@
 #include "kb/Compiler/Job.h"
 
+#include "kb/Analysis/Locations.h"
 #include "kb/Conversion/KernelInfo.h"
 #include "kb/Target/Codegen.h"
 
+#include "mlir/Bytecode/BytecodeWriter.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
@@ -39,25 +41,26 @@ static std::shared_ptr<MLIRContext> threadContext() {
   return context;
 }
 
-Job::Job(const Target &target)
-    : context(threadContext()),
+Job::Job(const Target &target) : Job(threadContext(), target, false) {}
+
+Job Job::sibling() const { return {context, target, isUsers}; }
+
+Job::Job(std::shared_ptr<MLIRContext> shared, const Target &target,
+         bool isUsers)
+    : context(std::move(shared)),
       module(ModuleOp::create(UnknownLoc::get(context.get()))), target(target),
-      handler(context.get(), [this](Diagnostic &diagnostic) {
+      isUsers(isUsers), handler(context.get(), [this](Diagnostic &diagnostic) {
         if (diagnostic.getSeverity() != DiagnosticSeverity::Error ||
             !diagnostics.empty())
           return;
-        if (auto file =
-                diagnostic.getLocation()->findInstanceOf<FileLineColLoc>())
-          diagnostics =
-              llvm::formatv("{0}:{1}:{2}: ", file.getFilename().getValue(),
-                            file.getLine(), file.getColumn());
-        diagnostics += diagnostic.str();
+        diagnostics = describeLocation(diagnostic.getLocation());
+        diagnostics += (diagnostics.empty() ? "" : ": ") + diagnostic.str();
       }) {
   setTarget(*module, target);
 }
 
 Error Job::diagnosed() {
-  return makeError({isTraced ? ErrorKind::Invalid : ErrorKind::Internal,
+  return makeError({isUsers ? ErrorKind::Invalid : ErrorKind::Internal,
                     std::exchange(diagnostics, "")});
 }
 
@@ -70,11 +73,49 @@ Error Job::parse(StringRef text, StringRef fileName) {
   return Error::success();
 }
 
-std::string Job::print() const {
+Error Job::load(const GraphModule &graph) {
+  // It was verified when it was made.
+  module = parseSourceString<ModuleOp>(
+      graph.bytecode, ParserConfig(context.get(), /*verifyAfterParse=*/false));
+  if (!module)
+    return diagnosed();
+  setTarget(*module, target);
+  return Error::success();
+}
+
+static std::string printWith(ModuleOp module, OpPrintingFlags flags) {
   std::string text;
   llvm::raw_string_ostream stream(text);
-  module.get().print(stream, OpPrintingFlags().assumeVerified());
+  module.print(stream, flags.assumeVerified());
   return StringRef(text).rtrim().str() + "\n";
+}
+
+std::string Job::print() const {
+  return printWith(*module, OpPrintingFlags()
+                                .enableDebugInfo(false)
+                                .printGenericOpForm(false)
+                                .printNameLocAsPrefix(false)
+                                .printUniqueSSAIDs(false)
+                                .printValueUsers(false)
+                                .skipRegions(false)
+                                .useLocalScope(false));
+}
+
+std::string Job::printForReader() const {
+  return printWith(*module, OpPrintingFlags());
+}
+
+std::string Job::bytecode() const {
+  std::string bytes;
+  llvm::raw_string_ostream stream(bytes);
+  // It fails only for a version other than the default.
+  (void)writeBytecodeToFile(*module, stream);
+  return bytes;
+}
+
+void Job::forgetTarget() {
+  for (StringRef name : {kTargetAttr, kSmsAttr})
+    module.get()->removeAttr(name);
 }
 
 Error Job::verify() {
@@ -85,7 +126,7 @@ Error Job::run(function_ref<void(OpPassManager &)> addPasses) {
   auto passes =
       PassManager::on<ModuleOp>(context.get(), PassManager::Nesting::Implicit);
   addPasses(passes);
-  passes.enableVerifier(isTraced);
+  passes.enableVerifier(isUsers);
   if (isTraced && compilerFlagsWantTrace())
     (void)applyPassManagerCLOptions(passes);
   return !diagnostics.empty() || failed(passes.run(*module)) ? diagnosed()
@@ -95,7 +136,15 @@ Error Job::run(function_ref<void(OpPassManager &)> addPasses) {
 Error Job::advanceTo(Stage stage) {
   KB_TRY(run([&](OpPassManager &passes) { addPassesFor(stage, passes); }));
   // LLVM is built without assertions, so this is what catches a pass's mistake.
-  return stage < Stage::Llvm ? verify() : Error::success();
+  return stage > Stage::Op && stage < Stage::Llvm ? verify() : Error::success();
+}
+
+Error Job::lowerToPrimitives() {
+  KB_TRY(run([](OpPassManager &passes) {
+    passes.addPass(createExpandOps());
+    passes.addPass(createUnfuse());
+  }));
+  return verify();
 }
 
 static std::unique_ptr<llvm::Module> translate(ModuleOp module,

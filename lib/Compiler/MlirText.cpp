@@ -9,8 +9,10 @@
 #include "kb/Support/Text.h"
 #include "kb/Support/Words.h"
 
+#include "mlir/Bytecode/BytecodeReader.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
+#include "llvm/Support/MemoryBufferRef.h"
 #include "llvm/Support/Regex.h"
 
 using namespace kb;
@@ -19,6 +21,10 @@ static constexpr size_t kMaxTokens = 5000000;
 static constexpr size_t kMaxDepth = 200;
 static constexpr size_t kMaxOperators = 2000;
 static constexpr size_t kMaxWordLength = 1000;
+
+bool kb::isMlirBytecode(StringRef bytes) {
+  return mlir::isBytecode(llvm::MemoryBufferRef(bytes, ""));
+}
 
 bool kb::looksLikeMlir(StringRef text) {
   text = text.ltrim();
@@ -143,6 +149,8 @@ private:
 } // namespace
 
 Expected<std::string> kb::mlirText(StringRef bytes, StringRef fileName) {
+  if (isMlirBytecode(bytes))
+    return bytes.str();
   std::string text;
   KB_TRY(withContext(fileLabel(fileName), decodeText(bytes).moveInto(text)));
   KB_TRY(withContext(fileLabel(fileName), Scanner(text).scan()));

@@ -31,6 +31,10 @@ void kb::registerDialects(DialectRegistry &registry) {
 
 void kb::addPassesFor(Stage stage, OpPassManager &passes) {
   switch (stage) {
+  case Stage::Op:
+    passes.addPass(createCheckGraph());
+    passes.addPass(createFoldNorms());
+    break;
   case Stage::Kb:
     passes.addPass(createExpandOps());
     break;
@@ -66,12 +70,12 @@ void kb::registerPasses() {
     registerCanonicalizerPass();
     registerCSEPass();
     registerLoopInvariantCodeMotionPass();
-    PassPipelineRegistration<>("kb-pipeline",
-                               "Lower kb.op to the llvm and nvvm dialects",
-                               [](OpPassManager &passes) {
-                                 for (Stage stage : {Stage::Kb, Stage::Kernel,
-                                                     Stage::Kbt, Stage::Llvm})
-                                   addPassesFor(stage, passes);
-                               });
+    PassPipelineRegistration<>(
+        "kb-pipeline", "Lower a graph to the llvm and nvvm dialects",
+        [](OpPassManager &passes) {
+          for (Stage stage :
+               {Stage::Op, Stage::Kb, Stage::Kernel, Stage::Kbt, Stage::Llvm})
+            addPassesFor(stage, passes);
+        });
   });
 }

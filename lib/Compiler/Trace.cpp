@@ -112,14 +112,17 @@ static Error replaceCode(Program &program, StringRef code) {
 static Error runStages(Job &job, Stage last, const Plan &plan,
                        const TraceOptions &options) {
   StringRef from = options.fromText;
-  job.isTraced = true;
+  job.isUsers = job.isTraced = true;
   if (from.empty() || isGpuCode(from)) {
-    KB_TRY(job.parse(plan.source, "op.mlir"));
+    KB_TRY(job.load(plan.module));
   } else {
     KB_ASSIGN(std::string text, mlirText(from, options.fromName));
     KB_TRY(job.parse(text, options.fromName));
   }
-  Stage stage = stageOf(*job.module);
+  KB_TRY(job.advanceTo(Stage::Op));
+  // A case passes through every stage, as it did when it was planned.
+  Stage stage =
+      from.empty() || isGpuCode(from) ? Stage::Op : stageOf(*job.module);
   if (!options.passPipeline.empty()) {
     registerPasses();
     std::string problem;
@@ -133,6 +136,8 @@ static Error runStages(Job &job, Stage last, const Plan &plan,
     if (!problem.empty())
       return invalid("--pass-pipeline: {0}",
                      StringRef(problem).split('\n').first);
+    KB_TRY(job.run(
+        [](OpPassManager &passes) { passes.addPass(createCheckGraph()); }));
     stage = stageOf(*job.module);
   }
   for (;; stage = static_cast<Stage>(static_cast<int>(stage) + 1)) {
@@ -140,7 +145,7 @@ static Error runStages(Job &job, Stage last, const Plan &plan,
       KB_TRY(chooseConfigs(job, plan, options));
     if (options.onStage) {
       // A fault's location is then a line of the stage that was handed out.
-      std::string text = job.print();
+      std::string text = job.printForReader();
       options.onStage(stage, text);
       if (from.empty() && stage == Stage::Kbt)
         KB_TRY(job.parse(text, "kbt.mlir"));
@@ -165,7 +170,7 @@ Expected<Program> kb::compileTraced(const Plan &plan,
   return guarded([&]() -> Expected<Program> {
     Job job(plan.target);
     KB_TRY(runStages(job, Stage::Cubin, plan, options));
-    job.isTraced = !options.fromText.empty();
+    job.isUsers = job.isTraced = !options.fromText.empty();
     KB_ASSIGN(Program program, job.generateProgram());
     KB_TRY(withContext(options.fromName, checkSameBuffers(program, plan)));
     if (isGpuCode(options.fromText))

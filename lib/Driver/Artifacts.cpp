@@ -2,6 +2,7 @@
 
 #include "Artifacts.h"
 
+#include "kb/Compiler/GraphTypes.h"
 #include "kb/Ops/Notation.h"
 #include "kb/Support/Output.h"
 
@@ -105,6 +106,10 @@ Error driver::writeRecord(CaseRun &run, const Options &options,
   for (const Node &node : run.workload.graph.nodes)
     if (std::string text = definitionText(node.op); !text.empty())
       result.definitions[node.op] = text;
+  // Primitives have no names, so only their text says what is computed.
+  if (run.workload.graph.nodes.empty()) {
+    KB_ASSIGN(result.definitions["main"], printModule(run.workload.module));
+  }
   result.maxError = run.maxError;
   if (run.timing)
     result.timing = timingOf(run, *run.timing);

@@ -61,8 +61,11 @@ CompileFunction driver::compileFunctionFor(const Options &options) {
 Error Builder::plan(CaseRun &run) const {
   run.compileSeconds = 0;
   ScopedClock clock(run.compileSeconds);
-  KB_ASSIGN(run.plan,
-            planGraph(run.workload.graph, device.target, tuner.byteStore()));
+  GraphModule &module = run.workload.module;
+  if (module.empty()) {
+    KB_ASSIGN(module, buildModule(run.workload.graph));
+  }
+  KB_ASSIGN(run.plan, planModule(module, device.target, {tuner.byteStore()}));
   KB_ASSIGN(run.problem, bench::describeProblem(*run.plan, run.workload.fills,
                                                 run.workload.outputs));
   return Error::success();
@@ -90,7 +93,9 @@ Error Builder::limitWork(CaseRun &run) const {
     if (run.workload.line == 0)
       KB_TRY(bench::checkMemory(
           run.problem, std::max(device.memoryBytes, kOrdinaryGpuBytes)));
-    run.settle(Status::Skipped, reason + "; --shrink runs it smaller");
+    run.settle(Status::Skipped, run.workload.graph.nodes.empty()
+                                    ? reason
+                                    : reason + "; --shrink runs it smaller");
     return Error::success();
   }
   auto workOf = [&](const Graph &graph) -> Expected<double> {
@@ -128,7 +133,7 @@ Expected<Chosen> Builder::chooseWithoutDatabase(const CaseRun &run) const {
               options.randomConfigs
                   ? randomConfig(kernel, all[index], options.seed)
                   : kernel.space->defaultConfig(all[index]));
-    bool pinned = options.randomConfigs ||
+    bool pinned = options.randomConfigs || !kernel.pins.empty() ||
                   llvm::any_of(kernel.space->knobs(), [&](const Knob &knob) {
                     return options.pins.contains(knob.name);
                   });

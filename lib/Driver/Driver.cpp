@@ -178,6 +178,7 @@ static ExitStatus runCases(Options &options, Console &console, char **argv) {
     console.error(takeFailure(std::move(error)).message);
     return Unusable;
   }
+  surviveCompilerCrashes();
   Selection selection = selectCases(options, progress.streams);
   bool cannotSearch = options.editsKernels() || !options.runsCases();
   if (!earlier) {
@@ -199,7 +200,6 @@ static ExitStatus runCases(Options &options, Console &console, char **argv) {
   options.tune &= !cannotSearch;
   if (options.tune)
     installInterruptHandler();
-  surviveCompilerCrashes();
 
   Session session{options, console, selection.cases, progress};
   Error error = session.run();

@@ -37,7 +37,7 @@ Expected<std::string> driver::readWholeFile(const std::string &path,
 static Expected<WorkloadFile>
 readCases(const std::string &path, const Options &options, Streams &streams) {
   KB_ASSIGN(std::string bytes, readWholeFile(path, streams));
-  return parseCases(bytes, path, {options.op});
+  return parseCases(bytes, path, {options.op}, options.tf32);
 }
 
 /// Widens a range to the one round zero that holds it: [0, 1) becomes [-1, 1).
@@ -57,7 +57,6 @@ static void makeSigned(Fill &fill) {
 static void applyFlags(Workload &workload, const Options &options) {
   if (workload.failure)
     return;
-  workload.graph.allowTf32 |= options.tf32;
   for (auto [fill, input] :
        llvm::zip_equal(workload.fills, workload.graph.inputs)) {
     if (fill.isRandom() && options.seed != 0)

@@ -1,5 +1,6 @@
 #include "kb/Emit/Evaluation.h"
 #include "kb/Analysis/Access.h"
+#include "kb/Analysis/Locations.h"
 
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/MapVector.h"
@@ -327,18 +328,26 @@ Reader kb::tensorReader(Emitter &emitter, std::function<bool(MapOp)> inlines) {
 Operation *kb::rebuild(Operation *primitive,
                        const std::function<bool(MapOp)> &inlines) {
   Operation *copy = OpBuilder(primitive).cloneWithoutRegions(*primitive);
+  SmallVector<Operation *> joined = {primitive};
+  auto joins = [&](MapOp map) {
+    bool isInlined = inlines && inlines(map);
+    if (isInlined)
+      joined.push_back(map);
+    return isInlined;
+  };
   for (auto [from, to] :
        llvm::zip_equal(primitive->getRegions(), copy->getRegions())) {
     Block *body = addBody(to);
     Emitter emitter(body, primitive->getLoc());
     Point point{emitter.analysis.get(body->getArguments()), {}};
-    Evaluation old(emitter, from.front(), point,
-                   tensorReader(emitter, inlines));
+    Evaluation old(emitter, from.front(), point, tensorReader(emitter, joins));
     Values results;
     for (size_t i = 0; i < yieldedBy(from.front()).size(); ++i)
       results.push_back(old.yielded(i)[0]);
     emitter.emit<YieldOp>(results);
     eraseDeadOps(*body);
   }
+  if (joined.size() > 1)
+    copy->setLoc(fuseLocations(joined));
   return copy;
 }

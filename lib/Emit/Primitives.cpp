@@ -1,5 +1,6 @@
 #include "kb/Emit/Primitives.h"
 #include "kb/Analysis/Access.h"
+#include "kb/Analysis/Locations.h"
 
 using namespace mlir;
 using namespace kb;
@@ -46,7 +47,7 @@ KernelOp kb::outlineKernel(ArrayRef<Operation *> primitives) {
         results.push_back(result);
   }
   OpBuilder builder(primitives.back());
-  Location loc = primitives.front()->getLoc();
+  Location loc = fuseLocations(primitives);
   auto kernel = KernelOp::create(builder, loc, ValueRange(results).getTypes(),
                                  inputs.getArrayRef(), StringAttr());
   for (auto [inner, outer] : llvm::zip_equal(results, kernel.getResults()))

@@ -36,8 +36,10 @@ static int64_t integerOf(mlir::Attribute attr) {
   if (auto real = dyn_cast<FloatAttr>(attr))
     return static_cast<int64_t>(real.getValueAsDouble());
   auto integer = cast<IntegerAttr>(attr);
-  return integer.getType().isInteger(1) ? integer.getValue().getBoolValue()
-                                        : integer.getValue().getSExtValue();
+  Type type = integer.getType();
+  return type.isInteger(1) || type.isUnsignedInteger()
+             ? static_cast<int64_t>(integer.getValue().getZExtValue())
+             : integer.getValue().getSExtValue();
 }
 
 static Scalar scalarOf(mlir::Attribute attr) {

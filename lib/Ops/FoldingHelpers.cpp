@@ -1,5 +1,5 @@
 // The weight and the bias of a layer that has taken over a batch norm. Only
-// `foldNorms` calls for them, but they can be met in a printed stage.
+// kb-fold-norms calls for them, but they can be met in a printed stage.
 
 #include "Definition.h"
 

@@ -37,7 +37,8 @@ kb::limitsOfKernels(const Plan &plan, const KnobRequest &knobs) {
   KB_TRY(checkPinsAreKnobs(plan, knobs.pins));
   std::vector<KnobLimits> all;
   for (const KernelPlan &kernel : plan.kernels) {
-    KnobLimits pins = limitsFor(*kernel.space, knobs.pins);
+    KnobLimits pins = kernel.pins;
+    pins.merge(limitsFor(*kernel.space, knobs.pins));
     KnobLimits both = pins;
     both.merge(limitsFor(*kernel.space, knobs.hints));
     bool met =

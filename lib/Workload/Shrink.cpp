@@ -174,6 +174,8 @@ Expected<Workload> kb::shrink(const Workload &workload, double maxWork,
   if (workload.failure)
     return makeError(*workload.failure);
   const Graph &graph = workload.graph;
+  if (graph.nodes.empty())
+    return unsupported("only a graph of operators can be shrunk");
   KB_ASSIGN(double work, workOf(graph));
   if (work <= maxWork)
     return workload;
@@ -187,6 +189,7 @@ Expected<Workload> kb::shrink(const Workload &workload, double maxWork,
 
   Workload twin = workload;
   twin.graph = twinOf(graph, model, values);
+  twin.module = {};
   twin.outputs.clear();
   twin.metrics.clear();
   twin.notes.push_back(describeChanges(graph, twin.graph));

@@ -119,7 +119,7 @@ func.func @too_many_results(%a: tensor<2x3xf32>, %b: tensor<3x4xf32>) {
 // -----
 
 func.func @wrong_result_type(%a: tensor<2x3xf32>, %b: tensor<3x4xf32>) {
-  // expected-error @below {{onnx.MatMul gives ('tensor<2x4xf32>'), not ('tensor<4x2xf32>')}}
+  // expected-error @below {{onnx.MatMul gives tensor<2x4xf32>, not tensor<4x2xf32>}}
   kb.op "onnx.MatMul"(%a, %b)
       : (tensor<2x3xf32>, tensor<3x4xf32>) -> tensor<4x2xf32>
   return

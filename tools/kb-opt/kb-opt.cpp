@@ -6,7 +6,6 @@
 #include "kb/Support/Output.h"
 #include "kb/Support/Text.h"
 
-#include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "llvm/Support/CommandLine.h"
@@ -28,9 +27,7 @@ static Expected<mlir::LogicalResult> run(ArrayRef<std::string> definitions,
   }
   StringRef name = input == "-" ? "<stdin>" : input;
   KB_ASSIGN(std::string text, readFile(input));
-  if (!mlir::isBytecode(llvm::MemoryBufferRef(text, name))) {
-    KB_ASSIGN(text, mlirText(text, input));
-  }
+  KB_ASSIGN(text, mlirText(text, input));
   std::string printed;
   llvm::raw_string_ostream buffer(printed);
   llvm::raw_ostream &standardOutput = llvm::outs();

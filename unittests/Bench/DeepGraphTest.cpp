@@ -30,8 +30,7 @@ static Net perceptron(DType dtype, unsigned layers) {
 namespace {
 struct Bench {
   explicit Bench(const Net &net)
-      : plan(net.plan()), compiled(compilePlan(plan, fillsFor(net.graph), {})) {
-  }
+      : plan(net.plan()), compiled(compilePlan(plan, net.fills(), {})) {}
 
   /// After each run, `change` has its way with the first result's elements.
   Verdict check(const std::function<double(int64_t, double)> &change) {
@@ -83,12 +82,13 @@ TEST(DeepGraph, VariancesArePositiveAndIndicesInBounds) {
   Net net(DType::F32, {{7, 4, 3}, {5}, {4}, {4}, {4}, {4}});
   net.graph.inputs[1].spec.dtype = DType::I64;
   net("BatchNormalization", {net("Gather", {0, 1}), 2, 3, 4, 5});
-  std::vector<Fill> fills = fillsFor(net.graph);
+  std::vector<Fill> fills = net.fills();
   EXPECT_EQ(fills[0].offset, -1);
   EXPECT_EQ(fills[1].min, 0);
   EXPECT_EQ(fills[1].range, 7U);
   EXPECT_GT(fills[5].offset, 0);
-  EXPECT_EQ(fillsFor(net.graph, {{}, Range(2, 4)})[1].min, 2);
+  net.graph.inputs[1].range = {2, 4};
+  EXPECT_EQ(net.fills()[1].min, 2);
 }
 
 TEST(DeepGraph, RightResultsPassAndSmallErrorsFail) {
@@ -304,8 +304,8 @@ TEST(DeepGraph, AStoredPlanEqualsAFreshOne) {
     return std::pair(text, plan.operators);
   };
   for (int round = 0; round < 2; ++round)
-    EXPECT_EQ(
-        describe(must(planGraph(net.graph, sharedPrograms().target(), store))),
-        describe(net.plan()));
+    EXPECT_EQ(describe(must(
+                  planGraph(net.graph, sharedPrograms().target(), {store}))),
+              describe(net.plan()));
   EXPECT_EQ(hits, 1);
 }

@@ -97,6 +97,10 @@ struct Net {
     return graph.inputs.size() + graph.nodes.size() - 1;
   }
 
+  std::vector<Fill> fills() const {
+    return fillsFor(graph.inputs, must(buildModule(graph)));
+  }
+
   Plan plan() const {
     return must(planGraph(graph, sharedPrograms().target()));
   }

@@ -14,7 +14,7 @@ Plan planOf(StringRef text) {
   GraphFunction function = must(parseGraphs(text, "test.mlir")).front();
   if (function.failure)
     must(makeError(*function.failure));
-  return must(planGraph(function.graph, sharedPrograms().target()));
+  return must(planModule(function.module, sharedPrograms().target()));
 }
 
 size_t numSetUp(const Plan &plan) {

@@ -192,7 +192,7 @@ TEST(Profile, EqualKernelsAreTimedOnceAndSharesAddUp) {
   Net net(DType::F32, {{8, 8}, {8, 8}});
   net("Softmax", {net("MatMul", {net("MatMul", {0, 1}), 1})});
   Plan plan = net.plan();
-  Compiled compiled = compilePlan(plan, fillsFor(net.graph), {});
+  Compiled compiled = compilePlan(plan, net.fills(), {});
   // The peak's kernel is too long to simulate.
   plan.kernels[0].arithmetic.flops = 0;
   ScriptedGpu gpu;

@@ -1,8 +1,6 @@
 // The code of kernels that are compiled for programmatic dependent launch.
 
-#include "Model.h"
-
-#include "kb/Compiler/Pipeline.h"
+#include "Verify.h"
 
 #include "gtest/gtest.h"
 

@@ -1,7 +1,7 @@
 #include "Verify.h"
 
 #include "kb/BenchIR/Reference.h"
-#include "kb/Compiler/Pipeline.h"
+#include "kb/Compiler/GraphText.h"
 #include "kb/Runtime/Device.h"
 
 #include "gtest/gtest.h"
@@ -11,6 +11,14 @@
 
 using namespace kb;
 using namespace kb::test;
+
+Expected<Plan> test::planText(StringRef text, StringRef fileName,
+                              const Target &target) {
+  KB_ASSIGN(std::vector<GraphFunction> graphs, parseGraphs(text, fileName));
+  if (std::optional<Failure> failure = graphs.front().failure)
+    return makeError(*failure);
+  return planModule(graphs.front().module, target);
+}
 using Bytes = std::vector<uint8_t>;
 
 /// In gaps and fresh outputs. It is a large number in every type.

@@ -5,7 +5,13 @@
 
 #include "Model.h"
 
+#include "kb/Compiler/Compiler.h"
+
 namespace kb::test {
+
+/// Of the first function in `text`.
+Expected<Plan> planText(StringRef text, StringRef fileName,
+                        const Target &target);
 
 struct Trials {
   /// How many configs to draw for each kernel.

@@ -87,8 +87,8 @@ protected:
     add("onnx.CumSum", 0);
     for (int i = 0; i < 5; ++i)
       add("onnx.CumSum", 1);
-    workload.fills = bench::fillsFor(graph);
     plan = must(planGraph(graph, device.target));
+    workload.fills = bench::fillsFor(graph.inputs, plan.module);
     knobs.pins = must(parseKnobLimits("threads=32,items=1"));
     options.databasePath = folder / "db";
     options.budgetSeconds = 600;

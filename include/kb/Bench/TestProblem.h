@@ -65,10 +65,10 @@ struct TestProblem {
   int64_t trafficBytes(ArrayRef<Shape> shapes = {}) const;
 };
 
-/// Random inputs for a graph that comes with none. An entry of `ranges` goes
+/// Random inputs for a graph that comes with none. An input's own range goes
 /// before `suggestRanges`, and that before [-1, 1) or, for integers, [0, 100).
-std::vector<Fill> fillsFor(const Graph &graph,
-                           ArrayRef<std::optional<Range>> ranges = {});
+std::vector<Fill> fillsFor(ArrayRef<GraphInput> inputs,
+                           const GraphModule &module);
 
 /// A problem with no references yet. It compiles nothing.
 Expected<TestProblem> describeProblem(const Plan &plan, std::vector<Fill> fills,

@@ -17,8 +17,8 @@ struct Numerics {
   int64_t functions = 0;
   /// Whether a computed value is rounded to 16 bits on its way to a result.
   bool roundsIntermediates = false;
-  /// Whether several operators feed each other, so that one may cancel what
-  /// another has rounded.
+  /// Whether several operators or primitives feed each other, so that one may
+  /// cancel what another has rounded.
   bool isComposite = false;
   /// The most sums of floats on a path from an input to a result.
   int64_t depth = 0;
@@ -45,13 +45,11 @@ struct Numerics {
 /// `source` is a `Plan::source`.
 Expected<Numerics> analyzeNumerics(StringRef source, const Target &target);
 
-/// `[low, high)`.
-using Range = std::pair<double, double>;
-
 /// For each input, where random values should lie if its use says so: indices
 /// in their bounds, and what goes under a root above 0. In a deep graph,
 /// weights get the size that keeps activations near 1.
-Expected<std::vector<std::optional<Range>>> suggestRanges(const Graph &graph);
+Expected<std::vector<std::optional<Range>>>
+suggestRanges(const GraphModule &module);
 
 } // namespace kb
 

@@ -47,7 +47,8 @@ typedef struct kb_graph kb_graph;
 
 /// With `tf32`, contractions of float32 may round their factors to TF32.
 kb_status kb_graph_create(int32_t tf32, kb_graph **graph);
-/// Reads a graph file that has one public function.
+/// Reads a graph file that has one public function. If that holds primitives or
+/// kernels, the graph can be compiled and printed, but not added to.
 kb_status kb_graph_parse(const char *text, const char *file_name,
                          kb_graph **graph);
 /// Null is fine.

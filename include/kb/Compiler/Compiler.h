@@ -53,6 +53,13 @@ struct KernelPlan {
   /// What one launch must move and compute.
   int64_t bytes = 0;
   Arithmetic arithmetic;
+  /// The config that the graph has written on it, if any.
+  KnobLimits pins;
+  /// The first place in the user's source that it comes from, for messages.
+  std::string source;
+  /// With `PlanOptions::lineInfo`: `ir` with its locations, as bytecode. The
+  /// code is then compiled from this, so it is part of what names that code.
+  std::string locatedIr;
 };
 
 /// Bytes of one bound buffer that any implementation must move.
@@ -70,17 +77,19 @@ struct Plan {
   std::vector<Traffic> traffic;
   /// Of the contractions.
   Arithmetic arithmetic;
-  /// The graph of `kb.op`, as text.
+  /// The graph as it was given, before any pass.
+  GraphModule module;
+  /// The same as text with no locations, which keys what is cached for it.
   std::string source;
-  /// If norms were folded, the graph as it was given: the reference's source.
-  std::string unfoldedSource;
   /// The Program, with no kernels in it yet.
   Program skeleton;
   /// The distinct kernels, as `skeleton.launches` number them.
   std::vector<KernelPlan> kernels;
   /// For each launch, the operators that it holds all or part of, each with the
-  /// number of its `kb.op` in `source` after a "#".
+  /// number of its `kb.op` in the op stage after a "#".
   std::vector<std::vector<std::string>> operators;
+  /// For each launch, the lines or nodes of the user's that it comes from.
+  std::vector<std::vector<std::string>> sources;
 };
 
 /// Keeps bytes between runs. A key is any text, and says nothing of the
@@ -92,10 +101,23 @@ struct ByteStore {
 };
 
 /// A refusal by an operator's definition is `Invalid` and names the input or
-/// attribute; an unknown operator is `Unsupported`. `store` saves a large graph
-/// the passes that form its kernels, which take most of the time.
+/// attribute; an unknown operator is `Unsupported`.
+Expected<GraphModule> buildModule(const Graph &graph);
+
+struct PlanOptions {
+  /// Saves a large graph the passes that form its kernels, which take most of
+  /// the time.
+  ByteStore store;
+  /// Whether the kernels' code says which line each instruction comes from.
+  bool lineInfo = false;
+};
+
+Expected<Plan> planModule(const GraphModule &module, const Target &target,
+                          const PlanOptions &options = {});
+
+/// `buildModule`, and then `planModule`.
 Expected<Plan> planGraph(const Graph &graph, const Target &target,
-                         const ByteStore &store = {});
+                         const PlanOptions &options = {});
 
 /// Gives the same bytes for the same arguments.
 Expected<Kernel> compileKernel(const KernelPlan &plan, const Config &config,

@@ -1,4 +1,4 @@
-// Reads graphs of kb.op from MLIR text. This header is free of MLIR.
+// Reads files of graphs. This header is free of MLIR.
 
 #ifndef KB_COMPILER_GRAPHTEXT_H
 #define KB_COMPILER_GRAPHTEXT_H
@@ -7,14 +7,15 @@
 
 namespace kb {
 
-/// On an argument: the values that it is filled with.
+/// On an argument: `GraphInput::range`.
 constexpr llvm::StringLiteral kRangeAttr = "kb.range";
 
 struct GraphFunction {
   std::string name;
+  GraphModule module;
+  /// A builder that would give the same module. If that holds primitives or
+  /// kernels, which no builder makes, this has only the inputs.
   Graph graph;
-  /// For each input, the `[low, high)` of its `kb.range`, if it has one.
-  std::vector<std::optional<std::pair<double, double>>> ranges;
   /// One for each result; none if a result's size depends on data.
   std::vector<GraphInput> results;
   /// The module's `kb.weights`: the file with the constant inputs' values.
@@ -23,9 +24,10 @@ struct GraphFunction {
   std::optional<Failure> failure;
 };
 
-/// The public functions, in order. An error says that none can be used.
-Expected<std::vector<GraphFunction>> parseGraphs(StringRef bytes,
-                                                 StringRef fileName);
+/// The public functions of MLIR text or bytecode, in order. `allowTf32` does
+/// what `kb.tf32` on the module would. An error says that none can be used.
+Expected<std::vector<GraphFunction>>
+parseGraphs(StringRef bytes, StringRef fileName, bool allowTf32 = false);
 
 } // namespace kb
 

@@ -23,10 +23,8 @@ const Signature *signatureOf(StringRef op);
 Expected<std::vector<ValueType>> inferResults(const Node &node,
                                               ArrayRef<TensorSpec> operands);
 
-/// The text of a graph file. `ranges` has an entry for each input.
-Expected<std::string>
-printGraph(const Graph &graph,
-           ArrayRef<std::optional<std::pair<double, double>>> ranges);
+/// The text of a graph file, with no locations.
+Expected<std::string> printModule(const GraphModule &module);
 
 } // namespace kb
 

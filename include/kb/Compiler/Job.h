@@ -15,12 +15,25 @@ class Job {
 public:
   /// Starts with an empty module for `target`.
   explicit Job(const Target &target);
+  /// Likewise, but operations can move between the two. While it lives, it
+  /// hears this one's diagnostics too.
+  Job sibling() const;
 
+  /// Takes text or bytecode.
   Error parse(StringRef text, StringRef fileName);
+  Error load(const GraphModule &graph);
+  /// The same for equal modules, whatever their locations and MLIR's flags.
   std::string print() const;
+  /// As MLIR's flags ask.
+  std::string printForReader() const;
+  std::string bytecode() const;
+  /// For a module that serves any target.
+  void forgetTarget();
   Error verify();
   Error run(function_ref<void(mlir::OpPassManager &)> addPasses);
   Error advanceTo(Stage stage);
+  /// Leaves only primitives, and optimises nothing.
+  Error lowerToPrimitives();
   /// The error that the diagnostics so far describe.
   Error diagnosed();
 
@@ -32,6 +45,9 @@ public:
   Expected<std::string> ptx();
 
 private:
+  Job(std::shared_ptr<mlir::MLIRContext> shared, const Target &target,
+      bool isUsers);
+
   // Declared first, so that it outlives the module.
   std::shared_ptr<mlir::MLIRContext> context;
 
@@ -39,7 +55,9 @@ public:
   mlir::OwningOpRef<mlir::ModuleOp> module;
   Target target;
   /// Set for IR that a user wrote or edited: it is verified after each pass,
-  /// MLIR's printing flags apply, and a failure is theirs and not kb's.
+  /// and a failure is theirs and not kb's.
+  bool isUsers = false;
+  /// Whether MLIR's flags for the pass manager apply.
   bool isTraced = false;
 
 private:
@@ -66,6 +84,9 @@ Expected<mlir::func::FuncOp> graphOf(mlir::ModuleOp module);
 /// Adds the function of `graph`, made of kb.op.
 Error importGraph(const Graph &graph, mlir::ModuleOp module);
 
+/// What its operator calls it; null unless a kb.op gives it.
+mlir::StringAttr resultNameOf(Value result);
+
 /// The buffers and launches of a function of kb.kernel or kbt.launch. Launch
 /// `i` names kernel `i`.
 Expected<Program> planBuffers(mlir::func::FuncOp graph, const Target &target);
@@ -80,8 +101,9 @@ std::vector<bool> selfContainedLaunches(mlir::func::FuncOp graph,
 void describeKernels(mlir::func::FuncOp graph, Plan &plan);
 void describeKernel(KernelOp kernel, KernelPlan &plan);
 
-/// Fills in the skeleton and the kernels of `plan`, from the kernel stage.
-Error planKernels(Job &job, mlir::func::FuncOp graph, Plan &plan);
+/// Fills in the launches and the kernels of `plan`, from the kernel stage.
+Error planKernels(Job &job, mlir::func::FuncOp graph, Plan &plan,
+                  bool lineInfo = false);
 
 } // namespace kb
 

@@ -8,11 +8,13 @@
 
 namespace kb {
 
+bool isMlirBytecode(StringRef bytes);
+
 /// Whether the first thing in a file, after comments, begins an MLIR module.
 bool looksLikeMlir(StringRef text);
 
-/// The file's text, if it is within what MLIR's parser and printer can
-/// take. An error names the file.
+/// The file's text, if it is within what MLIR's parser and printer can take.
+/// Bytecode comes back as it is. An error names the file.
 Expected<std::string> mlirText(StringRef bytes, StringRef fileName);
 
 } // namespace kb

@@ -17,13 +17,10 @@ void registerDialects(mlir::DialectRegistry &registry);
 /// kb's passes and pipeline, and MLIR's clean-up passes.
 void registerPasses();
 
-/// Adds the passes that give `stage` from the stage before it. Configs are
-/// chosen at the start of `Stage::Kbt`.
+/// Adds the passes that give `stage` from the stage before it, or `Stage::Op`
+/// from the graph as it is given. Configs are chosen at the start of
+/// `Stage::Kbt`.
 void addPassesFor(Stage stage, mlir::OpPassManager &passes);
-
-/// As `planGraph`, for a function of `kb.op` and primitives in MLIR text.
-Expected<Plan> planText(StringRef text, StringRef fileName,
-                        const Target &target);
 
 } // namespace kb
 

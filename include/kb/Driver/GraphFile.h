@@ -9,9 +9,11 @@ namespace kb::driver {
 
 /// As `parseWorkloads` with every operator, but the file may be MLIR too. Each
 /// public function is then a case, with seeded random inputs. Constant ones
-/// come from the file of weights, if the module names one.
+/// come from the file of weights, if the module names one. `allowTf32` applies
+/// to every case.
 Expected<WorkloadFile> parseCases(StringRef bytes, StringRef path,
-                                  const ReadOptions &options = {});
+                                  const ReadOptions &options = {},
+                                  bool allowTf32 = false);
 
 } // namespace kb::driver
 

@@ -18,6 +18,18 @@ Expected<Values> expandCall(OpBuilder &builder, Location loc, StringRef name,
                             ValueRange operands, mlir::DictionaryAttr params,
                             ArrayRef<std::optional<DType>> wanted);
 
+/// The same for a kb.op, whose results must have the definition's types.
+Expected<Values> expandCall(OpBuilder &builder, Location loc, CallOp call);
+
+/// Refuses what `expandCall` would, and changes nothing.
+Error checkCall(CallOp call);
+
+/// Builds a kb.op, whose results have the types that its definition gives.
+Expected<CallOp> buildCall(OpBuilder &builder, Location loc, StringRef name,
+                           ValueRange operands,
+                           const mlir::NamedAttrList &params,
+                           ArrayRef<std::optional<DType>> wanted);
+
 } // namespace kb
 
 #endif // KB_OPS_REGISTRY_H

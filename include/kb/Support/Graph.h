@@ -1,4 +1,5 @@
-// A graph of operator calls as plain data: what readers give the compiler.
+// A graph is a module of MLIR, which the rest of kb holds as a `GraphModule`.
+// `Graph` builds one from operator calls, for code that does not see MLIR.
 
 #ifndef KB_SUPPORT_GRAPH_H
 #define KB_SUPPORT_GRAPH_H
@@ -16,6 +17,14 @@ namespace kb {
 using AttrValue = std::variant<std::monostate, int64_t, double, std::string,
                                std::vector<int64_t>, std::vector<double>>;
 
+/// Where a user made a call. Each part may be missing.
+struct SourceLocation {
+  /// Of the node, in an ONNX model or an FX graph.
+  std::string name;
+  std::string file;
+  unsigned line = 0;
+};
+
 /// One `kb.op`. The operator's parameters are taken in order: one that is named
 /// in `attrs` has that value, and any other tensor parameter takes the next
 /// operand (a list takes all that remain).
@@ -28,7 +37,11 @@ struct Node {
   /// index results follow, where int32 may stand for int64. Empty asks for all
   /// results, and is allowed only in the last node.
   std::vector<std::optional<DType>> results;
+  SourceLocation location;
 };
+
+/// `[low, high)`.
+using Range = std::pair<double, double>;
 
 struct GraphInput {
   std::string name;
@@ -36,6 +49,8 @@ struct GraphInput {
   /// Whether it keeps its values from run to run, as a weight does. What
   /// depends on constants alone is then computed once.
   bool constant = false;
+  /// Where its random values lie, if the user says so.
+  std::optional<Range> range;
 };
 
 /// Where a result lies in memory.
@@ -56,6 +71,14 @@ struct Graph {
   std::vector<ResultPlace> places;
   /// Whether f32 contractions may round their operands to TF32.
   bool allowTf32 = false;
+};
+
+/// One function of `kb.op`, primitives and kernels, with its locations. It is
+/// bytecode, since an MLIR context belongs to one thread.
+struct GraphModule {
+  std::string bytecode;
+
+  bool empty() const { return bytecode.empty(); }
 };
 
 } // namespace kb

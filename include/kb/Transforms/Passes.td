@@ -13,6 +13,14 @@ class KB_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
   ];
 }
 
+def CheckGraph : KB_Pass<"kb-check-graph"> {
+  let summary = "Make an error of whatever the pipeline cannot lower";
+}
+
+def FoldNorms : KB_Pass<"kb-fold-norms"> {
+  let summary = "Fold batch norms in inference into the constant weights before them";
+}
+
 def ExpandOps : KB_Pass<"kb-expand-ops"> {
   let summary = "Replace each kb.op by its operator's definition";
 }
@@ -63,6 +71,10 @@ def ChooseConfig : KB_Pass<"kb-choose-config"> {
 
 def Schedule : KB_Pass<"kb-schedule"> {
   let summary = "Turn each kernel into one block's program, as its config says";
+}
+
+def Unfuse : KB_Pass<"kb-unfuse"> {
+  let summary = "Put the primitives of each kernel in its place";
 }
 
 def Reference : KB_Pass<"kb-reference"> {

@@ -62,7 +62,12 @@ struct Workload {
   /// If not empty, the case passes only if it is refused; see `expects`.
   std::string expectError;
 
-  /// Its inputs have the names of the operator's parameters.
+  /// What is compiled. A graph file gives it. For any other case it is built
+  /// from `graph` once the case is to run, since that expands the definitions.
+  GraphModule module;
+  /// The inputs and the calls as plain data, to shrink and to report. The
+  /// inputs of a single call have the names of its parameters. It has no nodes
+  /// if the module holds primitives or kernels.
   Graph graph;
   /// One for each of the graph's inputs.
   std::vector<Fill> fills;
@@ -109,9 +114,10 @@ using WorkOf = llvm::function_ref<Expected<double>(const Graph &)>;
 
 /// A smaller twin whose work is at most `maxWork`, with a note that says what
 /// changed. It keeps the order of strides, strides of 0, and sizes, strides and
-/// offsets modulo 16 bytes; equal sizes stay equal. It declares no outputs or
-/// metrics. A workload that fits comes back as it is. The error is the cause
-/// alone, and `Unsupported` where no small enough twin was found.
+/// offsets modulo 16 bytes; equal sizes stay equal. It has no module yet, and
+/// declares no outputs or metrics. A workload that fits comes back as it is.
+/// The error is the cause alone, and `Unsupported` where no small enough twin
+/// was found.
 Expected<Workload> shrink(const Workload &workload, double maxWork,
                           WorkOf workOf);
 

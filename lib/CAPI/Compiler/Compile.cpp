@@ -86,13 +86,16 @@ static Expected<Request> readOptions(StringRef text) {
 }
 
 /// Held constants take part with their own values, which may be indices.
-static Workload workloadOf(const kb_graph &source, const Graph &graph) {
+static Workload workloadOf(const kb_graph &source, const GraphModule &module) {
+  const Graph &graph = source.draft;
   Workload workload{
       .file = "graph",
-      .name = graph.nodes.size() == 1
-                  ? graph.nodes.front().op
+      .name = graph.nodes.size() == 1 ? graph.nodes.front().op
+              : graph.nodes.empty()
+                  ? "graph"
                   : llvm::formatv("{0} calls", graph.nodes.size()).str(),
-      .fills = bench::fillsFor(graph, source.ranges)};
+      .module = module,
+      .fills = bench::fillsFor(graph.inputs, module)};
   for (auto [input, held, fill] :
        llvm::zip_equal(graph.inputs, source.held, workload.fills))
     if (held && !held->empty() && input.spec.isContiguous() &&
@@ -241,7 +244,7 @@ compile(const kb_graph &source, StringRef options,
         const volatile int32_t *stop) {
   KB_ASSIGN(Request request, readOptions(options));
   request.stop = stop;
-  KB_ASSIGN(Graph graph, source.finish());
+  KB_ASSIGN(GraphModule module, source.finish());
   KB_ASSIGN(Site * site, Site::open(request.device));
   const DeviceInfo &device = site->device->info();
 
@@ -261,9 +264,9 @@ compile(const kb_graph &source, StringRef options,
     };
   Chosen chosen;
   std::optional<Tuner> tuner(std::in_place, device, request.tuner);
-  KB_ASSIGN(Plan plan, planGraph(graph, device.target, tuner->byteStore()));
+  KB_ASSIGN(Plan plan, planModule(module, device.target, {tuner->byteStore()}));
   if (request.tune) {
-    Workload workload = workloadOf(source, graph);
+    Workload workload = workloadOf(source, module);
     KB_ASSIGN(chosen, search(*tuner, workload, plan, request));
     if (!request.isStopped())
       KB_TRY(checkTuned(*site, *tuner, workload, plan, request, chosen));
@@ -276,9 +279,9 @@ compile(const kb_graph &source, StringRef options,
             kb_executable::create(*site, chosen.program, source.held));
   addFacts(plan, chosen, executable->description);
   if (request.profile) {
-    KB_ASSIGN(
-        bench::Profile launches,
-        profile(*site, plan, *chosen.program, workloadOf(source, graph).fills));
+    KB_ASSIGN(bench::Profile launches,
+              profile(*site, plan, *chosen.program,
+                      workloadOf(source, module).fills));
     executable->description["profile"] = convert(launches.toJson());
   }
   executable->description["warnings"] = std::move(warnings);

@@ -6,6 +6,7 @@
 #include "Forks.h"
 #include "Text.h"
 
+#include "kb/Compiler/Compiler.h"
 #include "kb/Compiler/GraphText.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -13,7 +14,9 @@
 using namespace kb;
 using namespace kb::capi;
 
-Expected<Graph> kb_graph::finish() const {
+Expected<GraphModule> kb_graph::finish() const {
+  if (!parsed.empty())
+    return parsed;
   if (draft.results.empty())
     return invalid("the graph has no output");
   Graph graph = draft;
@@ -25,7 +28,13 @@ Expected<Graph> kb_graph::finish() const {
   for (Node &node : graph.nodes)
     renumber(node.operands);
   renumber(graph.results);
-  return graph;
+  return buildModule(graph);
+}
+
+static Error checkOpen(const kb_graph &graph) {
+  if (graph.parsed.empty())
+    return Error::success();
+  return unsupported("a graph of primitives or kernels cannot be added to");
 }
 
 static Expected<const kb_graph::Value *> valueAt(const kb_graph &graph,
@@ -41,17 +50,17 @@ static Expected<DType> dtypeNamed(StringRef name) {
   return unsupported("kb has no element type '{0}'", name);
 }
 
-static void addInput(kb_graph &graph, GraphInput input, kb_graph::Range range,
+static void addInput(kb_graph &graph, GraphInput input,
                      std::optional<std::string> data) {
   auto place = static_cast<unsigned>(graph.draft.inputs.size());
   graph.values.push_back({{input.spec}, true, place});
   graph.draft.inputs.push_back(std::move(input));
-  graph.ranges.push_back(range);
   graph.held.push_back(std::move(data));
 }
 
 static Error addInput(kb_graph &graph, const kb_buffer &given,
                       const double *range, const void *data) {
+  KB_TRY(checkOpen(graph));
   if (given.rank < 0 || std::cmp_greater(given.rank, kMaxRank))
     return invalid("its rank is {0}, must be at most {1}", given.rank,
                    kMaxRank);
@@ -69,9 +78,10 @@ static Error addInput(kb_graph &graph, const kb_buffer &given,
   std::optional<std::string> bytes;
   if (data)
     bytes.emplace(static_cast<const char *>(data), spec.storageBytes());
-  addInput(graph, {given.name, spec, given.constant != 0 || data},
-           range ? kb_graph::Range({range[0], range[1]}) : std::nullopt,
-           std::move(bytes));
+  GraphInput input{given.name, spec, given.constant != 0 || data};
+  if (range)
+    input.range = {range[0], range[1]};
+  addInput(graph, std::move(input), std::move(bytes));
   return Error::success();
 }
 
@@ -176,6 +186,7 @@ static Error addCall(kb_graph &graph, StringRef op,
                      ArrayRef<kb_argument> arguments, const char *const *dtypes,
                      int32_t wanted) {
   constexpr int32_t kMaxResults = 1 << 16;
+  KB_TRY(checkOpen(graph));
   if (wanted < 0 || wanted > kMaxResults)
     return invalid("{0} results are wanted", wanted);
   KB_ASSIGN(Node node, bind(graph, op, arguments));
@@ -189,6 +200,7 @@ static Error addCall(kb_graph &graph, StringRef op,
 
 static Error addOutput(kb_graph &graph, int32_t number, const int64_t *strides,
                        int32_t replaces) {
+  KB_TRY(checkOpen(graph));
   KB_ASSIGN(const kb_graph::Value *value, valueAt(graph, number));
   ResultPlace place;
   if (strides)
@@ -213,13 +225,14 @@ static Error parse(StringRef text, StringRef fileName, kb_graph &graph) {
   if (function.failure)
     return withContext(fileName, makeError(*function.failure));
   Graph &read = function.graph;
-  for (auto [input, range] : llvm::zip_equal(read.inputs, function.ranges))
-    addInput(graph, input, range, std::nullopt);
+  for (const GraphInput &input : read.inputs)
+    addInput(graph, input, std::nullopt);
+  if (read.results.empty())
+    graph.parsed = std::move(function.module);
   for (Node &node : read.nodes)
     KB_TRY(addNode(graph, node));
   graph.draft.results = read.results;
   graph.draft.places = read.places;
-  graph.draft.places.resize(read.results.size());
   graph.draft.allowTf32 = read.allowTf32;
   return Error::success();
 }
@@ -292,8 +305,8 @@ kb_status kb_graph_add_output(kb_graph *graph, int32_t value,
 }
 
 static Error print(const kb_graph &graph, const char *&text) {
-  KB_ASSIGN(Graph finished, graph.finish());
-  KB_ASSIGN(std::string printed, printGraph(finished, graph.ranges));
+  KB_ASSIGN(GraphModule module, graph.finish());
+  KB_ASSIGN(std::string printed, printModule(module));
   text = keepText(std::move(printed));
   return Error::success();
 }

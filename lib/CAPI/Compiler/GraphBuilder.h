@@ -9,8 +9,6 @@
 #include <deque>
 
 struct kb_graph {
-  using Range = std::optional<std::pair<double, double>>;
-
   struct Value {
     kb::ValueType type;
     bool isInput = false;
@@ -22,13 +20,12 @@ struct kb_graph {
   kb::Graph draft;
   /// A deque, since callers keep pointers to the shapes.
   std::deque<Value> values;
-  /// For each input.
-  std::vector<Range> ranges;
+  /// A parsed graph of primitives or kernels, to which nothing can be added.
+  kb::GraphModule parsed;
   /// For each input: its storage, if the executable is to hold it.
   std::vector<std::optional<std::string>> held;
 
-  /// With the inputs numbered first.
-  kb::Expected<kb::Graph> finish() const;
+  kb::Expected<kb::GraphModule> finish() const;
 };
 
 #endif // KB_LIB_CAPI_COMPILER_GRAPHBUILDER_H

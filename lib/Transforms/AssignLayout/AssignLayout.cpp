@@ -1,5 +1,6 @@
 // kb-assign-layout gives strides to each tensor that one kernel hands to
-// another; the graph's results keep theirs. Readers come first: a contraction
+// another; the graph's results keep theirs, and so do the tensors of a kernel
+// that has its config. Readers come first: a contraction
 // that could not load whole vectors from a row-major tensor, or a large one of
 // TF32, asks for its k to be the innermost axis, and a map passes that wish on
 // to what it reads. With no wish, a map's result takes the axis order of its
@@ -183,7 +184,7 @@ void LayoutAssigner::assign(OpResult result) {
   Value inner = innerOf(result);
   auto isOnlyRead = [](OpOperand &use) {
     auto user = dyn_cast<KernelOp>(use.getOwner());
-    return user &&
+    return user && !user.getConfig() &&
            llvm::all_of(
                user.getBody()->getArgument(use.getOperandNumber()).getUsers(),
                llvm::IsaPred<ReadOp>);
@@ -191,6 +192,7 @@ void LayoutAssigner::assign(OpResult result) {
   auto map = inner.getDefiningOp<MapOp>();
   if ((!map && !inner.getDefiningOp<ContractOp>()) ||
       product(shapeOf(result)) == 0 ||
+      cast<KernelOp>(result.getOwner()).getConfig() ||
       !llvm::all_of(result.getUses(), isOnlyRead))
     return;
   std::optional<TensorSpec> spec;

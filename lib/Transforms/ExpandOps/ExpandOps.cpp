@@ -1,9 +1,10 @@
 // kb-expand-ops replaces each kb.op by the primitives of its definition. After
-// it, nothing knows an operator's name.
+// it, only their locations know an operator's name.
 //
 // Before:  %y = kb.op "a matrix product"(%a, %b)
 // After:   %y = kb.reduce add [m, n] over [k] { yield a[i, k] * b[k, j] }
 
+#include "kb/Analysis/Locations.h"
 #include "kb/Ops/Registry.h"
 #include "kb/Transforms/Passes.h"
 
@@ -15,20 +16,12 @@ namespace kb {
 using namespace mlir;
 using namespace kb;
 
-static LogicalResult expand(CallOp call) {
-  SmallVector<std::optional<DType>> wanted;
-  for (Type type : call.getResultTypes())
-    wanted.push_back(dtypeOf(cast<ShapedType>(type).getElementType()));
+static LogicalResult expand(CallOp call, size_t number) {
   OpBuilder builder(call);
   Expected<Values> results =
-      expandCall(builder, call.getLoc(), call.getCallee(), call.getInputs(),
-                 call.getParamsAttr(), wanted);
+      expandCall(builder, operatorLocation(call, number), call);
   if (!results)
     return call.emitError(llvm::toString(results.takeError()));
-  TypeRange types = ValueRange(*results).getTypes();
-  if (!llvm::equal(types, call.getResultTypes()))
-    return call.emitError() << call.getCallee() << " gives (" << types
-                            << "), not (" << call.getResultTypes() << ")";
   call.replaceAllUsesWith(*results);
   call.erase();
   return success();
@@ -37,8 +30,9 @@ static LogicalResult expand(CallOp call) {
 namespace {
 struct ExpandOpsPass : kb::impl::ExpandOpsBase<ExpandOpsPass> {
   void runOnOperation() override {
+    llvm::DenseMap<Block *, size_t> counts;
     getOperation().walk([&](CallOp call) {
-      if (failed(expand(call)))
+      if (failed(expand(call, counts[call->getBlock()]++)))
         signalPassFailure();
     });
   }

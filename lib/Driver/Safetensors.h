@@ -1,7 +1,7 @@
 // The weights of a graph file, in the safetensors format.
 
-#ifndef KB_LIB_DRIVER_WEIGHTS_H
-#define KB_LIB_DRIVER_WEIGHTS_H
+#ifndef KB_LIB_DRIVER_SAFETENSORS_H
+#define KB_LIB_DRIVER_SAFETENSORS_H
 
 #include "kb/Support/Graph.h"
 
@@ -11,10 +11,10 @@
 
 namespace kb::driver {
 
-class Weights {
+class Safetensors {
 public:
   /// `name` is as the file `graphPath` gives it, and must stay in its folder.
-  static Expected<Weights> open(StringRef graphPath, StringRef name);
+  static Expected<Safetensors> open(StringRef graphPath, StringRef name);
 
   /// The row-major bytes of the tensor with this input's name, type and shape.
   Expected<StringRef> bytesOf(const GraphInput &input) const;
@@ -30,4 +30,4 @@ private:
 
 } // namespace kb::driver
 
-#endif // KB_LIB_DRIVER_WEIGHTS_H
+#endif // KB_LIB_DRIVER_SAFETENSORS_H

@@ -1,7 +1,7 @@
 // A safetensors file is the length of its header in 8 bytes, the header as
 // JSON, and then the tensors' bytes.
 
-#include "Weights.h"
+#include "Safetensors.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SmallString.h"
@@ -35,7 +35,7 @@ static std::string shown(const Json &value) {
   return value.dump().substr(0, 100);
 }
 
-Expected<Weights> Weights::open(StringRef graphPath, StringRef name) {
+Expected<Safetensors> Safetensors::open(StringRef graphPath, StringRef name) {
   namespace paths = llvm::sys::path;
   if (paths::is_absolute(name) || name.contains('\0') ||
       llvm::is_contained(llvm::make_range(paths::begin(name), paths::end(name)),
@@ -44,7 +44,7 @@ Expected<Weights> Weights::open(StringRef graphPath, StringRef name) {
                    name);
   llvm::SmallString<128> path(paths::parent_path(graphPath));
   paths::append(path, name);
-  Weights weights;
+  Safetensors weights;
   weights.path = path.str();
   // A pipe or a device might never end.
   if (llvm::sys::fs::exists(path) && !llvm::sys::fs::is_regular_file(path))
@@ -59,7 +59,7 @@ Expected<Weights> Weights::open(StringRef graphPath, StringRef name) {
   return weights;
 }
 
-Error Weights::readHeader() {
+Error Safetensors::readHeader() {
   StringRef bytes = file->getBuffer();
   uint64_t length =
       bytes.size() < 8 ? 0 : llvm::support::endian::read64le(bytes.data());
@@ -84,7 +84,7 @@ Error Weights::readHeader() {
   return Error::success();
 }
 
-Expected<StringRef> Weights::bytesOf(const GraphInput &input) const {
+Expected<StringRef> Safetensors::bytesOf(const GraphInput &input) const {
   auto found = header.find(input.name);
   if (found == header.end())
     return invalid("{0}: has no tensor '{1}'", path, input.name);
