@@ -4,19 +4,26 @@
 #include "kb/Ops/Registry.h"
 
 #include "mlir/IR/TypeUtilities.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace kb;
 
-Expected<Values> kb::expandCall(OpBuilder &builder, Location loc, CallOp call) {
+static thread_local const FormChooser *currentForms = nullptr;
+
+const FormChooser &FormChooser::current() { return *currentForms; }
+
+Expected<Values> kb::expandCall(OpBuilder &builder, Location loc, CallOp call,
+                                const FormChooser &forms) {
+  llvm::SaveAndRestore chooser(currentForms, &forms);
   if (call.getNumResults() == 0)
     return invalid("a kb.op must have a result");
   SmallVector<std::optional<DType>> wanted;
   for (Type type : call.getResultTypes())
     wanted.push_back(dtypeOf(getElementTypeOrSelf(type)));
   KB_ASSIGN(Values results,
-            expandCall(builder, loc, call.getCallee(), call.getInputs(),
-                       call.getParamsAttr(), wanted));
+            expandDefinition(builder, loc, call.getCallee(), call.getInputs(),
+                             call.getParamsAttr(), wanted));
   for (auto [given, written] : llvm::zip_equal(results, call.getResults()))
     if (given.getType() != written.getType())
       return invalid("{0} gives {1}, not {2}", call.getCallee(),
@@ -39,8 +46,10 @@ Expected<CallOp> kb::buildCall(OpBuilder &builder, Location loc, StringRef name,
   Block scratch;
   OpBuilder aside(builder.getContext());
   aside.setInsertionPointToEnd(&scratch);
+  const FormChooser plain{};
+  llvm::SaveAndRestore chooser(currentForms, &plain);
   KB_ASSIGN(Values results,
-            expandCall(aside, loc, name, operands, dictionary, wanted));
+            expandDefinition(aside, loc, name, operands, dictionary, wanted));
   return CallOp::create(builder, loc, ValueRange(results).getTypes(), name,
                         operands, dictionary);
 }

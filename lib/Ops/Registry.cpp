@@ -236,10 +236,10 @@ static Error unknownOperator(StringRef name) {
                      qualifiedHint(name, known));
 }
 
-Expected<Values> kb::expandCall(OpBuilder &builder, Location loc,
-                                StringRef name, ValueRange operands,
-                                mlir::DictionaryAttr params,
-                                ArrayRef<std::optional<DType>> wanted) {
+Expected<Values> kb::expandDefinition(OpBuilder &builder, Location loc,
+                                      StringRef name, ValueRange operands,
+                                      mlir::DictionaryAttr params,
+                                      ArrayRef<std::optional<DType>> wanted) {
   const Definition *definition = findDefinition(name);
   if (!definition)
     return unknownOperator(name);

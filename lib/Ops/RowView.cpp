@@ -1,5 +1,7 @@
 #include "RowView.h"
 
+#include "kb/Ops/Forms.h"
+
 using namespace kb;
 using namespace kb::ops;
 
@@ -103,6 +105,11 @@ Extremes ops::extremesOf(const RowView &rows, Combiner combiner, DType dtype,
   return {found[0], found[1]};
 }
 
+/// The samples of `guessMean` lie only in a row of at least 49 elements.
+static bool takesMeanFirst(const RowView &rows) {
+  return rows.length < 49 || FormChooser::current().takesMeanFirst(rows.length);
+}
+
 /// A value near each row's mean. That of a long row is the median of three of
 /// its elements, which takes no pass and ignores an outlier.
 ///
@@ -111,7 +118,7 @@ Extremes ops::extremesOf(const RowView &rows, Combiner combiner, DType dtype,
 /// an update of mean and M2 in f32 would.
 static Tensor guessMean(const RowView &rows, const Tensor &x) {
   DType wide = computedIn(x.dtype());
-  if (rows.length <= kLongestRowInRegisters) {
+  if (takesMeanFirst(rows)) {
     Tensor sums = rows.reduce(Combiner::Add, wide,
                               [&](const Element &e) { return x(e.at); });
     return rows.perRow(wide, [&](Idxs row) { return sums(row) / rows.length; });
@@ -134,8 +141,7 @@ static Tensor guessMean(const RowView &rows, const Tensor &x) {
 Moments::Moments(const RowView &rows, const Tensor &x) : x(x) {
   DType wide = computedIn(x.dtype());
   bool isCoarse = wide != x.dtype();
-  DType summed =
-      isCoarse || rows.length <= kLongestRowInRegisters ? wide : DType::F64;
+  DType summed = isCoarse || takesMeanFirst(rows) ? wide : DType::F64;
   Tensor guess = guessMean(rows, x);
   Tensors sums = rows.reduce({{Combiner::Add, summed}, {Combiner::Add, summed}},
                              [&](const Element &e) {

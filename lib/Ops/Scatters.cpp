@@ -5,6 +5,8 @@
 
 #include "OrderedScatter.h"
 
+#include "kb/Ops/Forms.h"
+
 using namespace kb;
 using namespace kb::ops;
 
@@ -55,7 +57,6 @@ Tensor Update::replaceByGathering() const {
   });
 }
 
-/// Each slot looks at every point: one launch, and no atomics.
 Tensor Update::addBySearching() const {
   Tensor sums = sum(
       base.shape(), selection.points, base.dtype(), [&](Idxs i, Idxs point) {
@@ -99,27 +100,23 @@ Tensor Update::combineInPlace() const {
 }
 
 Tensor Update::build() const {
-  // A search of this many steps takes about as long as one more launch.
-  constexpr int64_t kShortSearch = 1 << 20, kFew = 4, kLongRow = 16;
-  // Compact rows take two more launches, as long as zeroing and reading so
-  // many.
-  constexpr int64_t kManySums = 1 << 20;
-  int64_t slots = product(selection.slots()),
-          points = product(selection.points);
   if (product(selection.shape()) == 0)
     return base;
   if (!combiner)
     return replaceByGathering();
   bool adds = combiner == Combiner::Add;
-  if (adds && (std::min(slots, points) <= kFew ||
-               product({base.numElements(), points}) <= kShortSearch))
+  ScatterSum::Form form = ScatterSum::Form::InPlace;
+  if (adds)
+    form = FormChooser::current().formOf(
+        {product(selection.points), product(selection.slots()),
+         product(selection.rest()), base.numElements(),
+         accumulatorFor(base.dtype()) != base.dtype()});
+  if (form == ScatterSum::Form::Search)
     return addBySearching();
   if (deterministic && isFloat(base.dtype()) &&
       (adds || combiner == Combiner::Mul))
     return scatterInOrder(base, selection, *combiner, value);
-  if (adds && accumulatorFor(base.dtype()) != base.dtype() &&
-      slots > 2 * points && product(selection.rest()) >= kLongRow &&
-      base.numElements() > kManySums)
+  if (form == ScatterSum::Form::CompactRows)
     return addInCompactRows();
   return combineInPlace();
 }

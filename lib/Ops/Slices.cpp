@@ -4,6 +4,8 @@
 
 #include "kb/Support/Limits.h"
 
+#include "kb/Ops/Forms.h"
+
 using namespace kb;
 using namespace kb::ops;
 
@@ -23,20 +25,6 @@ static Val elementOfJoined(ArrayRef<Tensor> parts, Idxs i,
     start += part.size(axis);
   }
   return element;
-}
-
-/// Every element pays for every part's guard, and past a dozen parts that
-/// outweighs the memory traffic. Then it is worth a launch for each few parts,
-/// if they are large enough to hide it.
-static size_t groupsFor(size_t parts, int64_t bytes) {
-  constexpr size_t kFreeParts = 12, kPartsInGroup = 8;
-  constexpr int64_t kBytesInLaunchTime = 2 << 20;
-  size_t groups = llvm::divideCeil(parts, kPartsInGroup);
-  bool pays =
-      parts > kFreeParts &&
-      static_cast<size_t>(bytes / kBytesInLaunchTime) * (parts - kFreeParts) >=
-          kFreeParts * (groups - 1);
-  return pays ? groups : 1;
 }
 
 /// Each group writes its own band of one buffer.
@@ -80,7 +68,8 @@ static Expected<Tensors> concatenate(ArrayRef<Tensor> parts, StringRef name,
       parts, [](const Tensor &part) { return part.numElements() > 0; }));
   if (filled.empty())
     return Tensors{full(shape, dtype, 0)};
-  size_t groups = groupsFor(filled.size(), product(shape) * byteWidth(dtype));
+  size_t groups = FormChooser::current().launchesOfConcat(
+      std::ssize(filled), product(shape) * byteWidth(dtype));
   if (groups > 1)
     return Tensors{joinInGroups(filled, groups, shape, axis, dtype)};
   return Tensors{map(shape, dtype, [&](Idxs i) {

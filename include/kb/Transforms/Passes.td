@@ -23,6 +23,17 @@ def FoldNorms : KB_Pass<"kb-fold-norms"> {
 
 def ExpandOps : KB_Pass<"kb-expand-ops"> {
   let summary = "Replace each kb.op by its operator's definition";
+  let description = [{
+    Where a definition has several forms, this pass picks one by the sizes.
+  }];
+  let options = [
+    Option<"scatterSum", "scatter-sum", "std::string", "\"auto\"",
+           "The form of a scattered sum: auto, in-place, search or compact-rows">,
+    Option<"concatLaunches", "concat-launches", "unsigned", "0",
+           "The launches of a concatenation, or 0 to pick">,
+    Option<"meanFirst", "mean-first", "int64_t", "::kb::kLongestRowInRegisters",
+           "The longest row whose variance takes a pass for the mean first">
+  ];
 }
 
 def FuseChains : KB_Pass<"kb-fuse-chains"> {
