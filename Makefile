@@ -23,7 +23,7 @@ ENV := . .toolchain/env.sh &&
 NINJA := $(ENV) ninja -C $(BUILD) -j $(JOBS)
 PYTHON := $(ENV) .venv/bin/python
 
-.PHONY: all kb kb-opt kb-run kb_runtime demo test test-gpu fuzz bundle wheel docs format lint clean configure \
+.PHONY: all kb kb-opt kb-lsp-server kb-run kb_runtime demo test test-gpu fuzz bundle wheel docs format lint clean configure \
         setup-toolchain setup-fuzz setup-python setup-lint setup-torch setup-browser
 # Ninja does the work in parallel, and two of it must not share a build folder.
 .NOTPARALLEL:
@@ -32,14 +32,14 @@ PYTHON := $(ENV) .venv/bin/python
 all: configure
 	$(NINJA) kb-opt kb-run kb_runtime
 
-kb kb-opt kb-run kb_runtime: configure
+kb kb-opt kb-lsp-server kb-run kb_runtime: configure
 	$(NINJA) $@
 
 demo: all
 	$(BUILD)/bin/kb-run cases/demo/* --tune --budget $(DEMO_BUDGET)
 
 test: setup-python setup-torch setup-browser configure
-	$(NINJA) kb-opt kb-run kb_runtime kb-unittests kb-fit
+	$(NINJA) kb-opt kb-lsp-server kb-run kb_runtime kb-unittests kb-fit
 	$(PYTHON) scripts/run_tests.py --build $(BUILD) --jobs $(JOBS)
 
 test-gpu: kb-run

@@ -3,6 +3,7 @@
 #include "kb/Support/Words.h"
 
 #include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
 using namespace kb;
@@ -29,7 +30,7 @@ Location kb::fuseLocations(ArrayRef<Operation *> ops) {
   return FusedLoc::get(ops.front()->getContext(), all);
 }
 
-static std::optional<OperatorUse> asOperator(Location location) {
+std::optional<OperatorUse> kb::asOperator(Location location) {
   auto named = dyn_cast<NameLoc>(location);
   if (!named)
     return std::nullopt;
@@ -96,13 +97,78 @@ std::vector<std::string> kb::sourcesIn(Location location) {
   return sources;
 }
 
-std::string kb::describeLocation(Location location) {
+std::optional<Location> kb::firstPlaceIn(Location location) {
   llvm::SetVector<Location> places = placesIn(location);
-  if (places.empty())
+  return places.empty() ? std::nullopt : std::optional(places.front());
+}
+
+std::string kb::describeLocation(Location location) {
+  std::optional<Location> place = firstPlaceIn(location);
+  if (!place)
     return "";
-  if (auto named = dyn_cast<NameLoc>(places.front()))
+  if (auto named = dyn_cast<NameLoc>(*place))
     return "node " + quote(named.getName().getValue());
-  auto range = cast<FileLineColRange>(places.front());
+  auto range = cast<FileLineColRange>(*place);
   unsigned column = range.getStartColumn();
   return fileAndLine(range) + (column ? ":" + std::to_string(column) : "");
+}
+
+/// Whether `op` does more than find, move or convert elements.
+static bool computes(Operation *op) {
+  return op->getNumResults() == 1 && !op->getResult(0).getType().isIndex() &&
+         op->getNumOperands() > 0 && !op->getOperand(0).getType().isIndex() &&
+         !isPrimitive(op) &&
+         !isa<ReadOp, arith::SelectOp, arith::AndIOp, arith::ExtFOp,
+              arith::TruncFOp>(op);
+}
+
+/// Gives "log_softmax" for "a_family._Log_Softmax".
+static std::string wordFor(StringRef callee) {
+  constexpr size_t kLongest = 24;
+  std::string word = callee.substr(callee.rfind('.') + 1)
+                         .trim('_')
+                         .take_front(kLongest)
+                         .lower();
+  std::ranges::replace_if(word, std::not_fn(llvm::isAlnum), '_');
+  return word;
+}
+
+std::string kb::kernelNameOf(KernelOp kernel, StringRef otherwise) {
+  constexpr size_t kMostWords = 4;
+  SmallVector<OperatorUse> all = operatorsIn(kernel.getLoc());
+  if (all.empty())
+    return otherwise.str();
+  llvm::SetVector<StringRef> callees;
+  // The first part of a fused location is the operation's own.
+  auto add = [&](Operation *op) {
+    op->getLoc()->walk([&](Location part) {
+      std::optional<OperatorUse> use = asOperator(part);
+      if (use)
+        callees.insert(use->callee);
+      return use ? WalkResult::interrupt() : WalkResult::advance();
+    });
+  };
+  Block &body = *kernel.getBody();
+  auto anchor =
+      llvm::find_if(body, [](Operation &op) { return isAnchor(&op); });
+  Operation *principal = anchor == body.end() ? &body.front() : &*anchor;
+  if (!isa<MapOp>(principal))
+    add(principal);
+  body.walk([&](Operation *op) {
+    if (callees.size() < kMostWords && computes(op))
+      add(op);
+  });
+  if (callees.empty())
+    for (const OperatorUse &use : all)
+      callees.insert(use.callee);
+
+  std::string name = "kb";
+  for (StringRef callee : callees.getArrayRef().take_front(kMostWords))
+    name += "_" + wordFor(callee);
+  Shape sizes = iterationShapeOf(principal);
+  if (sizes.empty())
+    sizes.push_back(1);
+  for (auto [axis, size] : llvm::enumerate(sizes))
+    name += (axis == 0 ? "_" : "x") + std::to_string(size);
+  return name;
 }

@@ -47,7 +47,8 @@ static Error checkResults(func::FuncOp graph) {
 static bool lacksLowering(Operation *op) {
   return isa<arith::CeilDivSIOp, arith::CeilDivUIOp, arith::FloorDivSIOp,
              arith::IndexCastUIOp, arith::ScalingExtFOp, arith::ScalingTruncFOp,
-             math::CbrtOp, math::ClampFOp, math::FPowIOp, math::IPowIOp>(op);
+             math::CbrtOp, math::ClampFOp, math::FPowIOp, math::IPowIOp,
+             math::IsInfOp, math::IsNormalOp>(op);
 }
 
 /// Only a linear index is sure to reach both ends of its range.

@@ -4,6 +4,7 @@
 
 #include "kb/Bench/Walk.h"
 #include "kb/Compiler/Parallel.h"
+#include "kb/Support/Words.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/raw_ostream.h"
@@ -62,10 +63,13 @@ Expected<Profile> bench::profile(DeviceHarness &deviceHarness, const Plan &plan,
   for (auto [index, launch] : llvm::enumerate(program.launches)) {
     const Kernel &kernel = program.kernels[launch.kernel];
     const KernelPlan &planned = plan.kernels[launch.kernel];
-    if (!launch.setUp && kernel.blocks > 0)
-      profile.entries.push_back({index, launch.kernel, kernel.schedule,
-                                 kernel.config, plan.operators[index],
-                                 planned.bytes, planned.arithmetic.flops});
+    if (launch.setUp || kernel.blocks == 0)
+      continue;
+    profile.entries.push_back({index, launch.kernel, kernel.schedule,
+                               kernel.config, plan.operators[index],
+                               planned.bytes, planned.arithmetic.flops});
+    profile.entries.back().name = kernel.name;
+    profile.entries.back().sources = plan.sources[index];
   }
   ProgramRef shared = std::make_shared<Program>(program);
   KB_TRY(deviceHarness.device().isSimulator()
@@ -91,6 +95,8 @@ nlohmann::ordered_json Profile::toJson() const {
       item["floor_us"] = entry.floorUs;
       item["share"] = entry.share;
     }
+    item["name"] = entry.name;
+    item["sources"] = entry.sources;
     list.push_back(std::move(item));
   }
   return list;
@@ -133,5 +139,9 @@ std::string Profile::format() const {
                         totalUs, floorUs);
   for (auto [kernel, config] : configs)
     os << llvm::formatv("  kernel {0}: {1}\n", kernel, config);
+  for (const Entry &entry : entries)
+    os << llvm::formatv("  launch {0}: {1}{2}{3}\n", entry.launch, entry.name,
+                        entry.sources.empty() ? "" : " from ",
+                        printable(llvm::join(entry.sources, ", ")));
   return text;
 }

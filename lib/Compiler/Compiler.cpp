@@ -8,7 +8,7 @@
 #include "kb/Schedules/Schedule.h"
 #include "kb/Target/Codegen.h"
 
-#include "llvm/ADT/StringExtras.h"
+#include "mlir/IR/AttrTypeSubElements.h"
 
 using namespace mlir;
 using namespace kb;
@@ -41,7 +41,7 @@ static Expected<KernelPlan> planKernel(Job &job, KernelOp kernel) {
   std::shared_ptr<Schedule> schedule = scheduleFor(kernel);
   if (!schedule)
     return job.diagnosed();
-  KernelPlan plan{.name = schedule->schedule().str(),
+  KernelPlan plan{.name = kernelNameOf(kernel, schedule->schedule()),
                   .space = schedule,
                   .selfContained = true,
                   .source = describeLocation(kernel.getLoc())};
@@ -58,7 +58,7 @@ static std::vector<std::string> operatorNamesOf(KernelOp kernel) {
   return names;
 }
 
-Error kb::planKernels(Job &job, func::FuncOp graph, Plan &plan, bool lineInfo) {
+Error kb::planKernels(Job &job, func::FuncOp graph, Plan &plan) {
   KB_ASSIGN(plan.skeleton, planBuffers(graph, job.target));
   describeKernels(graph, plan);
   llvm::StringMap<unsigned> known;
@@ -76,7 +76,7 @@ Error kb::planKernels(Job &job, func::FuncOp graph, Plan &plan, bool lineInfo) {
       continue;
     KB_ASSIGN(plan.kernels.emplace_back(), planKernel(alone, kernel));
     plan.kernels.back().ir = std::move(ir);
-    if (lineInfo)
+    if (plan.lineInfo)
       plan.kernels.back().locatedIr = alone.bytecode();
   }
   for (auto [launch, isOwn] : llvm::zip_equal(
@@ -85,37 +85,30 @@ Error kb::planKernels(Job &job, func::FuncOp graph, Plan &plan, bool lineInfo) {
   return Error::success();
 }
 
-/// A stored value has a line of operators' numbers for each kernel, a zero
-/// byte, and the kernel stage. It has no locations, so it outlasts an edit that
-/// moves the user's lines; `operators` has those of today.
+/// The key has no locations, so a stored stage outlasts an edit that moves the
+/// user's lines. `operators` has those of today.
 static Error formOrLoadKernels(Job &job, ArrayRef<Location> operators,
                                StringRef source, const ByteStore &store) {
   std::string key = "kernels " + definitionsDigest() + source.str();
-  std::optional<std::string> bytes = store.load(key);
-  auto [lines, text] = (bytes ? StringRef(*bytes) : "").split('\0');
-  KB_TRY(bytes ? job.parse(text, "kernels.mlir")
-               : job.advanceTo(Stage::Kernel));
-  KB_ASSIGN(func::FuncOp graph, graphOf(*job.module));
-  if (!bytes) {
-    std::string numbers;
-    for (KernelOp kernel : graph.getOps<KernelOp>()) {
-      for (const OperatorUse &use : operatorsIn(kernel.getLoc()))
-        numbers += std::to_string(use.number) + " ";
-      numbers += "\n";
-    }
-    store.save(key, numbers + '\0' + job.print());
+  std::optional<std::string> stored = store.load(key);
+  if (!stored) {
+    KB_TRY(job.advanceTo(Stage::Kb));
+    KB_TRY(job.advanceTo(Stage::Kernel));
+    store.save(key, job.bytecode());
     return Error::success();
   }
-  for (KernelOp kernel : graph.getOps<KernelOp>()) {
-    auto [line, rest] = lines.split('\n');
-    lines = rest;
-    SmallVector<Location> own;
-    for (StringRef word : llvm::split(line, ' '))
-      if (size_t number = 0;
-          llvm::to_integer(word, number, 10) && number < operators.size())
-        own.push_back(operators[number]);
-    kernel->setLoc(FusedLoc::get(kernel.getContext(), own));
-  }
+  KB_TRY(job.parse(*stored, "kernels.mlirbc"));
+  AttrTypeReplacer replacer;
+  replacer.addReplacement(
+      [&](NameLoc old) -> AttrTypeReplacer::ReplaceFnResult<Attribute> {
+        std::optional<OperatorUse> use = asOperator(old);
+        if (!use || use->number >= operators.size())
+          return std::nullopt;
+        LocationAttr today = operators[use->number];
+        return std::pair<Attribute, WalkResult>(today, WalkResult::skip());
+      });
+  replacer.recursivelyReplaceElementsIn(*job.module, /*replaceAttrs=*/false,
+                                        /*replaceLocs=*/true);
   return Error::success();
 }
 
@@ -127,6 +120,7 @@ static Expected<Plan> plan(const GraphModule &module, const Target &target,
   Plan plan;
   plan.target = target;
   plan.module = module;
+  plan.lineInfo = options.lineInfo;
   plan.source = job.print();
   KB_TRY(job.advanceTo(Stage::Op));
   KB_ASSIGN(func::FuncOp graph, graphOf(*job.module));
@@ -135,14 +129,16 @@ static Expected<Plan> plan(const GraphModule &module, const Target &target,
     operators.push_back(operatorLocation(call, operators.size()));
   job.isUsers =
       !llvm::all_of(graph.front().without_terminator(), llvm::IsaPred<CallOp>);
-  KB_TRY(job.advanceTo(Stage::Kb));
   const ByteStore &store = options.store;
-  bool isStored = operators.size() > kFewOperators && !job.isUsers &&
-                  !options.lineInfo && store.load && store.save;
-  KB_TRY(isStored ? formOrLoadKernels(job, operators, plan.source, store)
-                  : job.advanceTo(Stage::Kernel));
+  if (operators.size() > kFewOperators && !job.isUsers && store.load &&
+      store.save) {
+    KB_TRY(formOrLoadKernels(job, operators, plan.source, store));
+  } else {
+    KB_TRY(job.advanceTo(Stage::Kb));
+    KB_TRY(job.advanceTo(Stage::Kernel));
+  }
   KB_ASSIGN(graph, graphOf(*job.module));
-  KB_TRY(planKernels(job, graph, plan, options.lineInfo));
+  KB_TRY(planKernels(job, graph, plan));
   return plan;
 }
 
@@ -160,7 +156,8 @@ Expected<Plan> kb::planGraph(const Graph &graph, const Target &target,
 static Expected<Kernel> compile(const KernelPlan &plan, const Config &config,
                                 const Target &target) {
   Job job(target);
-  KB_TRY(job.parse(plan.ir, "kernel.mlir"));
+  job.lineInfo = !plan.locatedIr.empty();
+  KB_TRY(job.parse(job.lineInfo ? plan.locatedIr : plan.ir, "kernel.mlir"));
   job.module->walk(
       [&](KernelOp kernel) { kernel.setConfig(plan.space->format(config)); });
   Builder builder(job.module->getContext());
@@ -170,6 +167,11 @@ static Expected<Kernel> compile(const KernelPlan &plan, const Config &config,
         plan.selfContained ? Attribute(builder.getStringAttr(kbt::kWaitAtEnd))
                            : builder.getUnitAttr());
   KB_TRY(job.advanceTo(Stage::Kbt));
+  // The name comes from locations, which `plan.ir` lacks.
+  for (auto function : job.module->getOps<func::FuncOp>())
+    if (kbt::gridOf(function))
+      function.setName(plan.name);
+  job.module->walk([&](kbt::LaunchOp launch) { launch.setKernel(plan.name); });
   KB_ASSIGN(std::vector<Kernel> kernels, job.generate());
   return std::move(kernels.front());
 }

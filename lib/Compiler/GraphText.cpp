@@ -301,5 +301,9 @@ readGraphs(StringRef text, StringRef fileName, bool allowTf32) {
 Expected<std::vector<GraphFunction>>
 kb::parseGraphs(StringRef bytes, StringRef fileName, bool allowTf32) {
   KB_ASSIGN(std::string text, mlirText(bytes, fileName));
-  return guarded([&] { return readGraphs(text, fileName, allowTf32); });
+  auto graphs = guarded([&] { return readGraphs(text, fileName, allowTf32); });
+  if (graphs || !isMlirBytecode(text))
+    return graphs;
+  return withContext(fileName + ": cannot read the bytecode",
+                     graphs.takeError());
 }

@@ -102,7 +102,8 @@ std::string Job::print() const {
 }
 
 std::string Job::printForReader() const {
-  return printWith(*module, OpPrintingFlags());
+  OpPrintingFlags flags;
+  return printWith(*module, lineInfo ? flags.enableDebugInfo() : flags);
 }
 
 std::string Job::bytecode() const {
@@ -122,19 +123,22 @@ Error Job::verify() {
   return failed(mlir::verify(*module)) ? diagnosed() : Error::success();
 }
 
-Error Job::run(function_ref<void(OpPassManager &)> addPasses) {
+Error Job::run(function_ref<void(OpPassManager &)> addPasses, StringRef name) {
+  TimingScope scope = timing.nest(name);
   auto passes =
       PassManager::on<ModuleOp>(context.get(), PassManager::Nesting::Implicit);
   addPasses(passes);
   passes.enableVerifier(isUsers);
-  if (isTraced && compilerFlagsWantTrace())
-    (void)applyPassManagerCLOptions(passes);
+  passes.enableTiming(scope);
+  if (instrument)
+    instrument(passes);
   return !diagnostics.empty() || failed(passes.run(*module)) ? diagnosed()
                                                              : Error::success();
 }
 
 Error Job::advanceTo(Stage stage) {
-  KB_TRY(run([&](OpPassManager &passes) { addPassesFor(stage, passes); }));
+  KB_TRY(run([&](OpPassManager &passes) { addPassesFor(stage, passes); },
+             ("stage " + toString(stage)).str()));
   // LLVM is built without assertions, so this is what catches a pass's mistake.
   return stage > Stage::Op && stage < Stage::Llvm ? verify() : Error::success();
 }
@@ -147,8 +151,15 @@ Error Job::lowerToPrimitives() {
   return verify();
 }
 
-static std::unique_ptr<llvm::Module> translate(ModuleOp module,
+static std::unique_ptr<llvm::Module> translate(ModuleOp module, bool lineInfo,
                                                llvm::LLVMContext &context) {
+  OwningOpRef<ModuleOp> copy;
+  if (lineInfo) {
+    copy = module.clone();
+    module = *copy;
+    if (failed(addLineInfo(module)))
+      return nullptr;
+  }
   // The graph's function is not for LLVM.
   SmallVector<func::FuncOp> graphs(module.getOps<func::FuncOp>());
   for (func::FuncOp graph : graphs)
@@ -161,8 +172,10 @@ static std::unique_ptr<llvm::Module> translate(ModuleOp module,
 }
 
 Expected<std::string> Job::ptx() {
+  TimingScope scope = timing.nest("stage ptx");
   llvm::LLVMContext llvmContext;
-  std::unique_ptr<llvm::Module> translated = translate(*module, llvmContext);
+  std::unique_ptr<llvm::Module> translated =
+      translate(*module, lineInfo, llvmContext);
   if (!translated)
     return diagnosed();
   return emitPtx(*translated, target);
@@ -196,14 +209,16 @@ static Error addCode(Kernel &kernel, llvm::Module &module,
 Expected<std::vector<Kernel>> Job::generate() {
   KB_TRY(advanceTo(Stage::Llvm));
   if (target.simulated)
-    KB_TRY(
-        run([](OpPassManager &passes) { passes.addPass(createNvvmToSim()); }));
+    KB_TRY(run([](OpPassManager &passes) { passes.addPass(createNvvmToSim()); },
+               "for the simulator"));
+  TimingScope scope = timing.nest("machine code");
   std::vector<Kernel> kernels;
   for (auto function : module->getOps<LLVM::LLVMFuncOp>())
     if (kbt::gridOf(function))
       kernels.push_back(readKernelInfo(function));
   llvm::LLVMContext llvmContext;
-  std::unique_ptr<llvm::Module> all = translate(*module, llvmContext);
+  std::unique_ptr<llvm::Module> all =
+      translate(*module, lineInfo && !target.simulated, llvmContext);
   if (!all)
     return diagnosed();
   for (Kernel &kernel : kernels) {

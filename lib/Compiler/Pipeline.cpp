@@ -70,6 +70,13 @@ void kb::registerPasses() {
     registerCanonicalizerPass();
     registerCSEPass();
     registerLoopInvariantCodeMotionPass();
+    registerLocationSnapshotPass();
+    registerPrintIRPass();
+    registerPrintOpStatsPass();
+    registerSCCPPass();
+    registerStripDebugInfoPass();
+    registerSymbolDCEPass();
+    registerViewOpGraphPass();
     PassPipelineRegistration<>(
         "kb-pipeline", "Lower a graph to the llvm and nvvm dialects",
         [](OpPassManager &passes) {

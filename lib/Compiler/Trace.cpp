@@ -1,5 +1,3 @@
-// Compiles a whole module stage by stage, for people who work on passes.
-
 #include "kb/Compiler/Job.h"
 
 #include "kb/Compiler/MlirText.h"
@@ -8,6 +6,7 @@
 #include "kb/Target/Codegen.h"
 
 #include "mlir/IR/AsmState.h"
+#include "mlir/Pass/PassInstrumentation.h"
 #include "llvm/Support/CommandLine.h"
 
 using namespace mlir;
@@ -17,6 +16,7 @@ void kb::registerCompilerFlags() {
   registerPasses();
   registerAsmPrinterCLOptions();
   registerPassManagerCLOptions();
+  registerDefaultTimingManagerCLOptions();
 }
 
 bool kb::compilerFlagsWantTrace() {
@@ -24,6 +24,12 @@ bool kb::compilerFlagsWantTrace() {
     return entry.second->ArgStr.starts_with("mlir-") &&
            entry.second->getNumOccurrences() > 0;
   });
+}
+
+std::string kb::fileNameOf(Stage stage) {
+  StringRef name = toString(stage);
+  return llvm::formatv("{0}-{1}.{2}", static_cast<int>(stage), name,
+                       stage < Stage::Ptx ? "mlir" : name);
 }
 
 static Stage stageOf(ModuleOp module) {
@@ -38,6 +44,62 @@ static Stage stageOf(ModuleOp module) {
                                                   : Stage::Llvm);
   }
   return stage;
+}
+
+namespace {
+/// A Job that is timed and watched as `options` ask.
+struct TracedJob {
+  TracedJob(const Plan &plan, const TraceOptions &options);
+  void notePass(Pass &pass);
+
+  const TraceOptions &options;
+  // Declared first, so that it reports once the Job's timers have stopped.
+  DefaultTimingManager timers;
+  Job job;
+  unsigned numPasses = 0;
+  /// The module's bytecode before the pass that is running.
+  std::string before;
+};
+
+struct PassWatcher : PassInstrumentation {
+  explicit PassWatcher(TracedJob &traced) : traced(traced) {}
+  void runBeforePass(Pass *, Operation *op) override {
+    if (!op->getParentOp())
+      traced.before = traced.job.bytecode();
+  }
+  void runAfterPass(Pass *pass, Operation *op) override {
+    if (!op->getParentOp())
+      traced.notePass(*pass);
+  }
+
+  TracedJob &traced;
+};
+} // namespace
+
+TracedJob::TracedJob(const Plan &plan, const TraceOptions &options)
+    : options(options), job(plan.target) {
+  job.isUsers = true;
+  job.lineInfo = plan.lineInfo;
+  if (options.obeysFlags) {
+    applyDefaultTimingManagerCLOptions(timers);
+    job.timing = timers.getRootScope();
+  }
+  job.instrument = [this](PassManager &passes) {
+    if (this->options.onPass)
+      passes.addInstrumentation(std::make_unique<PassWatcher>(*this));
+    if (!this->options.obeysFlags)
+      return;
+    if (takeStatisticsFlag())
+      addStatistics(passes);
+    (void)applyPassManagerCLOptions(passes);
+  };
+}
+
+void TracedJob::notePass(Pass &pass) {
+  ++numPasses;
+  if (std::string after = job.bytecode(); after != before)
+    options.onPass(
+        {nameOfPass(pass), numPasses, stageOf(*job.module), std::move(after)});
 }
 
 static Error chooseConfigs(Job &job, const Plan &plan,
@@ -72,12 +134,13 @@ static Error reportGpuCode(Job &job, const TraceOptions &options) {
   options.onStage(Stage::Ptx, ptx);
   if (findAssembler(job.target).empty())
     return Error::success();
+  TimingScope scope = job.timing.nest("stage cubin");
   KB_ASSIGN(Assembled assembled, assemble(ptx, job.target));
   options.onStage(Stage::Cubin, assembled.cubin);
   return Error::success();
 }
 
-static Error checkSameBuffers(const Program &program, const Plan &plan) {
+Error kb::checkSameBuffers(const Program &program, const Plan &plan) {
   auto bound = [](const Program &of) {
     return ArrayRef(of.buffers).take_front(of.numBound());
   };
@@ -112,7 +175,6 @@ static Error replaceCode(Program &program, StringRef code) {
 static Error runStages(Job &job, Stage last, const Plan &plan,
                        const TraceOptions &options) {
   StringRef from = options.fromText;
-  job.isUsers = job.isTraced = true;
   if (from.empty() || isGpuCode(from)) {
     KB_TRY(job.load(plan.module));
   } else {
@@ -130,14 +192,15 @@ static Error runStages(Job &job, Stage last, const Plan &plan,
     StringRef text = StringRef(options.passPipeline).trim();
     if (text.consume_front("builtin.module("))
       text.consume_back(")");
-    KB_TRY(job.run([&](OpPassManager &passes) {
-      (void)parsePassPipeline(text, passes, stream);
-    }));
+    KB_TRY(job.run(
+        [&](OpPassManager &passes) {
+          (void)parsePassPipeline(text, passes, stream);
+          passes.addPass(createCheckGraph());
+        },
+        "--pass-pipeline"));
     if (!problem.empty())
       return invalid("--pass-pipeline: {0}",
                      StringRef(problem).split('\n').first);
-    KB_TRY(job.run(
-        [](OpPassManager &passes) { passes.addPass(createCheckGraph()); }));
     stage = stageOf(*job.module);
   }
   for (;; stage = static_cast<Stage>(static_cast<int>(stage) + 1)) {
@@ -147,7 +210,7 @@ static Error runStages(Job &job, Stage last, const Plan &plan,
       // A fault's location is then a line of the stage that was handed out.
       std::string text = job.printForReader();
       options.onStage(stage, text);
-      if (from.empty() && stage == Stage::Kbt)
+      if (from.empty() && stage == Stage::Kbt && !job.lineInfo)
         KB_TRY(job.parse(text, "kbt.mlir"));
     }
     if (stage >= std::min(last, Stage::Llvm))
@@ -160,17 +223,19 @@ static Error runStages(Job &job, Stage last, const Plan &plan,
 Error kb::traceUntil(Stage last, const Plan &plan,
                      const TraceOptions &options) {
   return runGuarded([&] {
-    Job job(plan.target);
-    return runStages(job, last, plan, options);
+    TracedJob traced(plan, options);
+    return runStages(traced.job, last, plan, options);
   });
 }
 
 Expected<Program> kb::compileTraced(const Plan &plan,
                                     const TraceOptions &options) {
   return guarded([&]() -> Expected<Program> {
-    Job job(plan.target);
+    TracedJob traced(plan, options);
+    Job &job = traced.job;
     KB_TRY(runStages(job, Stage::Cubin, plan, options));
-    job.isUsers = job.isTraced = !options.fromText.empty();
+    job.isUsers = !options.fromText.empty();
+    job.instrument = nullptr;
     KB_ASSIGN(Program program, job.generateProgram());
     KB_TRY(withContext(options.fromName, checkSameBuffers(program, plan)));
     if (isGpuCode(options.fromText))

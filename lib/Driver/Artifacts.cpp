@@ -22,7 +22,8 @@ Error driver::prepareFolders(const Options &options) {
   for (auto [flag, folder] : {std::pair("--out", &options.outDir),
                               {"--save-programs", &options.programsDir},
                               {"--export", &options.exportDir},
-                              {"--dump", &options.dumpDir}})
+                              {"--dump", &options.dumpDir},
+                              {"--reduce", &options.reduceDir}})
     if (!folder->empty())
       KB_TRY(withContext(flag, record::prepareDirectory(*folder)));
   return Error::success();
@@ -38,11 +39,7 @@ Expected<std::string> driver::dumpFolder(StringRef root, StringRef stem) {
 Error driver::dumpStage(StringRef root, StringRef stem, Stage stage,
                         StringRef text) {
   KB_ASSIGN(std::string folder, dumpFolder(root, stem));
-  StringRef name = kb::toString(stage);
-  return writeFile(
-      join(folder, llvm::formatv("{0}-{1}.{2}", static_cast<int>(stage), name,
-                                 stage < Stage::Ptx ? "mlir" : name)),
-      text.str());
+  return writeFile(join(folder, fileNameOf(stage)), text.str());
 }
 
 Error driver::savePrograms(CaseRun &run, const Options &options,

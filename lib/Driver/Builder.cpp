@@ -65,7 +65,8 @@ Error Builder::plan(CaseRun &run) const {
   if (module.empty()) {
     KB_ASSIGN(module, buildModule(run.workload.graph));
   }
-  KB_ASSIGN(run.plan, planModule(module, device.target, {tuner.byteStore()}));
+  KB_ASSIGN(run.plan, planModule(module, device.target,
+                                 {tuner.byteStore(), options.lineInfo}));
   KB_ASSIGN(run.problem, bench::describeProblem(*run.plan, run.workload.fills,
                                                 run.workload.outputs));
   return Error::success();
@@ -150,7 +151,7 @@ Expected<Chosen> Builder::chooseWithoutDatabase(const CaseRun &run) const {
 
 bool Builder::needsTrace() const {
   return options.emit || !options.dumpDir.empty() || options.editsKernels() ||
-         compilerFlagsWantTrace();
+         options.checkPasses || compilerFlagsWantTrace();
 }
 
 bool Builder::needsChosenConfigs() const {
@@ -179,7 +180,12 @@ Error Builder::trace(CaseRun &run) const {
     trace.configs.push_back(choice.config);
   trace.wantsGpuCode = !options.dumpDir.empty() || options.emit >= Stage::Ptx;
   bool emitted = false;
-  trace.onStage = [&](Stage stage, StringRef text) {
+  trace.obeysFlags = true;
+  if (options.checkPasses)
+    trace.onPass = [&](PassResult result) {
+      run.passResults.push_back(std::move(result));
+    };
+  auto onStage = [&](Stage stage, StringRef text) {
     if (stage == options.emit) {
       run.listing = text;
       emitted = true;
@@ -188,6 +194,8 @@ Error Builder::trace(CaseRun &run) const {
       if (Error error = dumpStage(options.dumpDir, run.stem, stage, text))
         console.error(takeFailure(std::move(error)).message);
   };
+  if (options.emit || !options.dumpDir.empty())
+    trace.onStage = onStage;
 
   Program program;
   KB_TRY(onlyEmits(options)

@@ -4,6 +4,7 @@
 #define KB_LIB_DRIVER_CASERUN_H
 
 #include "kb/Bench/Launches.h"
+#include "kb/Compiler/Stages.h"
 #include "kb/Record/Record.h"
 #include "kb/Tune/Tuner.h"
 
@@ -56,6 +57,8 @@ struct CaseRun {
   double compileSeconds = 0;
   /// What `--emit` or `--list-knobs` prints.
   std::string listing;
+  /// For `--check-passes`.
+  std::vector<PassResult> passResults;
 
   std::optional<double> maxError;
   std::vector<Shape> outputShapes;

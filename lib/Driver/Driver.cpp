@@ -7,6 +7,7 @@
 #include "JsonLine.h"
 #include "Lookahead.h"
 #include "OperatorList.h"
+#include "Reducer.h"
 #include "Restart.h"
 #include "Runner.h"
 
@@ -122,6 +123,8 @@ Error Session::runOn(Device &device, const DeviceInfo &target, Tuner &tuner) {
     announce(run, info);
     if (options.runsCases())
       runner.finish(run);
+    if (Error error = reduce(run, options, info, builder, runner))
+      console.error(run.workload.describe(takeFailure(std::move(error))));
     exporter.write(run);
     report.print(run);
     tally.add(run);

@@ -2,6 +2,7 @@
 
 #include "Options.h"
 
+#include "kb/Compiler/Stages.h"
 #include "kb/Export/Export.h"
 #include "kb/Record/Record.h"
 #include "kb/Support/Words.h"
@@ -116,9 +117,15 @@ struct Flags {
   Text from{passes, "from", "FILE", "Resume from an emitted stage"};
   Text passPipeline{passes, "pass-pipeline", "PASSES",
                     "Run these passes first"};
+  Switch checkPasses{passes, "check-passes", "",
+                     "Check after each pass, and name the first that fails"};
+  Text reduce{passes, "reduce", "DIR",
+              "Write each case that fails as a small lit test"};
+  Switch lineInfo{passes, "line-info", "",
+                  "Keep source lines in the stages, the PTX and the cubin"};
 
-  cl::extrahelp more{"\nMLIR's flags for printing IR work too, such as "
-                     "--mlir-print-ir-after-all.\n"
+  cl::extrahelp more{"\nMLIR's flags work too: --mlir-print-ir-after-all, "
+                     "--mlir-timing and others.\n"
                      "'kb-run db --help' describes the database's commands.\n"};
 };
 
@@ -269,8 +276,8 @@ static Error readOutputFlags(const Flags &flags, Options &options) {
                                          "ptx", "cubin"}));
   }
   // An unset shell variable must not quietly turn one of these off.
-  for (const Text *flag :
-       {&flags.out, &flags.savePrograms, &flags.dump, &flags.from, &flags.db})
+  for (const Text *flag : {&flags.out, &flags.savePrograms, &flags.dump,
+                           &flags.from, &flags.db, &flags.reduce})
     if (flag->given() && flag->empty())
       return invalid("--{0} is empty, must be a path", flag->ArgStr);
   if (options.emit && options.listKnobs)
@@ -280,6 +287,22 @@ static Error readOutputFlags(const Flags &flags, Options &options) {
                    options.profile ? "profile" : "all-configs");
   if (options.profile && options.format == Format::Csv)
     return invalid("--profile needs --format table or jsonl");
+  return Error::success();
+}
+
+static Error readPassFlags(const Flags &flags, Options &options) {
+  options.checkPasses = flags.checkPasses;
+  options.reduceDir = flags.reduce;
+  options.lineInfo = flags.lineInfo;
+  if (options.checkPasses && !options.runsCases())
+    return invalid("--check-passes cannot go with --emit or --list-knobs");
+  // It runs many other graphs, whose files and searches are not wanted.
+  for (const cl::Option *other : std::initializer_list<const cl::Option *>{
+           &flags.tune, &flags.retune, &flags.allConfigs, &flags.maxConfigs,
+           &flags.listKnobs, &flags.out, &flags.savePrograms, &flags.exportDir,
+           &flags.emit, &flags.dump, &flags.from})
+    if (flags.reduce.given() && other->getNumOccurrences() > 0)
+      return invalid("--reduce cannot go with --{0}", other->ArgStr);
   return Error::success();
 }
 
@@ -321,8 +344,9 @@ Expected<Options> driver::parseOptions(int argc, char **argv) {
 
   Options options;
   options.command = argv[0];
-  for (auto read : {readCaseFlags, readDeviceFlags, readCheckingFlags,
-                    readTuningFlags, readOutputFlags, readExportFlags})
+  for (auto read :
+       {readCaseFlags, readDeviceFlags, readCheckingFlags, readTuningFlags,
+        readOutputFlags, readPassFlags, readExportFlags})
     KB_TRY(read(flags, options));
   return options;
 }

@@ -66,6 +66,9 @@ struct Options {
   std::string dumpDir;
   std::string fromPath;
   std::string passPipeline;
+  bool checkPasses = false;
+  std::string reduceDir;
+  bool lineInfo = false;
 
   /// Whether cases run, and are not merely printed.
   bool runsCases() const { return !emit && !listKnobs; }

@@ -48,6 +48,7 @@ std::string driver::repeatCommand(const Options &options,
   for (auto [set, flag] : {std::pair(options.shrink, " --shrink"),
                            {options.signedInputs, " --signed"},
                            {options.tf32, " --tf32"},
+                           {options.checkPasses, " --check-passes"},
                            {options.simReverse, " --sim-reverse"}})
     command += set ? flag : "";
   return command + " --check-only";

@@ -3,6 +3,7 @@
 #include "Runner.h"
 
 #include "Artifacts.h"
+#include "PassCheck.h"
 #include "ResultFile.h"
 #include "Sweep.h"
 
@@ -78,6 +79,11 @@ Error Runner::checkRepeats(CaseRun &run) {
 Error Runner::checkAndTime(CaseRun &run) {
   KB_ASSIGN(std::unique_ptr<bench::Harness> harness,
             bench::Harness::create(deviceHarness, run.problem));
+  if (options.checkPasses) {
+    KB_TRY(checkPasses(run, *harness, device));
+    if (run.settled)
+      return Error::success();
+  }
   KB_ASSIGN(std::unique_ptr<Instance> instance,
             device.instantiate(run.chosen.program));
   settleCheck(run, check(run, *harness, *instance, /*isVariant=*/false));

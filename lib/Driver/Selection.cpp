@@ -54,7 +54,7 @@ static void makeSigned(Fill &fill) {
   }
 }
 
-static void applyFlags(Workload &workload, const Options &options) {
+void driver::applyFlags(Workload &workload, const Options &options) {
   if (workload.failure)
     return;
   for (auto [fill, input] :

@@ -30,6 +30,9 @@ struct Selection {
 Selection selectCases(const Options &options, Streams &streams);
 Expected<std::string> readWholeFile(const std::string &path, Streams &streams);
 
+/// Those that change its inputs.
+void applyFlags(Workload &workload, const Options &options);
+
 } // namespace kb::driver
 
 #endif // KB_LIB_DRIVER_SELECTION_H

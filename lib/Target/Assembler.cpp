@@ -83,10 +83,13 @@ static Expected<Assembled> assembleWith(StringRef assembler, StringRef ptx,
     return unsupported("ptxas needs a temporary file: {0}", problem.message());
   }
   std::string problem;
+  SmallVector<StringRef> arguments = {assembler, "-v", "-arch", target.arch,
+                                      input,     "-o", output};
+  if (ptx.contains("\t.loc\t"))
+    arguments.push_back("-lineinfo");
   int status = llvm::sys::ExecuteAndWait(
-      assembler, {assembler, "-v", "-arch", target.arch, input, "-o", output},
-      std::nullopt, {StringRef(), StringRef(logPath), StringRef(logPath)}, 0, 0,
-      &problem);
+      assembler, arguments, std::nullopt,
+      {StringRef(), StringRef(logPath), StringRef(logPath)}, 0, 0, &problem);
   std::string log = contentsOf(logPath);
   if (status != 0)
     return internalError("{0} failed: {1}{2}", assembler, problem,

@@ -62,6 +62,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "kb_graph_parse": (_TEXT, _TEXT, _P),
     "kb_graph_add_input": (_P, _P, POINTER(c_double), _P, _P),
     "kb_graph_add_call": (_P, _TEXT, _P, _INT, _P, _P, _P),
+    "kb_graph_set_location": (_P, _TEXT, _TEXT, ctypes.c_uint32),
     "kb_graph_value": (_P, _INT, _P),
     "kb_graph_add_output": (_P, _INT, _P, _INT),
     "kb_graph_text": (_P, _P),

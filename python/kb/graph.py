@@ -8,9 +8,11 @@ result = graph.compile()(array)[0]
 """
 
 import ctypes
+import inspect
 import sys
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_double, c_int32
 from dataclasses import dataclass, field
 from typing import Any, Unpack
@@ -37,6 +39,14 @@ class Value:
     dynamic_axis: int | None = None
 
 
+def _line_of_caller() -> tuple[str, int]:
+    """Return the file and line of the innermost code that is not kb's."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "kb":
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
+
+
 class Graph:
     """Operator calls with fixed shapes. A method that raises leaves the graph as it was.
 
@@ -60,13 +70,17 @@ class Graph:
         self._handle = handle
         weakref.finalize(self, library().kb_graph_destroy, handle).atexit = False
         self._num_inputs = 0
+        self._location: tuple[str, str, int] | None = None
 
     def __reduce__(self) -> Any:
         raise TypeError("a kb.Graph cannot be copied or pickled; use mlir() and Graph.parse()")
 
     @staticmethod
     def parse(text: str, *, file_name: str = "<text>") -> "Graph":
-        """Read a graph file, which must have one public function."""
+        """Read a graph file, which must have one public function.
+
+        A graph of primitives or kernels can be compiled and printed, but not added to.
+        """
         graph = Graph.__new__(Graph)
         graph._adopt(_native.get_handle(library().kb_graph_parse, c_text(text), c_text(file_name)))
         return graph
@@ -127,6 +141,15 @@ class Graph:
         self._num_inputs += 1
         return Value(self, number.value, spec.dtype, spec.shape)
 
+    @contextmanager
+    def located(self, name: str = "", file: str = "", line: int = 0) -> Iterator[None]:
+        """Give the calls in a `with` block a node's name, or a line, in place of their own line."""
+        outer, self._location = self._location, (name, file, line)
+        try:
+            yield
+        finally:
+            self._location = outer
+
     def call(
         self,
         op: str,
@@ -162,6 +185,9 @@ class Graph:
             raise InvalidError(f"{signature.name}: at least one result must be wanted")
         dtypes = [None if wish is None else dtype_name(wish).encode() for wish in wishes]
         count, first = c_int32(len(wishes)), c_int32()
+        node, file, line = self._location or ("", *_line_of_caller())
+        texts = (text.encode(errors="replace") for text in (node, file))
+        check(library().kb_graph_set_location(self._handle, *texts, line or 0))
         check(
             library().kb_graph_add_call(
                 self._handle,

@@ -9,7 +9,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_int32, c_size_t, c_void_p
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, TypedDict
 
@@ -47,6 +47,10 @@ class Options(TypedDict, total=False):
     cache: bool
     #: Measure each launch, for `Program.profile`.
     profile: bool
+    #: Put source lines in the kernels' code, for Nsight.
+    line_info: bool
+    #: A folder that gets each stage of the compilation.
+    dump: str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,10 @@ class Launch:
     shared_bytes: int
     #: What it holds all or part of, such as "aten.relu#12" for call 12; empty if it was loaded.
     operators: tuple[str, ...]
+    #: The kernel's, as a profiler shows it; empty if it was loaded.
+    name: str = ""
+    #: Where those calls were made, such as "model.py:12", or the names of their nodes.
+    sources: tuple[str, ...] = field(default=(), compare=False)
 
 
 class Program:
@@ -120,6 +128,8 @@ class Program:
                 **{name: launch[name] for name in ("blocks", "threads", "shared_bytes")},
                 config_source=launch.get("config_source", ""),
                 operators=tuple(launch.get("operators", ())),
+                name=launch.get("name", ""),
+                sources=tuple(launch.get("sources", ())),
             )
             for launch in facts["launches"]
         )

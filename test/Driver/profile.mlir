@@ -11,6 +11,9 @@
 // CHECK-NEXT: 2 1 512 0 {{.*}} reduction onnx.Softmax#4{{$}}
 // CHECK-NEXT: kernel 0: tile_m=
 // CHECK-NEXT: kernel 1: along=
+// CHECK-NEXT: launch 0: kb_matmul_relu_8x16x16 from {{.*}}profile.mlir:[[#@LINE+12]], {{.*}}profile.mlir:[[#@LINE+13]]{{$}}
+// CHECK-NEXT: launch 1: kb_matmul_relu_8x16x16 from {{.*}}profile.mlir:[[#@LINE+13]], {{.*}}profile.mlir:[[#@LINE+14]]{{$}}
+// CHECK-NEXT: launch 2: kb_softmax_8x16 from {{.*}}profile.mlir:[[#@LINE+14]]{{$}}
 
 // JSON: "profile":[{"launch":0,"kernel":0,"schedule":"contraction",
 // JSON-SAME: "operators":["onnx.MatMul#0","onnx.Relu#1"],"bytes":1024,"flops":4096.0,"warp_instructions":

@@ -28,13 +28,18 @@ static Expected<mlir::LogicalResult> run(ArrayRef<std::string> definitions,
   StringRef name = input == "-" ? "<stdin>" : input;
   KB_ASSIGN(std::string text, readFile(input));
   KB_ASSIGN(text, mlirText(text, input));
+  auto given = mlir::MlirOptMainConfig::createFromCLOptions(), config = given;
+  if (takeStatisticsFlag())
+    config.setPassPipelineSetupFn([&](mlir::PassManager &passes) {
+      addStatistics(passes);
+      return given.setupPassPipeline(passes);
+    });
   std::string printed;
   llvm::raw_string_ostream buffer(printed);
   llvm::raw_ostream &standardOutput = llvm::outs();
-  mlir::LogicalResult result =
-      mlir::MlirOptMain(output == "-" ? standardOutput : buffer,
-                        llvm::MemoryBuffer::getMemBuffer(text, name), registry,
-                        mlir::MlirOptMainConfig::createFromCLOptions());
+  mlir::LogicalResult result = mlir::MlirOptMain(
+      output == "-" ? standardOutput : buffer,
+      llvm::MemoryBuffer::getMemBuffer(text, name), registry, config);
   if (mlir::succeeded(result) && output != "-")
     KB_TRY(writeFile(output, std::move(printed)));
   return result;

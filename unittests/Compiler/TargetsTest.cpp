@@ -2,6 +2,7 @@
 // that picks a kind of code; and a crash of the compiler costs one call.
 
 #include "kb/Compiler/Compiler.h"
+#include "kb/Compiler/Stages.h"
 #include "kb/Target/Codegen.h"
 
 #include "llvm/Support/ErrorHandling.h"

@@ -3,6 +3,7 @@
 #include "Store.h"
 #include "Synthetic.h"
 
+#include "kb/Compiler/Stages.h"
 #include "kb/Tune/Tuner.h"
 #include "kb/Workload/Reader.h"
 

@@ -28,15 +28,25 @@ struct OperatorUse {
   mlir::NameLoc location;
 };
 
+/// Nothing unless `operatorLocation` gave it.
+std::optional<OperatorUse> asOperator(Location location);
+
 /// In the order of their numbers.
 SmallVector<OperatorUse> operatorsIn(Location location);
 
 /// Each distinct place: "model.py:12", or a node's name where it has no line.
 std::vector<std::string> sourcesIn(Location location);
 
+/// A line, or the name of a node that has none.
+std::optional<Location> firstPlaceIn(Location location);
+
 /// The first place, as a message opens with it: "graph.mlir:12:8",
 /// "model.py:12" or "node 'conv1'". Empty if there is none.
 std::string describeLocation(Location location);
+
+/// What a kernel computes, and over which sizes: "kb_addmm_relu_64x256x128".
+/// `otherwise`, if no operator gave it.
+std::string kernelNameOf(KernelOp kernel, StringRef otherwise);
 
 } // namespace kb
 

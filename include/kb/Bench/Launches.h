@@ -68,6 +68,10 @@ struct Profile {
     double share = 0;
     /// On the simulator.
     std::optional<KernelCounts> counts;
+    /// The kernel's, as a profiler shows it.
+    std::string name;
+    /// As `Plan::sources`.
+    std::vector<std::string> sources;
   };
   /// One for each launch of a run.
   std::vector<Entry> entries;

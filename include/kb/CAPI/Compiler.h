@@ -92,6 +92,12 @@ kb_status kb_graph_add_call(kb_graph *graph, const char *op,
                             const char *const *dtypes, int32_t *num_results,
                             int32_t *first);
 
+/// Says where the calls that are added from now on come from: a node's name, a
+/// file and a line in it. Each may be empty, or 0. Errors, the profile and line
+/// tables show them, and they have no part in a winner's key.
+kb_status kb_graph_set_location(kb_graph *graph, const char *name,
+                                const char *file, uint32_t line);
+
 /// `count_axis` is the axis whose size depends on data, or -1. The pointers are
 /// valid until the graph is destroyed.
 kb_status kb_graph_value(const kb_graph *graph, int32_t value,
@@ -113,7 +119,7 @@ typedef struct kb_executable kb_executable;
 ///
 ///   {"device": "cuda:0", "tune": true, "retune": false, "budget": 5,
 ///    "config": "threads=128", "db": "tuning.db", "cache": true,
-///    "profile": false}
+///    "profile": false, "line_info": false, "dump": "folder"}
 ///
 /// A search runs its candidates in the kb-run that was installed with this
 /// library. If `stop` is not null, another thread or a signal handler can set

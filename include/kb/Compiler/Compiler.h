@@ -81,6 +81,8 @@ struct Plan {
   GraphModule module;
   /// The same as text with no locations, which keys what is cached for it.
   std::string source;
+  /// As in `PlanOptions`.
+  bool lineInfo = false;
   /// The Program, with no kernels in it yet.
   Program skeleton;
   /// The distinct kernels, as `skeleton.launches` number them.
@@ -126,37 +128,9 @@ Expected<Kernel> compileKernel(const KernelPlan &plan, const Config &config,
 /// `kernels` are those of `plan.kernels`, compiled.
 Program linkProgram(const Plan &plan, std::vector<Kernel> kernels);
 
-/// For people who work on passes: the whole module goes through the pipeline.
-struct TraceOptions {
-  /// Text of any stage to resume from, and its file's name for locations. PTX
-  /// and cubin carry no launch shape, so they take that of `configs`.
-  std::string fromText;
-  std::string fromName;
-  /// Passes in MLIR's syntax, which run first; the standard pipeline then goes
-  /// on from the stage that they reach.
-  std::string passPipeline;
-  /// One for each of the plan's kernels, or none. A kernel that has no config,
-  /// here or in its IR, takes the default within `limits`.
-  std::vector<Config> configs;
-  KnobLimits limits;
-  /// Called with each stage that is reached. A plan for the simulator gives
-  /// `Ptx` and `Cubin` only where `wantsGpuCode` is set, and `Cubin` needs an
-  /// assembler. Several kernels give one PTX module and one cubin.
-  std::function<void(Stage, StringRef text)> onStage;
-  bool wantsGpuCode = false;
-};
-
-/// Obeys MLIR's flags for printing IR, once `registerCompilerFlags` has run.
-Expected<Program> compileTraced(const Plan &plan, const TraceOptions &options);
-
 /// From now on, a crash inside the compiler is an `Internal` error of the call
 /// that caused it. It takes over the process's handlers for such signals.
 void surviveCompilerCrashes();
-
-/// Adds `--mlir-print-ir-after-all` and its kin to LLVM's command line.
-void registerCompilerFlags();
-/// Whether any of them asks for output, which needs `compileTraced`.
-bool compilerFlagsWantTrace();
 
 /// What `ptxas` says of a kernel, so that no GPU is needed.
 struct AssemblerReport {

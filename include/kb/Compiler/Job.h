@@ -7,6 +7,7 @@
 #include "kb/Transforms/Passes.h"
 
 #include "mlir/Pass/PassManager.h"
+#include "mlir/Support/Timing.h"
 
 namespace kb {
 
@@ -24,13 +25,15 @@ public:
   Error load(const GraphModule &graph);
   /// The same for equal modules, whatever their locations and MLIR's flags.
   std::string print() const;
-  /// As MLIR's flags ask.
+  /// As MLIR's flags ask, and with `lineInfo` its locations.
   std::string printForReader() const;
   std::string bytecode() const;
   /// For a module that serves any target.
   void forgetTarget();
   Error verify();
-  Error run(function_ref<void(mlir::OpPassManager &)> addPasses);
+  /// `name` stands for the passes in a report of times.
+  Error run(function_ref<void(mlir::OpPassManager &)> addPasses,
+            StringRef name = "passes");
   Error advanceTo(Stage stage);
   /// Leaves only primitives, and optimises nothing.
   Error lowerToPrimitives();
@@ -57,8 +60,11 @@ public:
   /// Set for IR that a user wrote or edited: it is verified after each pass,
   /// and a failure is theirs and not kb's.
   bool isUsers = false;
-  /// Whether MLIR's flags for the pass manager apply.
-  bool isTraced = false;
+  /// Whether PTX says which line each instruction comes from.
+  bool lineInfo = false;
+  /// If set, it sees each pass manager before that runs.
+  std::function<void(mlir::PassManager &)> instrument;
+  mlir::TimingScope timing;
 
 private:
   std::string diagnostics;
@@ -81,6 +87,9 @@ template <typename Work> auto guarded(Work work) -> decltype(work()) {
 /// The graph's function: the first that is not a kernel.
 Expected<mlir::func::FuncOp> graphOf(mlir::ModuleOp module);
 
+/// From the llvm stage. Each location becomes one line, with its debug scope.
+LogicalResult addLineInfo(mlir::ModuleOp module);
+
 /// Adds the function of `graph`, made of kb.op.
 Error importGraph(const Graph &graph, mlir::ModuleOp module);
 
@@ -102,8 +111,7 @@ void describeKernels(mlir::func::FuncOp graph, Plan &plan);
 void describeKernel(KernelOp kernel, KernelPlan &plan);
 
 /// Fills in the launches and the kernels of `plan`, from the kernel stage.
-Error planKernels(Job &job, mlir::func::FuncOp graph, Plan &plan,
-                  bool lineInfo = false);
+Error planKernels(Job &job, mlir::func::FuncOp graph, Plan &plan);
 
 } // namespace kb
 

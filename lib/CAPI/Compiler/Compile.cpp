@@ -7,6 +7,9 @@
 #include "Text.h"
 
 #include "kb/Bench/Launches.h"
+#include "kb/Compiler/Stages.h"
+#include "kb/Record/Record.h"
+#include "kb/Support/Output.h"
 #include "kb/Support/Prefix.h"
 #include "kb/Tune/Machine.h"
 #include "kb/Tune/Tuner.h"
@@ -21,7 +24,8 @@ namespace json = llvm::json;
 namespace {
 struct Request {
   std::string device = "auto";
-  bool tune = false, profile = false;
+  bool tune = false, profile = false, lineInfo = false;
+  std::string dumpDir;
   TunerOptions tuner;
   KnobRequest knobs;
   const volatile int32_t *stop = nullptr;
@@ -34,14 +38,16 @@ static Error readOption(StringRef key, const json::Value &value,
                         Request &request) {
   constexpr double kMaxBudgetSeconds = 1e6;
   TunerOptions &tuner = request.tuner;
-  if (key == "tune" || key == "retune" || key == "cache" || key == "profile") {
+  if (key == "tune" || key == "retune" || key == "cache" || key == "profile" ||
+      key == "line_info") {
     std::optional<bool> flag = value.getAsBoolean();
     if (!flag)
       return invalid("must be true or false");
-    (key == "tune"      ? request.tune
-     : key == "retune"  ? tuner.retune
-     : key == "profile" ? request.profile
-                        : tuner.useBinaryCache) = *flag;
+    (key == "tune"        ? request.tune
+     : key == "retune"    ? tuner.retune
+     : key == "profile"   ? request.profile
+     : key == "line_info" ? request.lineInfo
+                          : tuner.useBinaryCache) = *flag;
     return Error::success();
   }
   if (key == "budget") {
@@ -50,15 +56,17 @@ static Error readOption(StringRef key, const json::Value &value,
       return invalid("must be above 0 seconds, and at most a million");
     return Error::success();
   }
-  if (key != "device" && key != "db" && key != "config")
+  if (key != "device" && key != "db" && key != "config" && key != "dump")
     return invalid("there are only device, tune, retune, budget, config, db, "
-                   "cache and profile");
+                   "cache, profile, line_info and dump");
   std::optional<StringRef> text = value.getAsString();
   if (!text)
     return invalid("must be a string");
   if (key == "config")
     return parseKnobLimits(*text).moveInto(request.knobs.pins);
-  (key == "device" ? request.device : tuner.databasePath) = *text;
+  (key == "device" ? request.device
+   : key == "dump" ? request.dumpDir
+                   : tuner.databasePath) = *text;
   return Error::success();
 }
 
@@ -219,16 +227,38 @@ static Expected<bench::Profile> profile(Site &site, const Plan &plan,
   return bench::profile(deviceHarness, plan, program, fills);
 }
 
+static Error dumpStages(const Plan &plan, const Chosen &chosen,
+                        const std::string &folder) {
+  KB_TRY(record::prepareDirectory(folder));
+  TraceOptions trace{.wantsGpuCode = true};
+  for (const KernelChoice &choice : chosen.kernels)
+    trace.configs.push_back(choice.config);
+  std::vector<std::pair<Stage, std::string>> stages;
+  trace.onStage = [&](Stage stage, StringRef text) {
+    stages.emplace_back(stage, text.str());
+  };
+  KB_TRY(traceUntil(Stage::Cubin, plan, trace));
+  for (const auto &[stage, text] : stages)
+    KB_TRY(writeFile(folder + "/" + fileNameOf(stage), text));
+  return Error::success();
+}
+
 static void addFacts(const Plan &plan, const Chosen &chosen,
                      json::Object &description) {
   json::Value *entry = description.getArray("launches")->data();
   const Program &program = *chosen.program;
-  for (auto [launch, operators] : llvm::zip(program.launches, plan.operators)) {
+  for (auto [launch, operators, sources] :
+       llvm::zip(program.launches, plan.operators, plan.sources)) {
     if (!isInRun(program, launch))
       continue;
     json::Object &facts = *entry++->getAsObject();
     facts["config_source"] = toString(chosen.kernels[launch.kernel].source);
     facts["operators"] = json::Array(operators);
+    facts["name"] = program.kernels[launch.kernel].name;
+    json::Array places;
+    for (const std::string &source : sources)
+      places.push_back(asUtf8(source));
+    facts["sources"] = std::move(places);
   }
   int64_t bytes = 0;
   for (const Traffic &traffic : plan.traffic)
@@ -264,7 +294,8 @@ compile(const kb_graph &source, StringRef options,
     };
   Chosen chosen;
   std::optional<Tuner> tuner(std::in_place, device, request.tuner);
-  KB_ASSIGN(Plan plan, planModule(module, device.target, {tuner->byteStore()}));
+  KB_ASSIGN(Plan plan, planModule(module, device.target,
+                                  {tuner->byteStore(), request.lineInfo}));
   if (request.tune) {
     Workload workload = workloadOf(source, module);
     KB_ASSIGN(chosen, search(*tuner, workload, plan, request));
@@ -275,6 +306,9 @@ compile(const kb_graph &source, StringRef options,
   }
   // Its worker holds memory on the device.
   tuner.reset();
+  if (!request.dumpDir.empty())
+    KB_TRY(withContext("the option 'dump'",
+                       dumpStages(plan, chosen, request.dumpDir)));
   KB_ASSIGN(auto executable,
             kb_executable::create(*site, chosen.program, source.held));
   addFacts(plan, chosen, executable->description);

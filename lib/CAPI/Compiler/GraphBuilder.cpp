@@ -190,6 +190,7 @@ static Error addCall(kb_graph &graph, StringRef op,
   if (wanted < 0 || wanted > kMaxResults)
     return invalid("{0} results are wanted", wanted);
   KB_ASSIGN(Node node, bind(graph, op, arguments));
+  node.location = graph.location;
   node.results.resize(wanted);
   for (int32_t place = 0; dtypes && place < wanted; ++place)
     if (dtypes[place]) {
@@ -281,6 +282,14 @@ kb_status kb_graph_add_call(kb_graph *graph, const char *op,
   if (Error error = addCall(*graph, op, given, dtypes, *num_results))
     return report(withContext(op, std::move(error)));
   *num_results = static_cast<int32_t>(graph->values.size()) - *first;
+  return KB_OK;
+}
+
+kb_status kb_graph_set_location(kb_graph *graph, const char *name,
+                                const char *file, uint32_t line) {
+  if (!graph || !name || !file)
+    return reportNull(__func__);
+  graph->location = {name, file, line};
   return KB_OK;
 }
 

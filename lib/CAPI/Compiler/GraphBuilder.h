@@ -20,6 +20,8 @@ struct kb_graph {
   kb::Graph draft;
   /// A deque, since callers keep pointers to the shapes.
   std::deque<Value> values;
+  /// Of the next calls.
+  kb::SourceLocation location;
   /// A parsed graph of primitives or kernels, to which nothing can be added.
   kb::GraphModule parsed;
   /// For each input: its storage, if the executable is to hold it.

@@ -133,7 +133,17 @@ Expected<ops::Tensors> notation::expand(const Operator &op,
   KB_TRY(bindArguments(op, source, call, evaluator));
   KB_TRY(bindSizes(op, source, evaluator));
   DType defaultType = call.tensor(op.inputs[0].name).dtype();
+  Location &location = ops::BuildScope::current().loc;
+  Location ofCall = location;
+  const char *counted = source.text().begin();
+  unsigned line = 1;
   for (const Statement &statement : op.statements) {
+    line += std::count(counted, statement.name.begin(), '\n');
+    counted = statement.name.begin();
+    location = mlir::CallSiteLoc::get(
+        mlir::FileLineColLoc::get(location.getContext(), source.name(), line,
+                                  0),
+        ofCall);
     const TensorDecl *output = op.findOutput(statement.name);
     if (!output) {
       KB_TRY(defineLocal(statement, source, evaluator));
@@ -143,6 +153,7 @@ Expected<ops::Tensors> notation::expand(const Operator &op,
               defineOutput(*output, statement, defaultType, source, evaluator));
     evaluator.tensors[statement.name] = tensor;
   }
+  location = ofCall;
   ops::Tensors results;
   for (const TensorDecl &output : op.outputs)
     results.push_back(evaluator.tensors.at(output.name));

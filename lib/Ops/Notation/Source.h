@@ -17,6 +17,7 @@ public:
   Source &operator=(const Source &) = delete;
 
   StringRef text() const { return bytes; }
+  StringRef name() const { return fileName; }
 
   template <typename... Args>
   Error error(StringRef at, const char *format, Args &&...args) const {

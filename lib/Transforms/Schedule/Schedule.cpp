@@ -8,6 +8,7 @@
 //              attributes {kbt.grid = #kbt.grid<blocks = 4, threads = 256>}
 
 #include "kb/Schedules/Schedule.h"
+#include "kb/Analysis/Locations.h"
 #include "kb/Transforms/Passes.h"
 
 namespace kb {
@@ -33,9 +34,9 @@ static LogicalResult applySchedule(ModuleOp module, SymbolTable &symbols,
   for (TypeRange types : {TypeRange(kernel.getInputs().getTypes()),
                           TypeRange(kernel.getResultTypes())})
     llvm::append_range(buffers, llvm::map_range(types, bufferTypeFor));
-  func::FuncOp function =
-      createKernel(module, kernel.getLoc(), schedule->schedule(), buffers,
-                   schedule->grid(*config));
+  func::FuncOp function = createKernel(
+      module, kernel.getLoc(), kernelNameOf(kernel, schedule->schedule()),
+      buffers, schedule->grid(*config));
   symbols.insert(function);
   OpBuilder builder(kernel);
   function->setAttr(kbt::kScheduleAttr,

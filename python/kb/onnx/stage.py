@@ -182,7 +182,9 @@ class Stage(Walk):
     def emit(self, node: Node, inputs: Sequence[Any]) -> Sequence[Any]:
         if not self.has_operator(node):
             raise UnsupportedError(f"kb has no operator {node.op!r}")
-        results = self.graph.call(f"onnx.{node.op}", **self._arguments(node, inputs, self._tensor))
+        with self.graph.located(node.proto.name or next(filter(None, node.proto.output), "")):
+            arguments = self._arguments(node, inputs, self._tensor)
+            results = self.graph.call(f"onnx.{node.op}", **arguments)
         return _named(node, results)
 
     def _tensor(self, name: str) -> Value:

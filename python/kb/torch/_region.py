@@ -18,6 +18,7 @@ from kb.torch._picking import picker
 from kb.torch._report import own_work
 from kb.torch._runner import Runner
 from kb.torch._settings import Settings
+from kb.torch._source import line_of
 
 
 def _value_range(tensor: Tensor) -> tuple[float, float] | None:
@@ -94,12 +95,14 @@ class Region:
         }
         lowering = Lowering(self._translator, graph, given.get)
         for node in members:
-            lowering.value(node)
+            with graph.located(node.name, *line_of(node)):
+                lowering.value(node)
         taken = set(given.values())
 
         def own_value(node: fx.Node) -> kb.Value:
             value: kb.Value = lowering.value(node)
-            value = graph.call("aten.clone", value)[0] if value in taken else value
+            with graph.located(node.name, *line_of(node)):
+                value = graph.call("aten.clone", value)[0] if value in taken else value
             taken.add(value)
             return value
 

@@ -3,8 +3,10 @@
 import math
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields
-from itertools import product
+from itertools import count, product
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -20,12 +22,23 @@ _MODE_TUNES = {
 }
 
 
+def _new_folder(parent: Path) -> Path:
+    parent.mkdir(parents=True, exist_ok=True)
+    for number in count():
+        with suppress(FileExistsError):
+            (folder := parent / f"program{number}").mkdir()
+            break
+    return folder
+
+
 @dataclass(frozen=True)
 class Settings:
     strict: bool = False
     tune: bool = False
     budget: float | None = None
     freeze: bool = False
+    line_info: bool = False
+    dump: str | None = None
 
     @staticmethod
     def parse(mode: str, options: Mapping[str, Any]) -> "Settings":
@@ -35,7 +48,9 @@ class Settings:
         for name, value in options.items():
             if name not in names:
                 raise kb.InvalidError(f"kb has no option {name!r}, only {', '.join(names)}")
-            if name != "budget" and not isinstance(value, bool):
+            if name == "dump" and not (isinstance(value, str) and value):
+                raise kb.InvalidError(f"option 'dump' is {value!r}, must be a folder's name")
+            if name not in ("budget", "dump") and not isinstance(value, bool):
                 raise kb.InvalidError(f"option '{name}' is {value!r}, must be True or False")
         settings = Settings(**{"tune": _MODE_TUNES[mode], **options})
         budget = settings.budget
@@ -44,9 +59,13 @@ class Settings:
         return settings
 
     def compile_options(self, switches: "Switches") -> kb.Options:
+        """For one program: with `dump`, each call makes a new folder."""
         # A search goes by timings, and configs round differently.
-        options = kb.Options(tune=self.tune and not switches.deterministic)
-        if options["tune"] and self.budget is not None:
+        tune = self.tune and not switches.deterministic
+        options = kb.Options(tune=tune, line_info=self.line_info)
+        if self.dump:
+            options["dump"] = _new_folder(Path(self.dump))
+        if tune and self.budget is not None:
             options["budget"] = self.budget
         return options
 

@@ -1,6 +1,6 @@
 // RUN: kb-opt %s --kb-pipeline -split-input-file -verify-diagnostics | FileCheck %s
 
-// CHECK-LABEL: llvm.func @pointwise
+// CHECK-LABEL: llvm.func @kb_
 // CHECK-SAME:    kbt.dependent
 // CHECK-NOT:     llvm.load
 // CHECK:         nvvm.griddepcontrol wait
@@ -16,7 +16,7 @@ module attributes {kbt.dependent} {
 
 // -----
 
-// CHECK-LABEL: llvm.func @pointwise
+// CHECK-LABEL: llvm.func @kb_
 // CHECK-NOT:     griddepcontrol
 // CHECK:         llvm.store
 // CHECK:         llvm.cond_br

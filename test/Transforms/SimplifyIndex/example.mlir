@@ -11,7 +11,7 @@
 // CHECK-NEXT:   %[[V:.+]] = kb.read %arg0[%[[I]]] :
 // CHECK-NEXT:   kb.yield %[[V]]
 
-// WIDE:      func.func @pointwise
+// WIDE:      func.func @kb_col2im_8192
 // WIDE-NOT:  {{floordiv|mod|cmpi}}
 // WIDE:      kbt.load %arg0[%[[AT:.+]]] : memref<8192xf32>, vector<4xf32>
 // WIDE-NOT:  {{kbt\.|arith\.}}

@@ -1,0 +1,18 @@
+"""The line of the user's model that a node was traced from."""
+
+import re
+from pathlib import Path
+
+import torch
+from torch import fx
+
+_FRAME = re.compile(r'^\s*File "(.*)", line (\d+)', re.MULTILINE)
+_TORCH = Path(torch.__file__).parent
+
+
+def line_of(node: fx.Node) -> tuple[str, int]:
+    """Return the innermost frame outside PyTorch, else the innermost, else no file."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")[::-1]
+    own = (frame for frame in frames if not frame[0].startswith(f"{_TORCH}/"))
+    file, line = next(own, frames[0] if frames else ("", 0))
+    return file, int(line)
