@@ -12,8 +12,10 @@ from torch.nn import functional
 from kb.torch._nodes import aten
 from kb.torch._tracing import widened
 
-_NEAREST, _BICUBIC = 1, 2
-_ZEROS, _REFLECTION = 0, 2
+_BILINEAR, _NEAREST, _BICUBIC = range(3)
+_ZEROS, _BORDER, _REFLECTION = range(3)
+#: The one mode, padding and `align_corners` for which `grid_sample` calls cuDNN.
+_CUDNN = _BILINEAR, _ZEROS, True
 
 
 def _replication_gradient(gradient: Tensor, x: Tensor, padding: Sequence[int]) -> Tensor:
@@ -169,4 +171,8 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.adaptive_max_pool3d_backward.default: partial(_max_pool_gradient, 3),
     aten.grid_sampler_2d_backward.default: _grid_sample_gradient,
     aten.grid_sampler_3d_backward.default: _grid_sample_gradient,
+    aten.cudnn_grid_sampler.default: lambda x, grid: aten.grid_sampler_2d(x, grid, *_CUDNN),
+    aten.cudnn_grid_sampler_backward.default: lambda x, grid, gradient: _grid_sample_gradient(
+        gradient, x, grid, *_CUDNN, None
+    ),
 }
