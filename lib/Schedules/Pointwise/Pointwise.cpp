@@ -3,6 +3,7 @@
 #include "llvm/ADT/MapVector.h"
 
 #include <cmath>
+#include <list>
 #include <numeric>
 
 using namespace mlir;
@@ -96,17 +97,31 @@ Indices Pointwise::pointAt(const Index &position, const Strip &strip) const {
   return point;
 }
 
-Pointwise::Pointwise(Operation *op, const Target &target)
-    : target(target), domain(domainOf(op)), order(orderOf(op)),
-      bytes(trafficOfPrimitive(op)) {
+/// The point of `map` for the same element as a `point` of `domain`.
+static Indices pointIn(MapOp map, const Indices &point,
+                       ArrayRef<int64_t> domain) {
+  return map.getDomain() == domain
+             ? point
+             : delinearize(linearize(point, domain), map.getDomain());
+}
+
+Pointwise::Pointwise(Operation *op, const Target &target,
+                     ArrayRef<MapOp> bundled)
+    : target(target), bundled(bundled), domain(domainOf(op)),
+      order(orderOf(op)), bytes(trafficOfPrimitive(op)) {
   int64_t points = product(domain);
   auto walk = [&](const Index &at) { return pointAt(at, {}); };
   body.addReads(op, walk);
   body.addWrite(op->getResult(0), walk);
-  if (points > 1)
+  for (MapOp map : bundled) {
+    body.addWrite(
+        map, [&](const Index &at) { return pointIn(map, walk(at), domain); });
+    bytes += static_cast<double>(specOf(map.getType()).storageBytes());
+  }
+  if (points > 1 && bundled.empty())
     turn = Transposition::find(op, order.back());
   double most = 0;
-  if (points > 1 && isa<MapOp>(op)) {
+  if (points > 1 && isa<MapOp>(op) && bundled.empty()) {
     for (unsigned axis : ArrayRef(order).drop_back()) {
       if (double overlap = body.overlapAlong(axis);
           overlap > 0 && overlap >= most) {
@@ -212,6 +227,26 @@ Grid Pointwise::grid(const Config &config) const {
           config[Threads]};
 }
 
+void Pointwise::write(KernelEmitter &out, Evaluation &evaluation) const {
+  // All loads come first, since a result may replace what another map reads.
+  std::list<Evaluation> others;
+  for (MapOp map : bundled) {
+    SmallVector<Point> points(evaluation.points());
+    for (Point &point : points)
+      point.indices = pointIn(map, point.indices, domain);
+    others.push_back(out.evaluate(*map.getBody(), points));
+  }
+  if (!others.empty())
+    evaluation.prefetch();
+  for (Evaluation &other : others) {
+    other.prefetch();
+    other.yielded();
+  }
+  out.write(out.parts.lone, evaluation);
+  for (auto [map, other] : llvm::zip_equal(bundled, others))
+    out.write(map, other);
+}
+
 void Pointwise::emitBlock(KernelEmitter &out, const Config &config) const {
   if (isTiled(config))
     return turn->emit(out, tileOf(config));
@@ -247,7 +282,7 @@ void Pointwise::emitBlock(KernelEmitter &out, const Config &config) const {
     Evaluation evaluation = out.evaluate(op->getRegion(0).front(), at);
     if (width > 2 && isa<MapOp>(op) && strip.length == 1)
       shareRuns(out, evaluation, starts, width);
-    out.write(op, evaluation);
+    write(out, evaluation);
   });
   out.when(
       out.both(out.less(out.thread, points % width), out.equal(out.block, 0)),
@@ -255,7 +290,7 @@ void Pointwise::emitBlock(KernelEmitter &out, const Config &config) const {
         SmallVector<Point> at;
         addPoints(at, out.thread + vectors * width, 1, {});
         Evaluation evaluation = out.evaluate(op->getRegion(0).front(), at);
-        out.write(op, evaluation);
+        write(out, evaluation);
       });
 }
 

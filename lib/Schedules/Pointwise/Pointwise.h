@@ -11,6 +11,9 @@
 // A map whose windows overlap along a further axis has the knob `strip` in its
 // place. Each vector then comes with that many along this axis: under a 3 x 3
 // window, a strip of 4 loads 6 rows where four threads would load 12.
+//
+// The other maps of a bundle are computed at the same points. A bundle has
+// neither tiles nor strips.
 
 #ifndef KB_LIB_SCHEDULES_POINTWISE_POINTWISE_H
 #define KB_LIB_SCHEDULES_POINTWISE_POINTWISE_H
@@ -24,7 +27,7 @@ public:
   /// The places of the knobs in a config.
   enum KnobId : uint8_t { Threads, Vector, Items, TileOrStrip };
 
-  Pointwise(Operation *op, const Target &target);
+  Pointwise(Operation *op, const Target &target, ArrayRef<MapOp> bundled = {});
 
   StringRef schedule() const override { return "pointwise"; }
   int version() const override { return 1; }
@@ -53,8 +56,11 @@ private:
   Shape sizesOf(const Strip &strip) const;
   /// The first point of the strip at `position`.
   Indices pointAt(const Index &position, const Strip &strip) const;
+  /// Stores `out.parts.lone` and the bundled maps at `evaluation`'s points.
+  void write(KernelEmitter &out, Evaluation &evaluation) const;
 
   Target target;
+  SmallVector<MapOp, 0> bundled;
   Shape domain;
   /// The axes that are longer than 1, with the one that threads walk last.
   SmallVector<unsigned> order;

@@ -1,8 +1,10 @@
-// Unrelated maps in one launch, each with a range of the blocks. The knobs are
-// those of the largest. The others take the pointwise config that the cost
-// model likes best for that many threads.
+// Unrelated maps or bundles in one launch, each with a range of the blocks. The
+// knobs are those of the largest. The others take the pointwise config that the
+// cost model likes best for that many threads.
 
 #include "Pointwise.h"
+
+#include "kb/Analysis/Bundles.h"
 
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -15,22 +17,50 @@ static int64_t bytesOf(MapOp map) {
   return specOf(map.getType()).storageBytes();
 }
 
+/// Puts first the map that reads the most, which stands for the bundle's reads.
+static void leadByReads(Bundle &bundle) {
+  std::iter_swap(bundle.begin(),
+                 llvm::max_element(bundle, [](MapOp a, MapOp b) {
+                   return readsOf(a).size() < readsOf(b).size();
+                 }));
+}
+
+/// A result may replace a tensor that another map of its bundle reads. A load
+/// that is taken for constant could move past that store.
+static void keepLoadsInOrder(KernelEmitter &out, const Bundle &bundle) {
+  for (MapOp map : bundle)
+    for (Value input : inputsOf(map))
+      if (shapeOf(input) == shapeOf(map))
+        for (Operation *user : out.bufferOf(input).getUsers())
+          if (auto load = dyn_cast<kbt::LoadOp>(user))
+            load.setCoherent(true);
+}
+
 namespace {
 class Siblings : public Schedule {
 public:
   Siblings(ArrayRef<MapOp> maps, const Target &target)
-      : largest(llvm::max_element(
-                    maps,
-                    [](MapOp a, MapOp b) { return bytesOf(a) < bytesOf(b); }) -
-                maps.begin()) {
-    for (MapOp map : maps)
-      members.emplace_back(map, target);
+      : bundles(bundlesOf(maps)) {
+    for (Bundle &bundle : bundles) {
+      leadByReads(bundle);
+      members.emplace_back(bundle[0], target, ArrayRef(bundle).drop_front());
+    }
+    largest = llvm::max_element(bundles,
+                                [](const Bundle &a, const Bundle &b) {
+                                  return bytesOf(a[0]) < bytesOf(b[0]);
+                                }) -
+              bundles.begin();
+    // Each member has code of its own, and an optimiser has hundreds.
+    bool savesCode = maps[0]->getParentOp()->hasAttr(kBundledAttr);
     knobList = members[largest].knobs();
     for (int threads : knobList[0].values) {
       Others &others = othersByThreads[threads];
       for (const Pointwise &member : members) {
+        std::string count = std::to_string(threads);
         others.configs.push_back(llvm::cantFail(
-            member.defaultConfig({{"threads", {std::to_string(threads)}}})));
+            savesCode
+                ? member.defaultConfig({{"threads", {count}}, {"items", {"1"}}})
+                : member.defaultConfig({{"threads", {count}}})));
         if (&member == &members[largest])
           continue;
         others.blocks += member.grid(others.configs.back()).blocks;
@@ -75,7 +105,7 @@ public:
     int64_t first = 0;
     auto emitMember = [&](size_t which, const Config &own) {
       int64_t blocks = members[which].grid(own).blocks;
-      out.parts.lone = out.parts.siblings[which];
+      out.parts.lone = bundles[which][0];
       out.when(out.inRange(out.block, first, first + blocks), [&] {
         llvm::SaveAndRestore inRange(out.block,
                                      out.bounded(out.block - first, blocks));
@@ -89,6 +119,9 @@ public:
       if (which != largest)
         emitMember(which, own);
     emitMember(largest, config);
+    for (const Bundle &bundle : bundles)
+      if (bundle.size() > 1)
+        keepLoadsInOrder(out, bundle);
     out.finish();
   }
 
@@ -100,6 +133,7 @@ private:
     double us = 0;
   };
 
+  SmallVector<Bundle> bundles;
   size_t largest;
   std::vector<Pointwise> members;
   std::map<int, Others> othersByThreads;

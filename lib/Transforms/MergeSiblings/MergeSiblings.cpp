@@ -1,12 +1,14 @@
 // kb-merge-siblings puts small maps that read only the graph's inputs into one
 // launch, since each alone would take longer to start than to run. A model has
-// dozens: its counters, and the packed copies of its weights.
+// dozens: its counters, and the packed copies of its weights. Other maps that
+// replace inputs, such as an optimiser's, share a few launches at the end.
 //
 // Before:  %a = kb.kernel(%x) { kb.map ... }
 //          %b = kb.kernel(%y) { kb.map ... }
 // After:   %a, %b = kb.kernel(%x, %y) { kb.map ...  kb.map ... }
 
-#include "kb/Emit/Primitives.h"
+#include "../Updates/Updates.h"
+
 #include "kb/Transforms/Passes.h"
 
 namespace kb {
@@ -60,20 +62,18 @@ static void merge(ArrayRef<KernelOp> kernels) {
   if (kernels.size() < 2)
     return;
   SmallVector<Operation *> maps;
-  for (KernelOp kernel : kernels) {
-    Operation *map = maps.emplace_back(&kernel.getBody()->front());
-    for (auto [inner, outer] :
-         llvm::zip_equal(kernel.getBody()->getArguments(), kernel.getInputs()))
-      inner.replaceAllUsesWith(outer);
-    map->moveBefore(kernels[0]);
-    kernel->replaceAllUsesWith(map);
-  }
+  Operation *next = kernels[0]->getNextNode();
+  while (llvm::is_contained(kernels, next))
+    next = next->getNextNode();
   for (KernelOp kernel : kernels)
-    kernel.erase();
+    maps.append(dissolve(kernel, next));
   outlineKernel(maps);
 }
 
 static void mergeSiblings(func::FuncOp graph) {
+  mergeUpdates(graph, [&](KernelOp kernel) {
+    return mayMerge(kernel, graph) && bytesOf(kernel) <= kLargestBytes;
+  });
   SmallVector<SmallVector<KernelOp>> merges(1);
   int64_t buffers = 0, operations = 0, bytes = 0;
   bool hasLarge = false;

@@ -5,14 +5,17 @@
 // A result that replaces an input may have that input's memory. Its kernel
 // writes it directly if no later kernel reads the input, and each thread reads
 // only the elements that it goes on to write. Otherwise it goes to a temporary,
-// which a last kernel copies.
+// which a last kernel copies. Updates that read each other's tensors, as an
+// optimiser's do, first become one kernel, which reads each tensor once.
 //
 // Before:  func(%x) -> (tensor<4x4xf32> {kb.replaces = 0}) {
 //            %y = kb.kernel(%x) { yield x[j, i] }    return %y }
 // After:     %t = kb.kernel(%x) { yield x[j, i] }
 //            %y = kb.kernel(%t) { yield t[i, j] }    return %y
 
-#include "kb/Analysis/Access.h"
+#include "../Updates/Updates.h"
+
+#include "kb/Analysis/Bundles.h"
 #include "kb/Analysis/Places.h"
 #include "kb/Emit/Primitives.h"
 #include "kb/Transforms/Passes.h"
@@ -49,19 +52,6 @@ static void setLayout(Value result, Type type) {
     setResultType(tensor, type);
 }
 
-/// Whether `read` takes the element that `map` is computing, of a tensor that
-/// is laid out as the map's result is.
-static bool readsOwnElement(ReadOp read, MapOp map) {
-  IndexAnalysis analysis;
-  Indices point = analysis.get(map.getBody()->getArguments());
-  Indices indices = analysis.get(read.getIndices());
-  Index position = indices.size() == shapeOf(map).size()
-                       ? linearize(indices, shapeOf(map))
-                       : indices[0];
-  return position.recombined() ==
-         linearize(point, map.getDomain()).recombined();
-}
-
 static bool mayOverwrite(Value result, BlockArgument input) {
   Value first = result;
   while (Value earlier = overwrittenBy(first))
@@ -70,8 +60,13 @@ static bool mayOverwrite(Value result, BlockArgument input) {
   auto map = innerOf(first).getDefiningOp<MapOp>();
   auto isHarmless = [&](Operation *user) {
     // Another primitive that reads the map may compute its elements again.
-    return map && map->hasOneUse() && user->getParentOp() == map &&
-           readsOwnElement(cast<ReadOp>(user), map);
+    auto read = dyn_cast<ReadOp>(user);
+    if (!map || !map->hasOneUse() || !read || !readsOwnElement(read))
+      return false;
+    // Two maps that read the input are in one bundle.
+    return user->getParentOp() == map ||
+           (writer->hasAttr(kBundledAttr) &&
+            llvm::is_contained(inputsOf(map), read.getSource()));
   };
   return llvm::all_of(input.getUses(), [&](OpOperand &use) {
     if (use.getOwner() != writer)
@@ -92,6 +87,7 @@ static LogicalResult placeResults(func::FuncOp graph) {
         return isa<CallOp>(op) || isPrimitive(&op);
       }))
     return graph.emitError("holds work outside kernels; run kb-fuse first");
+  bundleUpdates(graph);
   llvm::DenseSet<Value> taken;
   for (auto [use, place] : llvm::zip(end->getOpOperands(), *places)) {
     Value result = use.get();

@@ -18,11 +18,20 @@ func.func @work_on_constants_stays_apart(%w: tensor<40xf32> {kb.constant}, %x: t
   return %v, %y : tensor<40xf32>, tensor<40xf32>
 }
 
-// CHECK-LABEL: func.func @an_input_is_not_replaced_beside_its_reader
+// CHECK-LABEL: func.func @an_input_is_not_replaced_beside_a_reader_of_other_elements
 // CHECK:         kb.kernel(%arg0)
 // CHECK:         kb.kernel(%arg0)
-func.func @an_input_is_not_replaced_beside_its_reader(%x: tensor<40xf32>) -> (tensor<40xf32>, tensor<40xf32> {kb.replaces = 0}) {
-  %y = kb.op "aten.abs"(%x) : (tensor<40xf32>) -> tensor<40xf32>
+func.func @an_input_is_not_replaced_beside_a_reader_of_other_elements(%x: tensor<40xf32>) -> (tensor<40xf32>, tensor<40xf32> {kb.replaces = 0}) {
+  %y = kb.op "aten.flip"(%x) {dims = [0]} : (tensor<40xf32>) -> tensor<40xf32>
   %z = kb.op "aten.neg"(%x) : (tensor<40xf32>) -> tensor<40xf32>
   return %y, %z : tensor<40xf32>, tensor<40xf32>
+}
+
+// CHECK-LABEL: func.func @updates_that_read_each_other_are_one_bundle
+// CHECK:         %{{.+}}:2 = kb.kernel({{.+}} attributes {kb.bundled}
+// CHECK-NOT:     kb.kernel
+func.func @updates_that_read_each_other_are_one_bundle(%x: tensor<40xf32>, %y: tensor<40xf32>) -> (tensor<40xf32> {kb.replaces = 0}, tensor<40xf32> {kb.replaces = 1}) {
+  %sum = kb.op "aten.add"(%x, %y) : (tensor<40xf32>, tensor<40xf32>) -> tensor<40xf32>
+  %product = kb.op "aten.mul"(%x, %y) : (tensor<40xf32>, tensor<40xf32>) -> tensor<40xf32>
+  return %sum, %product : tensor<40xf32>, tensor<40xf32>
 }
