@@ -176,7 +176,7 @@ TEST(DeepGraph, NoiseThatWouldHideAFaultLeavesTheVerdictToTheLaunches) {
   Verdict whole = bench.check([](int64_t, double x) { return x * 1.05; });
   ASSERT_EQ(whole.kind, Verdict::Kind::Inconclusive) << whole.message;
   auto confirm = [&](const ProgramRef &program) {
-    return must(LaunchCheck().confirm(bench.station, bench.plan,
+    return must(LaunchCheck().confirm(bench.deviceHarness, bench.plan,
                                       bench.compiled.problem, program, whole))
         .kind;
   };
