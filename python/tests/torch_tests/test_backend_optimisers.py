@@ -69,7 +69,7 @@ def test_tensors_that_update_each_other_take_one_launch_and_no_copy():
 @pytest.mark.parametrize("seed", range(SEED, SEED + 6))
 def test_seeded_updates_read_the_old_values(seed):
     draw = random.Random(seed).choice
-    views = [torch.clone, torch.clone, torch.clone, torch.t, lambda x: x[:1], lambda x: x.sum()]
+    views = [torch.clone, torch.clone, torch.clone, torch.t, lambda x: x[:1], torch.max]
     steps = [(draw(range(5)), draw(range(5)), draw(views), draw([0, 1, 1])) for _ in range(7)]
 
     def update(*tensors):
