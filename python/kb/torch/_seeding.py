@@ -44,7 +44,11 @@ def seeded(module: fx.GraphModule) -> fx.GraphModule:
 
 def partition_seeded(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
     """Rewrite the forward pass's random calls, and cut the graph into its two passes."""
-    if not _seed(joint, _is_forward):
+    has_seed = _seed(joint, _is_forward)
+    for node in joint.graph.nodes:
+        if nodes.is_operator(node) and node.target._opname.removesuffix("_backward") in ATTENTIONS:
+            _forget_generator_state(node)
+    if not has_seed:
         return min_cut_rematerialization_partition(joint, *args, **kwargs)
     # With a budget of exactly 0, PyTorch would not even save the seed.
     with config.patch(activation_memory_budget=max(config.activation_memory_budget, 1e-9)):
@@ -196,3 +200,17 @@ def _recompute_mask(dropout: fx.Node) -> None:
             item = graph.call_function(operator.getitem, (again, 1))
             item.meta.update(reader.meta, val=results[1])
         reader.update_arg(1, item)
+
+
+def _forget_generator_state(attention: fx.Node) -> None:
+    """Give a gradient that never reads PyTorch's state a stand-in, so that no launch saves it."""
+    args = _arguments(attention)
+    if args["dropout_p"] != 0 and "seed" not in args:
+        return
+    for state in filter(None, (args.get("philox_seed"), args.get("philox_offset"))):
+        like, device = nodes.example(state), nodes.example(args["query"]).device
+        call = (list(like.shape),), {"dtype": like.dtype, "device": device}
+        with attention.graph.inserting_before(attention), _fake_mode_of(args["query"]):
+            empty = attention.graph.call_function(aten.empty.memory_format, *call)
+            empty.meta["val"] = aten.empty.memory_format(*call[0], **call[1])
+        attention.replace_input_with(state, empty)

@@ -84,3 +84,17 @@ def test_weights_are_dropped_independently():
     # The correlation at every shift along the four axes, of which the first is none.
     correlations = torch.fft.ifftn(torch.fft.fftn(signs).abs() ** 2).real.flatten() / signs.numel()
     assert correlations[1:].abs().max() < 6 / math.sqrt(signs.numel())
+
+
+@pytest.mark.parametrize("p", [0.0, 0.1])
+@pytest.mark.parametrize("kernel", ["flash", "efficient", "cudnn"])
+def test_no_launch_saves_the_state_of_pytorchs_generator(kernel, p):
+    def attend(q):
+        op = getattr(torch.ops.aten, f"_scaled_dot_product_{kernel}_attention")
+        return op(q, q, q, *([p] if kernel == "flash" else [None, True, p]))[0]
+
+    q = torch.randn(1, 1, 32, 16, dtype=torch.float16, device=DEVICE, requires_grad=True)
+    with kb.torch.observe() as report:
+        under_kb(attend)(q).backward(q)
+    forward, _ = report.programs
+    assert [x.schedule for x in forward.launches] == ["chain"]
