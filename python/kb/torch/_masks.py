@@ -27,14 +27,13 @@ def _attention(
     key: Tensor,
     value: Tensor,
     attn_mask: Tensor | None = None,
-    dropout_p: float = 0.0,
     *args: Any,
     **kwargs: Any,
 ) -> Tensor:
-    # cuDNN itself may run a call that is eager or has dropout, so that one stays as it is.
-    if attn_mask is not None and attn_mask.dtype == torch.bool and is_fake(query) and not dropout_p:
+    # A call that runs eagerly stays as it is.
+    if attn_mask is not None and attn_mask.dtype == torch.bool and is_fake(query):
         attn_mask = torch.where(attn_mask, query.new_zeros(()), query.new_full((), -math.inf))
-    return _ATTENTIONS[0](query, key, value, attn_mask, dropout_p, *args, **kwargs)
+    return _ATTENTIONS[0](query, key, value, attn_mask, *args, **kwargs)
 
 
 def hide_by_infinity(captured: fx.GraphModule) -> None:
