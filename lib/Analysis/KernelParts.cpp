@@ -1,4 +1,5 @@
 #include "kb/Analysis/KernelParts.h"
+#include "kb/Analysis/Factor.h"
 
 #include "llvm/ADT/SetVector.h"
 
@@ -179,15 +180,67 @@ std::optional<KernelParts> KernelParts::match(ArrayRef<Operation *> ops) {
   return parts;
 }
 
+static bool areTwins(ContractOp one, ContractOp other) {
+  if (iterationShapeOf(one) != iterationShapeOf(other) ||
+      one.getDomain() != other.getDomain())
+    return false;
+  IndexPool pool;
+  Indices point = anyPointOf(iterationShapeOf(one), pool);
+  return llvm::all_of(std::array{0U, 1U}, [&](unsigned side) {
+    Factor a(one, side), b(other, side);
+    return a.isPlain() && b.isPlain() && !a.read.getGuard() &&
+           !b.read.getGuard() && a.read.getType() == b.read.getType() &&
+           isa<BlockArgument>(a.read.getSource()) &&
+           isa<BlockArgument>(b.read.getSource()) &&
+           addressAt(a.read, point) == addressAt(b.read, point) &&
+           (side == 1 || a.read.getSource() == b.read.getSource());
+  });
+}
+
+/// Null unless `ops` are two contractions that differ only in the tensor of
+/// their right operands, and one map of both.
+static std::optional<KernelParts> matchPair(ArrayRef<Operation *> ops) {
+  if (ops.size() != 3 || !isa<MapOp>(ops[2]) ||
+      !llvm::all_of(ops.take_front(2), llvm::IsaPred<ContractOp>) ||
+      sourcesOf(ops[2], ops).size() != 2 ||
+      !areTwins(cast<ContractOp>(ops[0]), cast<ContractOp>(ops[1])))
+    return std::nullopt;
+  std::optional<Attachment> attachment = attachmentOf(ops[2], ops);
+  if (!attachment || attachment->fanOut() != 1)
+    return std::nullopt;
+  return KernelParts{.anchors = {ops[0], ops[1]},
+                     .consumers = {{ops[2], *attachment}}};
+}
+
+/// Null unless `ops` are contractions, each followed by its own epilogue.
+static std::optional<KernelParts> matchProducts(ArrayRef<Operation *> ops) {
+  KernelParts parts;
+  for (ArrayRef<Operation *> rest = ops; !rest.empty();) {
+    ArrayRef<Operation *> own = rest.take_front(
+        1 + rest.drop_front().take_until(llvm::IsaPred<ContractOp>).size());
+    std::optional<KernelParts> each = KernelParts::match(own);
+    if (!isa<ContractOp>(own[0]) || !each || each->statistics ||
+        llvm::any_of(own, [&](Operation *op) {
+          return sourcesOf(op, ops).size() != sourcesOf(op, own).size();
+        }))
+      return std::nullopt;
+    parts.products.push_back(std::move(*each));
+    rest = rest.drop_front(own.size());
+  }
+  return parts;
+}
+
 std::optional<KernelParts> KernelParts::match(KernelOp kernel) {
   SmallVector<Operation *> ops;
   for (Operation &op : kernel.getBody()->without_terminator())
     ops.push_back(&op);
   if (std::optional<KernelParts> parts = match(ops))
     return parts;
+  if (std::optional<KernelParts> parts = matchPair(ops))
+    return parts;
   std::optional<Chain> chain = Chain::match(ops);
   return chain ? std::optional(KernelParts{.chain = std::move(chain)})
-               : std::nullopt;
+               : matchProducts(ops);
 }
 
 bool kb::isInChain(Operation *op) {

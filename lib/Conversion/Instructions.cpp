@@ -187,7 +187,7 @@ const Instruction *Instruction::of(LLVM::InlineAsmOp op) {
   auto numbers = op->getAttrOfType<DenseI64ArrayAttr>(kVariantAttr);
   Variant variant = numbers ? numbers.asArrayRef() : Variant();
   if (!row || variant.size() != row->variantSize ||
-      llvm::any_of(variant, [](int64_t n) { return n < 0 || n > 128; }))
+      llvm::any_of(variant, [](int64_t n) { return n < 0 || n > 256; }))
     return nullptr;
   Spelling spelling = spellingOf(*row, variant);
   // Results and the clobber are no operands.

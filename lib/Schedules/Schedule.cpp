@@ -18,6 +18,8 @@ std::unique_ptr<Schedule> kb::scheduleFor(KernelOp kernel) {
   }
   if (parts->chain)
     return chainSchedule(*parts, *target);
+  if (!parts->products.empty())
+    return contractionSchedule(*parts, *target);
   if (llvm::isa_and_nonnull<SortOp>(parts->lone))
     return sortSchedule(*parts, *target);
   if (parts->lone)

@@ -51,32 +51,38 @@ void TensorMap::forEachBox(
 
 void TileCopy::copyPanels(const Origin &origin, const TileRef &to,
                           const Mbarriers &barriers, const Index &slot) {
-  Index row = matrix.alongK ? origin.x : origin.k;
-  Index column = matrix.alongK ? origin.k : origin.x;
-  Index start = to.start;
   int64_t width = matrix.panel(), rows = to.tile.rows,
           panels = to.tile.columns / width;
-  // The panels of half the rows are no one box in shared memory.
-  bool startsOnPanel =
-      column.isMultipleOf(width) && !(options.multicasts && matrix.alongK);
-  Index half = out.block % 2;
-  if (options.multicasts && matrix.alongK) {
-    rows /= 2;
-    row = row + half * rows;
-    start = start + half * (rows * width);
-  } else if (options.multicasts) {
-    panels /= 2;
-    column = column + half * (panels * width);
-    start = start + half * (panels * width * rows);
-  }
-  if (!tensorMap)
-    tensorMap.emplace(out, source(), matrix, rows, panels, startsOnPanel,
-                      /*roundsToTf32=*/elementType().isF32());
-  tensorMap->forEachBox(
-      origin.batch, row, column, [&](ValueRange coordinates, int64_t panel) {
-        Value place = out.value(start + panel * to.tile.rows * width);
-        out.emit<kbt::TensorLoadOp>(tensorMap->map, coordinates, to.buffer,
-                                    place, barriers.buffer, out.value(slot),
-                                    options.multicasts ? 3 : 0);
-      });
+  bool hasHalves = options.multicasts || twin;
+  if (hasHalves)
+    (matrix.alongK ? rows : panels) /= 2;
+  // `which` picks the operand or its twin.
+  auto copy = [&](size_t which, const Index &half) {
+    Index x = twin ? origin.x / 2
+                   : origin.x + half * (matrix.alongK ? rows : panels * width);
+    Index row = matrix.alongK ? x : origin.k,
+          column = matrix.alongK ? origin.k : x;
+    Index start =
+        to.start + half * (rows * width * (matrix.alongK ? 1 : panels));
+    // The panels of half the rows are no one box in shared memory.
+    bool startsOnPanel =
+        column.isMultipleOf(width) && !(hasHalves && matrix.alongK);
+    std::optional<TensorMap> &map = tensorMaps[which];
+    if (!map)
+      map.emplace(out, which == 0 ? source() : out.bufferOf(twin), matrix, rows,
+                  panels, startsOnPanel,
+                  /*roundsToTf32=*/elementType().isF32());
+    map->forEachBox(
+        origin.batch, row, column, [&](ValueRange coordinates, int64_t panel) {
+          Value place = out.value(start + panel * to.tile.rows * width);
+          out.emit<kbt::TensorLoadOp>(map->map, coordinates, to.buffer, place,
+                                      barriers.buffer, out.value(slot),
+                                      options.multicasts ? 3 : 0);
+        });
+  };
+  if (!twin)
+    return copy(0, options.multicasts ? out.block % 2 : 0);
+  for (int64_t half : {0, 1})
+    out.when(options.multicasts ? out.equal(out.block % 2, half) : Value(),
+             [&] { copy(half, half); });
 }

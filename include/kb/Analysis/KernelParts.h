@@ -27,21 +27,25 @@ struct Producer {
   Partition partition;
 };
 
-/// One lone map or scatter; several unrelated maps; a chain; or anchors, and
-/// what is attached to them.
+/// One lone map or scatter; several unrelated maps; a chain; several unrelated
+/// contractions; or anchors, and what is attached to them.
 struct KernelParts {
   Operation *lone = nullptr;
   SmallVector<MapOp> siblings;
-  /// One contraction, one scan, or reductions over the same rows, in order.
+  /// One contraction, or two with one epilogue; one scan; or reductions over
+  /// the same rows, in order.
   SmallVector<Operation *, 2> anchors;
   SmallVector<Consumer, 2> consumers;
   std::optional<Producer> producer;
   std::optional<Statistics> statistics;
   std::optional<Chain> chain;
+  /// Each is a contraction with its epilogue.
+  std::vector<KernelParts> products;
 
   /// Null if no schedule can run `ops`, which are in order, as one launch.
   static std::optional<KernelParts> match(ArrayRef<Operation *> ops);
-  /// Only a kernel can be a chain, since kb-fuse-chains forms those whole.
+  /// Only a kernel can be a chain or have several contractions, since passes
+  /// form those whole.
   static std::optional<KernelParts> match(KernelOp kernel);
 };
 

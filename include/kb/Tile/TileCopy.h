@@ -82,6 +82,10 @@ public:
   std::optional<Work> startWork(const Origin &origin, const TileRef &to);
   void finishWork(Work &work, const TileRef &to);
 
+  /// For TMA: a tensor that lies as the operand's does. The tile at `2 * x`
+  /// then has a half of each, from x on.
+  Value twin;
+
 private:
   /// One vector of the operand, and where it starts in shared memory.
   struct Piece {
@@ -104,7 +108,8 @@ private:
   Operand operand;
   const Matrix &matrix;
   Options options;
-  std::optional<TensorMap> tensorMap;
+  /// Of the operand, and of its twin.
+  std::array<std::optional<TensorMap>, 2> tensorMaps;
 };
 
 } // namespace kb::tile

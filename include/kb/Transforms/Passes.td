@@ -69,7 +69,7 @@ def PackFactors : KB_Pass<"kb-pack-factors"> {
 }
 
 def MergeSiblings : KB_Pass<"kb-merge-siblings"> {
-  let summary = "Put small maps of the graph's inputs into one launch";
+  let summary = "Put small maps of the graph's inputs into one launch, and products of one input";
 }
 
 def ChooseConfig : KB_Pass<"kb-choose-config"> {

@@ -29,7 +29,7 @@ Operand Gemm::operandOf(const KernelParts &parts, Side side) const {
     return point;
   };
   return {Factor(cast<ContractOp>(parts.anchors[0]), (side == B) != swapped),
-          {{batch}, extent(side), k, pointOfBody}};
+          {{batch}, side == A ? m : columns(), k, pointOfBody}};
 }
 
 Epilogue Gemm::epilogueOf(const KernelParts &parts) const {
@@ -39,7 +39,7 @@ Epilogue Gemm::epilogueOf(const KernelParts &parts) const {
   };
   return {parts.anchors[0]->getResult(0),
           parts.consumers,
-          {{batch}, m, n, pointOfDomain}};
+          {{batch}, m, columns(), pointOfDomain}};
 }
 
 /// `batchAxes` go to the batch although only one operand uses them.
@@ -95,6 +95,12 @@ Gemm::Gemm(const KernelParts &parts) {
   mma = kbt::mmaTypeFor(*dtypeOf(type), op.getTf32());
   accumulatorBytes = byteWidth(op.getType());
   trafficBytes = trafficOf(op->getParentOfType<KernelOp>());
+  if (parts.anchors.size() == 2) {
+    describe(parts, /*swap=*/false, {});
+    isPair = true;
+    n *= 2;
+    return;
+  }
   orient(parts, {});
 
   if (parts.statistics) {

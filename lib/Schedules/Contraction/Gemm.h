@@ -29,12 +29,17 @@ struct Gemm {
   double trafficBytes = 0;
   /// Whether A is the second body, so that the result's rows run along n.
   bool swapped = false;
+  /// Whether each tile of B is half of one operand and half of its twin. `n`
+  /// counts both, and the epilogue gives one column for a column of each.
+  bool isPair = false;
   /// With statistics: the side whose positions each have their own, and the
   /// bytes of one position's.
   std::optional<Side> keptSide;
   int64_t statisticsBytes = 0;
 
   int64_t extent(Side side) const { return side == A ? m : n; }
+  /// Those of the result.
+  int64_t columns() const { return isPair ? n / 2 : n; }
   int64_t slice() const { return operands[A].slice(); }
   int64_t panel() const { return operands[A].panel(); }
   /// Whether TMA can bring an operand to wgmma.

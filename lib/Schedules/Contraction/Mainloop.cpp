@@ -17,6 +17,9 @@ static std::vector<TileCopy> copiesOf(KernelEmitter &out, Warps &warps,
                           .multicasts = side == B && tiling.multicasts(),
                           .zeroesTail =
                               tiling.wgmma && gemm.k % tiling.tileK != 0});
+  if (gemm.isPair)
+    copies[B].twin =
+        Factor(cast<ContractOp>(out.parts.anchors[1]), 1).read.getSource();
   return copies;
 }
 

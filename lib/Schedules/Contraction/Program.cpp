@@ -18,9 +18,31 @@ static bool meetsBeforeStore(const Tiling &tiling) {
           (tiling.loader != Loader::All && !staging.isByWarp()));
 }
 
-void contraction::emitContraction(KernelOp kernel, func::FuncOp function,
-                                  const Gemm &gemm, const Tiling &tiling) {
-  KernelEmitter out(kernel, function);
+/// The left half of a tile's accumulators is the first product's, and the right
+/// half the second's.
+static void writePair(TileStore &store, Value second, Origin origin,
+                      const Fragments &sums, const Index &inWarp) {
+  Fragments left{sums.layout, {}};
+  left.layout.across /= 2;
+  llvm::DenseMap<Value, Value> rightOf;
+  for (int64_t i = 0; i < left.layout.down; ++i)
+    for (int64_t j = 0; j < left.layout.across; ++j)
+      for (auto [own, other] : llvm::zip_equal(
+               sums.cells(i, j), sums.cells(i, j + left.layout.across))) {
+        left.values.push_back(own.value);
+        rightOf[own.value] = other.value;
+      }
+  store.bindMore = [&](Evaluation &epilogue, ArrayRef<Cell> cells) {
+    epilogue.bind(second, llvm::map_to_vector(cells, [&](const Cell &cell) {
+                    return rightOf.at(cell.value);
+                  }));
+  };
+  origin.k = origin.k / 2;
+  store.write(origin, left, inWarp);
+}
+
+void contraction::emitContraction(KernelEmitter &out, const Gemm &gemm,
+                                  const Tiling &tiling) {
   Operation *contract = out.parts.anchors[0];
   out.loc = contract->getLoc();
   TileOrder order(out, gemm, tiling);
@@ -54,11 +76,14 @@ void contraction::emitContraction(KernelOp kernel, func::FuncOp function,
         store.drain();
       if (meetsBeforeStore(tiling))
         warps.barrier();
+      Index inWarp = (team * tiling.warpsM + warpM) * tiling.warpsN + warpN;
       if (tiling.splits())
         split.write(tile, sums, warpK, store);
+      else if (gemm.isPair)
+        writePair(store, out.parts.anchors[1]->getResult(0), tile.origin, sums,
+                  inWarp);
       else
-        store.write(tile.origin, sums,
-                    (team * tiling.warpsM + warpM) * tiling.warpsN + warpN);
+        store.write(tile.origin, sums, inWarp);
       return statistics.add(tile, sums, totals, store);
     };
     Values totals = out.loop(team, order.numTiles, tiling.teams(),
@@ -84,5 +109,4 @@ void contraction::emitContraction(KernelOp kernel, func::FuncOp function,
     warps.specialize(consume,
                      [&] { warps.electLane([&] { mainloop.produce(); }); });
   }
-  out.finish();
 }

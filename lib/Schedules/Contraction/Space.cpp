@@ -1,6 +1,7 @@
 // The contraction schedule's knobs, and the configs that are worth trying.
 
 #include "CostModel.h"
+#include "SharedGrid.h"
 
 #include <cmath>
 
@@ -17,10 +18,13 @@ public:
   int version() const override { return 1; }
 
   const char *whyIllegal(const Config &config) const override {
-    return Tiling(gemm, config, target).illegal;
+    const char *why = Tiling(gemm, config, target).illegal;
+    return why || products.size() == 1
+               ? why
+               : SharedGrid(products, config, target).illegal;
   }
   double estimateUs(const Config &config) const override {
-    return contraction::estimateUs(gemm, Tiling(gemm, config, target), target);
+    return estimate(config, Tiling(gemm, config, target));
   }
   std::vector<std::pair<StringRef, double>> weights() const override {
     return {
@@ -31,21 +35,23 @@ public:
   }
   double estimateUsWith(const Config &config,
                         ArrayRef<double> values) const override {
-    return contraction::estimateUs(gemm, Tiling(gemm, config, target), target,
-                                   weightsFrom<CostWeights>(values));
+    return estimate(config, Tiling(gemm, config, target),
+                    weightsFrom<CostWeights>(values));
   }
   std::vector<double> features() const override;
   Grid grid(const Config &config) const override {
-    return Tiling(gemm, config, target).grid;
+    return SharedGrid(products, config, target).grid;
   }
   void emit(KernelOp kernel, const Config &config,
             func::FuncOp function) const override {
-    emitContraction(kernel, function, gemm, Tiling(gemm, config, target));
+    SharedGrid(products, config, target).emit(kernel, function, products);
   }
 
 private:
   using TilingVisitor = function_ref<void(const Config &, const Tiling &)>;
 
+  double estimate(const Config &config, const Tiling &tiling,
+                  const CostWeights &weights = {}) const;
   std::vector<int> copiesFor(Side side) const;
   void forEachCandidate(const Values &values, Visitor visit) const override;
   std::vector<Config> shapes(const Values &values, bool wgmma) const;
@@ -54,6 +60,8 @@ private:
   void forEachLayout(const Values &values, Config config, bool sketch,
                      TilingVisitor visit) const;
 
+  /// One or more, and all of them side by side.
+  SmallVector<Gemm, 1> products;
   Gemm gemm;
   Target target;
   bool isLarge;
@@ -108,8 +116,23 @@ std::vector<int> Contraction::copiesFor(Side side) const {
   return copies;
 }
 
+double Contraction::estimate(const Config &config, const Tiling &tiling,
+                             const CostWeights &weights) const {
+  double us = contraction::estimateUs(gemm, tiling, target, weights);
+  return products.size() == 1
+             ? us
+             : us * SharedGrid(products, config, target).slowdownOver(tiling);
+}
+
+static SmallVector<Gemm, 1> gemmsOf(const KernelParts &parts) {
+  if (parts.products.empty())
+    return {Gemm(parts)};
+  return llvm::map_to_vector<1>(
+      parts.products, [](const KernelParts &each) { return Gemm(each); });
+}
+
 Contraction::Contraction(const KernelParts &parts, const Target &target)
-    : gemm(parts), target(target),
+    : products(gemmsOf(parts)), gemm(sideBySide(products)), target(target),
       isLarge(target.hasWarpGroups() && isComputeBound(gemm)) {
   int64_t slice = std::max<int64_t>(gemm.slice(), 8);
   std::vector<int> depths = powersOfTwo(slice, gemm.k, 256);
@@ -129,7 +152,7 @@ Contraction::Contraction(const KernelParts &parts, const Target &target)
   std::vector<std::string> copies = {"padded", "flat",   "bulk",   "skewed",
                                      "tensor", "gather", "mapped", "swizzled"};
   std::vector<int> stores = {0, 1, 2, 3, 4};
-  if (!gemm.result.strided ||
+  if (!gemm.result.strided || (isLarge && !gemm.result.isAligned()) ||
       gemm.result.largeReads + gemm.result.smallReads / 2 > 0)
     stores.push_back(static_cast<int>(Store::Staged));
   std::vector<int> loaders = {0, 1, 2}, widths = tileSizes(gemm.n, 8, 1024);
@@ -326,7 +349,8 @@ void Contraction::forEachLayout(const Values &values, Config config,
           config[CopyB] = copyB;
           config[StoreC] = store;
           config[Loads] = loader;
-          if (Tiling tiling(gemm, config, target); !tiling.illegal)
+          if (Tiling tiling(gemm, config, target);
+              !tiling.illegal && (products.size() == 1 || !whyIllegal(config)))
             visit(config, tiling);
         }
 }
@@ -347,9 +371,8 @@ void Contraction::forEachCandidate(const Values &values, Visitor visit) const {
     for (const Config &shape : shapes(values, wgmma)) {
       double best = INFINITY;
       forEachPipeline(values, shape, /*sketch=*/true,
-                      [&](const Config &, const Tiling &tiling) {
-                        best = std::min(best, contraction::estimateUs(
-                                                  gemm, tiling, target));
+                      [&](const Config &config, const Tiling &tiling) {
+                        best = std::min(best, estimate(config, tiling));
                       });
       ranked.emplace_back(best, shape);
     }

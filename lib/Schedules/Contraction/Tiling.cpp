@@ -111,9 +111,13 @@ const char *Tiling::checkInstructions(const Gemm &gemm, Copies copies,
                       (staging.store != Store::Direct && !staging.isByWarp())))
     return "ping-pong needs a grid that loops, warps_m of 4, and a store by "
            "warps";
-  if (multicasts() &&
-      (tilesM % 2 || tileN % (gemm.operands[B].alongK ? 16 : 128) ||
-       grid.blocks % 2))
+  bool hasHalves = tileN % (gemm.operands[B].alongK ? 16 : 128) == 0;
+  if (gemm.isPair && (copies[B] != Copy::Tma || !hasHalves || splits() ||
+                      staging.store == Store::Staged))
+    return "a pair of products needs a tensor copy of B, tile_n as for "
+           "multicast, "
+           "no split of k and no turned store";
+  if (multicasts() && (tilesM % 2 || !hasHalves || grid.blocks % 2))
     return "multicast needs pairs of tiles along m, and tile_n by 128s, or by "
            "16s if B runs along k";
   return nullptr;
@@ -139,8 +143,10 @@ const char *Tiling::layOutResult(const Gemm &gemm) {
     return "a staged store needs no split of k";
   if (store == Store::Staged && gemm.accumulatorBytes != 4)
     return "a turned store needs accumulators of 32 bits";
-  if (const char *why = staging.layOut(store, gemm.result, tileM, tileN,
-                                       warpsM * warpsN * teams(), fragmentsN))
+  int64_t halves = gemm.isPair ? 2 : 1;
+  if (const char *why =
+          staging.layOut(store, gemm.result, tileM, tileN / halves,
+                         warpsM * warpsN * teams(), fragmentsN / halves))
     return why;
   if (clusterSplit || (split == 1 && warpsK > 1))
     staging.bytes = split * warpsK * ceilDiv(fragmentsInTile(), split) * 128 *

@@ -22,6 +22,10 @@ enum class Loader : uint8_t {
   PingPongMulticast,
 };
 
+inline bool isMulticast(Loader loader) {
+  return loader == Loader::Multicast || loader == Loader::PingPongMulticast;
+}
+
 /// The places of the knobs in a config.
 enum KnobId : uint8_t {
   TileM,
@@ -89,9 +93,7 @@ struct Tiling {
   Grid grid;
 
   int64_t tile(Side side) const { return side == A ? tileM : tileN; }
-  bool multicasts() const {
-    return loader == Loader::Multicast || loader == Loader::PingPongMulticast;
-  }
+  bool multicasts() const { return isMulticast(loader); }
   /// How many sets of consumers a block has, each with a tile of its own.
   int64_t teams() const {
     return loader == Loader::PingPong || loader == Loader::PingPongMulticast
@@ -115,9 +117,9 @@ private:
   const char *fitOnChip(const Gemm &gemm, const Target &target);
 };
 
-/// Fills `function` with the block's program.
-void emitContraction(KernelOp kernel, mlir::func::FuncOp function,
-                     const Gemm &gemm, const Tiling &tiling);
+/// Emits the block's program for the contraction of `out.parts`.
+void emitContraction(KernelEmitter &out, const Gemm &gemm,
+                     const Tiling &tiling);
 
 } // namespace kb::contraction
 

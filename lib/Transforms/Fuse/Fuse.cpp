@@ -233,18 +233,6 @@ bool Fuser::tryToJoinReshaped(MapOp map) {
   return false;
 }
 
-/// Whether `op` only moves the elements of a map that others read too.
-/// Attached, it would store them once more; alone, it is inlined into its
-/// readers.
-static bool isViewOfShared(Operation *op) {
-  auto view = dyn_cast<MapOp>(op);
-  if (!view || costOf(view) > 0 || readsOf(view).empty())
-    return false;
-  Value source = readsOf(view)[0].getSource();
-  return source.getDefiningOp<MapOp>() && !source.hasOneUse() &&
-         llvm::all_of(view->getUsers(), llvm::IsaPred<ReadOp>);
-}
-
 bool Fuser::tryToAttach(Operation *op, Origin origin) {
   auto reduce = dyn_cast<ReduceOp>(op);
   llvm::SetVector<Group *> candidates;
@@ -264,7 +252,7 @@ bool Fuser::tryToAttach(Operation *op, Origin origin) {
 
 void Fuser::place(Operation *op) {
   Origin origin = originOf(op);
-  if (!isViewOfShared(op) && tryToAttach(op, origin))
+  if (!isBetterInReaders(op) && tryToAttach(op, origin))
     return;
   // An epilogue stays with its anchor, which then need not store wide sums.
   Operation *alone =

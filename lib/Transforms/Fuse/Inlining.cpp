@@ -111,6 +111,47 @@ bool kb::isWorthInlining(MapOp map, Operation *reader) {
   return cost <= kCheap || (repeats <= 1 && readers.size() == 1);
 }
 
+/// Whether a reduction of short rows reads `map`, if only through another.
+static bool feedsShortRows(MapOp map, int depth = 1) {
+  return llvm::any_of(map->getUses(), [&](OpOperand &use) {
+    Operation *reader = readerOf(use);
+    if (auto next = dyn_cast<MapOp>(reader))
+      return depth > 0 && feedsShortRows(next, depth - 1);
+    auto reduce = dyn_cast<ReduceOp>(reader);
+    return reduce && product(reduce.getInner()) <= kLongestRowInRegisters;
+  });
+}
+
+/// Whether `map` comes from a slice of `tensor`.
+static bool takesSliceOf(MapOp map, Value tensor, int depth = 4) {
+  return llvm::any_of(inputsOf(map), [&](Value input) {
+    if (input == tensor)
+      return product(map.getDomain()) < product(shapeOf(tensor));
+    auto source = input.getDefiningOp<MapOp>();
+    return source && depth > 0 && takesSliceOf(source, tensor, depth - 1);
+  });
+}
+
+bool kb::isBetterInReaders(Operation *op) {
+  auto map = dyn_cast<MapOp>(op);
+  if (!map || readsOf(map).empty() ||
+      !llvm::all_of(map->getUsers(), llvm::IsaPred<ReadOp>))
+    return false;
+  Value source = readsOf(map)[0].getSource();
+  if (!source.getDefiningOp<MapOp>())
+    return false;
+  if (costOf(map) == 0)
+    return !source.hasOneUse();
+  // A norm that begins by widening its input.
+  if (costOf(map) == 1 &&
+      byteWidth(map.getType()) > byteWidth(source.getType()))
+    return feedsShortRows(map);
+  // One term of a rotation, whose other term takes its elements from elsewhere.
+  auto reader =
+      map->hasOneUse() ? dyn_cast<MapOp>(readerOf(*map->use_begin())) : MapOp();
+  return reader && costOf(map) <= kCheap && takesSliceOf(reader, source);
+}
+
 bool kb::isWorthRepeating(ContractOp contract, Value stored) {
   // Less than this is read back from the L2.
   constexpr double kLeastBytes = 32e6;

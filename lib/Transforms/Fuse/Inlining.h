@@ -19,6 +19,10 @@ bool isWorthInlining(MapOp map, Operation *reader);
 /// has an element for each of its sums.
 bool isWorthRepeating(ContractOp contract, mlir::Value stored);
 
+/// Whether `op`, as an epilogue, would only store once more what its readers
+/// can work out from a tensor that is stored anyway.
+bool isBetterInReaders(Operation *op);
+
 } // namespace kb
 
 #endif // KB_LIB_TRANSFORMS_FUSE_INLINING_H

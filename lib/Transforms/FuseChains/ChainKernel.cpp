@@ -2,6 +2,7 @@
 #include "../Fuse/Inlining.h"
 
 #include "kb/Analysis/Chain.h"
+#include "kb/Analysis/Locations.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 
@@ -274,7 +275,7 @@ bool chains::buildKernel(Tracer &chain, OpSet &replaced,
     locations.push_back(op->getLoc());
   for (Operation *op : ops) {
     op->moveBefore(place);
-    op->setLoc(FusedLoc::get(place->getContext(), locations));
+    op->setLoc(fuseLocations(locations));
   }
   builder.replaceResults();
   outlineKernel(ops);

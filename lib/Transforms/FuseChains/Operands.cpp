@@ -118,7 +118,8 @@ Value StoredOperand::emit(Emitter &out, const Product &product,
 }
 
 bool chains::isCheap(MapOp map) {
-  constexpr int64_t kCheap = 8;
+  // A select between two tensors, such as the scalars of a mask, costs 9.
+  constexpr int64_t kCheap = 9;
   if (readsOf(map).empty())
     return map.getOps<CheckOp>().empty();
   // A cast of sums belongs to the kernel that gives those.

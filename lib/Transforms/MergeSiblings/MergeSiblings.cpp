@@ -2,12 +2,14 @@
 // launch, since each alone would take longer to start than to run. A model has
 // dozens: its counters, and the packed copies of its weights. Other maps that
 // replace inputs, such as an optimiser's, share a few launches at the end.
+// Matrix products of one input share a launch too.
 //
 // Before:  %a = kb.kernel(%x) { kb.map ... }
 //          %b = kb.kernel(%y) { kb.map ... }
 // After:   %a, %b = kb.kernel(%x, %y) { kb.map ...  kb.map ... }
 
 #include "../Updates/Updates.h"
+#include "Siblings.h"
 
 #include "kb/Transforms/Passes.h"
 
@@ -18,6 +20,7 @@ namespace kb {
 
 using namespace mlir;
 using namespace kb;
+using namespace kb::siblings;
 
 /// A launch has at most one larger map, whose config can be tuned.
 static constexpr int64_t kLargestBytes = 8 << 20;
@@ -30,8 +33,7 @@ static int64_t bytesOf(KernelOp kernel) {
   return specOf(kernel.getType(0)).storageBytes();
 }
 
-/// Whether `kernel`'s result takes the memory of an input that others read.
-static bool replacesSharedInput(KernelOp kernel, func::FuncOp graph) {
+bool siblings::replacesSharedInput(KernelOp kernel, func::FuncOp graph) {
   return llvm::any_of(kernel->getUses(), [&](OpOperand &use) {
     if (!isa<func::ReturnOp>(use.getOwner()))
       return false;
@@ -58,19 +60,19 @@ static bool mayMerge(KernelOp kernel, func::FuncOp graph) {
          !replacesSharedInput(kernel, graph);
 }
 
-static void merge(ArrayRef<KernelOp> kernels) {
+void siblings::merge(ArrayRef<KernelOp> kernels) {
   if (kernels.size() < 2)
     return;
-  SmallVector<Operation *> maps;
+  SmallVector<Operation *> primitives;
   Operation *next = kernels[0]->getNextNode();
   while (llvm::is_contained(kernels, next))
     next = next->getNextNode();
   for (KernelOp kernel : kernels)
-    maps.append(dissolve(kernel, next));
-  outlineKernel(maps);
+    primitives.append(dissolve(kernel, next));
+  outlineKernel(primitives);
 }
 
-static void mergeSiblings(func::FuncOp graph) {
+static void mergeMaps(func::FuncOp graph) {
   mergeUpdates(graph, [&](KernelOp kernel) {
     return mayMerge(kernel, graph) && bytesOf(kernel) <= kLargestBytes;
   });
@@ -104,9 +106,12 @@ static void mergeSiblings(func::FuncOp graph) {
 namespace {
 struct MergeSiblingsPass : kb::impl::MergeSiblingsBase<MergeSiblingsPass> {
   void runOnOperation() override {
-    for (auto function : getOperation().getOps<func::FuncOp>())
-      if (!function.isExternal())
-        mergeSiblings(function);
+    for (auto function : getOperation().getOps<func::FuncOp>()) {
+      if (function.isExternal())
+        continue;
+      mergeMaps(function);
+      mergeProducts(function);
+    }
   }
 };
 } // namespace

@@ -11,8 +11,8 @@
 // RUN: %{run} --config multiply=overlapped,turns=yes,split=1 --emit kbt | FileCheck %s
 // CHECK: kbt.set_registers more
 // CHECK: kbt.wgmma half registers
-// CHECK: kbt.wgmma_done {{.+}} pending 1
-// CHECK: math.exp2
+// CHECK: kbt.wgmma_done{{.+}} pending 1
+// CHECK: kbt.approximate exp2
 
 func.func @main(%q: tensor<1x2x200x40xf16>, %k: tensor<1x1x200x40xf16>, %v: tensor<1x1x200x40xf16>)
     -> tensor<1x2x200x40xf16> {
