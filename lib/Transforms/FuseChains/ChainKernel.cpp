@@ -270,12 +270,10 @@ bool chains::buildKernel(Tracer &chain, OpSet &replaced,
   chain.body.dropAllReferences();
   if (!Chain::match(ops))
     return false;
-  SmallVector<Location> locations;
-  for (Operation *op : chain.visited)
-    locations.push_back(op->getLoc());
+  Location fused = fuseLocations(chain.visited.getArrayRef());
   for (Operation *op : ops) {
     op->moveBefore(place);
-    op->setLoc(fuseLocations(locations));
+    op->setLoc(fused);
   }
   builder.replaceResults();
   outlineKernel(ops);
