@@ -36,7 +36,7 @@ PARTS = ("short", "random", "long", "all", "triton")
 _KEPT = ("name", "device", "status", "config", "latency_us", "floor_us", "compile_s", "tuning")
 
 
-def _spread(path: Path, count: int) -> str:
+def sample_trace(path: Path, count: int) -> str:
     """The trace with only `count` of its distinct calls, evenly spaced through it."""
     rows = distinct([path])
     count = min(count, len(rows))
@@ -108,7 +108,7 @@ def _run_part(args: argparse.Namespace, part: str) -> Json:
             "warm": _tune(args, "warm", args.trace, budget, db="cold"),
         }
     shapes = args.work / "shapes.txt"
-    shapes.write_text(_spread(args.trace, args.shapes))
+    shapes.write_text(sample_trace(args.trace, args.shapes))
     budget_s = args.long if part == "long" else args.short
     flags = (
         f"--budget={budget_s}",

@@ -226,10 +226,14 @@ def test_the_mean_curve_starts_once_every_shape_has_a_result():
     assert mean == [(2, pytest.approx(2)), (3, pytest.approx(1))]
 
 
-def test_shapes_are_sampled_evenly_from_the_distinct_calls():
-    rows = [f'op,model{i},"((T([{i // 2}], f16),), {{}})"' for i in range(12)]
-    kept = tuning.sample_trace("\n".join(["header", *rows]), 2)
-    assert kept.splitlines() == ["header", rows[2], rows[8]]
+def test_shapes_are_sampled_evenly_from_the_distinct_calls(tmp_path):
+    rows = [f'aten.neg.default,model{i},"((T([{i // 2}], f16),), {{}})"' for i in range(12)]
+    path = tmp_path / "rows.csv"
+    path.write_text("\n".join(["operator name,model,args", *rows]))
+    assert tuning.sample_trace(path, 2).splitlines() == [
+        "Operator: aten.neg.default",
+        *(f"cnt: 2, ((T([{size}], f16),), {{}})" for size in (1, 4)),
+    ]
 
 
 def test_a_graph_from_python_is_tuned_kernel_by_kernel_and_profiled():
