@@ -17,7 +17,7 @@ bool contraction::isComputeBound(const Gemm &gemm) {
   constexpr double kLeastMultiplies = 2e9, kLeastMultipliesPerByte = 100;
   double multiplies = real(gemm.batch * gemm.m) * real(gemm.n) * real(gemm.k);
   return gemm.operands[A].bytes == 2 && gemm.fitsTma(A) && gemm.fitsTma(B) &&
-         !gemm.keptSide && gemm.result.vector > 0 &&
+         !gemm.keptSide && gemm.result.vector > 1 &&
          std::min(gemm.m, gemm.n) >= kLeastSide && gemm.k >= kLeastDepth &&
          multiplies >= kLeastMultiplies &&
          multiplies >= kLeastMultipliesPerByte * gemm.trafficBytes;
@@ -32,8 +32,6 @@ static double epilogueClocks(const Gemm &gemm, const Tiling &tiling,
                 : store == Store::Warp   ? w.bigWarpStore
                 : store == Store::Staged ? w.bigStagedStore
                                          : 4 * w.bigStagedStore;
-  if (result.vector == 1)
-    each *= 2;
   each += w.bigOperation * real(std::max<int64_t>(result.operations - 1, 0)) +
           real(result.largeReads) * (store != Store::Staged ? w.bigFragmentRead
                                      : tiling.readsEarly    ? w.bigEarlyRead

@@ -319,8 +319,9 @@ double contraction::estimateUs(const Gemm &gemm, const Tiling &tiling,
                                const Target &target, const CostWeights &w) {
   if (!target.hasWarpGroups() || !isComputeBound(gemm))
     return estimateAny(gemm, tiling, target, w);
-  // The general model is the less sure, so its configs must win clearly.
-  constexpr double kDoubt = 1.2;
+  // The general model is the less sure, so its configs must win clearly. One
+  // block alone with few or deep stages gains nothing that the other lacks.
+  double doubt = tiling.splits() || tiling.grid.resident > 1 ? 1.2 : 1.5;
   std::optional<double> us = estimateComputeBound(gemm, tiling, target, w);
-  return us ? *us : kDoubt * estimateAny(gemm, tiling, target, w);
+  return us ? *us : doubt * estimateAny(gemm, tiling, target, w);
 }

@@ -152,7 +152,7 @@ Contraction::Contraction(const KernelParts &parts, const Target &target)
   std::vector<std::string> copies = {"padded", "flat",   "bulk",   "skewed",
                                      "tensor", "gather", "mapped", "swizzled"};
   std::vector<int> stores = {0, 1, 2, 3, 4};
-  if (!gemm.result.strided || (isLarge && !gemm.result.isAligned()) ||
+  if (!gemm.result.strided ||
       gemm.result.largeReads + gemm.result.smallReads / 2 > 0)
     stores.push_back(static_cast<int>(Store::Staged));
   std::vector<int> loaders = {0, 1, 2}, widths = tileSizes(gemm.n, 8, 1024);

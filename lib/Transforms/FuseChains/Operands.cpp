@@ -86,6 +86,10 @@ std::optional<StoredOperand> StoredOperand::match(Value operand) {
   std::optional<StoredOperand> deepest;
   StoredOperand path;
   while (ReadOp read = scaledReadOf(operand, path.scale)) {
+    // A choice between tensors, as in a cache's update, would be gathered
+    // element by element for each tile.
+    if (deepest && read.getOther() && constantOf(read.getOther()) != 0.0)
+      break;
     path.reads.push_back(read);
     if (Type type = read.getType(); type.isF16() || type.isBF16()) {
       if (deepest && deepest->type() != type)

@@ -50,3 +50,16 @@ func.func @too_deep_for_shared_memory(%a: tensor<2x40x256xf16>, %b: tensor<2x40x
   %y = kb.op "onnx.MatMul"(%s, %v) : (tensor<2x40x70xf16>, tensor<2x70x24xf16>) -> tensor<2x40x24xf16>
   return %y : tensor<2x40x24xf16>
 }
+
+// -----
+
+// Keys that follow those of the past are joined first, so that copies can move them.
+// CHECK-LABEL: @joined_keys_are_stored
+// CHECK:       %[[KEYS:.+]] = kb.map [1, 2, 71, 16]
+// CHECK:       kb.kernel(%arg0, %[[KEYS]])
+func.func @joined_keys_are_stored(%x: tensor<1x2x1x16xbf16>, %past: tensor<1x2x70x16xbf16>) -> tensor<1x2x1x16xbf16> {
+  %k = kb.op "onnx.Concat"(%past, %x) {axis = 2} : (tensor<1x2x70x16xbf16>, tensor<1x2x1x16xbf16>) -> tensor<1x2x71x16xbf16>
+  %y = kb.op "onnx.Attention"(%x, %k, %k)
+      : (tensor<1x2x1x16xbf16>, tensor<1x2x71x16xbf16>, tensor<1x2x71x16xbf16>) -> tensor<1x2x1x16xbf16>
+  return %y : tensor<1x2x1x16xbf16>
+}
