@@ -2,6 +2,8 @@
 #include "Movement.h"
 #include "RowView.h"
 
+#include "kb/Analysis/Chain.h"
+
 #include <cmath>
 
 using namespace kb;
@@ -78,7 +80,10 @@ Heads::Attended Heads::attend(const Tensor &logits, bool wantsLogSumExp) const {
   auto isBlind = [&](Idxs row) {
     return softmax.greatest(row) == lowest(wide());
   };
-  Tensor weights = rows.perElement(query.dtype(), [&](const Element &e) {
+  // So few keys gain nothing from tensor cores, nor do their errors average
+  // out.
+  DType dtype = key.size(2) < kShortestStream ? wide() : query.dtype();
+  Tensor weights = rows.perElement(dtype, [&](const Element &e) {
     return select(isBlind(e.row), 0, dropped(*this, e.at, softmax(e)));
   });
   Tensor output = overKeys(*this, weights, value);

@@ -38,6 +38,9 @@ static std::vector<Graph> everyKindOfKernel() {
       callOf("onnx.MatMul", DType::BF16, {{67, 331}, {331, 301}}),
       callOf("onnx.MatMul", DType::F32, {{2, 64, 64}, {2, 64, 64}}),
       callOf("onnx.MatMul", DType::F32, {{32, 32}, {32, 32}}),
+      callOf("onnx.Attention", DType::BF16,
+             {{1, 2, 200, 64}, {1, 2, 200, 64}, {1, 2, 200, 64}},
+             {{"is_causal", int64_t(1)}}),
       callOf("onnx.Conv", DType::F16, {{1, 8, 9, 9}, {16, 8, 3, 3}})};
 }
 
@@ -69,7 +72,7 @@ TEST_P(EveryTarget, AssemblesEveryKindOfKernel) {
   std::string ptx;
   for (const Graph &graph : everyKindOfKernel()) {
     for (KernelPlan &plan : llvm::cantFail(planGraph(graph, target)).kernels) {
-      seen.insert(plan.name);
+      seen.insert(plan.space->schedule().str());
       std::vector<Config> configs = llvm::cantFail(plan.space->enumerate());
       for (const Config &config : configs) {
         plan.dependent = &config == &configs.front();
@@ -84,15 +87,18 @@ TEST_P(EveryTarget, AssemblesEveryKindOfKernel) {
     }
   }
   std::vector<const char *> kinds = {
-      "pointwise",       "reduction",  "scan",        "sort",
-      "along=columns",   "split",      "split_k",     "carry=recount",
-      "carry=look_back", "copy=flat",  "copy=padded", "copy=skewed",
-      "copy=gather",     "store=flat", "store=rows",  "store=warp"};
+      "pointwise",       "reduction",   "scan",        "sort",
+      "along=columns",   "split",       "split_k",     "carry=recount",
+      "carry=look_back", "copy=flat",   "copy=padded", "copy=skewed",
+      "chain",           "copy=gather", "store=flat",  "store=rows",
+      "store=warp"};
   std::vector<const char *> instructions = {".f16.f16.f32", ".bf16.bf16",
                                             ".tf32.tf32", "fma.rn.f32"};
   if (target.hasWarpGroups()) {
-    kinds.insert(kinds.end(), {"copy=bulk", "copy=tensor", "store=bulk",
-                               "loader=warp", "loader=multicast"});
+    kinds.insert(kinds.end(),
+                 {"copy=bulk", "copy=tensor", "store=bulk", "loader=warp",
+                  "loader=multicast", "loader=pingpong", "store=tma",
+                  "multiply=overlapped"});
     instructions.push_back("wgmma.mma_async");
   }
   for (const char *kind : kinds)

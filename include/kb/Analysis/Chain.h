@@ -32,6 +32,8 @@ struct Consumer {
 /// The deepest first product, and the most columns of all second products,
 /// whose operands and accumulators a block holds.
 constexpr int64_t kLargestChainWidth = 256;
+/// The fewest terms of a second product that are worth a chain.
+constexpr int64_t kShortestStream = 8;
 
 /// What a reduction combines, or a second product multiplies, at each point.
 struct ChainTerm {

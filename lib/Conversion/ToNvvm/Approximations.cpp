@@ -45,24 +45,30 @@ private:
 };
 } // namespace
 
-/// `1 - 2 / (1 + exp(2x))`, which has 15 bits where the instruction has 11.
-/// Near 0, where that cancels, x itself has as many.
+/// `1 - 2 / (1 + exp(2|x|))` with the sign of x, which has 15 bits where the
+/// instruction has 11. Its distance from 1 is as exact as f32 can hold it, so a
+/// GELU keeps its tail. Near 0, where it cancels, x itself has as many bits.
 Value Approximator::tanh(Value x) {
-  Value power = exp2(make<arith::MulFOp>(x, number(2 * std::numbers::log2e)));
+  Value size = make<math::AbsFOp>(x);
+  Value power =
+      exp2(make<arith::MulFOp>(size, number(2 * std::numbers::log2e)));
   Value share =
       call(Approximation::Reciprocal, make<arith::AddFOp>(power, number(1)));
-  Value isSmall = make<arith::CmpFOp>(arith::CmpFPredicate::OLT,
-                                      make<math::AbsFOp>(x), number(0x1p-7));
-  return make<arith::SelectOp>(isSmall, x,
-                               make<math::FmaOp>(share, number(-2), number(1)));
+  Value isSmall =
+      make<arith::CmpFOp>(arith::CmpFPredicate::OLT, size, number(0x1p-7));
+  return make<arith::SelectOp>(
+      isSmall, x,
+      make<math::CopySignOp>(make<math::FmaOp>(share, number(-2), number(1)),
+                             x));
 }
 
-/// `1 - 2^p(|x|)`, with the sign of x. Its absolute error is under 4e-7: p is
-/// the minimax fit to log2(erfc) on [0, 4], weighted by erfc.
+/// `1 - 2^p(|x|)`, with the sign of x, where p is a weighted minimax fit to
+/// log2(erfc) on [0, 4]. Its error is at most 4e-7, and from 2.5 on below that
+/// of rounding to f32, so a GELU keeps its tail.
 Value Approximator::erf(Value x) {
-  constexpr std::array kCoefficients = {0.000142070916, -0.00366439507,
-                                        0.0308963582,   -0.149699539,
-                                        -0.918165445,   -1.62792504};
+  constexpr std::array kCoefficients = {0.000222531831, -0.00404377608,
+                                        0.0315172747,   -0.150129214,
+                                        -0.918045104,   -1.62793517};
   Value size = make<arith::MinimumFOp>(make<math::AbsFOp>(x), number(4));
   Value sum = number(kCoefficients[0]);
   for (double coefficient : llvm::drop_begin(kCoefficients))

@@ -37,7 +37,7 @@ static double epilogueClocks(const Gemm &gemm, const Tiling &tiling,
                                      : tiling.readsEarly    ? w.bigEarlyRead
                                                             : w.bigStagedRead);
   double warps = real(tiling.warpsM);
-  return real(tiling.tileM * tiling.tileN) / 128 * each *
+  return real(tiling.tileM * tiling.tileN) / (gemm.isPair ? 256 : 128) * each *
              (1 + w.bigFewWarps / warps) +
          w.bigTileEnd;
 }

@@ -252,7 +252,11 @@ bool Fuser::tryToAttach(Operation *op, Origin origin) {
 
 void Fuser::place(Operation *op) {
   Origin origin = originOf(op);
-  if (!isBetterInReaders(op) && tryToAttach(op, origin))
+  auto followsProduct = [&](Operation *source) {
+    Group *group = anchoredGroupOf(source);
+    return group && isa<ContractOp>(group->ops[0]);
+  };
+  if (!isBetterInReaders(op, followsProduct) && tryToAttach(op, origin))
     return;
   // An epilogue stays with its anchor, which then need not store wide sums.
   Operation *alone =

@@ -122,17 +122,20 @@ static bool feedsShortRows(MapOp map, int depth = 1) {
   });
 }
 
-/// Whether `map` comes from a slice of `tensor`.
-static bool takesSliceOf(MapOp map, Value tensor, int depth = 4) {
-  return llvm::any_of(inputsOf(map), [&](Value input) {
-    if (input == tensor)
-      return product(map.getDomain()) < product(shapeOf(tensor));
-    auto source = input.getDefiningOp<MapOp>();
-    return source && depth > 0 && takesSliceOf(source, tensor, depth - 1);
+/// Whether a reader takes a part of each row, as a rotation of heads does.
+static bool hasRowsCutUp(MapOp view) {
+  ArrayRef<int64_t> shape = shapeOf(view);
+  return llvm::any_of(view->getUses(), [&](OpOperand &use) {
+    auto slice = dyn_cast<MapOp>(readerOf(use));
+    return slice && shape.size() > 1 && costOf(slice) == 0 &&
+           shapeOf(slice).size() == shape.size() &&
+           shapeOf(slice).drop_back() == shape.drop_back() &&
+           shapeOf(slice).back() < shape.back();
   });
 }
 
-bool kb::isBetterInReaders(Operation *op) {
+bool kb::isBetterInReaders(Operation *op,
+                           function_ref<bool(Operation *)> followsProduct) {
   auto map = dyn_cast<MapOp>(op);
   if (!map || readsOf(map).empty() ||
       !llvm::all_of(map->getUsers(), llvm::IsaPred<ReadOp>))
@@ -140,16 +143,16 @@ bool kb::isBetterInReaders(Operation *op) {
   Value source = readsOf(map)[0].getSource();
   if (!source.getDefiningOp<MapOp>())
     return false;
+  if (costOf(map) == 0 && !source.hasOneUse())
+    return true;
+  if (!followsProduct(source.getDefiningOp()))
+    return false;
   if (costOf(map) == 0)
-    return !source.hasOneUse();
+    return hasRowsCutUp(map);
   // A norm that begins by widening its input.
-  if (costOf(map) == 1 &&
-      byteWidth(map.getType()) > byteWidth(source.getType()))
-    return feedsShortRows(map);
-  // One term of a rotation, whose other term takes its elements from elsewhere.
-  auto reader =
-      map->hasOneUse() ? dyn_cast<MapOp>(readerOf(*map->use_begin())) : MapOp();
-  return reader && costOf(map) <= kCheap && takesSliceOf(reader, source);
+  return costOf(map) == 1 &&
+         byteWidth(map.getType()) > byteWidth(source.getType()) &&
+         feedsShortRows(map);
 }
 
 bool kb::isWorthRepeating(ContractOp contract, Value stored) {

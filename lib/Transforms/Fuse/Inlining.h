@@ -21,7 +21,8 @@ bool isWorthRepeating(ContractOp contract, mlir::Value stored);
 
 /// Whether `op`, as an epilogue, would only store once more what its readers
 /// can work out from a tensor that is stored anyway.
-bool isBetterInReaders(Operation *op);
+bool isBetterInReaders(Operation *op,
+                       function_ref<bool(Operation *)> followsProduct);
 
 } // namespace kb
 

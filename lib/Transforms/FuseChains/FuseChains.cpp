@@ -91,7 +91,8 @@ static bool paysOff(const Tracer &chain) {
 std::optional<Candidate> ChainFuser::trace(ArrayRef<Root> roots,
                                            OpSet apart) const {
   Axes axes = roots[0].axes();
-  if (axes.stream.back() < 2 || product(iterationShapeOf(roots[0].reduce)) == 0)
+  if (axes.stream.back() < 2 || product(axes.stream) < kShortestStream ||
+      product(iterationShapeOf(roots[0].reduce)) == 0)
     return std::nullopt;
   SmallVector<ReduceOp> sweeps;
   while (true) {
