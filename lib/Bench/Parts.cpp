@@ -65,12 +65,17 @@ Expected<Verdict> LaunchCheck::confirm(DeviceHarness &deviceHarness,
                                        const TestProblem &problem,
                                        const ProgramRef &program,
                                        Verdict whole) {
+  // A chain rounds less than its operators, so its own reference is the
+  // sharper.
+  bool gainsAlone = plan.skeleton.launches.size() > 1 ||
+                    llvm::any_of(plan.kernels, [](const KernelPlan &kernel) {
+                      return kernel.space->schedule() == "chain";
+                    });
   // After wrong values, a deep graph's launches say which is to blame.
   bool isNeeded =
       isAlwaysNeeded(plan, problem)
           ? whole.showsNoFault() || whole.kind == Verdict::Kind::WrongValues
-          : whole.showsNoFault() && whole.isByNoise &&
-                plan.skeleton.launches.size() > 1;
+          : whole.showsNoFault() && whole.isByNoise && gainsAlone;
   if (!isNeeded)
     return whole;
   if (!hasLaunchesOf(plan, *program)) {

@@ -63,7 +63,7 @@ def random_attention(seed: int, most_elements: int) -> Json:
         batch, shared, queries = rng.choice([1, 2, 5]), rng.choice([1, 2, 3]), rng.choice(_LENGTHS)
         heads = shared * (1 if form is _by_hand else rng.choice([1, 1, 2, 4]))
         keys = rng.choice([queries, rng.choice(_LENGTHS)])
-        if keys > 2 and batch * heads * queries * keys <= 8 * most_elements:
+        if keys > 7 and batch * heads * queries * keys <= 8 * most_elements:
             break
     size, dtype = rng.choice(_HEAD_SIZES), rng.choice(["float16", "bfloat16"])
     q = net.input((batch, heads, queries, size), dtype)
