@@ -3,8 +3,9 @@
 // that has its config. Readers come first: a contraction
 // that could not load whole vectors from a row-major tensor, or a large one of
 // TF32, asks for its k to be the innermost axis, and a map passes that wish on
-// to what it reads. With no wish, a map's result takes the axis order of its
-// inputs, so that neither side of the kernel is transposed.
+// to what it reads. No wish turns the rows of a norm or a softmax. With no
+// wish, a map's result takes the axis order of its inputs, so that neither side
+// of the kernel is transposed.
 //
 // Before:  %y = kb.kernel(%x) : (tensor<4x8xf32, #kb.layout<[1, 4], offset 0>>)
 //                 -> tensor<4x8xf32>
@@ -136,6 +137,22 @@ static std::optional<unsigned> wishOf(const Factor &factor) {
   return std::nullopt;
 }
 
+/// The length of the rows that `kernel` keeps in registers for several passes,
+/// or 0. Shorter ones are windows, which suit any layout.
+static int64_t rowLengthOf(KernelOp kernel) {
+  constexpr int64_t kShortest = 64;
+  std::optional<KernelParts> parts = KernelParts::match(kernel);
+  auto reduce = parts && !parts->anchors.empty()
+                    ? dyn_cast<ReduceOp>(parts->anchors[0])
+                    : ReduceOp();
+  if (!reduce || llvm::none_of(parts->consumers, [](const Consumer &each) {
+        return each.attachment.fanOut() > 1;
+      }))
+    return 0;
+  int64_t length = product(reduce.getInner());
+  return length >= kShortest ? length : 0;
+}
+
 namespace {
 class LayoutAssigner {
 public:
@@ -148,6 +165,8 @@ private:
 
   /// The innermost axis that a tensor's first reader wants.
   llvm::DenseMap<Value, unsigned> wishes;
+  /// The tensors whose last axis a kernel walks as rows.
+  llvm::DenseSet<Value> ofRows;
 };
 } // namespace
 
@@ -165,10 +184,18 @@ void LayoutAssigner::passOn(MapOp map, unsigned axis) {
 }
 
 void LayoutAssigner::noteWishes(KernelOp kernel) {
-  for (OpResult result : kernel->getResults())
+  if (int64_t length = rowLengthOf(kernel))
+    for (Value tensor :
+         llvm::concat<Value>(kernel->getOperands(), kernel->getResults()))
+      if (shapeOf(tensor).size() > 1 && shapeOf(tensor).back() == length)
+        ofRows.insert(tensor);
+  for (OpResult result : kernel->getResults()) {
+    if (ofRows.contains(result))
+      wishes.erase(result);
     if (auto map = innerOf(result).getDefiningOp<MapOp>();
         map && wishes.contains(result))
       passOn(map, wishes.lookup(result));
+  }
   for (ContractOp contract : kernel.getOps<ContractOp>()) {
     if (isInChain(contract))
       return;

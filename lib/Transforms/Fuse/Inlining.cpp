@@ -100,6 +100,12 @@ bool kb::isWorthInlining(MapOp map, Operation *reader) {
     readers.insert(readerOf(use));
     readsHere += readerOf(use) == reader;
   }
+  // A view of what a product reads stays a view, or it would be stored as well.
+  if (auto view = dyn_cast<MapOp>(reader);
+      view && costOf(view) == 0 &&
+      product(shapeOf(view)) == product(shapeOf(map)) &&
+      llvm::any_of(readers, llvm::IsaPred<ContractOp>))
+    return false;
   if (cost * readsHere > kLargestBody ||
       (readers.size() > 1 && bytesReadPerByte(map) > 1.5 &&
        isStoredAnyway(map, map)))

@@ -129,6 +129,6 @@ def test_a_first_call_has_the_gpu_to_run_and_not_to_compile(tmp_path, monkeypatc
 @pytest.mark.parametrize("flags", [["--jobs", "0"], ["--timeout", "0"], ["--lock", "no/file"]])
 def test_a_bad_flag_is_refused_at_once(flags, tmp_path, capsys):
     words = ["run", "--out", str(tmp_path), "--device", "cpu", "--small", *flags]
-    with pytest.raises(SystemExit, match="^2$"):
+    with pytest.raises(SystemExit, match=r"^2$"):
         raise SystemExit(command.main(words))
     assert "error" in capsys.readouterr().err
