@@ -111,7 +111,11 @@ const char *Tiling::fitOnChip(const ChainShape &shape, const Target &target) {
   int64_t widest = tileN / 2;
   for (const ChainShape::Product &second : shape.seconds)
     widest = std::max(widest, roundUp(second.width, 8) / 2);
-  if (registers > most || !roles.startsWithRoomFor(widest, grid.resident))
+  // Two steps leave no loop. The assembler then overlaps them by itself, and
+  // spills the widest.
+  bool spills = steps == 2 && scores > 112;
+  if (spills || registers > most ||
+      !roles.startsWithRoomFor(widest, grid.resident))
     return "the accumulators do not fit in registers";
 
   auto fits = [&] {
