@@ -134,9 +134,9 @@ std::optional<Index> Tracer::transfer(const Index &index,
       size_t axis = llvm::find(arguments, Index(*atom)) - arguments.begin();
       if (axis < to.size())
         part = to[axis];
-    } else if ((part = transfer(atom->dividend, to))) {
-      part = atom->kind == Atom::Kind::Quotient ? *part / atom->divisor
-                                                : *part % atom->divisor;
+    } else if (std::optional<Index> dividend = transfer(atom->dividend, to)) {
+      part = atom->kind == Atom::Kind::Quotient ? *dividend / atom->divisor
+                                                : *dividend % atom->divisor;
     }
     if (!part)
       return std::nullopt;
