@@ -4,6 +4,7 @@
 #include "Follower.h"
 
 #include "kb/Analysis/Access.h"
+#include "kb/Analysis/Chain.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 
@@ -21,6 +22,9 @@ struct Facts {
   /// Whether a kernel and the reference may differ here.
   bool inexact = false;
   bool summed = false;
+  /// Whether it comes from a sum that could start a chain, and whether a
+  /// rounding has changed it since. A chain may leave that rounding out.
+  bool mayChain = false, isRoundedInChain = false;
   /// Along the worst path: the library functions, the roundings to 16 bits that
   /// may go either way, and the sums.
   int64_t functions = 0, narrowRoundings = 0, depth = 0;
@@ -30,6 +34,8 @@ struct Facts {
     grain = std::min(grain, other.grain);
     inexact |= other.inexact;
     summed |= other.summed;
+    mayChain |= other.mayChain;
+    isRoundedInChain |= other.isRoundedInChain;
     functions = std::max(functions, other.functions);
     narrowRoundings = std::max(narrowRoundings, other.narrowRoundings);
     depth = std::max(depth, other.depth);
@@ -83,6 +89,8 @@ void Follower::combine(Facts &terms, Combiner combiner, Type type,
     longestSum = std::max(longestSum, count);
     terms.size *= static_cast<double>(count);
     terms.summed = true;
+    exact &= !terms.isRoundedInChain;
+    terms.mayChain = count <= kLargestChainWidth;
     ++terms.depth;
   }
   if (combiner == Combiner::Add || combiner == Combiner::Mul)
@@ -116,6 +124,9 @@ void Follower::followScalar(Operation *op) {
     round(result, value.getType());
   } else if (isa<arith::TruncFOp>(op)) {
     result.narrowRoundings += result.inexact && byteWidth(value.getType()) == 2;
+    result.isRoundedInChain |=
+        result.mayChain && byteWidth(value.getType()) == 2 &&
+        result.size / result.grain > 2 / epsilonOf(value.getType());
   } else if (!isa<ReadOp, arith::SelectOp, arith::NegFOp, arith::ExtFOp,
                   arith::MaximumFOp, arith::MinimumFOp, math::AbsFOp>(op)) {
     exact = false;
