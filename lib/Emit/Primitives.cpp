@@ -70,6 +70,26 @@ KernelOp kb::outlineKernel(ArrayRef<Operation *> primitives) {
   return kernel;
 }
 
+SmallVector<Operation *> kb::dissolve(KernelOp kernel, Operation *next) {
+  Block &body = *kernel.getBody();
+  for (auto [inner, outer] :
+       llvm::zip_equal(body.getArguments(), kernel.getInputs()))
+    inner.replaceAllUsesWith(outer);
+  kernel->replaceAllUsesWith(yieldedBy(body));
+  SmallVector<Operation *> primitives(
+      llvm::make_pointer_range(body.without_terminator()));
+  for (Operation *primitive : primitives)
+    primitive->moveBefore(next);
+  kernel.erase();
+  return primitives;
+}
+
+void kb::eraseDeadPrimitives(Block &block) {
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
+    if (isPrimitive(&op) && op.use_empty())
+      op.erase();
+}
+
 Value kb::innerOf(Value result) {
   auto kernel = cast<KernelOp>(result.getDefiningOp());
   return yieldedBy(*kernel.getBody())[cast<OpResult>(result).getResultNumber()];

@@ -21,6 +21,11 @@ MapOp buildCopy(OpBuilder &builder, Location loc, Value tensor);
 /// Moves `primitives`, which are in order, into a kernel where the last one
 /// was. It gives the results that are used outside.
 KernelOp outlineKernel(ArrayRef<Operation *> primitives);
+/// Replaces `kernel` by its primitives, before `next`.
+SmallVector<Operation *> dissolve(KernelOp kernel, Operation *next);
+
+/// Also erases those that only dead ones read.
+void eraseDeadPrimitives(Block &block);
 
 /// What its kernel yields for `result`.
 Value innerOf(Value result);

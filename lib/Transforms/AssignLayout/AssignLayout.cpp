@@ -137,15 +137,13 @@ static std::optional<unsigned> wishOf(const Factor &factor) {
   return std::nullopt;
 }
 
-/// The length of the rows that `kernel` keeps in registers for several passes,
+/// The length of the rows that a kernel keeps in registers for several passes,
 /// or 0. Shorter ones are windows, which suit any layout.
-static int64_t rowLengthOf(KernelOp kernel) {
+static int64_t rowLengthOf(const KernelParts &parts) {
   constexpr int64_t kShortest = 64;
-  std::optional<KernelParts> parts = KernelParts::match(kernel);
-  auto reduce = parts && !parts->anchors.empty()
-                    ? dyn_cast<ReduceOp>(parts->anchors[0])
-                    : ReduceOp();
-  if (!reduce || llvm::none_of(parts->consumers, [](const Consumer &each) {
+  auto reduce =
+      parts.anchors.empty() ? ReduceOp() : dyn_cast<ReduceOp>(parts.anchors[0]);
+  if (!reduce || llvm::none_of(parts.consumers, [](const Consumer &each) {
         return each.attachment.fanOut() > 1;
       }))
     return 0;
@@ -184,7 +182,8 @@ void LayoutAssigner::passOn(MapOp map, unsigned axis) {
 }
 
 void LayoutAssigner::noteWishes(KernelOp kernel) {
-  if (int64_t length = rowLengthOf(kernel))
+  std::optional<KernelParts> parts = KernelParts::match(kernel);
+  if (int64_t length = parts ? rowLengthOf(*parts) : 0)
     for (Value tensor :
          llvm::concat<Value>(kernel->getOperands(), kernel->getResults()))
       if (shapeOf(tensor).size() > 1 && shapeOf(tensor).back() == length)
@@ -196,9 +195,9 @@ void LayoutAssigner::noteWishes(KernelOp kernel) {
         map && wishes.contains(result))
       passOn(map, wishes.lookup(result));
   }
+  if (parts && parts->chain)
+    return;
   for (ContractOp contract : kernel.getOps<ContractOp>()) {
-    if (isInChain(contract))
-      return;
     for (unsigned region : {0U, 1U}) {
       Factor factor(contract, region);
       if (std::optional<unsigned> axis = wishOf(factor))

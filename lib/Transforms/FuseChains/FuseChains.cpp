@@ -188,12 +188,6 @@ void ChainFuser::dropThoseThatStore() {
   }
 }
 
-static void eraseDeadPrimitives(Block &block) {
-  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
-    if (isPrimitive(&op) && op.use_empty())
-      op.erase();
-}
-
 void ChainFuser::run() {
   eraseDeadPrimitives(block);
   // A second product is no first product of a later chain.

@@ -181,9 +181,7 @@ struct SimplifyIndexPass : kb::impl::SimplifyIndexBase<SimplifyIndexPass> {
     // What nothing reads would count as a use of what it reads.
     for (auto function : getOperation().getOps<func::FuncOp>())
       for (Block &block : function)
-        for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
-          if (isPrimitive(&op) && op.use_empty())
-            op.erase();
+        eraseDeadPrimitives(block);
     SmallVector<Operation *> primitives;
     getOperation().walk([&](Operation *op) {
       if (isPrimitive(op) && !isInChain(op))

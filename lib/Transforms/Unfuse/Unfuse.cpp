@@ -5,6 +5,7 @@
 // Before:  %y = kb.kernel(%x) { %s = kb.scan ...  %y = kb.scatter ... }
 // After:   %s = kb.scan ...    %y = kb.scatter ...
 
+#include "kb/Emit/Primitives.h"
 #include "kb/Transforms/Passes.h"
 
 namespace kb {
@@ -15,22 +16,12 @@ namespace kb {
 using namespace mlir;
 using namespace kb;
 
-static void unfuse(KernelOp kernel) {
-  Block *body = kernel.getBody();
-  for (auto [inner, outer] :
-       llvm::zip_equal(body->getArguments(), kernel.getInputs()))
-    inner.replaceAllUsesWith(outer);
-  kernel.replaceAllUsesWith(yieldedBy(*body));
-  while (&body->front() != body->getTerminator())
-    body->front().moveBefore(kernel);
-  kernel.erase();
-}
-
 namespace {
 struct UnfusePass : kb::impl::UnfuseBase<UnfusePass> {
   void runOnOperation() override {
     for (auto function : getOperation().getOps<func::FuncOp>())
-      llvm::for_each(llvm::to_vector(function.getOps<KernelOp>()), unfuse);
+      for (KernelOp kernel : llvm::to_vector(function.getOps<KernelOp>()))
+        dissolve(kernel, kernel);
   }
 };
 } // namespace

@@ -10,20 +10,6 @@ using namespace kb;
 
 using Kernels = SmallVector<KernelOp>;
 
-SmallVector<Operation *> kb::dissolve(KernelOp kernel, Operation *next) {
-  Block &body = *kernel.getBody();
-  for (auto [inner, outer] :
-       llvm::zip_equal(body.getArguments(), kernel.getInputs()))
-    inner.replaceAllUsesWith(outer);
-  kernel->replaceAllUsesWith(yieldedBy(body));
-  SmallVector<Operation *> primitives(
-      llvm::make_pointer_range(body.without_terminator()));
-  for (Operation *primitive : primitives)
-    primitive->moveBefore(next);
-  kernel.erase();
-  return primitives;
-}
-
 /// For each input that is replaced, what computes its new value.
 static llvm::MapVector<Value, Operation *> writersOf(func::FuncOp graph) {
   llvm::MapVector<Value, Operation *> writers;

@@ -19,9 +19,6 @@ void bundleUpdates(mlir::func::FuncOp graph);
 void mergeUpdates(mlir::func::FuncOp graph,
                   function_ref<bool(KernelOp)> staysApart);
 
-/// Replaces `kernel` by its primitives, before `next`.
-SmallVector<Operation *> dissolve(KernelOp kernel, Operation *next);
-
 } // namespace kb
 
 #endif // KB_LIB_TRANSFORMS_UPDATES_UPDATES_H
