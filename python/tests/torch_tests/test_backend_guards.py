@@ -224,7 +224,11 @@ def test_a_custom_operators_result_may_lie_otherwise(name):
 )
 def test_a_custom_operators_result_that_cannot_be_fitted_is_refused(name, real, use, message):
     op = lying(name, real)
-    with pytest.raises(kb.InvalidError, match=f"kb_lies.{name}.*{message}"):
+    # Where `CI` is set, PyTorch refuses an alias itself, in the first call only.
+    with (
+        torch._functorch.config.patch(check_custom_op_aliasing=False),
+        pytest.raises(kb.InvalidError, match=f"kb_lies.{name}.*{message}"),
+    ):
         under_kb(lambda x: use(x, op(x)), strict=False)(torch.rand(4))
 
 
