@@ -86,6 +86,7 @@ void ScatterOp::build(OpBuilder &builder, OperationState &state, Type type,
 
 #include "kb/Dialect/KB/KBDialect.cpp.inc"
 #include "kb/Dialect/KB/KBEnums.cpp.inc"
+#include "kb/Dialect/KB/KBInterfaces.cpp.inc"
 #define GET_ATTRDEF_CLASSES
 #include "kb/Dialect/KB/KBAttrs.cpp.inc"
 #define GET_OP_CLASSES

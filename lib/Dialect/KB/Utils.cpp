@@ -100,21 +100,18 @@ ArrayRef<int64_t> kb::shapeOf(Value tensor) {
 }
 
 bool kb::isPrimitive(Operation *op) {
-  return isAnchor(op) || llvm::isa_and_nonnull<MapOp, ScatterOp, SortOp>(op);
+  return llvm::isa_and_nonnull<PrimitiveOpInterface>(op);
 }
 
-bool kb::isAnchor(Operation *op) {
-  return llvm::isa_and_nonnull<ReduceOp, ContractOp, ScanOp>(op);
-}
+bool kb::isAnchor(Operation *op) { return op && op->hasTrait<Anchor>(); }
 
 ArrayRef<int64_t> kb::domainOf(Operation *primitive) {
-  return primitive->getAttrOfType<DenseI64ArrayAttr>("domain");
+  return cast<PrimitiveOpInterface>(primitive).getDomain();
 }
 
 Shape kb::iterationShapeOf(Operation *primitive) {
   Shape shape(domainOf(primitive));
-  if (auto inner = primitive->getAttrOfType<DenseI64ArrayAttr>("inner"))
-    llvm::append_range(shape, inner.asArrayRef());
+  llvm::append_range(shape, cast<PrimitiveOpInterface>(primitive).getInner());
   return shape;
 }
 

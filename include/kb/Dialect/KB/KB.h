@@ -10,8 +10,14 @@
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/OpImplementation.h"
 
+namespace kb {
+/// The trait of a primitive that combines terms.
+template <typename Op> struct Anchor : mlir::OpTrait::TraitBase<Op, Anchor> {};
+} // namespace kb
+
 #include "kb/Dialect/KB/KBDialect.h.inc"
 #include "kb/Dialect/KB/KBEnums.h.inc"
+#include "kb/Dialect/KB/KBInterfaces.h.inc"
 #define GET_ATTRDEF_CLASSES
 #include "kb/Dialect/KB/KBAttrs.h.inc"
 #define GET_OP_CLASSES
@@ -74,8 +80,8 @@ mlir::RankedTensorType tensorTypeFor(const TensorSpec &spec,
 TensorSpec specOf(Type tensor);
 ArrayRef<int64_t> shapeOf(Value tensor);
 
+/// Short forms of `PrimitiveOpInterface` and `Anchor`. The tests accept null.
 bool isPrimitive(Operation *op);
-/// Whether a schedule is built around `op`: a reduce, a contract or a scan.
 bool isAnchor(Operation *op);
 ArrayRef<int64_t> domainOf(Operation *primitive);
 /// The sizes of the body's arguments: the domain, then any inner axes.

@@ -7,6 +7,10 @@ def KBT_CopyAsyncOp : KBT_Op<"copy_async"> {
     It lands by the `copy_wait` of its group. `prefetch` hints that the 256 bytes
     around the source are wanted too. Where the guard fails nothing is read, and
     zeros land.
+
+    ```mlir
+    kbt.copy_async %global[%i + 8] to %shared[%i] bytes 16 : memref<512xf32>, memref<512xf32, 3>
+    ```
   }];
   let arguments = (ins KBT_Global:$source, KBT_Index:$from, KBT_Offset:$fromOffset,
                        KBT_Shared:$dest, KBT_Index:$to, KBT_Offset:$toOffset,
@@ -25,6 +29,10 @@ def KBT_MbarrierOp : KBT_Op<"mbarrier"> {
     `amount` is the arrivals of a phase for `init`, the bytes to come for `expect`
     (which also arrives), a block's rank in the cluster for `arrive_at`, and the
     phase's parity for the waits. `wait_cluster` also sees other blocks' stores.
+
+    ```mlir
+    kbt.mbarrier expect %barriers[%i], %bytes : memref<2xi64, 3>
+    ```
   }];
   let arguments = (ins KBT_MbarrierKind:$kind, KBT_Shared:$barriers, KBT_Index:$slot,
                        KBT_Index:$amount);
@@ -35,6 +43,14 @@ def KBT_MbarrierOp : KBT_Op<"mbarrier"> {
 
 def KBT_BulkLoadOp : KBT_Op<"bulk_load"> {
   let summary = "Starts a copy of whole 16-byte chunks, which an mbarrier counts";
+  let description = [{
+    It is PTX's `cp.async.bulk`.
+
+    ```mlir
+    kbt.bulk_load %global[%i] to %shared[%i] bytes %bytes signal %barriers[%i]
+        : memref<512xf32>, memref<512xf32, 3>, memref<2xi64, 3>
+    ```
+  }];
   let arguments = (ins KBT_Global:$source, KBT_Index:$from, KBT_Shared:$dest, KBT_Index:$to,
                        KBT_Index:$bytes, KBT_Shared:$barriers, KBT_Index:$slot);
   let assemblyFormat = [{
@@ -45,6 +61,13 @@ def KBT_BulkLoadOp : KBT_Op<"bulk_load"> {
 
 def KBT_BulkStoreOp : KBT_Op<"bulk_store"> {
   let summary = "Starts a copy of whole 16-byte chunks to global memory";
+  let description = [{
+    It is PTX's `cp.async.bulk`.
+
+    ```mlir
+    kbt.bulk_store %shared[%i] to %global[%i] bytes %bytes : memref<512xf32, 3>, memref<512xf32>
+    ```
+  }];
   let arguments = (ins KBT_Shared:$source, KBT_Index:$from, KBT_Global:$dest, KBT_Index:$to,
                        KBT_Index:$bytes);
   let assemblyFormat = [{
@@ -59,6 +82,10 @@ def KBT_TensorMapOp : KBT_Op<"tensor_map", [Pure]> {
     Axis 0 is the innermost; `strides` are those of the others, in elements.
     Boxes land with the 128-byte swizzle, and with zeros past the edges.
     With `tf32`, elements of f32 land rounded to TF32.
+
+    ```mlir
+    %rows = kbt.tensor_map %global offset 0 sizes [32, 16] strides [32] box [32, 8] : memref<512xf32>
+    ```
   }];
   let arguments = (ins KBT_Global:$buffer, I64Attr:$offset, DenseI64ArrayAttr:$sizes,
                        DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$box, UnitAttr:$tf32);
@@ -74,6 +101,11 @@ def KBT_TensorLoadOp : KBT_Op<"tensor_load"> {
   let summary = "Starts a copy of one box, which an mbarrier counts";
   let description = [{
     It goes to each block of the cluster whose bit is set in `multicast`, if any.
+
+    ```mlir
+    kbt.tensor_load %map[%i, %i] to %shared[%i] signal %barriers[%i]
+        : memref<512xf32, 3>, memref<2xi64, 3>
+    ```
   }];
   let arguments = (ins KBT_TensorMapType:$map, Variadic<KBT_Index>:$coordinates,
                        KBT_Shared:$dest, KBT_Index:$to, KBT_Shared:$barriers, KBT_Index:$slot,
@@ -87,6 +119,13 @@ def KBT_TensorLoadOp : KBT_Op<"tensor_load"> {
 
 def KBT_TensorStoreOp : KBT_Op<"tensor_store"> {
   let summary = "Starts a copy of one box to global memory, less what is past the edges";
+  let description = [{
+    It is a TMA store.
+
+    ```mlir
+    kbt.tensor_store %shared[%i] to %map[%i, %i] : memref<512xf32, 3>
+    ```
+  }];
   let arguments = (ins KBT_Shared:$source, KBT_Index:$from, KBT_TensorMapType:$map,
                        Variadic<KBT_Index>:$coordinates);
   let assemblyFormat =
@@ -96,6 +135,14 @@ def KBT_TensorStoreOp : KBT_Op<"tensor_store"> {
 
 def KBT_StoreAsyncOp : KBT_Op<"store_async"> {
   let summary = "Sends 16 bytes to a block of the cluster, whose mbarrier counts them";
+  let description = [{
+    It is PTX's `st.async`.
+
+    ```mlir
+    kbt.store_async %words, %shared[%i] signal %barriers[%i] rank %i
+        : memref<512xf32, 3>, memref<2xi64, 3>, vector<4xi32>
+    ```
+  }];
   let arguments = (ins FixedVectorOfLengthAndType<[4], [I32]>:$value, KBT_Shared:$dest,
                        KBT_Index:$to, KBT_Shared:$barriers, KBT_Index:$slot, KBT_Index:$rank);
   let assemblyFormat = [{
@@ -106,7 +153,13 @@ def KBT_StoreAsyncOp : KBT_Op<"store_async"> {
 
 def KBT_LoadMatrixOp : KBT_Op<"load_matrix"> {
   let summary = "The warp loads 1, 2 or 4 matrices of 8 rows of 16 bytes";
-  let description = [{ Lanes `8i` to `8i + 7` give the rows of matrix `i`. }];
+  let description = [{
+    Lanes `8i` to `8i + 7` give the rows of matrix `i`.
+
+    ```mlir
+    %fragments:2 = kbt.load_matrix %shared[%i + 8] : memref<512xf32, 3> -> i32, i32
+    ```
+  }];
   let arguments = (ins KBT_Shared:$buffer, KBT_Index:$index, KBT_Offset:$offset,
                        UnitAttr:$transposed);
   let results = (outs Variadic<I32>:$results);
@@ -119,6 +172,13 @@ def KBT_LoadMatrixOp : KBT_Op<"load_matrix"> {
 
 def KBT_StoreMatrixOp : KBT_Op<"store_matrix"> {
   let summary = "The warp stores 4 matrices, as `kbt.load_matrix` loads them";
+  let description = [{
+    It is PTX's `stmatrix`.
+
+    ```mlir
+    kbt.store_matrix [%r, %r, %r, %r], %shared[%i] : memref<512xf32, 3>
+    ```
+  }];
   let arguments = (ins Variadic<I32>:$values, KBT_Shared:$buffer, KBT_Index:$index,
                        KBT_Offset:$offset);
   let assemblyFormat = [{
@@ -129,6 +189,13 @@ def KBT_StoreMatrixOp : KBT_Op<"store_matrix"> {
 
 def KBT_MmaOp : KBT_Op<"mma", [AttrSizedOperandSegments]> {
   let summary = "The warp adds a 16 x 8 product over 32 bytes of k to its sums";
+  let description = [{
+    It is PTX's `mma.sync`.
+
+    ```mlir
+    %sums:4 = kbt.mma half [%r, %r, %r, %r], [%r, %r], [%f, %f, %f, %f] : f32, f32, f32, f32
+    ```
+  }];
   let arguments = (ins KBT_MmaType:$kind, Variadic<I32>:$a, Variadic<I32>:$b,
                        Variadic<F32>:$sums);
   let results = (outs Variadic<F32>:$results);
@@ -142,6 +209,10 @@ def KBT_DescriptorOp : KBT_Op<"descriptor", [Pure]> {
   let description = [{
     Rows have 128 bytes. `panel` is the bytes from one 64 elements of m or n to the
     next, in a tile whose rows run along that axis.
+
+    ```mlir
+    %tile = kbt.descriptor %shared[%i] panel 1024 : memref<512xf32, 3>
+    ```
   }];
   let arguments = (ins KBT_Shared:$buffer, KBT_Index:$index, KBT_Offset:$offset,
                        I64Attr:$panel);
@@ -159,6 +230,10 @@ def KBT_WgmmaOp : KBT_Op<"wgmma", [AttrSizedOperandSegments]> {
 
     A is a descriptor, or four registers as `kbt.mma` takes them. A `transposed`
     operand's rows run along m or n, which TF32 does not allow.
+
+    ```mlir
+    %pending:4 = kbt.wgmma half %descriptor, %descriptor, [%f, %f, %f, %f] : f32, f32, f32, f32
+    ```
   }];
   let arguments = (ins KBT_MmaType:$kind, Optional<I64>:$a, Variadic<I32>:$aRegisters,
                        UnitAttr:$transposedA, I64:$b, UnitAttr:$transposedB,
@@ -173,7 +248,13 @@ def KBT_WgmmaOp : KBT_Op<"wgmma", [AttrSizedOperandSegments]> {
 
 def KBT_WgmmaDoneOp : KBT_Op<"wgmma_done"> {
   let summary = "Waits for `kbt.wgmma`, and gives accumulators that are safe to use";
-  let description = [{ The last `pending` groups stay in flight, and must not hold these. }];
+  let description = [{
+    The last `pending` groups stay in flight, and must not hold these.
+
+    ```mlir
+    %sums:4 = kbt.wgmma_done [%f, %f, %f, %f] : f32, f32, f32, f32
+    ```
+  }];
   let arguments = (ins Variadic<F32>:$sums, KBT_Offset:$pending);
   let results = (outs Variadic<F32>:$results);
   let assemblyFormat =
