@@ -20,7 +20,7 @@ from kb._forks import new_lock
 from kb.torch._checks import DIFFERS, refuse_tangents
 from kb.torch._report import fall_back
 from kb.torch._settings import Settings
-from kb.torch._trace import Trace
+from kb.torch._trace import Trace, held_tensors
 
 # Each holds device memory, so layouts that keep changing must not pile them up.
 MAX_RETRACES = 16
@@ -29,7 +29,10 @@ MAX_RETRACES = 16
 class Guard:
     def __init__(self, module: fx.GraphModule, examples: Sequence[Any], settings: Settings) -> None:
         self._module, self._settings = module, settings
-        self._arguments = list(module.graph.find_nodes(op="placeholder"))
+        held = held_tensors(module)
+        self._names = [*held, *(node.name for node in module.graph.find_nodes(op="placeholder"))]
+        self._held = tuple(held.values())
+        examples = [*self._held, *examples]
         self._first = Trace(module, examples, settings, is_static=False)
         #: The later traces, newest first. Each has fixed sizes, so it keeps its call's integers.
         self._retraces: list[tuple[list[int], Trace]] = []
@@ -39,6 +42,7 @@ class Guard:
         self._lock = new_lock()
 
     def __call__(self, *args: Any) -> Any:
+        args = self._held + args
         if forward_ad._current_level >= 0:
             refuse_tangents(args)
         if (attempt := self._attempt) and (results := attempt(args)) is not None:
@@ -52,7 +56,7 @@ class Guard:
             reason = "an input that it changes shares memory in a way that the trace does not know"
         if reason:
             fall_back("this call", reason, place=str(id(self)), strict=self._settings.strict)
-            return self._module.forward(*args)
+            return self._module.forward(*args[len(self._held) :])
         self._attempt = trace.attempt
         return trace.run(*args)
 
@@ -82,6 +86,6 @@ class Guard:
                 difference = f"is on {x.device}, and was traced on {expected.device}"
             if difference:
                 raise kb.InvalidError(
-                    f"'{self._arguments[expected.place].name}' {difference}. PyTorch has not "
+                    f"'{self._names[expected.place]}' {difference}. PyTorch has not "
                     "noticed the change: call torch.compiler.reset() after it"
                 )

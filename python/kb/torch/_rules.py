@@ -91,6 +91,24 @@ def _synonym(call: Call) -> Results:
     return call.graph.call(_SYNONYMS[call.op._opname], **call.args)
 
 
+_ON_LISTS = (
+    *("add", "sub", "mul", "div", "pow", "addcmul", "addcdiv", "lerp"),
+    *("neg", "abs", "sign", "sqrt", "rsqrt", "reciprocal"),
+)
+
+
+@rule(*(f"_foreach_{name}" for name in _ON_LISTS))
+def _for_each(call: Call) -> Results:
+    """What optimisers call. Tracing the decomposition for each tensor would take seconds."""
+    name, lists = call.op._opname.removeprefix("_foreach_"), call.args.values()
+    if len({len(x) for x in lists if isinstance(x, list)}) != 1:
+        raise kb.InvalidError("its lists differ in length")
+    return [
+        None if like is None else call(name, *(x[i] if isinstance(x, list) else x for x in lists))
+        for i, like in enumerate(call.wanted)
+    ]
+
+
 @rule("prims.fma")
 def _multiply_add(call: Call) -> Results:
     first, second, addend = call.args.values()

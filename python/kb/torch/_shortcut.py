@@ -20,12 +20,10 @@ from kb.torch._runner import Runner
 
 
 def takes_plain_tensors(module: fx.GraphModule, examples: Sequence[Any]) -> bool:
-    """AOT autograd unpacks subclasses, also in results, and passes a module's own tensors too."""
+    """AOT autograd unpacks subclasses, also in results."""
     results = module.graph.output_node().all_input_nodes
-    return (
-        all(type(x) in (Tensor, torch.nn.Parameter) and has_memory(x) for x in examples)
-        and all(type(x.meta.get("example_value")) is FakeTensor for x in results)
-        and not [*module.parameters(), *module.buffers()]
+    return all(type(x) in (Tensor, torch.nn.Parameter) and has_memory(x) for x in examples) and all(
+        type(x.meta.get("example_value")) is FakeTensor for x in results
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import fx
+from torch import Tensor, fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.eval_frame import innermost_fn
 from torch._guards import TracingContext
@@ -27,6 +27,14 @@ from kb.torch._settings import Settings
 from kb.torch._shortcut import Shortcut, only_counts_versions, takes_plain_tensors
 
 
+def held_tensors(module: fx.GraphModule) -> dict[str, Tensor]:
+    """Dynamo keeps an optimiser's tensors in the module. AOT autograd passes them first."""
+    return {
+        **dict(module.named_parameters(remove_duplicate=False)),
+        **dict(module.named_buffers(remove_duplicate=False)),
+    }
+
+
 class Trace:
     def __init__(
         self,
@@ -36,7 +44,11 @@ class Trace:
         *,
         is_static: bool,
     ) -> None:
-        """Call it in a `TracingContext`. Unless it `is_static`, Dynamo's symbolic sizes stay."""
+        """Call it in a `TracingContext`. Unless it `is_static`, Dynamo's symbolic sizes stay.
+
+        `examples`, like the arguments of every call, start with the module's `held_tensors`.
+        """
+        num_held = len(held_tensors(module))
         self._settings, self._count = settings, len(examples)
         #: The places of the arguments that it changes, and of those whose storage offset matters.
         self._changed: set[int] = set()
@@ -58,14 +70,18 @@ class Trace:
             decompositions=WHILE_TRACING,
             keep_inference_input_mutations=True,
             ignore_shape_env=is_static,
-        )(module, examples)
+        )(module, examples[num_held:])
+        inner = innermost_fn(compiled)
         #: Takes arguments that have passed `check`. Dynamo is disabled around it already.
-        self.run: Callable[..., Any] = innermost_fn(compiled)
+        self.run: Callable[..., Any] = (
+            (lambda *args: inner(*args[num_held:])) if num_held else inner
+        )
         aliasing = Aliasing(examples, self._changed)
         #: Set if the trace has inputs that overlap. Otherwise `check` finds any overlap.
         self._aliasing = aliasing if aliasing.traced else None
         arguments = module.graph.find_nodes(op="placeholder")
-        fakes = examples if is_static else [node.meta.get("example_value") for node in arguments]
+        symbolic = [*examples[:num_held], *(node.meta.get("example_value") for node in arguments)]
+        fakes = examples if is_static else symbolic
         self.check = Check(
             [
                 self._expectation(place, x, fake)

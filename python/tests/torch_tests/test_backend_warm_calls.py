@@ -214,3 +214,17 @@ def test_outdated_weights_never_give_a_bad_index():
         model.bias.fill_(bias)
         for _ in range(calls):
             assert_alike(compiled(x, torch.full((2,), place)), x[[3, 3]])
+
+
+def test_an_optimiser_goes_the_short_way_and_its_tensors_are_verified(shortcuts):
+    mine, theirs = ([nn.Parameter(torch.arange(12.0).view(3, 4))] for _ in range(2))
+    steps = [torch.optim.SGD(x, 0.1, momentum=0.9, foreach=True).step for x in (mine, theirs)]
+    steps[0] = torch.compile(steps[0], backend="kb")
+    for call in range(6):
+        for (weight,), step in zip((mine, theirs), steps, strict=True):
+            weight.grad = torch.ones(3, 4).cumsum(1) * call
+            if call == 5:
+                weight.data = weight.data.T.contiguous().T
+            step()
+        assert_alike(mine, theirs)
+    assert len(shortcuts) >= 3
