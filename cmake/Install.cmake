@@ -1,13 +1,13 @@
 # What `cmake --install`, the wheel and the bundle hold. kb finds its parts relative to
 # each other, so the folders are fixed and the tree can be moved.
 #
-#   core          kb-run, both libraries and libdevice
-#   development   kb-opt, the headers and the files for find_package(kb)
+#   core          kb-run, the libraries and libdevice
+#   development   kb-opt, the headers for C and for passes, and the files for find_package(kb)
 #   vendored      the shared libraries that a host may lack, and notices; only on request
 
 include(CMakePackageConfigHelpers)
 
-set(products kb kb_runtime kb-run kb-opt)
+set(products kb kb_compiler kb_runtime kb-run kb-opt)
 # A search path that changed on installing would be padded with an empty entry. The loader
 # takes that for the working folder.
 set_target_properties(${products} PROPERTIES
@@ -15,14 +15,15 @@ set_target_properties(${products} PROPERTIES
 # A process such as Python may have loaded an older C++ library already.
 set(static_runtime -static-libstdc++ -static-libgcc)
 check_linker_flag(CXX "${static_runtime}" KB_HAVE_STATIC_RUNTIME)
-foreach(product IN LISTS products)
+foreach(product kb_compiler kb_runtime kb-run kb-opt)
   if(KB_HAVE_STATIC_RUNTIME)
     target_link_options(${product} PRIVATE ${static_runtime})
   endif()
 endforeach()
 
 set_target_properties(kb_runtime PROPERTIES EXPORT_NAME runtime)
-install(TARGETS kb kb_runtime kb-run EXPORT kb
+set_target_properties(kb_compiler PROPERTIES EXPORT_NAME compiler)
+install(TARGETS kb kb_compiler kb_runtime kb-run EXPORT kb
   RUNTIME DESTINATION bin COMPONENT core
   LIBRARY DESTINATION lib COMPONENT core
   INCLUDES DESTINATION include)
@@ -35,11 +36,17 @@ elseif(SKBUILD)
   message(FATAL_ERROR "a wheel needs libdevice.10.bc: name it with -Ccmake.define.KB_LIBDEVICE=FILE")
 endif()
 
-write_basic_package_version_file(kbConfigVersion.cmake COMPATIBILITY SameMajorVersion)
-install(DIRECTORY include/kb/CAPI DESTINATION include/kb COMPONENT development)
-install(EXPORT kb NAMESPACE kb:: FILE kbConfig.cmake DESTINATION lib/cmake/kb COMPONENT development)
-install(FILES ${PROJECT_BINARY_DIR}/kbConfigVersion.cmake DESTINATION lib/cmake/kb
-  COMPONENT development)
+write_basic_package_version_file(package/kbConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+configure_file(cmake/kbConfig.cmake.in package/kbConfig.cmake @ONLY)
+foreach(folder CAPI Support Dialect Analysis Emit Tile Schedules Transforms)
+  install(DIRECTORY include/kb/${folder} DESTINATION include/kb COMPONENT development)
+endforeach()
+foreach(folder Dialect Transforms)
+  install(DIRECTORY ${PROJECT_BINARY_DIR}/include/kb/${folder} DESTINATION include/kb
+    COMPONENT development FILES_MATCHING PATTERN *.h.inc)
+endforeach()
+install(EXPORT kb NAMESPACE kb:: FILE kbTargets.cmake DESTINATION lib/cmake/kb COMPONENT development)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/package/ DESTINATION lib/cmake/kb COMPONENT development)
 
 # One file of each package that is built into kb, by which its notices are found.
 execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.a

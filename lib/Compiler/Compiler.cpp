@@ -1,6 +1,6 @@
 // Plans a graph, and compiles its kernels.
 
-#include "kb/Compiler/Job.h"
+#include "AddedPasses.h"
 
 #include "kb/Analysis/Factor.h"
 #include "kb/Analysis/Locations.h"
@@ -15,6 +15,9 @@ using namespace kb;
 
 /// Makes `kernel` the whole graph of `job`, with no config.
 static void copyAlone(KernelOp kernel, Job &job) {
+  if (Attribute added =
+          kernel->getParentOfType<ModuleOp>()->getAttr(kPassesAttr))
+    job.module.get()->setAttr(kPassesAttr, added);
   Location loc = kernel.getLoc();
   OpBuilder builder = OpBuilder::atBlockEnd(job.module->getBody());
   auto graph = func::FuncOp::create(

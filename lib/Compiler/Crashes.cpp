@@ -2,6 +2,7 @@
 // kb's is taken inside such a call, so none stays held.
 
 #include "kb/Compiler/Job.h"
+#include "kb/Compiler/Plugins.h"
 
 #include "llvm/Support/CrashRecoveryContext.h"
 #include "llvm/Support/PrettyStackTrace.h"
@@ -41,7 +42,8 @@ Error kb::runGuarded(function_ref<Error()> work) {
   dropThreadContext();
   std::string reason = std::exchange(fatalReason, "");
   // The code is a shell's for the signal.
-  return internalError("the compiler crashed, which is a bug in kb: {0}",
+  return internalError("the compiler crashed, which is a bug in kb{0}: {1}",
+                       pluginsDigest().empty() ? "" : " or in a plugin",
                        reason.empty() ? strsignal(recovery.RetCode - 128)
                                       : reason.c_str());
 }

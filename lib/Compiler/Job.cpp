@@ -1,5 +1,7 @@
 #include "kb/Compiler/Job.h"
 
+#include "AddedPasses.h"
+
 #include "kb/Analysis/Locations.h"
 #include "kb/Conversion/KernelInfo.h"
 #include "kb/Target/Codegen.h"
@@ -137,10 +139,13 @@ Error Job::run(function_ref<void(OpPassManager &)> addPasses, StringRef name) {
 }
 
 Error Job::advanceTo(Stage stage) {
+  KB_TRY(runAddedPasses(*this, Side::Before, stage));
   KB_TRY(run([&](OpPassManager &passes) { addPassesFor(stage, passes); },
              ("stage " + toString(stage)).str()));
   // LLVM is built without assertions, so this is what catches a pass's mistake.
-  return stage > Stage::Op && stage < Stage::Llvm ? verify() : Error::success();
+  if (stage > Stage::Op && stage < Stage::Llvm)
+    KB_TRY(verify());
+  return runAddedPasses(*this, Side::After, stage);
 }
 
 Error Job::lowerToPrimitives() {

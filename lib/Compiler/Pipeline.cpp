@@ -1,8 +1,10 @@
 #include "kb/Compiler/Pipeline.h"
+#include "kb/Compiler/Plugins.h"
 #include "kb/Transforms/Passes.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Pass/PassManager.h"
+#include "mlir/Pass/PassRegistry.h"
 #include "mlir/Transforms/Passes.h"
 
 #include <mutex>
@@ -20,6 +22,12 @@ static constexpr std::array<llvm::StringLiteral, 7> kStageNames = {
 
 StringRef kb::toString(Stage stage) {
   return kStageNames[static_cast<size_t>(stage)];
+}
+
+std::optional<Stage> kb::parseIrStage(StringRef name) {
+  auto stage =
+      static_cast<Stage>(llvm::find(kStageNames, name) - kStageNames.begin());
+  return stage <= Stage::Llvm ? std::optional(stage) : std::nullopt;
 }
 
 void kb::registerDialects(DialectRegistry &registry) {
@@ -63,6 +71,25 @@ void kb::addPassesFor(Stage stage, OpPassManager &passes) {
   }
 }
 
+static llvm::cl::ValuesClass irStages() {
+  llvm::cl::ValuesClass stages = {
+      {"op", static_cast<int>(Stage::Op), ""},
+      {"kb", static_cast<int>(Stage::Kb), ""},
+      {"kernel", static_cast<int>(Stage::Kernel), ""},
+      {"kbt", static_cast<int>(Stage::Kbt), ""},
+      {"llvm", static_cast<int>(Stage::Llvm), ""}};
+  return stages;
+}
+
+namespace {
+struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
+  Option<Stage> first{*this, "first", llvm::cl::desc("The first stage to make"),
+                      llvm::cl::init(Stage::Op), irStages()};
+  Option<Stage> last{*this, "last", llvm::cl::desc("The last stage to make"),
+                     llvm::cl::init(Stage::Llvm), irStages()};
+};
+} // namespace
+
 void kb::registerPasses() {
   static std::once_flag once;
   std::call_once(once, [] {
@@ -77,12 +104,14 @@ void kb::registerPasses() {
     registerStripDebugInfoPass();
     registerSymbolDCEPass();
     registerViewOpGraphPass();
-    PassPipelineRegistration<>(
+    PassPipelineRegistration<PipelineOptions>(
         "kb-pipeline", "Lower a graph to the llvm and nvvm dialects",
-        [](OpPassManager &passes) {
+        [](OpPassManager &passes, const PipelineOptions &options) {
           for (Stage stage :
                {Stage::Op, Stage::Kb, Stage::Kernel, Stage::Kbt, Stage::Llvm})
-            addPassesFor(stage, passes);
+            if (stage >= options.first.getValue() &&
+                stage <= options.last.getValue())
+              addPassesFor(stage, passes);
         });
   });
 }

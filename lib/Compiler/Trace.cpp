@@ -1,4 +1,4 @@
-#include "kb/Compiler/Job.h"
+#include "AddedPasses.h"
 
 #include "kb/Compiler/MlirText.h"
 #include "kb/Compiler/Stages.h"
@@ -180,27 +180,29 @@ static Error runStages(Job &job, Stage last, const Plan &plan,
   } else {
     KB_ASSIGN(std::string text, mlirText(from, options.fromName));
     KB_TRY(job.parse(text, options.fromName));
+    setAddedPasses(*job.module, {});
   }
   KB_TRY(job.advanceTo(Stage::Op));
   // A case passes through every stage, as it did when it was planned.
-  Stage stage =
-      from.empty() || isGpuCode(from) ? Stage::Op : stageOf(*job.module);
+  Stage stage = Stage::Op;
+  if (!from.empty() && !isGpuCode(from)) {
+    stage = stageOf(*job.module);
+    std::vector<AddedPasses> later = options.addedToText;
+    llvm::erase_if(
+        later, [&](const AddedPasses &each) { return each.stage <= stage; });
+    setAddedPasses(*job.module, later);
+  }
   if (!options.passPipeline.empty()) {
-    registerPasses();
-    std::string problem;
-    llvm::raw_string_ostream stream(problem);
-    StringRef text = StringRef(options.passPipeline).trim();
-    if (text.consume_front("builtin.module("))
-      text.consume_back(")");
+    std::optional<Failure> problem;
     KB_TRY(job.run(
         [&](OpPassManager &passes) {
-          (void)parsePassPipeline(text, passes, stream);
+          if (Error error = parsePasses(options.passPipeline, passes))
+            problem = takeFailure(std::move(error));
           passes.addPass(createCheckGraph());
         },
         "--pass-pipeline"));
-    if (!problem.empty())
-      return invalid("--pass-pipeline: {0}",
-                     StringRef(problem).split('\n').first);
+    if (problem)
+      return withContext("--pass-pipeline", makeError(*problem));
     stage = stageOf(*job.module);
   }
   for (;; stage = static_cast<Stage>(static_cast<int>(stage) + 1)) {

@@ -65,6 +65,7 @@ Error Builder::plan(CaseRun &run) const {
   if (module.empty()) {
     KB_ASSIGN(module, buildModule(run.workload.graph));
   }
+  KB_ASSIGN(module, withPasses(module, options.addedPasses));
   KB_ASSIGN(run.plan, planModule(module, device.target,
                                  {tuner.byteStore(), options.lineInfo}));
   KB_ASSIGN(run.problem, bench::describeProblem(*run.plan, run.workload.fills,
@@ -174,6 +175,7 @@ Error Builder::trace(CaseRun &run) const {
   TraceOptions trace;
   trace.fromText = fromText;
   trace.fromName = options.fromPath;
+  trace.addedToText = options.addedPasses;
   trace.passPipeline = options.passPipeline;
   trace.limits = options.pins;
   for (const KernelChoice &choice : run.chosen.kernels)

@@ -117,6 +117,15 @@ struct Flags {
   Text from{passes, "from", "FILE", "Resume from an emitted stage"};
   Text passPipeline{passes, "pass-pipeline", "PASSES",
                     "Run these passes first"};
+  cl::list<std::string> plugins{
+      "load-pass-plugin", cl::value_desc("FILE.so"), cl::cat(passes),
+      cl::desc("Register the passes of this library; may be repeated")};
+  cl::list<std::string> before{
+      "before", cl::value_desc("STAGE=PASSES"), cl::cat(passes),
+      cl::desc("Run these passes before those that make the stage")};
+  cl::list<std::string> after{
+      "after", cl::value_desc("STAGE=PASSES"), cl::cat(passes),
+      cl::desc("Run these passes on the stage, once it is made")};
   Switch checkPasses{passes, "check-passes", "",
                      "Check after each pass, and name the first that fails"};
   Text reduce{passes, "reduce", "DIR",
@@ -291,6 +300,15 @@ static Error readOutputFlags(const Flags &flags, Options &options) {
 }
 
 static Error readPassFlags(const Flags &flags, Options &options) {
+  options.plugins = {flags.plugins.begin(), flags.plugins.end()};
+  for (const std::string &path : options.plugins)
+    KB_TRY(loadPassPlugin(path));
+  for (Side side : {Side::Before, Side::After})
+    for (const std::string &text :
+         side == Side::Before ? flags.before : flags.after)
+      KB_TRY(withContext("--" + kb::toString(side),
+                         AddedPasses::parse(side, text)
+                             .moveInto(options.addedPasses.emplace_back())));
   options.checkPasses = flags.checkPasses;
   options.reduceDir = flags.reduce;
   options.lineInfo = flags.lineInfo;

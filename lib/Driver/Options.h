@@ -4,6 +4,7 @@
 #define KB_LIB_DRIVER_OPTIONS_H
 
 #include "kb/Bench/Timer.h"
+#include "kb/Compiler/Plugins.h"
 #include "kb/Tune/Tuner.h"
 
 namespace kb::driver {
@@ -66,6 +67,8 @@ struct Options {
   std::string dumpDir;
   std::string fromPath;
   std::string passPipeline;
+  std::vector<std::string> plugins;
+  std::vector<AddedPasses> addedPasses;
   bool checkPasses = false;
   std::string reduceDir;
   bool lineInfo = false;

@@ -45,6 +45,10 @@ std::string driver::repeatCommand(const Options &options,
   add("repeat", options.repeats ? std::to_string(options.repeats) : "");
   add("from", options.fromPath);
   add("pass-pipeline", options.passPipeline);
+  for (const std::string &path : options.plugins)
+    add("load-pass-plugin", path);
+  for (const AddedPasses &added : options.addedPasses)
+    add(kb::toString(added.side), added.format());
   for (auto [set, flag] : {std::pair(options.shrink, " --shrink"),
                            {options.signedInputs, " --signed"},
                            {options.tf32, " --tf32"},

@@ -1,6 +1,7 @@
 #include "BuildId.h"
 #include "Entry.h"
 
+#include "kb/Compiler/Plugins.h"
 #include "kb/Target/Codegen.h"
 
 #include "llvm/Support/FileSystem.h"
@@ -59,7 +60,7 @@ static int identifyIfOurs(dl_phdr_info *object, size_t, void *result) {
   return 1;
 }
 
-const std::string &tune::buildId() {
+std::string tune::buildId() {
   static const std::string id = [] {
     std::string compiler;
     dl_iterate_phdr(identifyIfOurs, &compiler);
@@ -67,5 +68,6 @@ const std::string &tune::buildId() {
       compiler += " " + stampOf(assembler);
     return digestOf({compiler});
   }();
-  return id;
+  std::string plugins = pluginsDigest();
+  return plugins.empty() ? id : digestOf({id, plugins});
 }

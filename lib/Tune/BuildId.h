@@ -9,7 +9,8 @@ namespace kb::tune {
 
 /// A digest that changes with the compiler's code, committed or not, and with
 /// the assembler in use.
-const std::string &buildId();
+/// It covers the pass plugins that are loaded.
+std::string buildId();
 
 } // namespace kb::tune
 

@@ -1,4 +1,4 @@
-"""libkb.so through ctypes; include/kb/CAPI/Compiler.h describes each function."""
+"""libkb_compiler.so through ctypes; include/kb/CAPI/Compiler.h describes each function."""
 
 import atexit
 import ctypes
@@ -81,7 +81,7 @@ _PROCEDURES = ("kb_graph_destroy", "kb_executable_constants_changed", "kb_execut
 
 @cache
 def library() -> ctypes.CDLL:
-    path = find("lib/libkb.so")
+    path = find("lib/libkb_compiler.so")
     try:
         loaded = ctypes.CDLL(str(path))
     except OSError as error:

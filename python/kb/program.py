@@ -51,6 +51,11 @@ class Options(TypedDict, total=False):
     line_info: bool
     #: A folder that gets each stage of the compilation.
     dump: str | os.PathLike[str]
+    #: Libraries of MLIR passes to load.
+    plugins: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+    #: Passes to run before or after those of a stage, as in "kb=my-pass,cse".
+    before: str | Sequence[str]
+    after: str | Sequence[str]
 
 
 @dataclass(frozen=True)

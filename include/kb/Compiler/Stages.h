@@ -4,7 +4,7 @@
 #ifndef KB_COMPILER_STAGES_H
 #define KB_COMPILER_STAGES_H
 
-#include "kb/Compiler/Compiler.h"
+#include "kb/Compiler/Plugins.h"
 
 namespace kb {
 
@@ -22,6 +22,8 @@ struct TraceOptions {
   /// carry no launch shape, so they take that of `configs`.
   std::string fromText;
   std::string fromName;
+  /// Those of the stages after `fromText` run. The plan's module has its own.
+  std::vector<AddedPasses> addedToText;
   /// Passes in MLIR's syntax, which run after those of `Stage::Op`; the
   /// standard pipeline then goes on from the stage that they reach.
   std::string passPipeline;

@@ -26,6 +26,7 @@ struct Request {
   std::string device = "auto";
   bool tune = false, profile = false, lineInfo = false;
   std::string dumpDir;
+  std::vector<std::string> plugins, before, after;
   TunerOptions tuner;
   KnobRequest knobs;
   const volatile int32_t *stop = nullptr;
@@ -33,6 +34,17 @@ struct Request {
   bool isStopped() const { return stop && *stop != 0; }
 };
 } // namespace
+
+/// From one string, or a list of them.
+static Error readStrings(const json::Value &value,
+                         std::vector<std::string> &strings) {
+  json::Path::Root root;
+  if (std::optional<StringRef> text = value.getAsString())
+    strings = {text->str()};
+  else if (!json::fromJSON(value, strings, root))
+    return invalid("must be a string or a list of strings");
+  return Error::success();
+}
 
 static Error readOption(StringRef key, const json::Value &value,
                         Request &request) {
@@ -50,6 +62,10 @@ static Error readOption(StringRef key, const json::Value &value,
                           : tuner.useBinaryCache) = *flag;
     return Error::success();
   }
+  if (key == "plugins" || key == "before" || key == "after")
+    return readStrings(value, key == "plugins"  ? request.plugins
+                              : key == "before" ? request.before
+                                                : request.after);
   if (key == "budget") {
     tuner.budgetSeconds = value.getAsNumber().value_or(0);
     if (tuner.budgetSeconds <= 0 || tuner.budgetSeconds > kMaxBudgetSeconds)
@@ -57,8 +73,9 @@ static Error readOption(StringRef key, const json::Value &value,
     return Error::success();
   }
   if (key != "device" && key != "db" && key != "config" && key != "dump")
-    return invalid("there are only device, tune, retune, budget, config, db, "
-                   "cache, profile, line_info and dump");
+    return invalid(
+        "there are only device, tune, retune, budget, config, db, "
+        "cache, profile, line_info, dump, plugins, before and after");
   std::optional<StringRef> text = value.getAsString();
   if (!text)
     return invalid("must be a string");
@@ -91,6 +108,19 @@ static Expected<Request> readOptions(StringRef text) {
   }
   KB_TRY(checkDatabasePath(tuner.databasePath));
   return request;
+}
+
+static Expected<std::vector<AddedPasses>> addedPasses(const Request &request) {
+  for (const std::string &path : request.plugins)
+    KB_TRY(loadPassPlugin(path));
+  std::vector<AddedPasses> added;
+  for (Side side : {Side::Before, Side::After})
+    for (const std::string &text :
+         side == Side::Before ? request.before : request.after)
+      KB_TRY(withContext(
+          "the option '" + toString(side) + "'",
+          AddedPasses::parse(side, text).moveInto(added.emplace_back())));
+  return added;
 }
 
 /// Held constants take part with their own values, which may be indices.
@@ -275,6 +305,8 @@ compile(const kb_graph &source, StringRef options,
   KB_ASSIGN(Request request, readOptions(options));
   request.stop = stop;
   KB_ASSIGN(GraphModule module, source.finish());
+  KB_ASSIGN(std::vector<AddedPasses> added, addedPasses(request));
+  KB_ASSIGN(module, withPasses(module, added));
   KB_ASSIGN(Site * site, Site::open(request.device));
   const DeviceInfo &device = site->device->info();
 

@@ -122,7 +122,9 @@ def _findings() -> Iterator[_Finding]:
     except kb.Error as error:
         yield _Finding("BROKEN", "library", str(error))
         return
-    yield _Finding("ok", "library", f"{find('lib/libkb.so')} (kb {library.kb_version().decode()})")
+    yield _Finding(
+        "ok", "library", f"{find('lib/libkb_compiler.so')} (kb {library.kb_version().decode()})"
+    )
     system = _native.get_json(library.kb_describe_system)
     yield from _check_tools(system)
     yield _check_database(system["database"], system.get("database_error", ""))

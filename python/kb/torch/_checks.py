@@ -84,8 +84,8 @@ def _empty(dtype: torch.dtype, device: torch.device) -> Tensor:
 
 @cache
 def _library() -> ctypes.PyDLL:
-    """libkb.so again, for calls that keep the interpreter's lock."""
-    library = ctypes.PyDLL(str(find("lib/libkb.so")))
+    """libkb_compiler.so again, for calls that keep the interpreter's lock."""
+    library = ctypes.PyDLL(str(find("lib/libkb_compiler.so")))
     for name, result, parameters in [
         ("connect", ctypes.c_int32, (c_void_p, py_object, c_int64)),
         ("kind", c_int64, (py_object,)),

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from itertools import count, product
@@ -39,6 +39,9 @@ class Settings:
     freeze: bool = False
     line_info: bool = False
     dump: str | None = None
+    plugins: Sequence[str] = ()
+    before: Sequence[str] = ()
+    after: Sequence[str] = ()
 
     @staticmethod
     def parse(mode: str, options: Mapping[str, Any]) -> "Settings":
@@ -50,7 +53,7 @@ class Settings:
                 raise kb.InvalidError(f"kb has no option {name!r}, only {', '.join(names)}")
             if name == "dump" and not (isinstance(value, str) and value):
                 raise kb.InvalidError(f"option 'dump' is {value!r}, must be a folder's name")
-            if name not in ("budget", "dump") and not isinstance(value, bool):
+            if isinstance(getattr(Settings, name), bool) and not isinstance(value, bool):
                 raise kb.InvalidError(f"option '{name}' is {value!r}, must be True or False")
         settings = Settings(**{"tune": _MODE_TUNES[mode], **options})
         budget = settings.budget
@@ -63,6 +66,7 @@ class Settings:
         # A search goes by timings, and configs round differently.
         tune = self.tune and not switches.deterministic
         options = kb.Options(tune=tune, line_info=self.line_info)
+        options.update({"plugins": self.plugins, "before": self.before, "after": self.after})
         if self.dump:
             options["dump"] = _new_folder(Path(self.dump))
         if tune and self.budget is not None:

@@ -22,3 +22,10 @@ def test_dump_has_the_line_outside_pytorch(tmp_path):
     ptx = (tmp_path / "program0" / "5-ptx.ptx").read_text()
     assert ".entry kb_addmm_relu_8x8x8" in ptx
     assert "linear.py" not in ptx
+
+
+def test_added_passes_run(capfd):
+    model = torch.compile(Model(), backend="kb", options={"after": "kb=print-ir{label=mine}"})
+    with torch.no_grad():
+        model(torch.randn(8, 8))
+    assert "IR Dump mine" in capfd.readouterr().err

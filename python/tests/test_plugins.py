@@ -1,0 +1,93 @@
+"""examples/pass, built against an installed kb as a user builds it, and then used."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import kb
+from helpers import BUILD, ROOT, assert_all_passed, kb_run
+
+EXAMPLE = ROOT / "examples/pass"
+CASE = (EXAMPLE / "test/split.mlir", "--case", "last_part_is_short")
+
+pytestmark = pytest.mark.skipif(not shutil.which("cmake"), reason="cmake is not on the path")
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def plugin():
+    """It stays in the build folder, so that a second run compiles nothing."""
+    prefix, build = BUILD / "example/prefix", BUILD / "example/build"
+    run("cmake", "--install", BUILD, "--prefix", prefix)
+    settings = [f"-Dkb_ROOT={prefix}", f"-DLIT={Path(sys.executable).with_name('lit')}"]
+    run("cmake", "-S", EXAMPLE, "-B", build, "-G", "Ninja", *settings)
+    run("cmake", "--build", build)
+    return build / "libSplitReduction.so"
+
+
+def test_the_example_passes_its_own_test(plugin):
+    # conda-forge keeps FileCheck under libexec/.
+    extra = Path(os.environ.get("CMAKE_PREFIX_PATH", ""), "libexec/llvm")
+    env = {**os.environ, "PATH": f"{os.environ['PATH']}:{extra}"}
+    assert "Passed: 1 " in run("cmake", "--build", plugin.parent, "--target", "check", env=env)
+
+
+def test_winners_and_binaries_belong_to_their_pipeline(plugin, tmp_path):
+    def outcome(library, *flags):
+        """Where the configs came from, and whether a kernel went through print-op-stats."""
+        common = ("--db", tmp_path / "db", "--config=threads=128,items=1,split=1,vector=1")
+        done = kb_run(*CASE, *common, "--load-pass-plugin", library, *flags, "--format=jsonl")
+        assert_all_passed([row := json.loads(done.stdout)])
+        return row["config_source"], "Operations encountered" in done.stderr
+
+    split, late = "--after=kb=split-reduction", "--after=kbt=print-op-stats"
+    assert outcome(plugin, split, late, "--tune", "--budget=60") == ("tuned", True)
+    assert outcome(plugin, split, late) == ("database", False)
+    assert outcome(plugin, split) == ("pinned", False)
+    assert outcome(plugin, late) == ("pinned", True)
+    # A plugin that was built again keeps its winners, but none of its code.
+    (rebuilt := tmp_path / "rebuilt.so").write_bytes(plugin.read_bytes() + b"\0")
+    assert outcome(rebuilt, split, late) == ("database", True)
+
+
+def test_python_runs_the_pass_only_where_it_is_asked_for(plugin, tmp_path):
+    x = np.random.default_rng(0).uniform(-2, -1, (5, 130)).astype(np.float32)
+    graph = kb.Graph()
+    graph.output(*graph.call("aten.amax", graph.input(kb.TensorSpec("f32", x.shape)), dim=[1]))
+    for after, is_split in ("kb=split-reduction", True), ([], False):
+        program = graph.compile("sim", plugins=[plugin], after=after, dump=tmp_path)
+        np.testing.assert_array_equal(program(x)[0], x.max(1))
+        assert ("max [5, 3] over [64]" in (tmp_path / "1-kb.mlir").read_text()) == is_split
+    with pytest.raises(kb.InvalidError, match=r"'after': .*'no-such-pass' does not refer"):
+        graph.compile("sim", after="kb=no-such-pass")
+
+    # Its code cannot be replaced, so a plugin that changes is refused.
+    shutil.copy(plugin, copy := tmp_path / "copy.so")
+    graph.compile("sim", plugins=copy)
+    copy.write_bytes(b"other")
+    with pytest.raises(kb.InvalidError, match="has changed since this process loaded it"):
+        graph.compile("sim", plugins=copy)
+
+
+@pytest.mark.parametrize(
+    ("file", "message"),
+    [
+        ("absent.so", "No such file"),
+        (ROOT / "README.md", "cannot be loaded"),
+        (BUILD / "lib/libkb_runtime.so", "must define mlirGetPassPluginInfo"),
+    ],
+)
+def test_what_is_no_plugin_is_refused(file, message):
+    done = kb_run(*CASE, "--load-pass-plugin", file)
+    assert (done.returncode, f"the plugin {file}: {message}" in done.stderr) == (2, True)
