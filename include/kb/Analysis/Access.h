@@ -59,6 +59,9 @@ public:
   int64_t fanOut() const { return product(fanShape); }
   /// Whether it reads only the last position along a scan's axis.
   bool readsTotal() const { return totalAxis.has_value(); }
+  /// Whether it leaves out a margin, as only the epilogue of a convolution may.
+  /// `point` then lies outside the reader's domain there.
+  bool crops() const { return covered != domain; }
   /// The point of the reader's domain that reads the anchor at `anchorPoint`.
   Indices point(ArrayRef<Index> anchorPoint, const Index &fan) const;
 
@@ -68,7 +71,11 @@ private:
   static std::optional<Attachment> match(ReadOp read, Operation *anchor,
                                          std::optional<unsigned> totalAxis);
 
+  bool findMargins(int64_t first);
+
   Shape anchorShape, domain, fanShape;
+  /// The reader's domain with its margins, and the margin before each axis.
+  Shape covered, margins;
   /// For each axis of the reader, the step in the anchor: 0 for the fan-out,
   /// and negative where it is mirrored.
   Shape steps;
