@@ -14,6 +14,7 @@ from kb.torch import _nodes as nodes
 from kb.torch._aliasing import Aliasing, has_memory, on_traced_bases
 from kb.torch._checkpoints import recomputing_attention
 from kb.torch._checks import Check, Expectation
+from kb.torch._floats import AS_ARITHMETIC
 from kb.torch._function import Function
 from kb.torch._positions import (
     WHILE_TRACING,
@@ -67,7 +68,7 @@ class Trace:
             inference_compiler=self._inference,
             bw_compiler=lambda graph, _: Function(graph, settings),
             partition_fn=recomputing_attention(partition_seeded),
-            decompositions=WHILE_TRACING,
+            decompositions=WHILE_TRACING | AS_ARITHMETIC,
             keep_inference_input_mutations=True,
             ignore_shape_env=is_static,
         )(module, examples[num_held:])
