@@ -4,7 +4,7 @@
 #ifndef KB_PROGRAM_PROGRAM_H
 #define KB_PROGRAM_PROGRAM_H
 
-#include "kb/Support/Tensor.h"
+#include "kb/Support/Sizes.h"
 
 #include <vector>
 
@@ -24,6 +24,8 @@ struct TensorMapSpec {
   int swizzleBytes = 0;
   /// For f32: whether a copy rounds the elements to TF32 on their way.
   bool roundsToTf32 = false;
+  /// Empty, or a formula for each of `sizes`, which are then upper bounds.
+  Formulas liveSizes;
 };
 
 struct KernelParam {
@@ -32,11 +34,14 @@ struct KernelParam {
     Scratch,   ///< A pointer to `scratchBytes` that the Instance zeroed once.
     ErrorWord, ///< A pointer to the launch's own 32-bit error word.
     TensorMap, ///< 128 bytes by value: `map` over the launch's `operand`.
+    Size,      ///< 8 bytes by value: the size that `operand` numbers.
   };
   Kind kind = Kind::Buffer;
   unsigned operand = 0;
   int64_t scratchBytes = 0;
   TensorMapSpec map;
+  /// A size's upper bound, which stands for it in a Program that has no sizes.
+  int64_t bound = 0;
 };
 
 /// A memory access or an instruction in a simulated kernel; see SimAbi.h.
@@ -115,6 +120,15 @@ struct ProgramBuffer {
   bool constant = false;
   /// For an output: the input whose memory may be bound for it too, or -1.
   int replaces = -1;
+  /// Empty unless they vary with the Program's sizes; `spec` is then at the
+  /// upper bounds.
+  Formulas shape, strides;
+  /// For such an output: whether it needs the storage of `spec` at every size.
+  bool padded = false;
+
+  /// Where the sizes have these `stepsOf`.
+  TensorSpec specAt(ArrayRef<int64_t> steps) const;
+  int64_t bytesAt(ArrayRef<int64_t> steps) const;
 };
 
 struct Launch {
@@ -137,6 +151,8 @@ struct Program {
   /// In the graph's order. Those of a run go one after another, and so do the
   /// set-up launches, which may stand anywhere among them.
   std::vector<Launch> launches;
+  /// A run binds a value for each, after its buffers.
+  std::vector<SizeRange> sizes;
 
   /// How many buffers the caller binds.
   size_t numBound() const {
@@ -153,6 +169,9 @@ struct Program {
     return count;
   }
 };
+
+/// The `stepsOf` a run's sizes. It refuses one that is out of range.
+Expected<Shape> stepsOf(const Program &program, ArrayRef<uint64_t> values);
 
 /// Sets the offsets of the temporaries, and the size of the workspace. Those
 /// that are never needed together share bytes. Launches need no kernels yet.

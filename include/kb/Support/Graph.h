@@ -4,7 +4,7 @@
 #ifndef KB_SUPPORT_GRAPH_H
 #define KB_SUPPORT_GRAPH_H
 
-#include "kb/Support/Tensor.h"
+#include "kb/Support/Sizes.h"
 
 #include <map>
 #include <variant>
@@ -38,6 +38,8 @@ struct Node {
   /// results, and is allowed only in the last node.
   std::vector<std::optional<DType>> results;
   SourceLocation location;
+  /// For those of `attrs` that vary, which are at the upper bounds there.
+  std::map<std::string, std::string> formulas;
 };
 
 /// `[low, high)`.
@@ -51,6 +53,9 @@ struct GraphInput {
   bool constant = false;
   /// Where its random values lie, if the user says so.
   std::optional<Range> range;
+  /// Formulas, if it varies; `spec` is then at the upper bounds. With a shape
+  /// alone, it is row-major.
+  std::string shape, strides;
 };
 
 /// Where a result lies in memory.
@@ -60,6 +65,9 @@ struct ResultPlace {
   /// An input whose memory the caller may bind for this result too. It has the
   /// result's type and shape, no gaps and no offset, and gives the strides.
   std::optional<unsigned> replaces;
+  /// Whether the caller gives it the storage of the upper bounds, if it varies
+  /// and that saves a copy.
+  bool padded = false;
 };
 
 struct Graph {
@@ -71,6 +79,8 @@ struct Graph {
   std::vector<ResultPlace> places;
   /// Whether f32 contractions may round their operands to TF32.
   bool allowTf32 = false;
+  /// What formulas may name.
+  std::vector<SizeRange> sizes;
 };
 
 /// One function of `kb.op`, primitives and kernels, with its locations. It is

@@ -29,9 +29,18 @@ def KB_LayoutAttr : AttrDef<KB_Dialect, "Layout"> {
   let description = [{
     Index `j` lies `offset + sum(j[k] * strides[k])` elements from a base that is
     aligned to 16 bytes. A tensor with no encoding is row-major, with offset 0.
+
+    Where sizes vary, `live "4, 64 * n"` reads the row-major positions as that
+    shape at the upper bounds. Elements outside it at a run's sizes are undefined.
   }];
-  let parameters = (ins "::mlir::DenseI64ArrayAttr":$strides, "int64_t":$offset);
-  let assemblyFormat = "`<` $strides `,` `offset` $offset `>`";
+  let parameters = (ins "::mlir::DenseI64ArrayAttr":$strides, "int64_t":$offset,
+                        OptionalParameter<"::mlir::StringAttr">:$live);
+  let builders = [
+    AttrBuilder<(ins "::mlir::DenseI64ArrayAttr":$strides, "int64_t":$offset), [{
+      return $_get($_ctxt, strides, offset, ::mlir::StringAttr());
+    }]>
+  ];
+  let assemblyFormat = "`<` $strides `,` `offset` $offset (`,` `live` $live^)? `>`";
 }
 
 def KB_Combiner : I32EnumAttr<"Combiner", "how two values become one", [

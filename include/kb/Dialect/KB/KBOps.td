@@ -350,6 +350,29 @@ def KB_AsIndexOp : KB_Op<"as_index", [Pure]> {
   let assemblyFormat = "$input `below` $bound attr-dict `:` type($input)";
 }
 
+def KB_SizeOp : KB_Op<"size", [Pure]> {
+  let summary = "A size that varies from run to run, divided by its multiple";
+  let description = [{
+    `number` is its place in the module's `kb.sizes`. A kernel takes it as an
+    argument. Where nobody gives it, as in a kernel alone, it is `high`.
+
+    ```mlir
+    %first = kb.map [64] -> tensor<64xi1> {
+    ^bb0(%i: index):
+      %n = kb.size 0 from 8 to 64
+      %live = arith.cmpi slt, %i, %n : index
+      kb.yield %live : i1
+    }
+    ```
+  }];
+  let arguments = (ins ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<63>]>:$number,
+                       ConfinedAttr<I64Attr, [IntNonNegative]>:$low,
+                       ConfinedAttr<I64Attr, [IntNonNegative]>:$high,
+                       DefaultValuedAttr<ConfinedAttr<I64Attr, [IntPositive]>, "1">:$multiple);
+  let results = (outs Index:$result);
+  let assemblyFormat = "$number `from` $low `to` $high (`by` $multiple^)? attr-dict";
+}
+
 def KB_CheckOp : KB_Op<"check"> {
   let summary = "Refuses the input at run time";
   let description = [{
