@@ -3,6 +3,7 @@
 #include "kb/Bench/Files.h"
 
 #include "kb/Support/Output.h"
+#include "kb/Workload/Fill.h"
 
 #include "llvm/Support/EndianStream.h"
 #include "llvm/Support/MathExtras.h"
@@ -10,10 +11,14 @@
 
 using namespace kb;
 
+static bool isWidened(DType dtype) {
+  return dtype == DType::BF16 || isFloat8(dtype);
+}
+
 static std::string typeCode(DType dtype) {
   if (dtype == DType::Bool)
     return "|b1";
-  if (dtype == DType::BF16)
+  if (isWidened(dtype))
     return "<f4";
   char integer = isSignedInteger(dtype) ? 'i' : 'u';
   return llvm::formatv("<{0}{1}", isFloat(dtype) ? 'f' : integer,
@@ -37,10 +42,12 @@ Error bench::writeNpy(StringRef path, DType dtype, ArrayRef<int64_t> shape,
   llvm::support::endian::write(os, static_cast<uint16_t>(header.size()),
                                llvm::endianness::little);
   os << header;
-  if (dtype != DType::BF16)
+  if (!isWidened(dtype))
     os << elements;
   else
-    for (size_t at = 0; at < elements.size(); at += 2)
-      os.write_zeros(2) << elements.substr(at, 2);
+    for (size_t at = 0; at < elements.size(); at += byteWidth(dtype))
+      llvm::support::endian::write(
+          os, static_cast<float>(decodeElement(dtype, elements.data() + at)),
+          llvm::endianness::little);
   return writeFile(path, std::move(bytes));
 }

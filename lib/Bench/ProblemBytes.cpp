@@ -26,8 +26,8 @@ static auto fieldsOf(MaybeConst<Traffic> auto &x) {
   return std::tie(buffer, bytes, scalesWithOutput);
 }
 static auto fieldsOf(MaybeConst<Arithmetic> auto &x) {
-  auto &[flops, dtype, tf32] = x;
-  return std::tie(flops, dtype, tf32);
+  auto &[flops, dtype, tf32, inPieces] = x;
+  return std::tie(flops, dtype, tf32, inPieces);
 }
 static auto fieldsOf(MaybeConst<Numerics> auto &x) {
   auto &[work, longestSum, functions, rounds, isComposite, depth, movesOnly,

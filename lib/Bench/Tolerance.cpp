@@ -11,6 +11,10 @@ using namespace kb::bench;
 /// The distance from 1 to the next value.
 static double epsilonOf(DType dtype) {
   switch (dtype) {
+  case DType::E5M2:
+    return 0x1p-2;
+  case DType::E4M3:
+    return 0x1p-3;
   case DType::BF16:
     return 0x1p-7;
   case DType::F16:
@@ -24,6 +28,10 @@ static double epsilonOf(DType dtype) {
 
 static double smallestSubnormalOf(DType dtype) {
   switch (dtype) {
+  case DType::E5M2:
+    return 0x1p-16;
+  case DType::E4M3:
+    return 0x1p-9;
   case DType::BF16:
     return 0x1p-133;
   case DType::F16:
@@ -68,6 +76,9 @@ static double arithmeticError(const TestProblem &problem, DType result) {
   double error = units * epsilonOf(allF64 ? DType::F64 : DType::F32);
   if (tf32)
     error += 4 * 0x1p-10;
+  // They keep 13 bits of a sum of FP8, over 128 terms at a time.
+  if (arithmetic.flops > 0 && isFloat8(arithmetic.dtype))
+    error += 0x1p-7;
   // However long the sum, a result that is 5% off must fail.
   return std::min(error, 0x1p-6);
 }
@@ -75,14 +86,16 @@ static double arithmeticError(const TestProblem &problem, DType result) {
 double bench::smallestReliable(DType dtype) {
   if (!isFloat(dtype))
     return 0;
-  return dtype == DType::F16   ? 0x1p-24
-         : dtype == DType::F64 ? 0x1p-1022
-                               : 0x1p-126;
+  if (dtype == DType::F16 || isFloat8(dtype))
+    return smallestSubnormalOf(dtype);
+  return dtype == DType::F64 ? 0x1p-1022 : 0x1p-126;
 }
 
 double bench::baselineTolerance(DType dtype) {
   if (!isFloat(dtype))
     return 0;
+  if (isFloat8(dtype))
+    return epsilonOf(dtype);
   // A few roundings of 16 bits, or the error of a long sum in any order.
   return dtype == DType::F16    ? 4e-3
          : dtype == DType::BF16 ? 3e-2

@@ -59,31 +59,67 @@ static Spelling tmaStore(Variant variant) {
           "r,l" + repeated(",r", variant[0])};
 }
 
+static const kbt::MmaInfo &mmaOf(Variant variant) {
+  return kbt::infoOf(
+      kbt::symbolizeMmaType(variant[0]).value_or(kbt::MmaType::F16));
+}
+
+/// Gives "f32.e4m3.e5m2" and the like.
+static std::string typesOf(const kbt::MmaInfo &mma) {
+  return formatv("{0}.{1}.{2}", isFloat(mma.sums) ? "f32" : "s32",
+                 kbt::ptxNameOf(mma.a), kbt::ptxNameOf(mma.b));
+}
+
+/// The variant is a `kbt::MmaType` of bytes.
+static Spelling mmaOfBytes(Variant variant) {
+  const kbt::MmaInfo &mma = mmaOf(variant);
+  std::string types = typesOf(mma);
+  return {formatv("mma.sync.aligned.m16n8k32.row.col.{0}.{1} {{{2}}, {{{3}}, "
+                  "{{{4}}, {{{5}};",
+                  types, types.substr(0, 3), operandList(0, 4),
+                  operandList(5, 4), operandList(9, 2), operandList(11, 4)),
+          isFloat(mma.sums) ? "=f,=f,=f,=f,n,r,r,r,r,r,r,f,f,f,f"
+                            : "=r,=r,=r,=r,n,r,r,r,r,r,r,r,r,r,r"};
+}
+
+/// The variant is whether to take the 16 rows as two instructions of 8, as
+/// targets before sm_90 must.
+static Spelling mmaOfDoubles(Variant variant) {
+  return {formatv(variant[0]
+                      ? "mma.sync.aligned.m8n8k4.{0} {{$0, $1}, {{$5}, {{$7}, "
+                        "{{$8, $9}; mma.sync.aligned.m8n8k4.{0} {{$2, $3}, "
+                        "{{$6}, {{$7}, {{$10, $11};"
+                      : "mma.sync.aligned.m16n8k4.{0} {{$0, $1, $2, $3}, "
+                        "{{$5, $6}, {{$7}, {{$8, $9, $10, $11};",
+                  "row.col.f64.f64.f64.f64"),
+          "=&d,=&d,=&d,=&d,n,d,d,d,d,d,d,d"};
+}
+
 /// The variant is the `kbt::MmaType`, the accumulators of a thread, and whether
 /// A is in registers.
 template <bool Adds> static Spelling wgmma(Variant variant) {
-  const kbt::MmaInfo &mma = kbt::infoOf(
-      kbt::symbolizeMmaType(variant[0]).value_or(kbt::MmaType::F16));
+  const kbt::MmaInfo &mma = mmaOf(variant);
   int64_t count = variant[1], a = count + 4, b = a + (variant[2] ? 4 : 1);
   std::string transposes;
   if (mma.transposes())
     transposes = ", " + (variant[2] ? operandList(count + 3, 1)
                                     : operandList(count + 2, 2));
   return {
-      formatv("wgmma.mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{2} "
-              "{{{3}}, {4}, ${5}, {6}, 1, 1{7};",
-              2 * count, mma.depth(), mma.ptxName, operandList(0, count),
+      formatv("wgmma.mma_async.sync.aligned.m64n{0}k{1}.{2} "
+              "{{{3}}, {4}, ${5}, {6}{7}{8};",
+              2 * count, mma.depth(), typesOf(mma), operandList(0, count),
               variant[2] ? "{" + operandList(a, 4) + "}" : operandList(a, 1), b,
-              int(Adds), transposes),
-      repeated("=f,", count) + "n,n,n,n," + (variant[2] ? "r,r,r,r,l" : "l,l") +
-          tied(Adds ? count : 0)};
+              int(Adds), isFloat(mma.sums) ? ", 1, 1" : "", transposes),
+      repeated(isFloat(mma.sums) ? "=f," : "=r,", count) + "n,n,n,n," +
+          (variant[2] ? "r,r,r,r,l" : "l,l") + tied(Adds ? count : 0)};
 }
 
 /// The variant is the accumulators, which pass through the wait so that no use
 /// of them can move above it.
-static Spelling wgmmaWait(Variant variant) {
+template <bool Floats> static Spelling wgmmaWait(Variant variant) {
   return {formatv("wgmma.wait_group.sync.aligned ${0};", variant[0]),
-          repeated("=f,", variant[0]) + "n" + tied(variant[0])};
+          repeated(Floats ? "=f," : "=r,", variant[0]) + "n" +
+              tied(variant[0])};
 }
 
 static Spelling mbarrierWait(StringRef scope) {
@@ -143,9 +179,12 @@ static constexpr Instruction kInstructions[] = {
      KB_FIXED("bar.arrive $0, $1;", "r,n")},
     {"barrier_wait", Sim::Barrier, KB_FIXED("bar.sync $0, $1;", "r,n")},
 
+    {"mma_bytes", Sim::Mma, 1, mmaOfBytes},
+    {"mma_doubles", Sim::Mma, 1, mmaOfDoubles},
     {"wgmma", Sim::WarpGroupMma, 3, wgmma<true>},
     {"wgmma_overwrite", Sim::WarpGroupMmaOverwrite, 3, wgmma<false>},
-    {"wgmma_wait", Sim::WarpGroupWait, 1, wgmmaWait},
+    {"wgmma_wait", Sim::WarpGroupWait, 1, wgmmaWait<true>},
+    {"wgmma_wait_integers", Sim::WarpGroupWait, 1, wgmmaWait<false>},
 
     {"warp_max", Sim::WarpMax,
      KB_FIXED("redux.sync.max.s32 $0, $1, -1;", "=r,r")},

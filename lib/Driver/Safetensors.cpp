@@ -21,9 +21,9 @@ static constexpr const char *kFormatVersion = "1";
 static constexpr uint64_t kMaxHeaderBytes = 100'000'000;
 
 static const char *nameInFile(DType dtype) {
-  static constexpr std::array kNames = {"BOOL", "I8",  "I16", "I32", "I64",
-                                        "U8",   "U16", "U32", "U64", "F16",
-                                        "BF16", "F32", "F64"};
+  static constexpr std::array kNames = {
+      "BOOL", "I8",  "I16",  "I32", "I64", "U8",      "U16",    "U32",
+      "U64",  "F16", "BF16", "F32", "F64", "F8_E4M3", "F8_E5M2"};
   return kNames[static_cast<size_t>(dtype)];
 }
 

@@ -2,6 +2,8 @@
 
 #include "Pointwise.h"
 
+#include "kb/Support/FloatFormat.h"
+
 using namespace kb;
 using namespace kb::ops;
 
@@ -14,17 +16,41 @@ static Body castTo(StringRef source, StringRef type) {
   };
 }
 
+/// ONNX's rounding to a float of 8 bits: what is too large becomes the greatest
+/// number if it `saturates`, and otherwise infinity or NaN.
+static Val toFloat8(const Val &x, DType dtype, bool saturates) {
+  Val wide = isFloat(x.dtype) ? x.wide() : x.to(DType::F32);
+  double greatest = (dtype == DType::E4M3 ? kE4M3 : kE5M2).greatest();
+  if (saturates)
+    wide = clamp(wide, -greatest, greatest);
+  return {create<arith::TruncFOp>(typeOf(dtype), wide.value), dtype};
+}
+
+static Tensors onnxCast(const Call &call, DType dtype) {
+  Tensor x = call.tensor("input");
+  if (!isFloat8(dtype) || dtype == x.dtype())
+    return {convert(x, dtype)};
+  return {map(x.shape(), dtype, [&](Idxs i) {
+    return toFloat8(x(i), dtype, call.integer("saturate", 1) != 0);
+  })};
+}
+
 static Expected<Tensors> bitCast(const Call &call) {
   Tensor x = call.tensor("input");
   KB_ASSIGN(DType dtype, call.dtype("to"));
   if (byteWidth(dtype) != byteWidth(x.dtype()))
     return invalid("'to' is {0}, must be as wide as the {1} of 'input'",
                    toString(dtype), toString(x.dtype()));
-  // Bytes have no other reading than their values: 0 is false, and no other.
-  if (byteWidth(dtype) == 1 || dtype == x.dtype())
-    return Tensors{convert(x, dtype)};
+  if (dtype == x.dtype())
+    return Tensors{x};
+  // A bool is read as its byte, of which 0 is false, and no other.
+  auto asBits = [](DType type) {
+    return type == DType::Bool ? DType::U8 : type;
+  };
   return Tensors{map(x.shape(), dtype, [&](Idxs i) {
-    return Val{create<arith::BitcastOp>(typeOf(dtype), x(i).value), dtype};
+    Value bits = x(i).to(asBits(x.dtype())).value;
+    return Val{create<arith::BitcastOp>(typeOf(asBits(dtype)), bits),
+               asBits(dtype)};
   })};
 }
 
@@ -97,31 +123,39 @@ static Expected<Tensors> quantize(const Call &call) {
   KB_ASSIGN(Granularity at, granularityOf(call, "y_scale", "y_zero_point"));
   KB_ASSIGN(DType dtype, optionalType(call, "output_dtype",
                                       zero ? zero.dtype() : DType::U8));
-  KB_TRY(call.requireInteger("y_zero_point"));
+  if (zero && !isFloat8(zero.dtype()))
+    KB_TRY(call.requireInteger("y_zero_point"));
   KB_TRY(call.requireType("y_zero_point", dtype));
-  if (isFloat(dtype) || dtype == DType::Bool)
-    return invalid("'output_dtype' is {0}, must be an integer",
-                   toString(dtype));
+  if ((isFloat(dtype) && !isFloat8(dtype)) || dtype == DType::Bool)
+    return invalid(
+        "'output_dtype' is {0}, must be an integer or a float of 8 bits",
+        toString(dtype));
   KB_ASSIGN(DType precision, optionalType(call, "precision", scale.dtype()));
   if (!isFloat(precision))
     precision = DType::F64;
   return Tensors{map(x.shape(), dtype, [&](Idxs i) {
     Val element = x(i);
     Val quotient = quotientIn(precision, element, at.read(scale, i));
-    return quantized(quotient, at.read(zero, i), dtype);
+    if (!isFloat8(dtype))
+      return quantized(quotient, at.read(zero, i), dtype);
+    return toFloat8(zero ? quotient + at.read(zero, i) : quotient, dtype,
+                    call.integer("saturate", 1) != 0);
   })};
 }
 
 static Expected<Tensors> dequantize(const Call &call) {
   Tensor x = call.tensor("x"), scale = call.tensor("x_scale");
-  KB_TRY(call.requireInteger("x"));
+  if (!isFloat8(x.dtype()))
+    KB_TRY(call.requireInteger("x"));
   KB_TRY(call.requireFloat("x_scale"));
   KB_TRY(call.requireType("x_zero_point", x.dtype()));
   KB_ASSIGN(Granularity at, granularityOf(call, "x_scale", "x_zero_point"));
   KB_ASSIGN(DType dtype, optionalType(call, "output_dtype", scale.dtype()));
   return Tensors{map(x.shape(), dtype, [&](Idxs i) {
-    Val level = x(i).to(byteWidth(x.dtype()) < 4 ? DType::I32 : DType::I64);
-    level = level - at.read(call.tensor("x_zero_point"), i);
+    Val level = x(i).to(byteWidth(x.dtype()) < 4 ? accumulatorFor(x.dtype())
+                                                 : DType::I64);
+    if (Tensor zero = call.tensor("x_zero_point"))
+      level = level - at.read(zero, i);
     return level * at.read(scale, i);
   })};
 }
@@ -151,17 +185,19 @@ static Expected<Tensors> quantizeDynamically(const Call &call) {
 }
 
 void ops::registerCasts(Registry &registry) {
-  // `saturate` and `round_mode` concern only floats of 8 bits.
+  // `round_mode` concerns only a type that kb lacks.
   registry.add(
       "onnx.Cast",
       "input, to: dtype, saturate: int?, round_mode: string? -> output",
-      castTo("input", "to"));
+      [](const Call &call) -> Expected<Tensors> {
+        KB_ASSIGN(DType dtype, call.dtype("to"));
+        return onnxCast(call, dtype);
+      });
   registry.add(
       "onnx.CastLike",
       "input, target_type, saturate: int?, round_mode: string? -> output",
       [](const Call &call) -> Expected<Tensors> {
-        return Tensors{
-            convert(call.tensor("input"), call.tensor("target_type").dtype())};
+        return onnxCast(call, call.tensor("target_type").dtype());
       });
   registry.add("onnx.BitCast", "input, to: dtype -> output", bitCast);
   registry.add("onnx.Identity", "input -> output", castTo("input", ""));

@@ -99,10 +99,10 @@ Expected<DType> Call::dtype(StringRef name, DType otherwise) const {
     return unsupported("'{0}' names no element type that kb has", name);
   }
   static const std::map<int64_t, DType> numbered = {
-      {1, DType::F32},  {2, DType::U8},   {3, DType::I8},   {4, DType::U16},
-      {5, DType::I16},  {6, DType::I32},  {7, DType::I64},  {9, DType::Bool},
-      {10, DType::F16}, {11, DType::F64}, {12, DType::U32}, {13, DType::U64},
-      {16, DType::BF16}};
+      {1, DType::F32},   {2, DType::U8},    {3, DType::I8},   {4, DType::U16},
+      {5, DType::I16},   {6, DType::I32},   {7, DType::I64},  {9, DType::Bool},
+      {10, DType::F16},  {11, DType::F64},  {12, DType::U32}, {13, DType::U64},
+      {16, DType::BF16}, {17, DType::E4M3}, {19, DType::E5M2}};
   auto found = numbered.find(integer(name));
   if (found != numbered.end())
     return found->second;
@@ -222,9 +222,10 @@ Error Call::requireFits(StringRef name, DType dtype) const {
   double value = number.real;
   bool fits = dtype == DType::Bool || dtype == DType::F64;
   if (isFloat(dtype)) {
-    double greatest = dtype == DType::F16    ? 65504
-                      : dtype == DType::BF16 ? 0x1.fep127
-                                             : FLT_MAX;
+    double greatest =
+        llvm::APFloat::getLargest(
+            cast<mlir::FloatType>(typeOf(dtype)).getFloatSemantics())
+            .convertToDouble();
     fits |= !std::isfinite(value) || std::abs(value) <= greatest;
   } else {
     bool isSigned = isSignedInteger(dtype);

@@ -2,6 +2,8 @@
 
 #include "Builder.h"
 
+#include "kb/Support/FloatFormat.h"
+
 #include <cmath>
 
 using namespace kb;
@@ -120,7 +122,7 @@ Type typeOf(DType dtype) {
 }
 
 DType computedIn(DType dtype) {
-  return dtype == DType::F16 || dtype == DType::BF16 ? DType::F32 : dtype;
+  return isFloat(dtype) && byteWidth(dtype) < 4 ? DType::F32 : dtype;
 }
 
 DType accumulatorFor(DType dtype) {
@@ -145,6 +147,9 @@ DType promote(DType a, DType b) {
 }
 
 Val constant(Scalar value, DType dtype) {
+  if (dtype == DType::E4M3)
+    value.real =
+        std::clamp<double>(value.real, -kE4M3.greatest(), kE4M3.greatest());
   if (isFloat(dtype))
     return {create<arith::ConstantOp>(
                 mlir::FloatAttr::get(typeOf(dtype), value.real)),
@@ -188,6 +193,12 @@ Val Val::to(DType other) const {
         other);
   if (other == DType::Bool)
     return *this != 0;
+  if (isFloat8(other) && !isFloat(dtype))
+    return to(DType::F32).to(other);
+  // It has no infinity, so it saturates, as in PyTorch.
+  if (other == DType::E4M3)
+    return cast(create<arith::TruncFOp>(
+        type, clamp(*this, -kE4M3.greatest(), kE4M3.greatest()).value));
   if (isFloat(dtype) && isFloat(other))
     return widens ? cast(create<arith::ExtFOp>(type, value))
                   : cast(create<arith::TruncFOp>(type, value));

@@ -17,7 +17,7 @@ struct DTypeInfo {
 } // namespace
 
 static const DTypeInfo &infoOf(DType type) {
-  static const std::array<DTypeInfo, 13> table = {{
+  static const std::array<DTypeInfo, 15> table = {{
       {1, {"bool", "b8", "i1", "boolean"}},
       {1, {"int8", "i8"}},
       {2, {"int16", "i16", "short"}},
@@ -31,6 +31,8 @@ static const DTypeInfo &infoOf(DType type) {
       {2, {"bfloat16", "bf16"}},
       {4, {"float32", "f32", "float", "fp32"}},
       {8, {"float64", "f64", "double", "fp64"}},
+      {1, {"float8_e4m3fn", "f8e4m3fn", "e4m3", "float8e4m3fn"}},
+      {1, {"float8_e5m2", "f8e5m2", "e5m2", "float8e5m2"}},
   }};
   return table[static_cast<size_t>(type)];
 }
@@ -51,7 +53,7 @@ std::optional<DType> kb::parseDType(StringRef name) {
     name.consume_front_insensitive(library);
   if (name.empty())
     return std::nullopt;
-  for (int i = 0; i <= static_cast<int>(DType::F64); ++i)
+  for (int i = 0; i <= static_cast<int>(kLastDType); ++i)
     for (StringRef known : infoOf(static_cast<DType>(i)).names)
       if (name.equals_insensitive(known))
         return static_cast<DType>(i);
@@ -60,7 +62,7 @@ std::optional<DType> kb::parseDType(StringRef name) {
 
 std::string kb::dtypeHint(StringRef word) {
   SmallVector<StringRef> known;
-  for (int i = 0; i <= static_cast<int>(DType::F64); ++i)
+  for (int i = 0; i <= static_cast<int>(kLastDType); ++i)
     llvm::copy_if(infoOf(static_cast<DType>(i)).names,
                   std::back_inserter(known),
                   [](StringRef name) { return !name.empty(); });

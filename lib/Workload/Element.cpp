@@ -15,7 +15,7 @@ using namespace kb;
 
 namespace {
 template <FloatFormat Format> struct ShortFloat {
-  uint16_t bits = 0;
+  std::conditional_t<(Format.signBit() > 0x80), uint16_t, uint8_t> bits = 0;
 
   ShortFloat() = default;
   explicit ShortFloat(auto value) : bits(Format.encode(value)) {}
@@ -60,6 +60,10 @@ template <typename Visit> static auto withType(DType dtype, Visit visit) {
     return visit(float{});
   case DType::F64:
     return visit(double{});
+  case DType::E4M3:
+    return visit(ShortFloat<kE4M3>{});
+  case DType::E5M2:
+    return visit(ShortFloat<kE5M2>{});
   }
   llvm_unreachable("unknown dtype");
 }

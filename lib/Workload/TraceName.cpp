@@ -42,6 +42,8 @@ static std::string shortName(DType dtype) {
   StringRef name = toString(dtype);
   if (dtype == DType::Bool)
     return "b8";
+  if (isFloat8(dtype))
+    return dtype == DType::E4M3 ? "f8e4m3fn" : "f8e5m2";
   return (name.take_front(dtype == DType::BF16 ? 2 : 1) +
           name.drop_until(llvm::isDigit))
       .str();

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from kb._install import require
 from kb.errors import InvalidError
-from kb.spec import ALIGNMENT, ITEM_BYTES, TensorSpec, dtype_name, row_major_strides
+from kb.spec import ALIGNMENT, ITEM_BYTES, ML_DTYPES, TensorSpec, dtype_name, row_major_strides
 
 #: In place of a GPU's ordinal.
 HOST = -1
@@ -143,7 +143,7 @@ class _NumPy(Library):
 
     @staticmethod
     def _dtype(spec: TensorSpec) -> Any:
-        return require("ml_dtypes").bfloat16 if spec.dtype == "bfloat16" else spec.dtype
+        return getattr(require("ml_dtypes"), spec.dtype) if spec.dtype in ML_DTYPES else spec.dtype
 
 
 class _CuPy(_NumPy):

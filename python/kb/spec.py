@@ -14,12 +14,18 @@ ITEM_BYTES = {
     "bfloat16": 2,
     "float32": 4,
     "float64": 8,
+    "float8_e4m3fn": 1,
+    "float8_e5m2": 1,
 }
+#: The types that NumPy has only through `ml_dtypes`.
+ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 #: Kernels are handed addresses that are multiples of this.
 ALIGNMENT = 16
 
-_SHORT = {"bf16": "bfloat16"} | {
-    name[0] + str(8 * size): name for name, size in ITEM_BYTES.items() if name[0] != "b"
+_SHORT = dict(zip(("bf16", "e4m3", "e5m2"), ML_DTYPES, strict=True)) | {
+    name[0] + str(8 * size): name
+    for name, size in ITEM_BYTES.items()
+    if name not in ("bool", *ML_DTYPES)
 }
 
 

@@ -172,9 +172,9 @@ func.func @celu_by_zero(%a: tensor<2xf32>) {
 
 // -----
 
-func.func @cast_to_float8(%a: tensor<2xf32>) {
-  // expected-error @below {{'to' is 17, which is no element type that kb has}}
-  kb.op "onnx.Cast"(%a) {to = 17}
+func.func @cast_to_float8_without_negative_zero(%a: tensor<2xf32>) {
+  // expected-error @below {{'to' is 18, which is no element type that kb has}}
+  kb.op "onnx.Cast"(%a) {to = 18}
       : (tensor<2xf32>) -> tensor<1xf32>
   return
 }

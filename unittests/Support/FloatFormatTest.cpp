@@ -49,8 +49,8 @@ TEST(FloatFormat, ConvertsAsLlvmDoes) {
 }
 
 TEST(FloatFormat, ARowDescribesFp8) {
-  expectLikeLlvm({5, 2}, APFloat::Float8E5M2());
-  expectLikeLlvm({4, 3, false}, APFloat::Float8E4M3FN());
+  expectLikeLlvm(kE5M2, APFloat::Float8E5M2());
+  expectLikeLlvm(kE4M3, APFloat::Float8E4M3FN());
 }
 
 TEST(FloatFormat, AWideIntegerIsRoundedOnce) {

@@ -86,7 +86,7 @@ TEST(Knobs, RefusesBadConfigs) {
 }
 
 TEST(DType, NamesRoundTrip) {
-  for (int i = 0; i <= static_cast<int>(DType::F64); ++i)
+  for (int i = 0; i <= static_cast<int>(kLastDType); ++i)
     EXPECT_EQ(parseDType(toString(static_cast<DType>(i))),
               static_cast<DType>(i));
   EXPECT_EQ(parseDType("torch.bfloat16"), DType::BF16);

@@ -7,8 +7,8 @@
 
 namespace kb::bench {
 
-/// In NumPy's format. `elements` are in row-major order. NumPy has no bf16, so
-/// that becomes f32.
+/// In NumPy's format. `elements` are in row-major order. NumPy has no bf16 or
+/// FP8, so that becomes f32.
 Error writeNpy(StringRef path, DType dtype, ArrayRef<int64_t> shape,
                StringRef elements);
 

@@ -27,13 +27,15 @@ struct Arithmetic {
   /// The operands' type, which decides the peak rate.
   DType dtype = DType::F32;
   bool tf32 = false;
+  /// Whether f32 is multiplied as pieces of bf16, six products for one.
+  bool inPieces = false;
 
   /// One multiprocessor's nominal rate, on the fastest unit for the type.
   double flopsPerClock(const Target &target) const {
     double tensor = target.hasWarpGroups() ? 4096 : 2048;
-    if (dtype == DType::F16 || dtype == DType::BF16)
-      return tensor;
-    return tf32 ? tensor / 2 : 256;
+    if (byteWidth(dtype) <= 2)
+      return 2 * tensor / static_cast<double>(byteWidth(dtype));
+    return tf32 ? tensor / 2 : inPieces ? tensor / 6 : 256;
   }
 };
 

@@ -41,7 +41,7 @@ auto fieldsOf(MaybeConst<ProgramBuffer> auto &x) {
   return std::tie(x.role, x.name, x.spec, x.countBuffer, x.countAxis,
                   x.workspaceOffset, x.constant, x.replaces);
 }
-constexpr auto lastOf(DType) { return DType::F64; }
+constexpr auto lastOf(DType) { return kLastDType; }
 constexpr auto lastOf(ProgramBuffer::Role) {
   return ProgramBuffer::Role::Temporary;
 }

@@ -40,7 +40,18 @@ constexpr const char *kSimAccessHook = "kb_sim_access";
 constexpr const char *kSimInstructionHook = "kb_sim_instruction";
 
 enum class SimShuffle : uint8_t { Butterfly, Up, Down, Index };
-enum class SimMmaType : uint8_t { F16, BF16, TF32 };
+/// In the order of `kbt::MmaType`.
+enum class SimMmaType : uint8_t {
+  F16,
+  BF16,
+  TF32,
+  E4M3,
+  E5M2,
+  E4M3ByE5M2,
+  E5M2ByE4M3,
+  I8,
+  F64
+};
 /// Where wgmma finds A.
 enum class SimOperandA : uint8_t { Shared, SharedTransposed, Registers };
 
@@ -57,8 +68,8 @@ enum class SimInstruction : uint8_t {
 
   /// ldmatrix.m8n8.b16 (address, count, transposed) -> `count` registers
   LoadMatrix,
-  /// mma.sync.m16n8k16.row.col.f32, or m16n8k8 for TF32
-  /// (SimMmaType, a0..a3, b0, b1, c0..c3) -> d0..d3
+  /// mma.sync.m16n8kK.row.col, over 32 bytes of k (SimMmaType, a0..a3, b0, b1,
+  /// c0..c3) -> d0..d3. For f64 the operands are a0, a1 and b0.
   Mma,
 
   /// cp.async (shared, global, bytes). The site names the source's parameter.

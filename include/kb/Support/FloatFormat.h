@@ -2,9 +2,6 @@
 // them. Values of these formats are held as their bits.
 //
 //   kF16.encode(1.5) == 0x3e00      kF16.decode(0x3e00) == 1.5F
-//
-// A new format is a new row at the end. FP8 E5M2 would be {5, 2}, and E4M3
-// {4, 3, /*hasInfinity=*/false}.
 
 #ifndef KB_SUPPORT_FLOATFORMAT_H
 #define KB_SUPPORT_FLOATFORMAT_H
@@ -32,6 +29,8 @@ struct FloatFormat {
   constexpr uint32_t overflow() const {
     return signBit() - (hasInfinity ? 1U << fractionBits : 1);
   }
+
+  constexpr float greatest() const { return decode(overflow() - 1); }
 
   /// Rounds once, to nearest and ties to even. Going through f32 would round
   /// twice: 1 + 2^-11 + 2^-30 lies above the tie between two f16 values, but
@@ -91,6 +90,8 @@ struct FloatFormat {
 constexpr FloatFormat kF16 = {5, 10};
 constexpr FloatFormat kBF16 = {8, 7};
 constexpr FloatFormat kTF32 = {8, 10};
+constexpr FloatFormat kE4M3 = {4, 3, /*hasInfinity=*/false};
+constexpr FloatFormat kE5M2 = {5, 2};
 
 } // namespace kb
 

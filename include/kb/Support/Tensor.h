@@ -17,7 +17,8 @@ using llvm::ArrayRef;
 using llvm::SmallVector;
 using llvm::StringRef;
 
-/// `Bool` takes one byte, and any byte but zero is true.
+/// `Bool` takes one byte, and any byte but zero is true. Saved Programs hold
+/// these numbers, so new types go last.
 enum class DType : uint8_t {
   Bool,
   I8,
@@ -31,11 +32,17 @@ enum class DType : uint8_t {
   F16,
   BF16,
   F32,
-  F64
+  F64,
+  E4M3,
+  E5M2
 };
+constexpr DType kLastDType = DType::E5M2;
 
 int64_t byteWidth(DType type);
 bool isFloat(DType type);
+inline bool isFloat8(DType type) {
+  return type == DType::E4M3 || type == DType::E5M2;
+}
 bool isSignedInteger(DType type);
 /// The name that case files use: "float16", "int64", "bool".
 StringRef toString(DType type);

@@ -31,6 +31,10 @@ constexpr int32_t kHost = 1, kCuda = 2, kPinnedHost = 3, kManaged = 13;
 static std::string dtypeOf(const Exchanged &tensor) {
   constexpr const char *kFamilies[] = {"int",    "uint",    "float", "handle",
                                        "bfloat", "complex", "bool"};
+  constexpr uint8_t kE4M3 = 10, kE5M2 = 12;
+  if ((tensor.typeCode == kE4M3 || tensor.typeCode == kE5M2) &&
+      tensor.bits == 8 && tensor.lanes == 1)
+    return toString(tensor.typeCode == kE4M3 ? DType::E4M3 : DType::E5M2).str();
   if (tensor.typeCode >= std::size(kFamilies) || tensor.lanes != 1)
     return "a type that kb lacks";
   std::string family = kFamilies[tensor.typeCode];

@@ -82,12 +82,14 @@ Value HostLowering::toWord(Value value) {
   if (isa<LLVM::LLVMPointerType>(value.getType()))
     return emit<LLVM::PtrToIntOp>(word, value);
   if (!value.getType().isInteger())
-    value = emit<LLVM::BitcastOp>(builder.getI32Type(), value);
+    value = emit<LLVM::BitcastOp>(
+        value.getType().isF64() ? word : builder.getI32Type(), value);
   return value.getType() == word ? value : emit<LLVM::ZExtOp>(word, value);
 }
 
 Value HostLowering::fromWord(Value value, Type type) {
-  value = emit<LLVM::TruncOp>(builder.getI32Type(), value);
+  if (!type.isF64())
+    value = emit<LLVM::TruncOp>(builder.getI32Type(), value);
   return type.isInteger() ? value : emit<LLVM::BitcastOp>(type, value);
 }
 

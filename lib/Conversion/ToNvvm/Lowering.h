@@ -18,6 +18,11 @@ void useApproximations(mlir::func::FuncOp kernel);
 
 void shortenHalfArithmetic(mlir::func::FuncOp kernel);
 
+/// LLVM has no floats of 8 bits. The first leaves no arithmetic on them, and
+/// says whether there are any. The second makes them bytes.
+bool expandFloat8(mlir::func::FuncOp kernel, const Target &target);
+void retypeFloat8(mlir::func::FuncOp kernel);
+
 /// Replaces one kernel's kbt operations, in an llvm.func of its own.
 class KernelLowering {
 public:

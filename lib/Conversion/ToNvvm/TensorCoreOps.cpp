@@ -198,12 +198,28 @@ Values KernelLowering::lower(LoadMatrixOp op) {
 
 Values KernelLowering::lower(MmaOp op) {
   MmaType kind = op.getKind();
+  Values operands = {i32(static_cast<int64_t>(kind))};
+  if (kind == MmaType::F64) {
+    for (ValueRange words = op.getOperands().drop_back(4); !words.empty();
+         words = words.drop_front(2)) {
+      Value pair = emit<vector::FromElementsOp>(
+          VectorType::get({2}, builder.getI32Type()), words.take_front(2));
+      operands.push_back(emit<LLVM::BitcastOp>(builder.getF64Type(), pair));
+    }
+    llvm::append_range(operands, op.getSums());
+    return instruction("mma_doubles", operands, {target.capability < 90},
+                       op.getResultTypes());
+  }
+  llvm::append_range(operands, op.getOperands());
+  if (byteWidth(infoOf(kind).a) == 1)
+    return instruction("mma_bytes", operands, {static_cast<int64_t>(kind)},
+                       op.getResultTypes());
   Values a = op.getA(), b = op.getB();
   if (kind == MmaType::F16)
     for (Value &word : llvm::concat<Value>(a, b))
       word = emit<LLVM::BitcastOp>(VectorType::get({2}, builder.getF16Type()),
                                    word);
-  NVVM::MMATypes type = *NVVM::symbolizeMMATypes(infoOf(kind).ptxName);
+  NVVM::MMATypes type = *NVVM::symbolizeMMATypes(ptxNameOf(infoOf(kind).a));
   return unpack(emit<NVVM::MmaOp>(
       LLVM::LLVMStructType::getLiteral(builder.getContext(),
                                        llvm::to_vector(op.getResultTypes())),
@@ -247,6 +263,7 @@ Values KernelLowering::lower(WgmmaOp op) {
 Values KernelLowering::lower(WgmmaDoneOp op) {
   Values operands = {i32(op.getPending())};
   llvm::append_range(operands, op.getSums());
-  return instruction("wgmma_wait", operands, std::ssize(op.getSums()),
-                     op.getResultTypes());
+  return instruction(op.getType(0).isF32() ? "wgmma_wait"
+                                           : "wgmma_wait_integers",
+                     operands, std::ssize(op.getSums()), op.getResultTypes());
 }

@@ -149,6 +149,7 @@ void KernelLowering::outliveEarlierLaunch() {
 }
 
 LogicalResult KernelLowering::run() {
+  bool hasFloat8 = expandFloat8(kernel, target);
   lowerIndices(kernel);
   shortenHalfArithmetic(kernel);
   useApproximations(kernel);
@@ -192,6 +193,11 @@ LogicalResult KernelLowering::run() {
                    [](Value buffer) { return !buffer.use_empty(); }))
     return kernel.emitOpError("buffers must be used only by kbt operations");
   kernel.front().eraseArguments(0, numBuffers);
+  if (hasFloat8) {
+    // The loops of atomics have brought more arithmetic.
+    expandFloat8(kernel, target);
+    retypeFloat8(kernel);
+  }
 
   builder.setInsertionPoint(kernel);
   loc = kernel.getLoc();

@@ -39,6 +39,10 @@ Type kb::elementTypeFor(DType dtype, MLIRContext *context) {
     return builder.getF32Type();
   case DType::F64:
     return builder.getF64Type();
+  case DType::E4M3:
+    return Float8E4M3FNType::get(context);
+  case DType::E5M2:
+    return Float8E5M2Type::get(context);
   default:
     return IntegerType::get(context, 8 * byteWidth(dtype),
                             isSignedInteger(dtype) ? IntegerType::Signless
@@ -50,7 +54,7 @@ std::optional<DType> kb::dtypeOf(Type element) {
   if (element.isInteger(1))
     return element.isSignlessInteger() ? std::optional(DType::Bool)
                                        : std::nullopt;
-  for (int i = static_cast<int>(DType::F64); i > 0; --i)
+  for (int i = static_cast<int>(kLastDType); i > 0; --i)
     if (elementTypeFor(static_cast<DType>(i), element.getContext()) == element)
       return static_cast<DType>(i);
   return std::nullopt;
@@ -151,8 +155,10 @@ TypedAttr kb::identityOf(Combiner combiner, Type type) {
   if (auto real = dyn_cast<FloatType>(type)) {
     if (combiner == Combiner::Add || combiner == Combiner::Mul)
       return FloatAttr::get(type, combiner == Combiner::Mul ? 1.0 : 0.0);
-    return FloatAttr::get(type, APFloat::getInf(real.getFloatSemantics(),
-                                                combiner == Combiner::Max));
+    auto farthest =
+        isa<Float8E4M3FNType>(real) ? APFloat::getLargest : APFloat::getInf;
+    return FloatAttr::get(
+        type, farthest(real.getFloatSemantics(), combiner == Combiner::Max));
   }
   unsigned bits = type.getIntOrFloatBitWidth();
   switch (combiner) {

@@ -119,19 +119,27 @@ LogicalResult ScanOp::verifyRegions() {
 
 LogicalResult ContractOp::verifyRegions() {
   Block &lhs = getLhs().front();
+  auto yieldsFloat8 = [](Block &body) {
+    return !body.empty() && yieldedBy(body).size() == 1 &&
+           isa<Float8E4M3FNType, Float8E5M2Type>(yieldedBy(body)[0].getType());
+  };
+  Block &rhs = getRhs().front();
+  // Only the floats of 8 bits mix.
+  Block &model = yieldsFloat8(lhs) && yieldsFloat8(rhs) ? rhs : lhs;
   if (failed(verifyBody(*this, lhs, std::nullopt)) ||
-      failed(verifyBody(*this, getRhs().front(),
-                        TypeRange(yieldedBy(lhs).getTypes()))))
+      failed(verifyBody(*this, rhs, TypeRange(yieldedBy(model).getTypes()))))
     return failure();
   Type sum = scalarTypeOf(getType());
   TypeRange factors = yieldedBy(lhs).getTypes();
-  bool widens = factors.size() == 1 && sum.isF32() &&
-                isa<Float16Type, BFloat16Type>(factors[0]);
+  bool widens = factors.size() == 1 &&
+                (sum.isF32() ? isa<Float16Type, BFloat16Type>(factors[0]) ||
+                                   yieldsFloat8(lhs)
+                             : sum.isInteger(32) && factors[0].isInteger(8));
   if (!widens && (factors.size() != 1 || factors[0] != sum ||
                   sum.getIntOrFloatBitWidth() < 32))
     return emitOpError() << "sums (" << factors << ") in " << sum
-                         << ", must sum f16 or bf16 in f32, or a type of 32 or "
-                            "64 bits in itself";
+                         << ", must sum a narrower float in f32, i8 in i32, or "
+                            "a type of 32 or 64 bits in itself";
   return verifyResultsCoverDomain(*this);
 }
 

@@ -174,11 +174,20 @@ LogicalResult LoadMatrixOp::verify() {
   return success();
 }
 
+static LogicalResult verifyTypeOfSums(Operation *op, ValueRange sums,
+                                      Type type) {
+  auto fits = [&](Value each) { return each.getType() == type; };
+  if (!llvm::all_of(sums, fits) || !llvm::all_of(op->getResults(), fits))
+    return op->emitOpError() << "must take and give sums of " << type;
+  return success();
+}
+
 LogicalResult MmaOp::verify() {
   if (getA().size() != 4 || getB().size() != 2 || getSums().size() != 4 ||
       getNumResults() != 4)
     return emitOpError("must take 4, 2 and 4 registers, and give 4");
-  return success();
+  return verifyTypeOfSums(*this, getSums(),
+                          elementTypeFor(infoOf(getKind()).sums, getContext()));
 }
 
 static LogicalResult verifySums(Operation *op, size_t count) {
@@ -188,7 +197,9 @@ static LogicalResult verifySums(Operation *op, size_t count) {
 }
 
 LogicalResult WgmmaDoneOp::verify() {
-  return verifySums(*this, getSums().size());
+  if (failed(verifySums(*this, getSums().size())))
+    return failure();
+  return verifyTypeOfSums(*this, getSums(), getType(0));
 }
 
 LogicalResult WgmmaOp::verify() {
@@ -201,8 +212,15 @@ LogicalResult WgmmaOp::verify() {
              : getARegisters().size() != 4 || getTransposedA())
     return emitOpError("must take A as a descriptor, or as four registers that "
                        "are not transposed");
-  if (const MmaInfo &mma = infoOf(getKind());
-      !mma.transposes() && (getTransposedA() || getTransposedB()))
-    return emitOpError() << "must not transpose an operand of " << mma.ptxName;
-  return success();
+  const MmaInfo &mma = infoOf(getKind());
+  if (!mma.hasWgmma())
+    return emitOpError() << "must not multiply " << ptxNameOf(mma.a);
+  if (!mma.transposes() && (getTransposedA() || getTransposedB()))
+    return emitOpError() << "must not transpose an operand of "
+                         << ptxNameOf(mma.a);
+  if (getKind() == MmaType::I8 && getNumResults() > 12 &&
+      getNumResults() % 8 != 0)
+    return emitOpError("must have an n of 24 or a multiple of 16 for integers");
+  return verifyTypeOfSums(*this, getSums(),
+                          elementTypeFor(mma.sums, getContext()));
 }

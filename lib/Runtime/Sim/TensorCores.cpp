@@ -4,75 +4,75 @@
 #include "Counters.h"
 #include "Faults.h"
 #include "Models.h"
+#include "Products.h"
 
 #include "kb/Support/FloatFormat.h"
 
+#include <cmath>
 #include <cstring>
 
 using namespace kb;
 using namespace kb::sim;
 
-constexpr size_t kDepth = 16, kMaxColumns = 256;
+constexpr size_t kSliceBytes = 32, kMaxColumns = 256;
+
+/// For a mixed type, that of one operand.
+static SimMmaType typeOfOperand(SimMmaType type, bool isA) {
+  if (type != SimMmaType::E4M3ByE5M2 && type != SimMmaType::E5M2ByE4M3)
+    return type;
+  return (type == SimMmaType::E4M3ByE5M2) == isA ? SimMmaType::E4M3
+                                                 : SimMmaType::E5M2;
+}
 
 namespace {
-/// 8 rows of A or columns of B, by 16 steps of k: element (x, k) is at 8k + x.
-template <typename T> using Panel = std::array<T, 8 * kDepth>;
+/// A panel as its bits: 32 bytes of k for each x.
+using Slices = std::array<std::array<uint8_t, kSliceBytes>, 8>;
 } // namespace
 
-static void convert(const Panel<uint16_t> &from, SimMmaType type,
-                    Panel<float> &to) {
-  if (type == SimMmaType::F16)
-    for (size_t i = 0; i < from.size(); ++i)
-      to[i] = kF16.decode(from[i]);
-  else
-    for (size_t i = 0; i < from.size(); ++i)
-      to[i] = kBF16.decode(from[i]);
+template <typename T, typename F>
+static void decodeAll(const Slices &from, Panel &to, F decode) {
+  constexpr size_t kDepth = kSliceBytes / sizeof(T);
+  auto rows = std::bit_cast<std::array<std::array<T, kDepth>, 8>>(from);
+  std::array<T, 8 * kDepth> turned;
+  for (size_t x = 0; x < 8; ++x)
+    for (size_t k = 0; k < kDepth; ++k)
+      turned[8 * k + x] = rows[x][k];
+  for (size_t i = 0; i < turned.size(); ++i)
+    to[i] = decode(turned[i]);
 }
 
-static float toFloat(uint64_t word) {
-  return std::bit_cast<float>(static_cast<uint32_t>(word));
-}
-
-/// The instructions ignore the low 13 bits.
-static float tf32ToFloat(uint64_t word) { return toFloat(word & 0xffffe000); }
-
-/// Lane 4r + c holds columns 2c and 2c + 1 of row r, then of row r + 8. The
-/// four sums are read from `words[from]` on and written from `words[to]` on.
-template <size_t Depth>
-static void multiplyTile(Warp &warp, const std::array<Panel<float>, 2> &a,
-                         const Panel<float> &b, size_t from, size_t to) {
-  using Quad [[gnu::vector_size(16)]] = float;
-  for (size_t half = 0; half < 2; ++half) {
-    for (size_t column = 0; column < 8; column += 4) {
-      std::array<Quad, 8> sums = {};
-      for (size_t k = 0; k < Depth; ++k) {
-        Quad right;
-        std::memcpy(&right, &b[8 * k + column], sizeof(right));
-#pragma GCC unroll 8
-        for (size_t row = 0; row < 8; ++row)
-          sums[row] += a[half][8 * k + row] * right;
-      }
-      for (size_t row = 0; row < 8; ++row) {
-#pragma GCC unroll 4
-        for (size_t i = 0; i < 4; ++i) {
-          uint64_t *words = warp.lanes[4 * row + (column + i) / 2].words;
-          size_t slot = 2 * half + i % 2;
-          words[to + slot] = std::bit_cast<uint32_t>(
-              toFloat(words[from + slot]) + sums[row][i]);
-        }
-      }
-    }
+static void decode(const Slices &from, SimMmaType type, Panel &to) {
+  switch (type) {
+  case SimMmaType::F16:
+    return decodeAll<uint16_t>(from, to, [](auto x) { return kF16.decode(x); });
+  case SimMmaType::BF16:
+    return decodeAll<uint16_t>(from, to,
+                               [](auto x) { return kBF16.decode(x); });
+  case SimMmaType::E4M3:
+    return decodeAll<uint8_t>(from, to, [](auto x) { return kE4M3.decode(x); });
+  case SimMmaType::E5M2:
+    return decodeAll<uint8_t>(from, to, [](auto x) { return kE5M2.decode(x); });
+  case SimMmaType::I8:
+    return decodeAll<int8_t>(from, to, [](auto x) { return float(x); });
+  default: // The instructions of TF32 ignore the low 13 bits.
+    return decodeAll<uint32_t>(
+        from, to, [](auto x) { return std::bit_cast<float>(x & 0xffffe000); });
   }
 }
 
-/// TF32 has half as many steps of k.
+/// Lane 4r + c holds columns 2c and 2c + 1 of row r, then of row r + 8. The
+/// four sums are read from `words[from]` on and written from `words[to]` on.
 static void multiplyTile(Warp &warp, SimMmaType type,
-                         const std::array<Panel<float>, 2> &a,
-                         const Panel<float> &b, size_t from, size_t to) {
-  if (type == SimMmaType::TF32)
-    multiplyTile<kDepth / 2>(warp, a, b, from, to);
-  else
-    multiplyTile<kDepth>(warp, a, b, from, to);
+                         const std::array<Panel, 2> &a, const Panel &b,
+                         size_t from, size_t to) {
+  for (size_t half = 0; half < 2; ++half) {
+    SumBits sums;
+    for (size_t i = 0; i < sums.size(); ++i)
+      sums[i] = warp.lanes[i / 2].words[from + 2 * half + i % 2];
+    addProducts(type, a[half], b, sums);
+    for (size_t i = 0; i < sums.size(); ++i)
+      warp.lanes[i / 2].words[to + 2 * half + i % 2] = sums[i];
+  }
 }
 
 // The words of mma.sync. In lane 4x + c, a0 and a1 are for rows x and x + 8 and
@@ -81,36 +81,47 @@ constexpr size_t kMmaSums = 7;
 constexpr std::array<std::array<size_t, 2>, 3> kMmaFragments = {
     {{1, 3}, {2, 4}, {5, 6}}};
 
-/// A register holds steps 2c and 2c + 1 of its half, or for TF32 step c.
+/// A register holds bytes 4c to 4c + 3 of its half.
 static void readFragments(const Warp &warp, SimMmaType type,
-                          std::array<size_t, 2> registers, Panel<float> &to) {
-  Panel<uint16_t> raw;
+                          std::array<size_t, 2> registers, Panel &to) {
+  Slices raw;
+  for (size_t lane = 0; lane < kWarpSize; ++lane)
+    for (size_t half = 0; half < 2; ++half)
+      std::memcpy(&raw[lane / 4][16 * half + lane % 4 * 4],
+                  &warp.lanes[lane].words[registers[half]], 4);
+  decode(raw, type, to);
+}
+
+/// Lane 4x + k has term k of rows x and x + 8, and of column x. Each term is
+/// added as by an FMA.
+static void multiplyDoubles(Warp &warp) {
+  std::array<std::array<double, 7>, kWarpSize> given;
+  for (size_t lane = 0; lane < kWarpSize; ++lane)
+    std::memcpy(&given[lane], warp.lanes[lane].words + 1, sizeof(given[lane]));
   for (size_t lane = 0; lane < kWarpSize; ++lane) {
-    for (size_t half = 0; half < 2; ++half) {
-      uint64_t word = warp.lanes[lane].words[registers[half]];
-      size_t x = lane / 4, step = 4 * half + lane % 4;
-      if (type == SimMmaType::TF32) {
-        to[8 * step + x] = tf32ToFloat(word);
-      } else {
-        raw[16 * step + x] = word;
-        raw[16 * step + 8 + x] = word >> 16;
-      }
+    for (size_t i = 0; i < 4; ++i) {
+      size_t row = lane / 4, column = lane % 4 * 2 + i % 2;
+      double sum = given[lane][3 + i];
+      for (size_t k = 0; k < 4; ++k)
+        sum =
+            std::fma(given[4 * row + k][i / 2], given[4 * column + k][2], sum);
+      warp.lanes[lane].words[i] = std::bit_cast<uint64_t>(sum);
     }
   }
-  if (type != SimMmaType::TF32)
-    convert(raw, type, to);
 }
 
 void sim::mma(Warp &warp) {
-  auto type = static_cast<SimMmaType>(warp.lanes[0].words[0]);
-  std::array<Panel<float>, 2> a;
-  Panel<float> b;
-  readFragments(warp, type, kMmaFragments[0], a[0]);
-  readFragments(warp, type, kMmaFragments[1], a[1]);
-  readFragments(warp, type, kMmaFragments[2], b);
-  multiplyTile(warp, type, a, b, kMmaSums, 0);
   if (Counter *counter = warp.lanes[0].block->counter)
     counter->addTensorTiles(1);
+  auto type = static_cast<SimMmaType>(warp.lanes[0].words[0]);
+  if (type == SimMmaType::F64)
+    return multiplyDoubles(warp);
+  std::array<Panel, 2> a;
+  Panel b;
+  readFragments(warp, typeOfOperand(type, true), kMmaFragments[0], a[0]);
+  readFragments(warp, typeOfOperand(type, true), kMmaFragments[1], a[1]);
+  readFragments(warp, typeOfOperand(type, false), kMmaFragments[2], b);
+  multiplyTile(warp, type, a, b, kMmaSums, 0);
 }
 
 namespace {
@@ -127,8 +138,8 @@ public:
   }
 
   /// Reads x from 8 * `index` on, and remembers the bytes until the wait.
-  void read(size_t index, SimMmaType type, Panel<float> &to) const {
-    Panel<uint16_t> raw;
+  void read(size_t index, SimMmaType type, Panel &to) const {
+    Slices raw;
     for (size_t half = 0; half < 2; ++half) {
       for (size_t line = 0; line < 8; ++line) {
         uint64_t address = swizzle(core(index, half) + line * span, span);
@@ -136,19 +147,13 @@ public:
         OperandChunk chunk = {place.offset, {}};
         std::memcpy(&chunk.elements, place.data(), 16);
         leader.warp->operands.add(chunk);
-        if (type == SimMmaType::TF32) {
-          auto words = std::bit_cast<std::array<uint32_t, 4>>(chunk.elements);
-          for (size_t i = 0; i < 4; ++i)
-            to[32 * half + 8 * i + line] = tf32ToFloat(words[i]);
-          continue;
-        }
-        for (size_t i = 0; i < 8; ++i)
-          raw[64 * half + (transposed ? 8 * line + i : 8 * i + line)] =
-              chunk.elements[i];
+        if (!transposed)
+          std::memcpy(&raw[line][16 * half], &chunk.elements, 16);
+        for (size_t x = 0; transposed && x < 8; ++x)
+          std::memcpy(&raw[x][16 * half + 2 * line], &chunk.elements[x], 2);
       }
     }
-    if (type != SimMmaType::TF32)
-      convert(raw, type, to);
+    decode(raw, type, to);
   }
 
 private:
@@ -195,30 +200,31 @@ void sim::warpGroupMma(Warp &warp, bool adds) {
   if (columns == 0 || columns % 8 != 0 || columns > kMaxColumns)
     fault(leader, "wgmma with N = {0}: needs a multiple of 8 up to 256",
           columns);
-  if (type == SimMmaType::TF32 &&
+  if (type != SimMmaType::F16 && type != SimMmaType::BF16 &&
       (place == SimOperandA::SharedTransposed || words[3] != 0))
-    fault(leader, "wgmma cannot transpose an operand of TF32");
+    fault(leader, "wgmma transposes only operands of 16 bits");
   SharedOperand right(leader, words[b], words[3] != 0);
 
-  std::array<Panel<float>, 2> a;
+  std::array<Panel, 2> a;
+  SimMmaType left = typeOfOperand(type, true);
   for (size_t half = 0; half < 2; ++half) {
     if (inRegisters)
-      readFragments(warp, type, {kA + half, kA + half + 2}, a[half]);
+      readFragments(warp, left, {kA + half, kA + half + 2}, a[half]);
     else
       SharedOperand(leader, words[kA], place == SimOperandA::SharedTransposed)
-          .read(2 * size_t(warp.index % kWarpsPerGroup) + half, type, a[half]);
+          .read(2 * size_t(warp.index % kWarpsPerGroup) + half, left, a[half]);
   }
   for (unsigned lane = 0; !adds && lane < kWarpSize; ++lane)
     std::fill_n(warp.lanes[lane].words + sums, columns / 2, 0);
   for (size_t tile = 0; tile < columns / 8; ++tile) {
-    Panel<float> panel;
-    right.read(tile, type, panel);
+    Panel panel;
+    right.read(tile, typeOfOperand(type, false), panel);
     multiplyTile(warp, type, a, panel, sums + 4 * tile, 4 * tile);
   }
   warp.multiplies.add(warp.site);
   if (Counter *counter = leader.block->counter) {
     counter->addTensorTiles(columns / 8);
-    counter->addSharedRun(((inRegisters ? 0 : 64) + columns) * kDepth * 2 /
+    counter->addSharedRun(((inRegisters ? 0 : 64) + columns) * kSliceBytes /
                           kWarpsPerGroup);
   }
 }

@@ -13,7 +13,14 @@ static double epsilonOf(Type type) {
   return std::exp2(1.0 - cast<FloatType>(type).getFPMantissaWidth());
 }
 
-static bool isNarrow(Type type) { return type.isF16() || type.isBF16(); }
+static double smallestOf(Type type) {
+  return APFloat::getSmallest(cast<FloatType>(type).getFloatSemantics())
+      .convertToDouble();
+}
+
+static bool isNarrow(Type type) {
+  return isa<FloatType>(type) && type.getIntOrFloatBitWidth() < 32;
+}
 
 /// What the primitive that `value` reads yields for it, if that is a `Op`.
 template <typename... Op> static Value yieldedFor(Value value) {
@@ -222,7 +229,7 @@ Value Perturbation::ofValue(Operation *op, Value exact) {
     size = out.make<arith::MaximumFOp>(
         size, out.make<arith::MinimumFOp>(
                   times(magnitude, 0.5),
-                  out.real(real, type.isF16() ? 0x1p-25 : 0x1p-126)));
+                  out.real(real, std::max(smallestOf(type) / 2, 0x1p-126))));
   // An f64 counts as exact only if it is as short as an f32.
   auto lowBits =
       static_cast<int64_t>(std::max(epsilonOf(type), 0x1p-23) * 0x1p52) - 1;

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from kb._arrays import library_name
 from kb._install import require
 from kb.bench import gpu
-from kb.spec import ALIGNMENT, TensorSpec
+from kb.spec import ALIGNMENT, ML_DTYPES, TensorSpec
 
 Library = Literal["torch", "numpy", "cupy"]
 
@@ -115,8 +115,9 @@ def to_torch(array: Any, device: Any = None) -> Any:
             array = array.copy()
         elif not array.flags.writeable:
             array = _clone_ndarray(array)
-        if array.dtype.name == "bfloat16":
-            array = torch.from_numpy(array.view("int16")).view(torch.bfloat16)
+        if array.dtype.name in ML_DTYPES:
+            bits = torch.from_numpy(array.view(f"i{array.itemsize}"))
+            array = bits.view(getattr(torch, array.dtype.name))
         else:
             array = torch.from_numpy(array)
     if device is None or array.device.type == torch.device(device).type:
@@ -128,8 +129,9 @@ def to_numpy(value: Any) -> Any:
     if library_name(value) not in ("torch", "cupy"):
         return require("numpy").asarray(value)
     tensor = to_torch(value, "cpu").detach()
-    if dtype_text(tensor) == "bfloat16":
-        return tensor.view(sys.modules["torch"].int16).numpy().view(require("ml_dtypes").bfloat16)
+    if (name := dtype_text(tensor)) in ML_DTYPES:
+        bits = tensor.view(getattr(sys.modules["torch"], f"int{8 * tensor.itemsize}"))
+        return bits.numpy().view(getattr(require("ml_dtypes"), name))
     return tensor.numpy()
 
 

@@ -16,7 +16,7 @@ from kb.bench import arrays, gpu, harness
 from kb.bench.inputs import Case, Input
 from kb.errors import InvalidError
 from kb.signatures import add_definitions
-from kb.spec import TensorSpec
+from kb.spec import ML_DTYPES, TensorSpec
 
 PathName = str | os.PathLike[str]
 
@@ -39,8 +39,9 @@ def make_arrays(entries: Sequence[Mapping[str, Any]], device: str | None) -> tup
             base = array.untyped_storage().data_ptr()
         else:
             np = require("numpy")
-            is_bfloat = spec.dtype == "bfloat16"
-            dtype = np.dtype(require("ml_dtypes").bfloat16 if is_bfloat else spec.dtype)
+            if spec.dtype in ML_DTYPES:
+                require("ml_dtypes")  # It registers their names.
+            dtype = np.dtype(spec.dtype)
             storage = np.empty(spec.storage_bytes, np.uint8)
             steps = [step * dtype.itemsize for step in spec.strides]
             offset = spec.offset * dtype.itemsize if storage.size else 0

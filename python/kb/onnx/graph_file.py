@@ -16,8 +16,9 @@ _FORMAT_VERSION = "1"
 
 
 def _type_code(array: Array) -> str:
-    """Gives "F16", "BF16", "U8" or "BOOL"."""
-    return array.dtype.name.upper().replace("FLOAT", "F").replace("UINT", "U").replace("INT", "I")
+    """Gives "F16", "BF16", "F8_E4M3", "U8" or "BOOL"."""
+    name = array.dtype.name.removesuffix("fn").upper()
+    return name.replace("FLOAT", "F").replace("UINT", "U").replace("INT", "I")
 
 
 def _safetensors(arrays: Mapping[str, Array]) -> Iterator[bytes]:

@@ -17,7 +17,7 @@ from kb.onnx.nodes import Node, opsets_of
 from kb.onnx.walk import Array, Walk, attributes_of, evaluate, is_random
 from kb_bench.cases import Json
 
-_DTYPES = {"bool", "bfloat16", "float16", "float32", "float64"}
+_DTYPES = {"bool", "bfloat16", "float16", "float32", "float64", "float8_e4m3fn", "float8_e5m2"}
 _DTYPES |= {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 _DISPUTED = {
     # At [0, 0, 1, 4] the test expects 0.46948, float64 gives 0.46919, and kb 0.46899.

@@ -225,7 +225,7 @@ func.func @factors_differ() {
 // -----
 
 func.func @contract_sums_in_half() {
-  // expected-error @below {{sums ('f16') in 'f16', must sum f16 or bf16 in f32, or a type of 32 or 64 bits in itself}}
+  // expected-error @below {{sums ('f16') in 'f16', must sum a narrower float in f32, i8 in i32, or a type of 32 or 64 bits in itself}}
   %y = kb.contract [2] over [4] -> tensor<2xf16> {
   ^bb0(%i: index, %k: index):
     %v = arith.constant 1.0 : f16

@@ -44,16 +44,21 @@ GridAttr gridOf(Operation *op);
 
 /// A row of the table of tensor-core multiplies. Each takes 32 bytes of k.
 struct MmaInfo {
-  DType operand;
-  llvm::StringLiteral ptxName;
+  DType a, b, sums;
 
-  int64_t depth() const { return 32 / byteWidth(operand); }
+  int64_t depth() const { return 32 / byteWidth(a); }
+  bool hasWgmma() const { return a != DType::F64; }
   /// Whether `wgmma` takes operands whose rows run along m or n.
-  bool transposes() const { return byteWidth(operand) == 2; }
+  bool transposes() const { return byteWidth(a) == 2; }
 };
 const MmaInfo &infoOf(MmaType type);
-/// Null where no tensor core takes `operand`. f32 needs `allowsTf32`.
-std::optional<MmaType> mmaTypeFor(DType operand, bool allowsTf32);
+/// Null where no tensor core takes these operands. f32 needs `allowsTf32`.
+std::optional<MmaType> mmaTypeFor(DType a, DType b, bool allowsTf32);
+inline std::optional<MmaType> mmaTypeFor(DType both, bool allowsTf32) {
+  return mmaTypeFor(both, both, allowsTf32);
+}
+/// PTX's name for the type of an operand.
+StringRef ptxNameOf(DType operand);
 
 } // namespace kb::kbt
 

@@ -38,7 +38,11 @@ def KBT_MbarrierKind : I32EnumAttr<"MbarrierKind", "an action on an mbarrier", [
 
 def KBT_MmaType : I32EnumAttr<"MmaType", "the type of the operands", [
     I32EnumAttrCase<"F16", 0, "half">, I32EnumAttrCase<"BF16", 1, "bfloat">,
-    I32EnumAttrCase<"TF32", 2, "tensor_float">]> {
+    I32EnumAttrCase<"TF32", 2, "tensor_float">,
+    I32EnumAttrCase<"E4M3", 3, "e4m3">, I32EnumAttrCase<"E5M2", 4, "e5m2">,
+    I32EnumAttrCase<"E4M3ByE5M2", 5, "e4m3_by_e5m2">,
+    I32EnumAttrCase<"E5M2ByE4M3", 6, "e5m2_by_e4m3">,
+    I32EnumAttrCase<"I8", 7, "signed_byte">, I32EnumAttrCase<"F64", 8, "double">]> {
   let cppNamespace = "::kb::kbt";
 }
 

@@ -187,20 +187,22 @@ def KBT_StoreMatrixOp : KBT_Op<"store_matrix"> {
   let hasVerifier = 1;
 }
 
+def KBT_Sums : Variadic<AnyTypeOf<[F32, F64, I32]>>;
+
 def KBT_MmaOp : KBT_Op<"mma", [AttrSizedOperandSegments]> {
   let summary = "The warp adds a 16 x 8 product over 32 bytes of k to its sums";
   let description = [{
-    It is PTX's `mma.sync`.
+    It is PTX's `mma.sync`. An operand of f64 takes two registers, the low half first.
 
     ```mlir
     %sums:4 = kbt.mma half [%r, %r, %r, %r], [%r, %r], [%f, %f, %f, %f] : f32, f32, f32, f32
     ```
   }];
   let arguments = (ins KBT_MmaType:$kind, Variadic<I32>:$a, Variadic<I32>:$b,
-                       Variadic<F32>:$sums);
-  let results = (outs Variadic<F32>:$results);
+                       KBT_Sums:$sums);
+  let results = (outs KBT_Sums:$results);
   let assemblyFormat =
-      "$kind `[` $a `]` `,` `[` $b `]` `,` `[` $sums `]` attr-dict `:` type($results)";
+      "$kind `[` $a `]` `,` `[` $b `]` `,` `[` $sums `]` attr-dict `:` custom<SumTypes>(ref($sums), type($sums), type($results))";
   let hasVerifier = 1;
 }
 
@@ -229,7 +231,7 @@ def KBT_WgmmaOp : KBT_Op<"wgmma", [AttrSizedOperandSegments]> {
     none are. Until `kbt.wgmma_done`, only another `kbt.wgmma` may use the results.
 
     A is a descriptor, or four registers as `kbt.mma` takes them. A `transposed`
-    operand's rows run along m or n, which TF32 does not allow.
+    operand's rows run along m or n, which only those of 16 bits allow.
 
     ```mlir
     %pending:4 = kbt.wgmma half %descriptor, %descriptor, [%f, %f, %f, %f] : f32, f32, f32, f32
@@ -237,11 +239,11 @@ def KBT_WgmmaOp : KBT_Op<"wgmma", [AttrSizedOperandSegments]> {
   }];
   let arguments = (ins KBT_MmaType:$kind, Optional<I64>:$a, Variadic<I32>:$aRegisters,
                        UnitAttr:$transposedA, I64:$b, UnitAttr:$transposedB,
-                       Variadic<F32>:$sums);
-  let results = (outs Variadic<F32>:$results);
+                       KBT_Sums:$sums);
+  let results = (outs KBT_Sums:$results);
   let assemblyFormat = [{
     $kind ($a^)? (`registers` `[` $aRegisters^ `]`)? (`transposed` $transposedA^)? `,`
-    $b (`transposed` $transposedB^)? `,` `[` $sums `]` attr-dict `:` type($results)
+    $b (`transposed` $transposedB^)? `,` `[` $sums `]` attr-dict `:` custom<SumTypes>(ref($sums), type($sums), type($results))
   }];
   let hasVerifier = 1;
 }
@@ -255,9 +257,9 @@ def KBT_WgmmaDoneOp : KBT_Op<"wgmma_done"> {
     %sums:4 = kbt.wgmma_done [%f, %f, %f, %f] : f32, f32, f32, f32
     ```
   }];
-  let arguments = (ins Variadic<F32>:$sums, KBT_Offset:$pending);
-  let results = (outs Variadic<F32>:$results);
+  let arguments = (ins KBT_Sums:$sums, KBT_Offset:$pending);
+  let results = (outs KBT_Sums:$results);
   let assemblyFormat =
-      "`[` $sums `]` (`pending` $pending^)? attr-dict `:` type($results)";
+      "`[` $sums `]` (`pending` $pending^)? attr-dict `:` custom<SumTypes>(ref($sums), type($sums), type($results))";
   let hasVerifier = 1;
 }
