@@ -1,5 +1,7 @@
 """What kb raises. Each class stands for one status of the C API."""
 
+import re
+
 
 class Error(Exception):
     """The base of every exception of kb."""
@@ -11,6 +13,21 @@ class InvalidError(Error, ValueError):
 
 class UnsupportedError(Error, NotImplementedError):
     """The input is fine, but kb lacks the operator, the type or the device."""
+
+
+class SizeNeededError(UnsupportedError):
+    """A size that varies is needed as a number. The same graph may compile with it fixed."""
+
+    _NAME = re.compile("needs the size '(\\w+)' as a number")
+
+    @classmethod
+    def of(cls, name: str) -> "SizeNeededError":
+        return cls(f"it needs the size '{name}' as a number")
+
+    @classmethod
+    def size_in(cls, error: object) -> str | None:
+        found = cls._NAME.search(str(error))
+        return found[1] if found else None
 
 
 class OutOfMemoryError(Error, MemoryError):

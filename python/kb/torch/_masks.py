@@ -22,7 +22,7 @@ _ATTENTIONS = (
 )
 
 
-def _attention(
+def attention(
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -42,5 +42,5 @@ def hide_by_infinity(captured: fx.GraphModule) -> None:
         nodes = module.graph.nodes if isinstance(module, fx.GraphModule) else ()
         if calls := [node for node in nodes if node.target in _ATTENTIONS]:
             for node in calls:
-                node.target = _attention
+                node.target = attention
             module.recompile()

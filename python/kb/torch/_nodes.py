@@ -8,6 +8,8 @@ from torch import Tensor, fx
 from torch.fx.node import map_aggregate
 
 aten = torch.ops.aten
+#: Set in the `meta` of a node that computes a number in Python.
+ON_HOST = "kb_on_host"
 
 
 def example(node: fx.Node) -> Any:

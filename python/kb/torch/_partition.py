@@ -99,7 +99,7 @@ class Partition:
 
     def _is_host_work(self, node: fx.Node) -> bool:
         """Whether it is no kernel of kb's device: host arithmetic, a transfer, or the seed."""
-        if node.target is DRAW_SEED:
+        if node.target is DRAW_SEED or nodes.ON_HOST in node.meta:
             return True
         read = {x.device for operand in node.all_input_nodes for x in nodes.tensors_of(operand)}
         made = {x.device for x in nodes.tensors_of(node)[:1]}

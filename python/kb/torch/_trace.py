@@ -1,7 +1,10 @@
 """A captured graph after AOT autograd, which turns it into aten graphs, and what those assume."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, cast
 
 import torch
 from torch import Tensor, fx
@@ -9,11 +12,14 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.eval_frame import innermost_fn
 from torch._guards import TracingContext
 from torch._subclasses import FakeTensor
+from torch.utils._python_dispatch import _disable_current_modes
 
 from kb.torch import _nodes as nodes
 from kb.torch._aliasing import Aliasing, has_memory, on_traced_bases
+from kb.torch._cache import Compiled, caching
 from kb.torch._checkpoints import recomputing_attention
 from kb.torch._checks import Check, Expectation
+from kb.torch._expansion import needs_expansion
 from kb.torch._floats import AS_ARITHMETIC
 from kb.torch._function import Function
 from kb.torch._positions import (
@@ -23,9 +29,10 @@ from kb.torch._positions import (
     places_by_offset,
     writes_to_alias,
 )
-from kb.torch._seeding import partition_seeded
+from kb.torch._seeding import partition_seeded, seeded
 from kb.torch._settings import Settings
 from kb.torch._shortcut import Shortcut, only_counts_versions, takes_plain_tensors
+from kb.torch._template import Template
 
 
 def held_tensors(module: fx.GraphModule) -> dict[str, Tensor]:
@@ -34,6 +41,23 @@ def held_tensors(module: fx.GraphModule) -> dict[str, Tensor]:
         **dict(module.named_parameters(remove_duplicate=False)),
         **dict(module.named_buffers(remove_duplicate=False)),
     }
+
+
+@dataclass
+class _Facts:
+    """What is known of a forward graph. The sets hold places among its arguments."""
+
+    #: AOT autograd merges arguments that overlap, and unpacks and adds others. Places then say
+    #: nothing.
+    is_merged: bool = False
+    changed: set[int] = field(default_factory=set)
+    #: Those whose storage offset matters.
+    by_offset: set[int] = field(default_factory=set)
+    #: Those that may be frozen.
+    weights: set[int] = field(default_factory=set)
+    #: If AOT autograd's wrappers do nothing but count versions: whose.
+    counted: list[int] | None = None
+    refusal: str | None = None
 
 
 class Trace:
@@ -51,33 +75,31 @@ class Trace:
         """
         num_held = len(held_tensors(module))
         self._settings, self._count = settings, len(examples)
-        #: The places of the arguments that it changes, and of those whose storage offset matters.
-        self._changed: set[int] = set()
-        self._by_offset: set[int] = set()
-        self._is_merged = False
-        #: Why the aten graph would not do what the captured one does, if so.
-        self.refusal: str | None = None
-        if writes_to_alias(module.graph):
-            self.refusal = "it changes a result of aten._reshape_alias"
         self._offsets = [x.storage_offset() if has_memory(x) else None for x in examples]
-        self._is_bare = takes_plain_tensors(module, examples)
-        self._direct: tuple[Function, list[int]] | None = None
+        self._facts, self._function = _Facts(), cast(Function, None)
         # PyTorch keeps these functions, so nothing here may keep the first inputs alive.
-        compiled = aot_autograd(
-            fw_compiler=self._training,
-            inference_compiler=self._inference,
-            bw_compiler=lambda graph, _: Function(graph, settings),
+        trace = aot_autograd(
+            fw_compiler=partial(self._forward, False),
+            inference_compiler=partial(self._forward, True),
+            bw_compiler=lambda graph, _: self._compile(graph, None),
             partition_fn=recomputing_attention(partition_seeded),
             decompositions=WHILE_TRACING | AS_ARITHMETIC,
             keep_inference_input_mutations=True,
             ignore_shape_env=is_static,
-        )(module, examples[num_held:])
+        )
+        with nullcontext() if is_static else caching(module, examples, self._function_of):
+            compiled = trace(module, examples[num_held:])
+        facts = self._facts
+        #: Why the aten graph would not do what the captured one does, if so.
+        self.refusal = facts.refusal
+        if not self.refusal and writes_to_alias(module.graph):
+            self.refusal = "it changes a result of aten._reshape_alias"
         inner = innermost_fn(compiled)
         #: Takes arguments that have passed `check`. Dynamo is disabled around it already.
         self.run: Callable[..., Any] = (
             (lambda *args: inner(*args[num_held:])) if num_held else inner
         )
-        aliasing = Aliasing(examples, self._changed)
+        aliasing = Aliasing(examples, facts.changed)
         #: Set if the trace has inputs that overlap. Otherwise `check` finds any overlap.
         self._aliasing = aliasing if aliasing.traced else None
         arguments = module.graph.find_nodes(op="placeholder")
@@ -92,8 +114,8 @@ class Trace:
         )
         #: The quickest way, if there is one. It takes any arguments, and may decline with None.
         self.attempt: Callable[[tuple[Any, ...]], Any] | None = None
-        if self._direct:
-            shortcut = Shortcut(self.run, *self._direct, self.check)
+        if facts.counted is not None and takes_plain_tensors(module, examples):
+            shortcut = Shortcut(self.run, self._function, facts.counted, self.check)
             self.run = shortcut.__call__
             self.attempt = None if self.refusal or self._aliasing else shortcut.attempt
 
@@ -104,40 +126,48 @@ class Trace:
         return Expectation.like(
             place,
             fake if nodes.is_symbolic(fake) else example,
-            storage_offset=self._offsets[place] if place in self._by_offset else None,
+            storage_offset=self._offsets[place] if place in self._facts.by_offset else None,
             requires_grad=example.requires_grad,
-            written=None if self._aliasing else place in self._changed,
+            written=None if self._aliasing else place in self._facts.changed,
         )
 
-    def _read(self, graph: fx.Graph, traced: Any) -> None:
-        """Note what the forward graph assumes. `traced` is its `ViewAndMutationMeta`."""
+    def _read(self, graph: fx.Graph, traced: Any) -> _Facts:
+        """`traced` is the forward graph's `ViewAndMutationMeta`."""
         everything = set(range(self._count))
         changed = {place for place, x in enumerate(traced.input_info) if x.mutates_data}
-        # AOT autograd merges arguments that overlap, and unpacks and adds others. Places then say
-        # nothing.
-        self._is_merged = bool(changed) and len(traced.input_info) != self._count
-        self._changed = everything if self._is_merged else changed
+        is_merged = bool(changed) and len(traced.input_info) != self._count
+        facts = _Facts(is_merged, everything if is_merged else changed)
         moves_input = False
         if any(map(counts_from_storage, graph.nodes)):
             keeps_places = len(graph.find_nodes(op="placeholder")) == self._count
-            self._by_offset = places_by_offset(graph) | changed if keeps_places else everything
+            facts.by_offset = places_by_offset(graph) | changed if keeps_places else everything
             # The new value of a changed input is a tensor of its own, at offset 0.
-            moves_input = not self._is_merged and any(self._offsets[place] for place in changed)
+            moves_input = not is_merged and any(self._offsets[place] for place in changed)
         if moves_input or misreads_update(graph):
-            self.refusal = "it reads the storage of a view that it changes"
+            facts.refusal = "it reads the storage of a view that it changes"
+        return facts
 
-    def _training(self, graph: fx.GraphModule, _: object) -> Callable[..., Any]:
-        self._read(graph.graph, TracingContext.get().fw_metadata)
-        return self._wrapped(Function(graph, self._settings), graph)
-
-    def _inference(self, graph: fx.GraphModule, _: object) -> Callable[..., Any]:
+    def _forward(self, is_inference: bool, graph: fx.GraphModule, _: object) -> Compiled:
         traced = TracingContext.get().fw_metadata
-        self._read(graph.graph, traced)
-        weights = set(traced.static_input_indices) - self._changed if self._settings.freeze else ()
-        function = Function(graph, self._settings, weights=weights)
-        if self._is_bare and only_counts_versions(traced, self._count):
-            self._direct = function, list(traced.mutated_graph_handled_indices_seen_by_autograd)
-        return self._wrapped(function, graph)
+        facts = self._read(graph.graph, traced)
+        if is_inference:
+            facts.weights = set(traced.static_input_indices) - facts.changed
+            if only_counts_versions(traced, self._count):
+                facts.counted = list(traced.mutated_graph_handled_indices_seen_by_autograd)
+        return self._compile(graph, facts)
 
-    def _wrapped(self, function: Function, graph: fx.GraphModule) -> Callable[..., Any]:
-        return on_traced_bases(function, graph.graph) if self._is_merged else function
+    def _compile(self, graph: fx.GraphModule, facts: _Facts | None) -> Compiled:
+        """A backward pass has no `facts`."""
+        with _disable_current_modes():
+            template = None if needs_expansion(graph.graph) else Template.of(seeded(graph))
+        function = self._function_of(template or graph, facts)
+        if facts and facts.is_merged:
+            return Compiled(on_traced_bases(function, graph.graph), None, facts)
+        return Compiled(function, template, facts)
+
+    def _function_of(self, graph: Template | fx.GraphModule, facts: _Facts | None) -> Function:
+        weights = facts.weights if facts and self._settings.freeze else ()
+        function = Function(graph, self._settings, weights=weights)
+        if facts:
+            self._facts, self._function = facts, function
+        return function
