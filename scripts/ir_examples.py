@@ -1,4 +1,4 @@
-"""Runs the example in the description of every operation, through the kb-opt on PATH."""
+"""Checks the example in the description of every operation and pass. kb-opt must be on PATH."""
 
 import re
 import subprocess
@@ -38,5 +38,16 @@ def operation_faults() -> list[str]:
     return [*faults, result.stderr] if result.returncode else faults
 
 
+def pass_faults() -> list[str]:
+    """Each description links to a lit test that runs the pass and checks what comes out."""
+    faults = []
+    for record in Records("kb/Transforms/Passes.td").of("Pass"):
+        link = re.search(r"\[Example\]\((.*?)\)", record["description"])
+        test = (ROOT / "docs" / link[1]).read_text() if link else ""
+        if not re.search(rf"RUN: .*--{record['argument']}\b.*(FileCheck|verify-diag)", test):
+            faults.append(f"the description of {record['argument']} links to no test of it")
+    return faults
+
+
 if __name__ == "__main__":
-    sys.exit("\n".join(operation_faults()) or 0)
+    sys.exit("\n".join(operation_faults() + pass_faults()) or 0)

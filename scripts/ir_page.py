@@ -16,9 +16,9 @@ INCLUDE = Path(__file__).resolve().parent.parent / "include"
 OPENING = """\
 # Operations and passes
 
-`make docs` writes this page from the TableGen files in `include/kb/`, and a test fails while it is
-stale. [dialects.md](dialects.md) has an example, the rules that all operations share, and the
-order of the passes.
+`make docs` writes this page from the TableGen files in `include/kb/`. They have an example of each
+operation, and the details of [`kbt`'s](../include/kb/Dialect/KBT). [dialects.md](dialects.md)
+has the rules that all share.
 
 In a form, `%name` is an operand, `NAME` a constant, and `(...)?` may be left out. Types are not
 shown."""
@@ -90,7 +90,10 @@ def dialect_section(records: Records, dialect: Record) -> list[str]:
         return [record for record in records.of(kind) if records[record[field]] is dialect]
 
     ops = [
-        (f"{name}.{op['opName']} {form(records, op)}".strip(), meaning(op))
+        (
+            f"{name}.{op['opName']} {form(records, op)}".strip(),
+            meaning(op) if name == "kb" else f"{op['summary']}.",
+        )
         for op in own("Op", "opDialect")
     ]
     others = []

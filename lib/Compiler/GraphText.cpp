@@ -11,6 +11,7 @@
 #include "kb/Ops/Registry.h"
 #include "kb/Support/Limits.h"
 #include "kb/Support/Words.h"
+#include "kb/Transforms/ImportLinalg.h"
 
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/StringExtras.h"
@@ -100,6 +101,7 @@ private:
   Error at(Location loc, Error error) const;
   std::string uniqueName(Attribute given, StringRef otherwise);
   StringRef spellingOf(BlockArgument argument) const;
+  Error readValue(BlockArgument argument, Attribute value);
   Error nameArguments();
   Error readInput(BlockArgument argument);
   Error readCall(CallOp call);
@@ -148,14 +150,36 @@ StringRef FunctionReader::spellingOf(BlockArgument argument) const {
   return rest.take_while([](char c) { return llvm::isAlnum(c) || c == '_'; });
 }
 
+Error FunctionReader::readValue(BlockArgument argument, Attribute value) {
+  std::optional<std::string> &bytes = out.values.emplace_back();
+  if (!value)
+    return Error::success();
+  auto elements = dyn_cast<ElementsAttr>(value);
+  if (!elements || elements.getType() != argument.getType() ||
+      !function.getArgAttr(argument.getArgNumber(), kConstantAttr))
+    return invalid("{0} must be a tensor of the type of a constant argument",
+                   kValueAttr);
+  TensorSpec spec = specOf(argument.getType());
+  KB_TRY(spec.validate());
+  if (std::cmp_greater(spec.storageBytes(), kMaxFileBytes))
+    return invalid("a constant must have at most {0} MiB", kMaxFileBytes >> 20);
+  bytes = bytesOfValue(value);
+  if (bytes && std::ssize(*bytes) != spec.storageBytes())
+    return invalid("the constant has {0} bytes, must have {1}", bytes->size(),
+                   spec.storageBytes());
+  return Error::success();
+}
+
 /// Sets all at once, since setting one attribute copies the whole list.
 Error FunctionReader::nameArguments() {
   Builder builder(function);
   SmallVector<DictionaryAttr> all;
   for (BlockArgument argument : function.getArguments()) {
     DictionaryAttr given = function.getArgAttrDict(argument.getArgNumber());
-    KB_TRY(checkAttrNames(given, {kNameAttr, kRangeAttr, kConstantAttr}));
+    KB_TRY(checkAttrNames(given,
+                          {kNameAttr, kRangeAttr, kConstantAttr, kValueAttr}));
     NamedAttrList attrs(given);
+    KB_TRY(at(argument.getLoc(), readValue(argument, attrs.erase(kValueAttr))));
     attrs.set(kNameAttr, builder.getStringAttr(uniqueName(
                              attrs.get(kNameAttr), spellingOf(argument))));
     all.push_back(attrs.getDictionary(builder.getContext()));
@@ -241,6 +265,8 @@ Error FunctionReader::read() {
     return at(launch.getLoc(),
               unsupported("a scheduled kernel has no reference; give this file "
                           "to --from, beside the case that it came from"));
+  if (std::optional<Refusal> refusal = importLinalg(function))
+    return at(refusal->location, makeError(refusal->failure));
   KB_TRY(nameArguments());
   if (std::optional<Refusal> refusal = whyNotLowerable(function))
     return at(refusal->location, makeError(refusal->failure));
@@ -301,9 +327,7 @@ readGraphs(StringRef text, StringRef fileName, bool allowTf32) {
 Expected<std::vector<GraphFunction>>
 kb::parseGraphs(StringRef bytes, StringRef fileName, bool allowTf32) {
   KB_ASSIGN(std::string text, mlirText(bytes, fileName));
-  auto graphs = guarded([&] { return readGraphs(text, fileName, allowTf32); });
-  if (graphs || !isMlirBytecode(text))
-    return graphs;
-  return withContext(fileName + ": cannot read the bytecode",
-                     graphs.takeError());
+  if (isMlirBytecode(text))
+    KB_TRY(withContext(fileName, soundBytecode(bytes).moveInto(text)));
+  return guarded([&] { return readGraphs(text, fileName, allowTf32); });
 }

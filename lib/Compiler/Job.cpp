@@ -8,6 +8,7 @@
 
 #include "mlir/Bytecode/BytecodeWriter.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
@@ -37,7 +38,10 @@ static std::shared_ptr<MLIRContext> threadContext() {
     registerNVVMDialectTranslation(registry);
     context = std::make_shared<MLIRContext>(registry,
                                             MLIRContext::Threading::DISABLED);
-    context->loadAllAvailableDialects();
+    context
+        ->loadDialect<KBDialect, kbt::KBTDialect, func::FuncDialect,
+                      math::MathDialect, scf::SCFDialect, vector::VectorDialect,
+                      LLVM::LLVMDialect, NVVM::NVVMDialect>();
     context->printOpOnDiagnostic(false);
   }
   return context;

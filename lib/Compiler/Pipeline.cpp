@@ -1,5 +1,6 @@
 #include "kb/Compiler/Pipeline.h"
 #include "kb/Compiler/Plugins.h"
+#include "kb/Transforms/ImportLinalg.h"
 #include "kb/Transforms/Passes.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -35,11 +36,13 @@ void kb::registerDialects(DialectRegistry &registry) {
       .insert<KBDialect, kbt::KBTDialect, arith::ArithDialect,
               func::FuncDialect, math::MathDialect, scf::SCFDialect,
               vector::VectorDialect, LLVM::LLVMDialect, NVVM::NVVMDialect>();
+  registerInputDialects(registry);
 }
 
 void kb::addPassesFor(Stage stage, OpPassManager &passes) {
   switch (stage) {
   case Stage::Op:
+    passes.addPass(createImportLinalg());
     passes.addPass(createCheckGraph());
     passes.addPass(createFoldNorms());
     break;

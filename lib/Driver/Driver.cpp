@@ -11,6 +11,7 @@
 #include "Restart.h"
 #include "Runner.h"
 
+#include "kb/Compiler/MlirText.h"
 #include "kb/Ops/Notation.h"
 
 #include "llvm/ADT/ScopeExit.h"
@@ -100,6 +101,9 @@ Error Session::runOn(Device &device, const DeviceInfo &target, Tuner &tuner) {
     if (fromText.empty())
       return invalid("{0}: is empty, must hold a stage from --emit",
                      options.fromPath);
+    if (isMlirBytecode(fromText))
+      KB_TRY(withContext(options.fromPath,
+                         soundBytecode(fromText).moveInto(fromText)));
   }
   bench::ProgramCache programs(info.target, options.tuner.useBinaryCache
                                                 ? tuner.byteStore()

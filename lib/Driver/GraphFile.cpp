@@ -21,6 +21,9 @@ static Workload workloadOf(GraphFunction function, StringRef path) {
   if (workload.graph.nodes.size() == 1)
     workload.op = workload.graph.nodes.front().op;
   workload.fills = bench::fillsFor(workload.graph.inputs, workload.module);
+  for (auto [bytes, fill] : llvm::zip_equal(function.values, workload.fills))
+    if (bytes && !bytes->empty())
+      fill = {.kind = Fill::Kind::Values, .values = std::move(*bytes)};
   for (const GraphInput &result : function.results)
     workload.outputs.push_back(
         {result.name, result.spec.dtype, result.spec.shape});
@@ -30,7 +33,7 @@ static Workload workloadOf(GraphFunction function, StringRef path) {
 static Error fillConstants(Workload &workload,
                            const driver::Safetensors &weights) {
   for (auto [input, fill] : llvm::zip(workload.graph.inputs, workload.fills)) {
-    if (!input.constant)
+    if (!input.constant || fill.kind == Fill::Kind::Values)
       continue;
     KB_ASSIGN(StringRef bytes, weights.bytesOf(input));
     if (!bytes.empty())

@@ -41,25 +41,35 @@ static std::string sectionOf(StringRef title, StringRef domain) {
   auto code = [](const std::string &text) {
     return text.empty() ? "" : "`" + text + "`";
   };
-  std::string rows;
+  // Operators with the same parameters share a row.
+  std::vector<std::pair<std::string, std::string>> groups;
   int count = 0;
   for (const Signature &signature : allSignatures()) {
     StringRef name = signature.name;
     if (domain.empty() ? name.contains('.') : !name.consume_front(domain))
       continue;
     ++count;
-    rows += llvm::formatv(
-        "| `{0}` | {1} | {2} | {3} | {4} |\n", name,
+    std::string cells = llvm::formatv(
+        "{0} | {1} | {2} | {3}",
         code(parametersOf(signature, {Kind::Tensor, Kind::TensorList})),
         code(parametersOf(signature, {Kind::Constant})),
         code(parametersOf(signature, {Kind::Attribute})),
         code(resultsOf(signature)));
+    auto group =
+        llvm::find_if(groups, [&](auto &each) { return each.second == cells; });
+    if (group == groups.end())
+      groups.emplace_back(code(name.str()), cells);
+    else
+      group->first += ", " + code(name.str());
   }
+  std::string rows;
+  for (const auto &[names, cells] : groups)
+    rows += "| " + names + " | " + cells + " |\n";
   if (count == 0)
     return "";
   return llvm::formatv(
       "\n## {0}: {1} operators\n\n"
-      "| Operator | Tensors | Constant inputs | Attributes | Results |\n"
+      "| Operators | Tensors | Constant inputs | Attributes | Results |\n"
       "| --- | --- | --- | --- | --- |\n{2}",
       title, count, rows);
 }

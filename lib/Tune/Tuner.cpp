@@ -4,12 +4,22 @@
 
 #include "Campaign.h"
 
+#include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/raw_ostream.h"
 
 using namespace kb;
 using namespace kb::tune;
 
+static void showOnTerminal(const TuneProgress &progress) {
+  llvm::errs() << llvm::formatv(
+                      "\rkb: tuning, {0} trials, {1:F1}/{2:F1} s\x1b[K",
+                      progress.trials, progress.seconds, progress.budgetSeconds)
+                      .str();
+}
+
 static TunerOptions withDefaults(TunerOptions options) {
+  if (!options.progress && llvm::errs().is_displayed())
+    options.progress = showOnTerminal;
   if (options.databasePath.empty())
     options.databasePath = defaultDatabasePath();
   if (!options.warn)
@@ -50,6 +60,10 @@ Expected<Chosen> Tuner::tune(const Workload &workload, const Plan &plan,
   KB_ASSIGN(std::vector<KnobLimits> limits, limitsOfKernels(plan, knobs));
   KB_ASSIGN(bench::TestProblem problem,
             bench::describeProblem(plan, workload.fills, workload.outputs));
+  llvm::scope_exit clearLine([&] {
+    if (impl->options.progress.target<decltype(&showOnTerminal)>())
+      llvm::errs() << "\r\x1b[K";
+  });
   return Campaign(*impl, workload, plan, std::move(problem), std::move(limits),
                   knobs.pins, label)
       .run();

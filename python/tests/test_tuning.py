@@ -250,3 +250,25 @@ def test_a_graph_from_python_is_tuned_kernel_by_kernel_and_profiled():
     ]
     assert {entry["bytes"] for entry in program.profile} == {2 * 4 * 32 * 4}
     assert "graph" in {entry["schedule"] for entry in exported()}
+
+
+def test_a_search_from_python_shows_progress_only_on_a_terminal(tmp_path, capfd):
+    def search():
+        x, pins = kb.TensorSpec("f32", (64, 256)), "threads=128,items=1,split=1,vector=1"
+        graph = kb.Graph()
+        graph.output(*graph.call("aten.sum", graph.input(x), dim=[1]))
+        graph.compile("sim", retune=True, budget=600, config=pins, db=tmp_path / "db")
+
+    search()
+    assert "kb: tuning" not in capfd.readouterr().err
+    screen, terminal = os.openpty()
+    os.set_blocking(screen, False)
+    saved = os.dup(2)
+    os.dup2(terminal, 2)
+    try:
+        search()
+    finally:
+        os.dup2(saved, 2)
+    shown = os.read(screen, 1 << 16)
+    assert b"\rkb: tuning, " in shown
+    assert shown.endswith(b"\r\x1b[K")

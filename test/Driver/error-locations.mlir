@@ -9,9 +9,9 @@ func.func @python_line(%x: !t) -> !t {
   return %y : !t
 }
 
-// CHECK: case 'onnx_node': node 'block/add': kb cannot lower arith.addf
+// CHECK: case 'onnx_node': node 'block/add': kb cannot lower func.call
 func.func @onnx_node(%x: !t) -> !t {
-  %y = arith.addf %x, %x : !t loc("block/add")
+  %y = func.call @onnx_node(%x) : (!t) -> !t loc("block/add")
   return %y : !t
 }
 

@@ -18,6 +18,8 @@ struct GraphFunction {
   Graph graph;
   /// One for each result; none if a result's size depends on data.
   std::vector<GraphInput> results;
+  /// For each input: its bytes, if the file has them.
+  std::vector<std::optional<std::string>> values;
   /// The module's `kb.weights`: the file with the constant inputs' values.
   std::optional<std::string> weights;
   /// Why the function is no legal graph. Only `name` then counts.

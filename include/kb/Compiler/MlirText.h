@@ -10,6 +10,9 @@ namespace kb {
 
 bool isMlirBytecode(StringRef bytes);
 
+/// The same module, if `bytes` can be read without harm. It forks.
+Expected<std::string> soundBytecode(StringRef bytes);
+
 /// Whether the first thing in a file, after comments, begins an MLIR module.
 bool looksLikeMlir(StringRef text);
 

@@ -226,8 +226,8 @@ static Error parse(StringRef text, StringRef fileName, kb_graph &graph) {
   if (function.failure)
     return withContext(fileName, makeError(*function.failure));
   Graph &read = function.graph;
-  for (const GraphInput &input : read.inputs)
-    addInput(graph, input, std::nullopt);
+  for (auto [input, bytes] : llvm::zip_equal(read.inputs, function.values))
+    addInput(graph, input, std::move(bytes));
   if (read.results.empty())
     graph.parsed = std::move(function.module);
   for (Node &node : read.nodes)

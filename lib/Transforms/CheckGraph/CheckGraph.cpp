@@ -1,8 +1,8 @@
-// kb-check-graph opens the pipeline, and changes nothing. The other passes step
+// kb-check-graph changes nothing, and runs early. The other passes step
 // over what they do not know, so this one makes it an error at its location.
 //
-// Before:  %y = arith.addf %a, %b : tensor<8xf32>
-// After:   error: kb cannot lower arith.addf: a graph must hold only ...
+// Before:  %y = func.call @helper(%a)
+// After:   error: kb cannot lower func.call: a graph must hold only ...
 
 #include "kb/Analysis/Lowerable.h"
 #include "kb/Transforms/Passes.h"

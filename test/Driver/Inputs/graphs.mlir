@@ -20,7 +20,7 @@ func.func @unknown(%a: !t) -> !t {
 }
 
 func.func @other_op(%a: !t) -> !t {
-  %p = arith.addf %a, %a : !t
+  %p = func.call @other_op(%a) : (!t) -> !t
   return %p : !t
 }
 

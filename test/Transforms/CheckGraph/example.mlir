@@ -1,9 +1,9 @@
 // RUN: kb-opt %s --kb-check-graph -split-input-file -verify-diagnostics
 // RUN: kb-opt %s --kb-pipeline -split-input-file -verify-diagnostics
 
-func.func @arithmetic_on_tensors(%a: tensor<8xf32>) -> tensor<8xf32> {
-  // expected-error @below {{kb cannot lower arith.addf: a graph must hold only kb.op, primitives and kb.kernel}}
-  %y = arith.addf %a, %a : tensor<8xf32>
+func.func @call_in_the_graph(%a: tensor<8xf32>) -> tensor<8xf32> {
+  // expected-error @below {{kb cannot lower func.call: a graph must hold only kb.op, primitives and kb.kernel}}
+  %y = func.call @call_in_the_graph(%a) : (tensor<8xf32>) -> tensor<8xf32>
   return %y : tensor<8xf32>
 }
 
