@@ -13,8 +13,8 @@ import pytest
 from helpers import BUILD, KB_OPT, KB_RUN, ROOT
 from manual import PAGES, blocks, commands, prose, spans
 
-# test_docs_onnx_results, test_export and test_sweep run these pages' commands.
-RUN_ELSEWHERE = {"onnx.md", "results.md", "export.md", "sweeps.md"}
+# test_docs_onnx_results, test_export, test_sweep and test_plugins run these pages' commands.
+RUN_ELSEWHERE = {"onnx.md", "results.md", "export.md", "sweeps.md", "first-pass.md"}
 NOT_RUN = re.compile(
     r"""^(make|cmake|ninja|pip|tar)\b | kb/bin/ | kb-fit  # They build, install or need the bundle.
     | kb_bench(?!\.check) | ^kb\ bench                    # They need a GPU or PyTorch.
@@ -119,7 +119,8 @@ def simple_commands(page):
                 yield words
 
 
-@pytest.mark.parametrize("page", PAGES)
+# The tutorial's plugin adds a flag.
+@pytest.mark.parametrize("page", [page for page in PAGES if page != "first-pass.md"])
 def test_flags_and_targets_exist(page):
     makefile = (ROOT / "Makefile").read_text(encoding="utf-8")
     targets = " ".join(re.findall(r"^([a-z][\w -]*):", makefile, re.MULTILINE)).split()

@@ -41,19 +41,25 @@ def test_the_readme_lists_every_page():
 def test_named_files_exist(page):
     words = " ".join([*spans(page), *blocks(page, "sh")]).split()
     named = [word for word in words if re.fullmatch(SOURCE, word)]
-    assert [name for name in named if not any(ROOT.glob(name))] == []
+    root = ROOT / "examples/pass" if page == "first-pass.md" else ROOT
+    assert [name for name in named if not any([*root.glob(name), *ROOT.glob(name)])] == []
 
 
 @pytest.mark.parametrize(
     ("page", "language"),
-    [("extending.md", "cpp"), ("extending.md", "tablegen"), ("dialects.md", "mlir")],
+    [
+        ("extending.md", "cpp"),
+        ("first-pass.md", "cpp"),
+        ("first-pass.md", "cmake"),
+        ("dialects.md", "mlir"),
+    ],
 )
 def test_excerpts_are_in_their_files(page, language):
     """An excerpt opens with its file's name in a comment, and `...` stands for what is left out."""
-    excerpts = [text for text in blocks(page, language) if text.startswith("// ")]
+    excerpts = [text for text in blocks(page, language) if text.startswith(("// ", "# "))]
     assert excerpts
     for excerpt in excerpts:
-        name, _, text = excerpt.removeprefix("// ").partition("\n")
+        name, _, text = excerpt.lstrip("/# ").partition("\n")
         source = " ".join((ROOT / name).read_text(encoding="utf-8").split())
         for part in text.split("\n...\n"):
             assert " ".join(part.split()) in source, name

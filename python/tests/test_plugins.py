@@ -12,6 +12,7 @@ import pytest
 
 import kb
 from helpers import BUILD, ROOT, assert_all_passed, kb_run
+from manual import commands
 
 EXAMPLE = ROOT / "examples/pass"
 CASE = (EXAMPLE / "test/split.mlir", "--case", "last_part_is_short")
@@ -41,6 +42,14 @@ def test_the_example_passes_its_own_test(plugin):
     extra = Path(os.environ.get("CMAKE_PREFIX_PATH", ""), "libexec/llvm")
     env = {**os.environ, "PATH": f"{os.environ['PATH']}:{extra}"}
     assert "Passed: 1 " in run("cmake", "--build", plugin.parent, "--target", "check", env=env)
+
+
+def test_the_tutorials_commands_run(plugin, tmp_path):
+    (tmp_path / "test").symlink_to(EXAMPLE / "test")
+    (tmp_path / "out").symlink_to(plugin.parent)
+    script = " && ".join(line for line in commands("first-pass.md") if line.startswith("kb-"))
+    env = {**os.environ, "PATH": f"{BUILD}/example/prefix/bin:{os.environ['PATH']}"}
+    assert "2 cases: 2 passed" in run("bash", "-c", script, cwd=tmp_path, env=env)
 
 
 def test_winners_and_binaries_belong_to_their_pipeline(plugin, tmp_path):
