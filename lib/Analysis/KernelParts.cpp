@@ -1,5 +1,6 @@
 #include "kb/Analysis/KernelParts.h"
 #include "kb/Analysis/Factor.h"
+#include "kb/Analysis/Neighbours.h"
 
 #include "llvm/ADT/SetVector.h"
 
@@ -15,7 +16,9 @@ static std::optional<Attachment> attachmentOf(Operation *op,
     if (!llvm::is_contained(ops, source))
       continue;
     std::optional<Attachment> each =
-        isAnchor(source) ? Attachment::match(op, source) : std::nullopt;
+        isAnchor(source) || source == neighboursOf(ops[0])
+            ? Attachment::match(op, source)
+            : std::nullopt;
     if (!each || (common && *common != *each))
       return std::nullopt;
     common = std::move(each);
@@ -44,7 +47,9 @@ static bool fanOutFits(const KernelParts &parts, Operation *op,
   if (auto reduce = dyn_cast<ReduceOp>(anchor))
     return fanOut == 1 ||
            (fanOut == product(reduce.getInner()) && !parts.producer);
-  if (isa<ContractOp>(anchor) || attachment.readsTotal())
+  if (isa<ContractOp>(anchor))
+    return fanOut == 1 && (isa<MapOp>(op) || op->getNumOperands() > 0);
+  if (attachment.readsTotal())
     return fanOut == 1 && isa<MapOp>(op);
   return llvm::all_of(parts.consumers, [&](const Consumer &other) {
     return other.attachment.readsTotal() || other.attachment.fanOut() == fanOut;
@@ -123,12 +128,27 @@ static bool addBeside(KernelParts &parts, MapOp map) {
   return false;
 }
 
+/// Whether the initial tensor of a scatter is an input of its kernel, and
+/// nothing else there needs that.
+static bool overwritesInput(Operation *op) {
+  auto scatter = cast<ScatterOp>(op);
+  return isa<KernelOp>(op->getParentOp()) &&
+         isa<BlockArgument>(scatter.getInit()) && scatter.getInit().hasOneUse();
+}
+
 static bool attach(KernelParts &parts, Operation *op,
                    ArrayRef<Operation *> ops) {
-  // A sort has its own schedule, and an initial tensor is written in place.
-  if (isa<SortOp>(op) || op->getNumOperands() > 0 ||
-      product(iterationShapeOf(op)) == 0)
+  if (isa<SortOp>(op) || product(iterationShapeOf(op)) == 0 ||
+      (op->getNumOperands() > 0 &&
+       (!overwritesInput(op) || cast<ScatterOp>(op).getCombiner() ||
+        isa<ScanOp>(parts.anchors[0]))))
     return false;
+  if (MapOp neighbours = neighboursOf(parts.anchors[0])) {
+    if (op == neighbours)
+      return !parts.producer;
+    if (isAnchor(op))
+      return false;
+  }
   if (isa<ContractOp>(parts.anchors[0]) &&
       (isa<ReduceOp>(op) ||
        (parts.statistics &&
@@ -212,16 +232,25 @@ static std::optional<KernelParts> matchPair(ArrayRef<Operation *> ops) {
                      .consumers = {{ops[2], *attachment}}};
 }
 
-/// Null unless `ops` are contractions, each followed by its own epilogue.
+/// Null unless `ops` are unrelated members of one kind: contractions or
+/// reductions, each followed by its own epilogue; or maps and scatters.
 static std::optional<KernelParts> matchProducts(ArrayRef<Operation *> ops) {
+  auto kindOf = [](Operation *op) {
+    return isa<MapOp, ScatterOp>(op) ? TypeID::get<MapOp>()
+                                     : op->getName().getTypeID();
+  };
+  auto startsMember = [&](Operation *op) { return sourcesOf(op, ops).empty(); };
   KernelParts parts;
   for (ArrayRef<Operation *> rest = ops; !rest.empty();) {
-    ArrayRef<Operation *> own = rest.take_front(
-        1 + rest.drop_front().take_until(llvm::IsaPred<ContractOp>).size());
+    ArrayRef<Operation *> own =
+        rest.take_front(1 + rest.drop_front().take_until(startsMember).size());
     std::optional<KernelParts> each = KernelParts::match(own);
-    if (!isa<ContractOp>(own[0]) || !each || each->statistics ||
+    if (!each || isa<ScanOp, SortOp>(own[0]) ||
+        kindOf(own[0]) != kindOf(ops[0]) || each->statistics ||
+        each->producer || product(iterationShapeOf(own[0])) == 0 ||
         llvm::any_of(own, [&](Operation *op) {
-          return sourcesOf(op, ops).size() != sourcesOf(op, own).size();
+          return sourcesOf(op, ops).size() != sourcesOf(op, own).size() ||
+                 (op->getNumOperands() > 0 && !overwritesInput(op));
         }))
       return std::nullopt;
     parts.products.push_back(std::move(*each));

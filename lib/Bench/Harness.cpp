@@ -5,6 +5,7 @@
 #include "Judge.h"
 
 #include "kb/Bench/Files.h"
+#include "kb/Program/InPlace.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
@@ -196,8 +197,14 @@ Expected<Timer> CheckingHarness::createTimer(Instance &instance,
   tainted = false;
   int wanted = settings.copiesFor(trafficBytes());
   KB_TRY(growCopies(wanted));
-  return Timer::create(deviceHarness, instance,
-                       ArrayRef(copies).take_front(wanted), settings);
+  // Bound apart, an update in place would be timed with a copy of its input.
+  auto bound = ArrayRef(copies).take_front(wanted).vec();
+  for (unsigned output : outputsUpdatedInPlace(instance.program()))
+    for (std::vector<Span> &spans : bound)
+      KB_TRY(device.copy(spans[output],
+                         std::exchange(spans[problem.buffers[output].replaces],
+                                       spans[output])));
+  return Timer::create(deviceHarness, instance, bound, settings);
 }
 
 Error CheckingHarness::saveTensors(Instance &instance, StringRef directory) {

@@ -14,18 +14,11 @@ Expected<Part> Part::of(const KernelPlan &kernel, const Target &target) {
   Part part;
   KB_ASSIGN(part.plan, planAlone(kernel, target));
   KB_ASSIGN(part.problem, describePart(part.plan));
-  for (const KernelPlan &helper : ArrayRef(part.plan.kernels).drop_back()) {
-    KB_ASSIGN(Config config, helper.space->defaultConfig());
-    KB_ASSIGN(part.helpers.emplace_back(),
-              compileKernel(helper, config, target));
-  }
   return part;
 }
 
 Program Part::link(const Kernel &kernel) const {
-  std::vector<Kernel> kernels = helpers;
-  kernels.push_back(kernel);
-  return linkProgram(plan, std::move(kernels));
+  return linkProgram(plan, {kernel});
 }
 
 Error LaunchCheck::prepare(const Plan &plan, ProgramCache &cache, int threads) {

@@ -73,11 +73,14 @@ Expected<std::vector<Span>> Walk::operandsOf(size_t launch) {
   std::vector<Span> spans;
   for (unsigned operand : distinctOperands(program->launches[launch])) {
     if (!tensors[operand]) {
-      bool isInput = operand < fills.size();
+      // An output may start as the input that it replaces.
+      int replaced = program->buffers[operand].replaces;
+      unsigned source = replaced >= 0 ? replaced : operand;
+      bool isInput = source < fills.size();
       KB_ASSIGN(DeviceInput tensor,
                 DeviceInput::allocate(deviceHarness.device(),
                                       program->buffers[operand].spec,
-                                      isInput ? fills[operand] : Fill()));
+                                      isInput ? fills[source] : Fill()));
       if (isInput)
         KB_TRY(tensor.write(deviceHarness));
       tensors[operand] = std::make_unique<DeviceInput>(std::move(tensor));

@@ -3,6 +3,7 @@
 
 #include "kb/Compiler/Job.h"
 
+#include "kb/Analysis/Overwrites.h"
 #include "kb/Analysis/Places.h"
 #include "kb/Dialect/KBT/KBT.h"
 
@@ -14,7 +15,7 @@ namespace {
 class BufferPlanner {
 public:
   Error addBound(func::FuncOp graph);
-  Error addTie(Operation *op);
+  Error addTie(OpResult result);
   Error addLaunch(Operation *op);
   void markSetUp();
 
@@ -85,23 +86,44 @@ Error BufferPlanner::addBound(func::FuncOp graph) {
   return Error::success();
 }
 
+/// The number of the input whose buffer `result` takes, or a negative one.
+static int64_t intoOf(OpResult result) {
+  if (OpOperand *old = overwrittenBy(result))
+    return old->getOperandNumber();
+  Attribute attr = result.getOwner()->getAttr(kbt::kIntoAttr);
+  if (auto only = dyn_cast_or_null<IntegerAttr>(attr))
+    return static_cast<int64_t>(only.getValue().getLimitedValue(INT64_MAX));
+  auto into = dyn_cast_or_null<DenseI64ArrayAttr>(attr);
+  return into && result.getResultNumber() < into.size()
+             ? into[result.getResultNumber()]
+             : -1;
+}
+
 /// Takes the launches last first.
-Error BufferPlanner::addTie(Operation *op) {
-  std::optional<size_t> into;
-  if (auto kernel = dyn_cast<KernelOp>(op))
-    into = overwrittenInputOf(kernel);
-  else if (auto attr = op->getAttrOfType<IntegerAttr>(kbt::kIntoAttr))
-    into = attr.getValue().getLimitedValue();
-  if (!into)
+Error BufferPlanner::addTie(OpResult result) {
+  Operation *op = result.getOwner();
+  int64_t into = intoOf(result);
+  if (into < 0)
     return Error::success();
-  Value input = *into < op->getNumOperands() ? op->getOperand(*into) : Value();
-  if (!input || !input.getDefiningOp() || !input.hasOneUse() ||
-      bufferOf.contains(input) || op->getNumResults() != 1 ||
-      op->getResult(0).getType() != input.getType())
-    return invalid(
-        "a launch must overwrite only a tensor of its result's type, "
-        "which an earlier launch made for it alone");
-  heirs.insert({input, ownerOf(op->getResult(0))});
+  Value input = into < op->getNumOperands() ? op->getOperand(into) : Value();
+  if (!input || specOf(result.getType()) != specOf(input.getType()) ||
+      llvm::count_if(input.getUsers(), [&](Operation *user) {
+        return !user->isBeforeInBlock(op);
+      }) != 1)
+    return invalid("a launch must overwrite only a tensor of its result's "
+                   "type, which nothing needs afterwards");
+  auto argument = dyn_cast<BlockArgument>(input);
+  if (!argument) {
+    heirs.insert({input, ownerOf(result)});
+    return Error::success();
+  }
+  auto output = bufferOf.find(ownerOf(result));
+  if (output == bufferOf.end() ||
+      std::cmp_not_equal(program.buffers[output->second].replaces,
+                         argument.getArgNumber()))
+    return invalid("a launch may overwrite input {0} only for the result that "
+                   "replaces it",
+                   argument.getArgNumber());
   return Error::success();
 }
 
@@ -117,6 +139,10 @@ Error BufferPlanner::addLaunch(Operation *op) {
        {ValueRange(op->getOperands()), ValueRange(op->getResults())})
     for (Value own : tensors)
       launch.operands.push_back(bufferOf[ownerOf(own)]);
+  // An input that is updated in place is found in the output that replaces it.
+  for (OpResult result : op->getResults())
+    if (int64_t into = intoOf(result); into >= 0)
+      launch.operands[into] = bufferOf[ownerOf(result)];
   program.launches.push_back(std::move(launch));
   numInputs.push_back(op->getNumOperands());
   return Error::success();
@@ -151,7 +177,8 @@ Expected<Program> kb::planBuffers(func::FuncOp graph, const Target &target) {
   planner.program.simulated = target.simulated;
   KB_TRY(planner.addBound(graph));
   for (Operation &op : llvm::reverse(graph.front()))
-    KB_TRY(planner.addTie(&op));
+    for (OpResult result : op.getResults())
+      KB_TRY(planner.addTie(result));
   for (Operation &op : graph.front().without_terminator())
     if (!isa<TrimOp>(op))
       KB_TRY(planner.addLaunch(&op));

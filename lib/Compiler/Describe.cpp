@@ -4,6 +4,7 @@
 
 #include "kb/Analysis/Factor.h"
 #include "kb/Analysis/KernelParts.h"
+#include "kb/Program/InPlace.h"
 
 using namespace mlir;
 using namespace kb;
@@ -87,24 +88,30 @@ void kb::describeKernels(func::FuncOp graph, Plan &plan) {
          buffer.role == ProgramBuffer::Role::Output ? buffer.spec.storageBytes()
                                                     : 0,
          buffer.countBuffer >= 0 ? outputNumber(program, i) : -1});
+  // Of these, only what is read or changed must move.
+  std::vector<unsigned> inPlace = outputsUpdatedInPlace(program);
+  for (unsigned output : inPlace)
+    plan.traffic[output].bytes = 0;
   for (auto [kernel, launch] :
        llvm::zip_equal(graph.getOps<KernelOp>(), program.launches)) {
     if (launch.setUp)
       continue;
     for (auto [input, buffer] :
          llvm::zip(kernel.getBody()->getArguments(), launch.operands)) {
-      if (program.buffers[buffer].role != ProgramBuffer::Role::Input)
+      if (program.buffers[buffer].role != ProgramBuffer::Role::Input &&
+          !llvm::is_contained(inPlace, buffer))
         continue;
       const TensorSpec &spec = program.buffers[buffer].spec;
       Traffic &traffic = plan.traffic[buffer];
       for (Operation *user : input.getUsers()) {
-        auto read = cast<ReadOp>(user);
-        traffic.bytes =
-            byteWidth(spec.dtype) *
-            std::min(distinctElements(spec),
-                     traffic.bytes / byteWidth(spec.dtype) +
-                         std::min(elementsTouched(read), kMaxElements));
-        if (input.hasOneUse())
+        auto read = dyn_cast<ReadOp>(user);
+        int64_t touched =
+            read ? elementsTouched(read) : product(domainOf(user));
+        traffic.bytes = byteWidth(spec.dtype) *
+                        std::min(distinctElements(spec),
+                                 traffic.bytes / byteWidth(spec.dtype) +
+                                     std::min(touched, kMaxElements));
+        if (read && input.hasOneUse())
           traffic.scalesWithOutput =
               outputThatLimits(read, kernel, launch, program);
       }

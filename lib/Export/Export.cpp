@@ -5,6 +5,7 @@
 
 #include "CText.h"
 
+#include "kb/Program/InPlace.h"
 #include "kb/Runtime/Cuda/Driver.h"
 #include "kb/Runtime/InstanceLayout.h"
 
@@ -230,6 +231,8 @@ kb::exportProgram(const Program &program, const ExportRequest &request) {
   for (const Kernel &kernel : program.kernels)
     mostParams = std::max(mostParams, kernel.params.size());
   bool hasSetUp = llvm::any_of(program.launches, std::mem_fn(&Launch::setUp));
+  auto inPlace = llvm::to_vector_of<int64_t>(outputsUpdatedInPlace(program));
+  inPlace.push_back(-1);
 
   using std::to_string;
   std::map<StringRef, std::string> values = {
@@ -253,6 +256,7 @@ kb::exportProgram(const Program &program, const ExportRequest &request) {
       {"weight_header", cString(weights.header())},
       {"buffers", bufferTable(program, weights)
                       .finish("const kbx_buffer " + name + "_buffers")},
+      {"updated_in_place", cList(inPlace)},
       {"kernels",
        kernelTable(program).finish("static const struct kernel kernels")},
       {"launches", launchTable(program, layout)

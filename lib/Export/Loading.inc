@@ -31,6 +31,7 @@ struct tensor_map {
   X(cuMemsetD8Async, uint64_t, unsigned char, size_t, void *)                             \
   X(cuMemcpyHtoDAsync_v2, uint64_t, const void *, size_t, void *)                         \
   X(cuMemcpyDtoHAsync_v2, void *, uint64_t, size_t, void *)                               \
+  X(cuMemcpyDtoDAsync_v2, uint64_t, uint64_t, size_t, void *)                             \
   X(cuStreamCreate, void **, unsigned)                                                    \
   X(cuStreamDestroy_v2, void *)                                                           \
   X(cuStreamSynchronize, void *)                                                          \

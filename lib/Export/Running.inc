@@ -74,6 +74,12 @@ static kbx_status run(program *p, void *const *pointers, void *stream) {
     // What was captured has not run, and perhaps never will.
     p->prepared = !capturing;
   }
+  for (const int *output = updated_in_place; *output >= 0; ++output) {
+    const kbx_buffer *buffer = &$name$_buffers[*output];
+    uint64_t to = address_of(p, pointers, *output), from = address_of(p, pointers, buffer->replaces);
+    if (to != from)
+      TRY(CUDA(cuMemcpyDtoDAsync_v2, to, from, (size_t)buffer->storage_bytes, stream));
+  }
   return launch_all(p, 0, pointers, stream);
 }
 

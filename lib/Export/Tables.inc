@@ -63,6 +63,9 @@ static const char weight_header[] = $weight_header$;
 
 $buffers$
 
+// The outputs of which a run writes only a part, and then -1.
+static const int updated_in_place[] = $updated_in_place$;
+
 $kernels$
 
 $launches$

@@ -49,6 +49,13 @@ inline Val inBand(Idxs i, ArrayRef<int64_t> shape, int64_t axis, int64_t start,
                 (end - start) * inner);
 }
 
+/// Whether writing only `part` of `whole` saves enough to be worth a launch.
+inline bool isSmallPart(ArrayRef<int64_t> part, const Tensor &whole) {
+  constexpr int64_t kFewestElements = 4096;
+  return whole.numElements() >= kFewestElements &&
+         product(part) <= whole.numElements() / 4;
+}
+
 inline Shape axesBelow(int64_t rank) {
   return llvm::to_vector<6>(llvm::seq(rank));
 }

@@ -5,6 +5,7 @@
 
 #include "OrderedScatter.h"
 
+#include "kb/Analysis/Overwrites.h"
 #include "kb/Ops/Forms.h"
 
 using namespace kb;
@@ -20,12 +21,16 @@ struct Update {
   /// From an index of the selected elements.
   function_ref<Val(Idxs)> value;
   bool deterministic;
+  /// If set, only points that differ along this axis alone can meet.
+  std::optional<int64_t> meetAlong;
 
   Tensor build() const;
 
 private:
   Tensor lastPointOfEachSlot() const;
   Tensor replaceByGathering() const;
+  Tensor isOverridden(ArrayRef<int64_t> rivals) const;
+  Tensor replaceInPlace() const;
   Tensor addBySearching() const;
   Tensor addInCompactRows() const;
   Tensor combineInPlace() const;
@@ -54,6 +59,41 @@ Tensor Update::replaceByGathering() const {
     IdxList own = splice(selection.onAxes(i, false), selection.at, 0,
                          unflatten(latest(point), selection.points));
     return base.where(point < 0, i, value(own));
+  });
+}
+
+/// For each point, whether a later one names its slot.
+Tensor Update::isOverridden(ArrayRef<int64_t> rivals) const {
+  ArrayRef<int64_t> points = selection.points;
+  return reduce(
+      Combiner::Max, points, rivals, DType::Bool, [&](Idxs point, Idxs rival) {
+        IdxList other =
+            meetAlong ? splice(point, *meetAlong, 1, rival) : IdxList(rival);
+        Val wins = flatten(other, points) > flatten(point, points);
+        for (auto [own, its] :
+             llvm::zip_equal(selection.slotOf(point), selection.slotOf(other)))
+          wins = wins && own == its;
+        return wins;
+      });
+}
+
+Tensor Update::replaceInPlace() const {
+  // Among more, a table of the slots finds the last sooner than a search.
+  constexpr int64_t kMostRivals = 2048;
+  Shape rivals =
+      meetAlong ? Shape{selection.points[*meetAlong]} : selection.points;
+  Tensor overridden, last;
+  if (product(rivals) > kMostRivals)
+    last = lastPointOfEachSlot();
+  else if (product(rivals) > 1)
+    overridden = isOverridden(rivals);
+  return scatter(base, std::nullopt, selection.shape(), [&](Idxs i) {
+    Idxs point = selection.pointIn(i);
+    Val stays = overridden ? !overridden(point)
+                : last ? last(selection.slotOf(point)) ==
+                             flatten(point, selection.points).to(last.dtype())
+                       : always();
+    return Write{stays, value(i), selection.placeOf(i)};
   });
 }
 
@@ -102,8 +142,12 @@ Tensor Update::combineInPlace() const {
 Tensor Update::build() const {
   if (product(selection.shape()) == 0)
     return base;
+  bool isInPlace = isFromReplacedInput(base.value);
   if (!combiner)
-    return replaceByGathering();
+    return isInPlace ? replaceInPlace() : replaceByGathering();
+  if (isInPlace && isSmallPart(selection.shape(), base) &&
+      accumulatorFor(base.dtype()) == base.dtype() && !deterministic)
+    return combineInPlace();
   bool adds = combiner == Combiner::Add;
   ScatterSum::Form form = ScatterSum::Form::InPlace;
   if (adds)
@@ -125,8 +169,10 @@ Tensor Update::build() const {
 static Tensor updated(const Call &call, const Tensor &base,
                       const Selection &selection,
                       std::optional<Combiner> combiner,
-                      function_ref<Val(Idxs)> value) {
-  return Update{base, selection, combiner, value, call.flag("deterministic")}
+                      function_ref<Val(Idxs)> value,
+                      std::optional<int64_t> meetAlong = std::nullopt) {
+  return Update{
+      base, selection, combiner, value, call.flag("deterministic"), meetAlong}
       .build();
 }
 
@@ -151,8 +197,9 @@ static Tensor meanOfUpdates(const Call &call, const Tensor &data,
 }
 
 /// The arguments of Scatter and its kin, once the selection is known.
-static Expected<Tensors> onnxScatter(const Call &call,
-                                     const Selection &selection) {
+static Expected<Tensors>
+onnxScatter(const Call &call, const Selection &selection,
+            std::optional<int64_t> meetAlong = std::nullopt) {
   Tensor data = call.tensor("data"), updates = call.tensor("updates");
   KB_TRY(call.requireShape("updates", selection.shape()));
   KB_TRY(call.requireType("updates", data.dtype()));
@@ -162,7 +209,7 @@ static Expected<Tensors> onnxScatter(const Call &call,
   if (reduction == "mean" && updates.numElements() > 0)
     return Tensors{meanOfUpdates(call, data, selection, updates)};
   std::optional<Combiner> combiner = symbolizeCombiner(reduction);
-  return Tensors{updated(call, data, selection, combiner, updates)};
+  return Tensors{updated(call, data, selection, combiner, updates, meetAlong)};
 }
 
 static Expected<Tensors> scatterElements(const Call &call) {
@@ -170,13 +217,50 @@ static Expected<Tensors> scatterElements(const Call &call) {
   KB_ASSIGN(int64_t axis, call.axis("axis", data.rank()));
   KB_ASSIGN(Selection selection, selectElements(call, "indices", data.shape(),
                                                 axis, Negatives::Wrap));
-  return onnxScatter(call, selection);
+  return onnxScatter(call, selection, axis);
 }
 
 static Expected<Tensors> scatterNd(const Call &call) {
   KB_ASSIGN(Selection selection,
             selectTuples(call, "indices", call.tensor("data").shape(), 0));
   return onnxScatter(call, selection);
+}
+
+/// Each sample of the batch writes a run of positions, from its own start.
+static Expected<Tensors> tensorScatter(const Call &call) {
+  Tensor past = call.tensor("past_cache"), update = call.tensor("update");
+  KB_TRY(requireRankFrom(call, "past_cache", 2));
+  int64_t axis = past.rank() - 2;
+  if (call.has("axis")) {
+    KB_ASSIGN(axis, call.axis("axis", past.rank()));
+  }
+  if (axis == 0)
+    return invalid("'axis' is that of the batch, must be a later one");
+  KB_TRY(call.tensorOfRank("update", past.rank()).takeError());
+  int64_t size = past.size(axis), count = update.size(axis);
+  KB_TRY(call.requireShape(
+      "update", splice(past.shape(), axis, 1, std::min(count, size))));
+  KB_TRY(call.requireType("update", past.dtype()));
+  KB_ASSIGN(StringRef mode, call.choice("mode", {"linear", "circular"}));
+  Tensor starts;
+  if (call.has("write_indices")) {
+    KB_TRY(call.requireType("write_indices", DType::I64));
+    KB_TRY(call.requireShape("write_indices", Shape{past.size(0)}));
+    starts = call.tensor("write_indices");
+  }
+  if (update.numElements() == 0)
+    return Tensors{past};
+  return Tensors{scatter(past, std::nullopt, update.shape(), [&](Idxs i) {
+    Idx at = i[axis];
+    if (starts && mode == "circular")
+      at = (trustedIndex(floorMod(starts(i[0]), size), size) + at) % size;
+    else if (starts)
+      at = at + checkedIndex(starts(i[0]), size - count + 1,
+                             "'write_indices' has an entry outside [0, " +
+                                 llvm::Twine(size - count) + "]",
+                             Negatives::Refuse);
+    return Write{always(), update(i), splice(i, axis, 1, at)};
+  })};
 }
 
 static Body atenScatter(std::optional<Combiner> combiner) {
@@ -194,8 +278,9 @@ static Body atenScatter(std::optional<Combiner> combiner) {
         !llvm::all_of_zip(selection.points, src.shape(), std::less_equal()))
       return invalid("'src' has the shape {0}, must cover that of 'index', {1}",
                      toString(src.shape()), toString(selection.points));
-    if (selection.points != splice(self.shape(), axis, 1, 1))
-      return Tensors{updated(call, self, selection, combiner, src)};
+    if (selection.points != splice(self.shape(), axis, 1, 1) ||
+        (!combiner && isFromReplacedInput(self.value)))
+      return Tensors{updated(call, self, selection, combiner, src, axis)};
     // Each line along the axis has one write, so its elements can ask for it.
     return Tensors{map(self.shape(), self.dtype(), [&](Idxs i) {
       IdxList point = splice(i, axis, 1, Idx(0));
@@ -266,6 +351,10 @@ void ops::registerScatters(Registry &registry) {
                "data, indices, updates, reduction: string?, "
                "deterministic: int? -> output",
                scatterNd);
+  registry.add("onnx.TensorScatter",
+               "past_cache, update, write_indices?, axis: int?, mode: string? "
+               "-> present_cache",
+               tensorScatter);
   registry.add("aten.scatter", "self, dim: int, index, src: any -> output",
                atenScatter(std::nullopt));
   registry.add("aten.scatter_add",

@@ -4,6 +4,7 @@
 
 #include "kb/Support/Limits.h"
 
+#include "kb/Analysis/Overwrites.h"
 #include "kb/Ops/Forms.h"
 
 using namespace kb;
@@ -195,6 +196,54 @@ static Expected<Tensors> atenSlice(const Call &call) {
   return Tensors{slice(call.tensor("self"), cut)};
 }
 
+/// Whether `cut` has the element `i` of `shape`.
+static Val isIn(const Cut &cut, Idxs i, ArrayRef<int64_t> shape) {
+  return (i[cut.axis] - cut.start) % cut.step == 0 &&
+         inBand(i, shape, cut.axis, cut.start, cut.count * cut.step);
+}
+
+/// `whole` with `part`, which has the shape of the cut, in the place of that.
+static Tensor replaceCut(const Tensor &whole, const Cut &cut,
+                         const Tensor &part) {
+  if (part.numElements() == 0)
+    return whole;
+  // A part that was itself updated in place has few new elements.
+  Value source = part.value;
+  while (ReadOp read = readOfView(source))
+    source = read.getSource();
+  if (isFromReplacedInput(whole.value) &&
+      (isSmallPart(part.shape(), whole) || overwrittenBy(source)))
+    return scatter(whole, std::nullopt, part.shape(), [&](Idxs i) {
+      return Write{always(), part(i),
+                   splice(i, cut.axis, 1, i[cut.axis] * cut.step + cut.start)};
+    });
+  return map(whole.shape(), whole.dtype(), [&](Idxs i) {
+    Val isNew = isIn(cut, i, whole.shape());
+    Idx own = (i[cut.axis] - cut.start) / cut.step;
+    return select(
+        isNew, part.where(isNew, splice(i, cut.axis, 1, own)).to(whole.dtype()),
+        whole(i));
+  });
+}
+
+static Expected<Tensors> sliceScatter(const Call &call) {
+  Tensor self = call.tensor("self");
+  KB_ASSIGN(Cut cut, atenCut(call, self.shape()));
+  KB_TRY(
+      call.requireShape("src", splice(self.shape(), cut.axis, 1, cut.count)));
+  return Tensors{replaceCut(self, cut, call.tensor("src"))};
+}
+
+static Expected<Tensors> selectScatter(const Call &call) {
+  Tensor self = call.tensor("self");
+  KB_ASSIGN(int64_t axis, call.axis("dim", self.rank()));
+  KB_ASSIGN(int64_t position, call.axis("index", self.size(axis)));
+  KB_TRY(call.requireShape("src", splice(self.shape(), axis, 1)));
+  Tensor part = gather(call.tensor("src"), splice(self.shape(), axis, 1, 1),
+                       [&](Idxs i) { return splice(i, axis, 1); });
+  return Tensors{replaceCut(self, {axis, position, 1}, part)};
+}
+
 static Expected<Tensors> sliceBackward(const Call &call) {
   Tensor grad = call.tensor("grad_output");
   Shape shape = call.integers("input_sizes");
@@ -203,11 +252,8 @@ static Expected<Tensors> sliceBackward(const Call &call) {
   KB_TRY(
       call.requireShape("grad_output", splice(shape, cut.axis, 1, cut.count)));
   return Tensors{map(shape, grad.dtype(), [&](Idxs i) {
-    Idx offset = i[cut.axis] - cut.start, own = offset / cut.step;
-    return grad.where(
-        offset % cut.step == 0 &&
-            inBand(i, shape, cut.axis, cut.start, cut.count * cut.step),
-        splice(i, cut.axis, 1, own));
+    Idx own = (i[cut.axis] - cut.start) / cut.step;
+    return grad.where(isIn(cut, i, shape), splice(i, cut.axis, 1, own));
   })};
 }
 
@@ -333,6 +379,12 @@ void ops::registerSlices(Registry &registry) {
   registry.add("aten.select_backward",
                "grad_output, input_sizes: ints, dim: int, index: int -> output",
                selectBackward);
+  registry.add(
+      "aten.slice_scatter",
+      "self, src, dim: int?, start: int?, end: int?, step: int? -> output",
+      sliceScatter);
+  registry.add("aten.select_scatter",
+               "self, src, dim: int, index: int -> output", selectScatter);
   registry.add("aten.unbind", "self, dim: int? -> outputs...", atenUnbind);
   registry.add("aten.split", "self, split_size: int, dim: int? -> outputs...",
                atenSplit);

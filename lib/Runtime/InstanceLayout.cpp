@@ -2,6 +2,8 @@
 
 #include "kb/Runtime/InstanceLayout.h"
 
+#include "kb/Program/InPlace.h"
+
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/MathExtras.h"
 
@@ -12,7 +14,8 @@ static int64_t padded(int64_t bytes) {
   return llvm::divideCeilSigned(bytes, kAlignment) * kAlignment;
 }
 
-InstanceLayout::InstanceLayout(const Program &program) : program(program) {
+InstanceLayout::InstanceLayout(const Program &program)
+    : program(program), updatedInPlace(outputsUpdatedInPlace(program)) {
   for (size_t i = 0, count = program.numBound(); i < count; ++i)
     boundBytes.push_back(program.buffers[i].spec.storageBytes());
   for (const Kernel &kernel : program.kernels)
@@ -69,6 +72,17 @@ Error InstanceLayout::checkBound(ArrayRef<Span> bound) const {
                      buffer.name, bound[i].address);
   }
   return Error::success();
+}
+
+SmallVector<InstanceLayout::Copy>
+InstanceLayout::copiesFor(ArrayRef<Span> bound) const {
+  SmallVector<Copy> copies;
+  for (unsigned output : updatedInPlace)
+    if (Span to = bound[output], from = bound[program.buffers[output].replaces];
+        to.address != from.address)
+      copies.push_back(
+          {to.slice(0, boundBytes[output]), from.slice(0, boundBytes[output])});
+  return copies;
 }
 
 InstanceLayout::Origin InstanceLayout::originOf(size_t launch,

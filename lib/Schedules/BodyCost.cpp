@@ -211,8 +211,12 @@ static double trafficAmong(ArrayRef<Operation *> primitives,
       if (isa<BlockArgument>(read.getSource()))
         touched[read.getSource()] +=
             std::min(elementsTouched(read), kMaxElements);
-  for (Value result : results)
-    touched[result] = kMaxElements;
+  for (Value result : results) {
+    auto scatter = result.getDefiningOp<ScatterOp>();
+    touched[result] = scatter && scatter.getInit() && !scatter.getCombiner()
+                          ? product(scatter.getDomain())
+                          : kMaxElements;
+  }
   double bytes = 0;
   for (auto [tensor, elements] : touched)
     bytes += static_cast<double>(std::min(elements, product(shapeOf(tensor))) *
@@ -223,7 +227,7 @@ static double trafficAmong(ArrayRef<Operation *> primitives,
 double kb::trafficOf(KernelOp kernel) {
   return trafficAmong(llvm::to_vector(llvm::make_pointer_range(
                           kernel.getBody()->without_terminator())),
-                      kernel.getResults());
+                      yieldedBy(*kernel.getBody()));
 }
 
 double kb::trafficOfPrimitive(Operation *primitive) {

@@ -1,6 +1,6 @@
 // Picks a kernel's schedule, and declares knobs.
 
-#include "Common.h"
+#include "SideBySide.h"
 
 #include <cmath>
 
@@ -19,7 +19,9 @@ std::unique_ptr<Schedule> kb::scheduleFor(KernelOp kernel) {
   if (parts->chain)
     return chainSchedule(*parts, *target);
   if (!parts->products.empty())
-    return contractionSchedule(*parts, *target);
+    return isa<ContractOp>(kernel.getBody()->front())
+               ? contractionSchedule(*parts, *target)
+               : sideBySideSchedule(kernel, *parts);
   if (llvm::isa_and_nonnull<SortOp>(parts->lone))
     return sortSchedule(*parts, *target);
   if (parts->lone)

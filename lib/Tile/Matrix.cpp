@@ -159,7 +159,9 @@ Matrix tile::describeResult(const Epilogue &epilogue) {
   for (const Consumer &consumer : epilogue.consumers)
     countWork(matrix, consumer.op->getRegion(0).front(), nullptr,
               product(domainOf(epilogue.product.getDefiningOp())));
-  if (results.empty())
+  if (results.empty() || llvm::any_of(results, [](Value result) {
+        return result.getDefiningOp<ScatterOp>();
+      }))
     return matrix;
   IndexPool pool;
   Indices batch = anyPointOf(matrix.batch, pool);

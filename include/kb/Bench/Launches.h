@@ -19,8 +19,6 @@ struct Part {
 
   Plan plan;
   TestProblem problem;
-  /// All kernels of `plan` but the last.
-  std::vector<Kernel> helpers;
 };
 
 /// Checks each distinct kernel of a graph against its own primitives, on the

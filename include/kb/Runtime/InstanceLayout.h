@@ -32,6 +32,13 @@ public:
   /// Refuses too few or too many spans, and short or misaligned ones.
   Error checkBound(ArrayRef<Span> bound) const;
 
+  /// What a run must copy first: the inputs of the outputs that are updated in
+  /// place, where `bound` has those apart.
+  struct Copy {
+    Span to, from;
+  };
+  SmallVector<Copy> copiesFor(ArrayRef<Span> bound) const;
+
   /// The memory behind a parameter. For a tensor map it is the buffer.
   struct Origin {
     /// A bound buffer; or -1, for `bytes` at `offset` in the allocation.
@@ -54,6 +61,7 @@ private:
   const Program &program;
   /// What each bound buffer needs.
   std::vector<int64_t> boundBytes;
+  std::vector<unsigned> updatedInPlace;
   size_t errorWords = 0;
   /// By launch, then by parameter.
   std::vector<SmallVector<int64_t>> scratchOffsets;

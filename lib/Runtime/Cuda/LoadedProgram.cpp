@@ -148,6 +148,9 @@ Error LoadedProgram::prepare(ArrayRef<Span> bound, Stream stream) {
 Error LoadedProgram::run(ArrayRef<Span> bound, Stream stream) {
   KB_TRY(checkBound(bound));
   Current cuda(context);
+  for (auto [to, from] : layout.copiesFor(bound))
+    KB_TRY(cuda->check(cuda->copy(to.address, from.address, from.bytes, stream),
+                       "copying an input to the output that replaces it"));
   if (prepared && !graphs)
     return launchAll(cuda, runCalls, bound, stream);
   KB_ASSIGN(bool capturing, isCapturing(cuda, stream));

@@ -198,6 +198,10 @@ Grid SimInstance::makeGrid(size_t launch, ArrayRef<Span> buffers) const {
 
 Error SimInstance::runLaunches(bool setUp, ArrayRef<Span> buffers) {
   KB_TRY(checkBound(buffers));
+  if (!setUp)
+    for (auto [to, from] : layout.copiesFor(buffers))
+      std::memmove(hostPointer(to.address), hostPointer(from.address),
+                   from.bytes);
   for (size_t launch = 0; launch < source->launches.size(); ++launch) {
     if (source->launches[launch].setUp != setUp)
       continue;

@@ -1,5 +1,7 @@
 #include "Gemm.h"
 
+#include "kb/Analysis/Neighbours.h"
+
 using namespace mlir;
 using namespace kb;
 using namespace kb::contraction;
@@ -99,6 +101,13 @@ Gemm::Gemm(const KernelParts &parts) {
     describe(parts, /*swap=*/false, {});
     isPair = true;
     n *= 2;
+    return;
+  }
+  // Only the accumulators' own layout has neighbours in one thread.
+  if (neighboursOf(op)) {
+    describe(parts, /*swap=*/false, {});
+    result.strided = false;
+    result.vector = 0;
     return;
   }
   orient(parts, {});

@@ -4,6 +4,8 @@
 #include "SplitK.h"
 #include "Statistics.h"
 
+#include "kb/Analysis/Neighbours.h"
+
 using namespace mlir;
 using namespace kb;
 using namespace kb::contraction;
@@ -50,6 +52,13 @@ void contraction::emitContraction(KernelEmitter &out, const Gemm &gemm,
   Mainloop mainloop(out, warps, order, gemm, tiling);
   TileStore store(out, warps, gemm.epilogueOf(out.parts), gemm.result,
                   tiling.staging);
+  if (MapOp neighbours = neighboursOf(contract))
+    store.bindMore = [=](Evaluation &epilogue, ArrayRef<Cell> cells) mutable {
+      Values others;
+      for (size_t i = 0; i < cells.size(); ++i)
+        others.push_back(cells[i ^ 1].value);
+      epilogue.bind(neighbours, others);
+    };
   SplitSums split(out, gemm, tiling, order.part);
   TileStatistics statistics(out, order, gemm, tiling);
 

@@ -243,6 +243,9 @@ Values ReductionEmitter::reduceLanes(ReduceOp reduce, ValueRange values) {
 void ReductionEmitter::keep(ReduceOp reduce, ValueRange values) {
   for (auto [i, value] : llvm::enumerate(values))
     results[reduce.getResult(i % reduce.getNumResults())].push_back(value);
+  if (MapOp neighbours = neighboursOf(reduce))
+    for (size_t i = 0; i < values.size(); ++i)
+      results[neighbours].push_back(values[i ^ 1]);
 }
 
 void ReductionEmitter::mergeSplits(ReduceOp reduce, ValueRange values) {

@@ -25,7 +25,7 @@ public:
   }
 
   Grid grid(const Config &config) const override {
-    Tiling tiling(config, rows, terms);
+    Tiling tiling(config, rows, terms, paired);
     return {tiling.rowBlocks * tiling.split, tiling.threads};
   }
 
@@ -46,7 +46,7 @@ private:
   /// How often a row is walked: by each reduction, and each map over it.
   int64_t passes = 0;
   double bytes;
-  bool realigns, hasProducer;
+  bool realigns, hasProducer, paired;
   /// Along rows, and along columns.
   std::array<BodyCost, 2> body;
 };
@@ -57,6 +57,7 @@ Reduction::Reduction(const KernelParts &parts, const Target &target)
   rows = product(first.getDomain());
   terms = product(first.getInner());
   realigns = realignsRows(first);
+  paired = neighboursOf(first) != nullptr;
   hasProducer = parts.producer.has_value();
   bytes = trafficOf(first->getParentOfType<KernelOp>());
   for (bool columns : {false, true}) {
@@ -127,7 +128,7 @@ const char *Reduction::whyIllegal(const Config &config) const {
       hasProducer && elements > 1 &&
       elements * std::ssize(body[0].accesses) > 512)
     return "a step has too many accesses";
-  Tiling tiling(config, rows, terms);
+  Tiling tiling(config, rows, terms, paired);
   if (tiling.split > 1 && passes > 1)
     return "a row that is walked twice cannot be split";
   if (tiling.threads * tiling.rowsPerThread * numResults * passes * 8 > 65536)
@@ -138,7 +139,7 @@ const char *Reduction::whyIllegal(const Config &config) const {
 }
 
 Tiling Reduction::tilingOf(const Config &config) const {
-  Tiling tiling(config, rows, terms);
+  Tiling tiling(config, rows, terms, paired);
   StreamCost cost = costOf(config);
   tiling.readsEarly = tiling.split == 1 &&
                       cost.blocks <= int64_t(target.numSms) *
@@ -151,7 +152,8 @@ Tiling Reduction::tilingOfVectors(const Config &config) const {
   int64_t width = config[Vector];
   bool isRagged = realigns && config[Along] == 0 && terms % width != 0;
   return Tiling(config, rows,
-                isRagged ? (terms - (width - 1)) / width * width : terms);
+                isRagged ? (terms - (width - 1)) / width * width : terms,
+                paired);
 }
 
 void Reduction::forEachCandidate(const Values &values, Visitor visit) const {
@@ -176,10 +178,11 @@ StreamCost Reduction::costOf(const Config &config) const {
   Tiling tiling = tilingOfVectors(config);
   const BodyCost &walk = body[tiling.columns];
   auto steps = static_cast<double>(tiling.stepsPerSplit);
-  auto vectors = steps * static_cast<double>(tiling.items);
+  int64_t items = tiling.items * (tiling.columns ? 1 : tiling.rowsPerThread);
+  auto vectors = steps * static_cast<double>(items);
   bool inRegisters = tiling.steps == 1;
   StreamCost cost{bytes, tiling.rowBlocks * tiling.split, tiling.threads};
-  int64_t elements = tiling.items * tiling.vector;
+  int64_t elements = items * tiling.vector;
   cost.registers = std::min<int64_t>(255, passes > 1 ? 28 + elements * 3 / 2
                                                      : 20 + elements);
   if (hasProducer)

@@ -21,11 +21,14 @@
 
 #include "../Common.h"
 
+#include "kb/Analysis/Neighbours.h"
+
 namespace kb::reduction {
 
 inline bool realignsRows(ReduceOp reduce) {
   int64_t terms = product(reduce.getInner());
-  return terms >= 64 && reduce.getInner().back() == terms;
+  return terms >= 64 && reduce.getInner().back() == terms &&
+         !neighboursOf(reduce);
 }
 
 /// The places of the knobs in a config.
@@ -41,10 +44,11 @@ struct Tiling {
   /// and costs registers, so it is for grids that leave room.
   bool readsEarly = false;
 
-  Tiling(const Config &config, int64_t rows, int64_t terms)
+  /// With `paired`, the epilogue reads neighbours, so a thread has both rows.
+  Tiling(const Config &config, int64_t rows, int64_t terms, bool paired)
       : columns(config[Along]), threads(config[Threads]), lanes(config[Lanes]),
         vector(config[Vector]), items(config[Items]), split(config[Split]),
-        rowsPerThread(columns ? vector : 1),
+        rowsPerThread(std::max<int64_t>(columns ? vector : 1, paired ? 2 : 1)),
         rowsPerBlock(threads / lanes * rowsPerThread),
         rowBlocks(ceilDiv(rows, rowsPerBlock)),
         termsPerStep(lanes * items * (columns ? 1 : vector)),

@@ -10,6 +10,8 @@
 // After:   %y = kb.kernel(...) { %s = kb.scan ...  %y = kb.scatter ... }
 
 #include "Inlining.h"
+#include "Remarks.h"
+#include "Scatters.h"
 
 #include "kb/Analysis/Factor.h"
 #include "kb/Analysis/KernelParts.h"
@@ -18,6 +20,7 @@
 
 #include "mlir/Analysis/TopologicalSortUtils.h"
 #include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Matchers.h"
 
 #include <list>
 
@@ -35,31 +38,51 @@ static bool hasLongRows(ReduceOp reduce) {
   return product(reduce.getInner()) > kLongestRowInRegisters;
 }
 
-static bool paysOff(const KernelParts &parts) {
+/// Why `parts` run faster as two kernels, or null.
+static const char *whyApart(const KernelParts &parts) {
   // Statistics rule out a split of k and a loading warp, which deep products
   // need more.
   constexpr int64_t kDeepest = 2048;
+  constexpr const char *kShortRows =
+      "its rows are short enough to stay in registers in a kernel of its own";
+  if (parts.statistics && !hasLongRows(parts.statistics->reduce))
+    return kShortRows;
   if (parts.statistics)
-    return hasLongRows(parts.statistics->reduce) &&
-           product(cast<ContractOp>(parts.anchors[0]).getInner()) <= kDeepest;
+    return product(cast<ContractOp>(parts.anchors[0]).getInner()) > kDeepest
+               ? "the product is too deep to do without a split of k"
+               : nullptr;
   if (!parts.siblings.empty())
-    return false;
+    return "it would not read that kernel's results";
   auto reduce = dyn_cast<ReduceOp>(parts.anchors[0]);
   if (!reduce)
-    return true;
+    return nullptr;
   // A map that the reduction does not read is left to `joinBeside`.
+  if (parts.producer &&
+      !llvm::is_contained(inputsOf(reduce), parts.producer->map->getResult(0)))
+    return "it would not read that kernel's results";
   if (parts.producer)
-    return hasLongRows(reduce) &&
-           llvm::is_contained(inputsOf(reduce),
-                              parts.producer->map->getResult(0));
-  // A row kernel cannot split a row over blocks, so long rows must be many.
+    return hasLongRows(reduce) ? nullptr : kShortRows;
   bool walksAgain = parts.anchors.size() > 1 ||
                     llvm::any_of(parts.consumers, [](const Consumer &consumer) {
                       return consumer.attachment.fanOut() > 1;
                     });
-  return !walksAgain ||
-         product(reduce.getInner()) <=
-             std::max<int64_t>(16384, 1024 * product(reduce.getDomain()));
+  return walksAgain && product(reduce.getInner()) >
+                           std::max<int64_t>(16384,
+                                             1024 * product(reduce.getDomain()))
+             ? "a row that is walked twice takes one block, and the rows are "
+               "too long and too few"
+             : nullptr;
+}
+
+/// For a primitive that no schedule runs in one launch with what it reads.
+static const char *whyNoSchedule(Operation *op) {
+  if (op->getNumOperands() > 0)
+    return "it writes into another tensor";
+  if (isa<ContractOp, ScanOp, SortOp>(op))
+    return "a product, a scan or a sort starts a kernel of its own";
+  return isa<ReduceOp>(op)
+             ? "it does not run over that kernel's rows"
+             : "it does not read that kernel's results element for element";
 }
 
 namespace {
@@ -83,10 +106,15 @@ public:
 
 private:
   void place(Operation *op);
+  void remarkLoads(Operation *op, Origin origin) const;
   bool tryToAttach(Operation *op, Origin origin);
-  bool tryToJoin(Operation *op, Group &group);
+  const char *join(Operation *op, Group &group);
+  bool tryToJoin(Operation *op, Group &group) { return !join(op, group); }
   bool tryToJoinReshaped(MapOp map);
-  bool inlines(MapOp map, Operation *reader, Origin origin) const;
+  const char *whyLoaded(MapOp map, Operation *reader, Origin origin) const;
+  bool inlines(MapOp map, Operation *reader, Origin origin) const {
+    return !whyLoaded(map, reader, origin);
+  }
   bool waitsFor(Operation *op, const Group &group) const;
   void joinBeside(MapOp map);
   void joinRepeat(MapOp map);
@@ -123,18 +151,24 @@ Origin Fuser::originOf(Operation *op) const {
   return origin;
 }
 
-/// `origin` is the reader's.
-bool Fuser::inlines(MapOp map, Operation *reader, Origin origin) const {
-  if (anchoredGroupOf(map))
-    return false;
+/// Why `reader` loads `map` from memory, or null. `origin` is the reader's.
+const char *Fuser::whyLoaded(MapOp map, Operation *reader,
+                             Origin origin) const {
+  if (Group *group = anchoredGroupOf(map);
+      group && !(isa<ReduceOp>(group->ops[0]) && isReadSparsely(reader) &&
+                 product(map.getDomain()) > product(domainOf(group->ops[0]))))
+    return "it is an epilogue";
+  if (reader->getNumOperands() > 0 &&
+      llvm::is_contained(inputsOf(map), reader->getOperand(0)))
+    return "it reads what the scatter overwrites";
   // What is computed once is best stored, unless that makes it larger.
   if (groupOf.lookup(map)->origin == Origin::Constants &&
       origin == Origin::Inputs && costOf(map) > 0 &&
       llvm::any_of(readsOf(map), [&](ReadOp read) {
         return elementsTouched(read) >= product(map.getDomain());
       }))
-    return false;
-  return isWorthInlining(map, reader);
+    return "it depends only on constants, and is computed once";
+  return whyNotInlined(map, reader);
 }
 
 /// Whether `op` reads another kernel that needs a result of `group` first. It
@@ -184,10 +218,11 @@ void Fuser::replace(Operation *op, Operation *replacement) {
   }
 }
 
-bool Fuser::tryToJoin(Operation *op, Group &group) {
+/// Gives why `op` stays out of `group`, or null once it is in.
+const char *Fuser::join(Operation *op, Group &group) {
   Origin origin = originOf(op);
   if (group.origin == Origin::Constants && origin == Origin::Inputs)
-    return false;
+    return "that kernel depends only on constants, and runs once";
   Operation *joined = rebuild(op, [&](MapOp map) {
     if (groupOf.lookup(map) == &group)
       return map != group.ops.front() && costOf(map) <= kLargestBody;
@@ -196,13 +231,16 @@ bool Fuser::tryToJoin(Operation *op, Group &group) {
   SmallVector<Operation *, 4> ops = group.ops;
   ops.push_back(joined);
   std::optional<KernelParts> parts = KernelParts::match(ops);
-  if (!parts || !paysOff(*parts) || waitsFor(joined, group)) {
+  const char *why = parts ? whyApart(*parts) : whyNoSchedule(joined);
+  if (!why && waitsFor(joined, group))
+    why = "it also reads a kernel that must run after that one";
+  if (why) {
     joined->erase();
-    return false;
+    return why;
   }
   add(joined, group);
   replace(op, joined);
-  return true;
+  return nullptr;
 }
 
 /// A reshape of a transposed epilogue reads the anchor through divisions. Over
@@ -243,11 +281,27 @@ bool Fuser::tryToAttach(Operation *op, Origin origin) {
         (map && reduce && hasLongRows(reduce) && !inlines(map, op, origin)))
       candidates.insert(groupOf.lookup(source));
   }
+  SmallVector<std::pair<Group *, const char *>> refusals;
   for (Group *group : llvm::reverse(candidates))
-    if (tryToJoin(op, *group))
+    if (!refusals.emplace_back(group, join(op, *group)).second)
       return true;
   auto map = dyn_cast<MapOp>(op);
-  return map && tryToJoinReshaped(map);
+  if (map && tryToJoinReshaped(map))
+    return true;
+  // A view costs nothing where it is read.
+  if (!map || costOf(map) > 0)
+    for (auto [group, why] : refusals)
+      remarkRefusal(op, "fused with", group->ops[0], why);
+  return false;
+}
+
+void Fuser::remarkLoads(Operation *op, Origin origin) const {
+  llvm::SmallPtrSet<Operation *, 4> seen;
+  for (Value input : inputsOf(op))
+    if (auto map = input.getDefiningOp<MapOp>();
+        map && !anchoredGroupOf(map) && seen.insert(map).second)
+      if (const char *why = whyLoaded(map, op, origin))
+        remarkRefusal(map, "inlined into", op, why);
 }
 
 void Fuser::place(Operation *op) {
@@ -256,8 +310,11 @@ void Fuser::place(Operation *op) {
     Group *group = anchoredGroupOf(source);
     return group && isa<ContractOp>(group->ops[0]);
   };
-  if (!isBetterInReaders(op, followsProduct) && tryToAttach(op, origin))
+  if (!isBetterInReaders(op, followsProduct) && !isReadSparsely(op) &&
+      tryToAttach(op, origin))
     return;
+  if (op->getContext()->getRemarkEngine())
+    remarkLoads(op, origin);
   // An epilogue stays with its anchor, which then need not store wide sums.
   Operation *alone =
       rebuild(op, [&](MapOp map) { return inlines(map, op, origin); });
@@ -329,32 +386,25 @@ void Fuser::joinRepeat(MapOp map) {
   }
 }
 
-/// A scatter works in place, on a tensor that nothing else may see.
-static void givePrivateInit(ScatterOp scatter) {
-  Value init = scatter.getInit();
-  if (!init || (isPrimitive(init.getDefiningOp()) && init.hasOneUse() &&
-                init.getType() == scatter.getType()))
-    return;
-  OpBuilder builder(scatter);
-  MapOp copy = buildCopy(builder, scatter.getLoc(), init);
-  copy.getResult().setType(scatter.getType());
-  scatter.getInitMutable().assign(copy);
-}
-
 /// An epilogue that ends by widening stores the narrow value instead, which its
 /// readers widen.
 static void storeNarrow(MapOp map) {
   auto widen = yieldedBy(*map.getBody())[0].getDefiningOp<arith::ExtFOp>();
   if (!widen || !llvm::all_of(map->getUsers(), [](Operation *user) {
         auto read = dyn_cast<ReadOp>(user);
-        return read && !read.getGuard();
+        return read && (!read.getGuard() ||
+                        matchPattern(read.getOther(), m_PosZeroFloat()));
       }))
     return;
   Type narrow = widen.getIn().getType();
   map.getResult().setType(map.getType().clone(narrow));
   map.getBody()->back().setOperand(0, widen.getIn());
   for (Operation *read : map->getUsers()) {
-    OpBuilder builder(read->getNextNode());
+    OpBuilder builder(read);
+    if (cast<ReadOp>(read).getGuard())
+      cast<ReadOp>(read).getOtherMutable().assign(arith::ConstantOp::create(
+          builder, read->getLoc(), builder.getZeroAttr(narrow)));
+    builder.setInsertionPointAfter(read);
     Value element = read->getResult(0);
     auto wide = arith::ExtFOp::create(builder, read->getLoc(), widen.getType(),
                                       element);
@@ -366,8 +416,7 @@ static void storeNarrow(MapOp map) {
 
 void Fuser::run() {
   Block &block = function.front();
-  for (ScatterOp scatter : block.getOps<ScatterOp>())
-    givePrivateInit(scatter);
+  prepareScatters(block);
   for (Operation &op : llvm::make_early_inc_range(block))
     if (isPrimitive(&op))
       place(&op);

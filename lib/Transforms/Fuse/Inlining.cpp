@@ -2,6 +2,7 @@
 
 #include "kb/Analysis/Factor.h"
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
 using namespace mlir;
@@ -87,34 +88,58 @@ static bool hasLongIndex(MapOp map) {
   return false;
 }
 
-bool kb::isWorthInlining(MapOp map, Operation *reader) {
+static bool isReturned(Value tensor) {
+  return llvm::any_of(tensor.getUsers(), llvm::IsaPred<func::ReturnOp>);
+}
+
+const char *kb::whyNotInlined(MapOp map, Operation *reader) {
   if (hasLongIndex(map))
-    return false;
+    return "its indices have grown too long";
   int64_t cost = costOf(map), readsHere = 0;
   if (cost == 0 || readsOf(map).empty())
-    return true;
+    return nullptr;
   if (auto contract = dyn_cast<ContractOp>(reader))
-    return suitsFactor(map, contract);
+    return suitsFactor(map, contract)
+               ? nullptr
+               : "a product's operand must be a cheap function of one large "
+                 "read, with no other reader";
   llvm::SmallPtrSet<Operation *, 4> readers;
   for (OpOperand &use : map->getUses()) {
     readers.insert(readerOf(use));
     readsHere += readerOf(use) == reader;
   }
-  // A view of what a product reads stays a view, or it would be stored as well.
   if (auto view = dyn_cast<MapOp>(reader);
       view && costOf(view) == 0 &&
       product(shapeOf(view)) == product(shapeOf(map)) &&
-      llvm::any_of(readers, llvm::IsaPred<ContractOp>))
-    return false;
-  if (cost * readsHere > kLargestBody ||
-      (readers.size() > 1 && bytesReadPerByte(map) > 1.5 &&
-       isStoredAnyway(map, map)))
-    return false;
+      (llvm::any_of(readers, llvm::IsaPred<ContractOp>) ||
+       (isReturned(map) && !isReturned(view) && isStoredAnyway(map, view))))
+    return "it is stored anyway, and its view would be stored as well";
+  if (cost * readsHere > kLargestBody)
+    return "the reader's body would grow too large";
+  if (readers.size() > 1 && bytesReadPerByte(map) > 1.5 &&
+      isStoredAnyway(map, map))
+    return "it is stored anyway, and reads more than it gives";
   double repeats =
       static_cast<double>(product(iterationShapeOf(reader))) *
       static_cast<double>(readsHere) /
       static_cast<double>(std::max<int64_t>(product(map.getDomain()), 1));
-  return cost <= kCheap || (repeats <= 1 && readers.size() == 1);
+  return cost <= kCheap || (repeats <= 1 && readers.size() == 1)
+             ? nullptr
+             : "it is costly, and would be computed more than once";
+}
+
+bool kb::isReadSparsely(Operation *op) {
+  constexpr int64_t kFewest = 1 << 16, kSparse = 64;
+  auto map = dyn_cast<MapOp>(op);
+  if (!map || product(map.getDomain()) < kFewest || costOf(map) > kCheap)
+    return false;
+  int64_t touched = 0;
+  for (OpOperand &use : map->getUses()) {
+    if (!isa<ReadOp>(use.getOwner()))
+      return false;
+    touched += std::min(product(iterationShapeOf(readerOf(use))), kMaxElements);
+  }
+  return touched <= product(map.getDomain()) / kSparse;
 }
 
 /// Whether a reduction of short rows reads `map`, if only through another.
@@ -155,10 +180,10 @@ bool kb::isBetterInReaders(Operation *op,
     return false;
   if (costOf(map) == 0)
     return hasRowsCutUp(map);
-  // A norm that begins by widening its input.
+  // A norm that begins by widening its input, or a loss whose logits are saved.
   return costOf(map) == 1 &&
          byteWidth(map.getType()) > byteWidth(source.getType()) &&
-         feedsShortRows(map);
+         (isReturned(source) || feedsShortRows(map));
 }
 
 bool kb::isWorthRepeating(ContractOp contract, Value stored) {

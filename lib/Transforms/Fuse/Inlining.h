@@ -13,7 +13,12 @@ constexpr int64_t kLargestBody = 1024;
 /// Roughly the instructions that a map's element costs beyond one load.
 int64_t costOf(MapOp map);
 
-bool isWorthInlining(MapOp map, Operation *reader);
+/// Why `map` is better stored than computed in `reader`, or null.
+const char *whyNotInlined(MapOp map, Operation *reader);
+
+/// Whether `op` is a cheap map of which its readers take only a few elements,
+/// as a loss does of a log-softmax.
+bool isReadSparsely(Operation *op);
 
 /// Whether running `contract` again beats writing and reading `stored`, which
 /// has an element for each of its sums.

@@ -15,12 +15,14 @@
 // After:   kb.kernel { s = q k    m = max s    e = exp(s - m)    l = sum e
 //                      o = f16(e) v    y = f16(o / l) }
 
+#include "../Fuse/Remarks.h"
 #include "ChainKernel.h"
 
 #include "kb/Analysis/Chain.h"
 #include "kb/Transforms/Passes.h"
 
 #include "mlir/Analysis/TopologicalSortUtils.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 
 namespace kb {
 #define GEN_PASS_DEF_FUSECHAINS
@@ -47,15 +49,46 @@ public:
   void run();
 
 private:
-  std::optional<Candidate> trace(ArrayRef<Root> roots, OpSet apart) const;
+  std::optional<Candidate> trace(ArrayRef<Root> roots, OpSet apart);
   bool add(const Root &root, const OpSet &apart);
   bool joinEarlier(const Candidate &candidate);
   void dropThoseThatStore();
 
   Block &block;
   std::vector<Candidate> candidates;
+  /// Why the last chain that traced was refused.
+  const char *refusal = nullptr;
 };
 } // namespace
+
+static constexpr llvm::StringLiteral kAction = "made a chain";
+
+/// For remarks: whether `reduce` is a product of the exponentials of another.
+static bool endsSoftmaxOfProduct(ReduceOp reduce) {
+  if (!reduce.getContext()->getRemarkEngine() || !Product::match(reduce))
+    return false;
+  llvm::SetVector<Operation *> reached;
+  reached.insert(reduce);
+  bool hasExponential = false, hasProduct = false;
+  for (size_t next = 0; next < reached.size(); ++next) {
+    hasExponential |=
+        !reached[next]->getRegion(0).getOps<math::ExpOp>().empty();
+    for (Value input : inputsOf(reached[next])) {
+      Operation *source = input.getDefiningOp();
+      if (isa_and_nonnull<MapOp>(source))
+        reached.insert(source);
+      else if (auto first = dyn_cast_or_null<ReduceOp>(source))
+        hasProduct |= Product::match(first).has_value();
+    }
+  }
+  return hasExponential && hasProduct &&
+         llvm::any_of(reached, [](Operation *op) {
+           return llvm::any_of(inputsOf(op), [](Value input) {
+             auto row = input.getDefiningOp<ReduceOp>();
+             return row && combinersOf(row.getCombiners())[0] == Combiner::Max;
+           });
+         });
+}
 
 /// Whether the smallest tiles of the first products fit any GPU's shared
 /// memory.
@@ -88,8 +121,7 @@ static bool paysOff(const Tracer &chain) {
          length >= 2 * widest;
 }
 
-std::optional<Candidate> ChainFuser::trace(ArrayRef<Root> roots,
-                                           OpSet apart) const {
+std::optional<Candidate> ChainFuser::trace(ArrayRef<Root> roots, OpSet apart) {
   Axes axes = roots[0].axes();
   if (axes.stream.back() < 2 || product(axes.stream) < kShortestStream ||
       product(iterationShapeOf(roots[0].reduce)) == 0)
@@ -110,6 +142,9 @@ std::optional<Candidate> ChainFuser::trace(ArrayRef<Root> roots,
       return Candidate{SmallVector<Root, 2>(roots), axes, apart, chain.visited,
                        sweeps};
     } else {
+      refusal = fitsOnChip(chain)
+                    ? "the first product's results are few enough to store"
+                    : "the first products are too deep for shared memory";
       return std::nullopt;
     }
   }
@@ -176,7 +211,7 @@ void ChainFuser::dropThoseThatStore() {
       inside.insert_range(each.visited);
     llvm::erase_if(candidates, [&](const Candidate &each) {
       int64_t size = product(each.axes.rows) * product(each.axes.stream);
-      return llvm::any_of(each.visited, [&](Operation *op) {
+      bool stores = llvm::any_of(each.visited, [&](Operation *op) {
         auto isRoot = [&](const Root &root) { return root.reduce == op; };
         return product(domainOf(op)) >= size &&
                llvm::none_of(each.roots, isRoot) &&
@@ -184,6 +219,10 @@ void ChainFuser::dropThoseThatStore() {
                  return inside.contains(reader);
                });
       });
+      if (stores)
+        remarkRefusal(each.roots[0].reduce, kAction, nullptr,
+                      "its scores are needed outside it");
+      return stores;
     });
   }
 }
@@ -192,10 +231,18 @@ void ChainFuser::run() {
   eraseDeadPrimitives(block);
   // A second product is no first product of a later chain.
   OpSet ended;
-  for (ReduceOp reduce : block.getOps<ReduceOp>())
+  for (ReduceOp reduce : block.getOps<ReduceOp>()) {
+    refusal = nullptr;
     if (llvm::any_of(Root::productsOf(reduce),
                      [&](const Root &root) { return add(root, ended); }))
       ended.insert(reduce);
+    else if (refusal || endsSoftmaxOfProduct(reduce))
+      remarkRefusal(reduce, kAction, nullptr,
+                    refusal
+                        ? refusal
+                        : "it needs operands stored in f16 or bf16, at most "
+                          "256 deep and wide, and rows of 8 terms or more");
+  }
   dropThoseThatStore();
   if (candidates.empty())
     return;
@@ -206,8 +253,10 @@ void ChainFuser::run() {
       replaced.insert(root.reduce);
   MaskSummaries summaries;
   for (const Candidate &each : candidates)
-    if (Tracer chain(each.roots, each.axes, each.apart); chain.run())
-      buildKernel(chain, replaced, summaries);
+    if (Tracer chain(each.roots, each.axes, each.apart);
+        chain.run() && !buildKernel(chain, replaced, summaries))
+      remarkRefusal(each.roots[0].reduce, kAction, nullptr,
+                    "its result is not rounded to 16 bits, row by row");
   sortTopologically(&block);
   eraseDeadPrimitives(block);
 }

@@ -2,7 +2,8 @@
 // launch, since each alone would take longer to start than to run. A model has
 // dozens: its counters, and the packed copies of its weights. Other maps that
 // replace inputs, such as an optimiser's, share a few launches at the end.
-// Matrix products of one input share a launch too.
+// Products of one input share a launch too, and with few rows they take in the
+// rotary embedding and the write into a cache that follow them.
 //
 // Before:  %a = kb.kernel(%x) { kb.map ... }
 //          %b = kb.kernel(%y) { kb.map ... }
@@ -11,6 +12,7 @@
 #include "../Updates/Updates.h"
 #include "Siblings.h"
 
+#include "kb/Analysis/Overwrites.h"
 #include "kb/Transforms/Passes.h"
 
 namespace kb {
@@ -33,16 +35,34 @@ static int64_t bytesOf(KernelOp kernel) {
   return specOf(kernel.getType(0)).storageBytes();
 }
 
-bool siblings::replacesSharedInput(KernelOp kernel, func::FuncOp graph) {
-  return llvm::any_of(kernel->getUses(), [&](OpOperand &use) {
-    if (!isa<func::ReturnOp>(use.getOwner()))
-      return false;
-    auto input = graph.getResultAttrOfType<IntegerAttr>(use.getOperandNumber(),
-                                                        kReplacesAttr);
-    return input &&
-           llvm::any_of(graph.getArgument(input.getInt()).getUsers(),
+bool siblings::clobbersSharedTensor(KernelOp kernel) {
+  return llvm::any_of(clobberedBy(kernel), [&](Value gone) {
+    return llvm::any_of(gone.getUsers(),
                         [&](Operation *user) { return user != kernel; });
   });
+}
+
+bool siblings::canHoist(KernelOp kernel, Operation *to) {
+  auto isBefore = [&](Operation *op) { return !op || op->isBeforeInBlock(to); };
+  return llvm::all_of(
+             kernel.getInputs(),
+             [&](Value input) { return isBefore(input.getDefiningOp()); }) &&
+         llvm::all_of(clobberedBy(kernel), [&](Value gone) {
+           return llvm::all_of(gone.getUsers(), [&](Operation *user) {
+             return user == kernel || isBefore(user);
+           });
+         });
+}
+
+bool siblings::canSink(KernelOp kernel, KernelOp to) {
+  for (Operation *op = kernel; op != to;) {
+    op = op->getNextNode();
+    if (auto passed = dyn_cast<KernelOp>(op))
+      for (Value gone : clobberedBy(passed))
+        if (llvm::is_contained(kernel.getInputs(), gone))
+          return false;
+  }
+  return true;
 }
 
 static bool mayMerge(KernelOp kernel, func::FuncOp graph) {
@@ -57,7 +77,7 @@ static bool mayMerge(KernelOp kernel, func::FuncOp graph) {
   return varies && !kernel.getConfig() &&
          llvm::hasSingleElement(body.without_terminator()) &&
          isa<MapOp>(body.front()) && bytesOf(kernel) > 0 &&
-         !replacesSharedInput(kernel, graph);
+         !clobbersSharedTensor(kernel);
 }
 
 void siblings::merge(ArrayRef<KernelOp> kernels) {
@@ -72,6 +92,45 @@ void siblings::merge(ArrayRef<KernelOp> kernels) {
   outlineKernel(primitives);
 }
 
+bool siblings::updatesInPlace(KernelOp kernel) {
+  return llvm::any_of(kernel.getResults(), [](Value result) {
+    return isa<BlockArgument>(firstInMemoryOf(result));
+  });
+}
+
+void siblings::mergeFamilies(
+    func::FuncOp graph, size_t most,
+    function_ref<std::optional<Kinship>(KernelOp)> kinshipOf,
+    function_ref<bool(KernelOp, KernelOp)> pair) {
+  struct Family {
+    Kinship kinship;
+    SmallVector<KernelOp, kMostProducts> kernels;
+  };
+  std::vector<Family> families;
+  // The last family of each operand, which a pair may have left empty.
+  llvm::DenseMap<Value, size_t> lastOf;
+  for (KernelOp kernel : llvm::make_early_inc_range(graph.getOps<KernelOp>())) {
+    std::optional<Kinship> kinship = kinshipOf(kernel);
+    if (!kinship)
+      continue;
+    auto last = lastOf.find(kinship->tensor);
+    Family *own = last == lastOf.end() ? nullptr : &families[last->second];
+    bool isKin = own && !own->kernels.empty() && own->kinship == *kinship;
+    if (isKin && pair && own->kernels.size() == 1 &&
+        pair(own->kernels[0], kernel)) {
+      own->kernels.clear();
+    } else if (isKin && own->kernels.size() < most &&
+               canHoist(kernel, own->kernels[0])) {
+      own->kernels.push_back(kernel);
+    } else {
+      lastOf[kinship->tensor] = families.size();
+      families.push_back({*kinship, {kernel}});
+    }
+  }
+  for (const Family &family : families)
+    merge(family.kernels);
+}
+
 static void mergeMaps(func::FuncOp graph) {
   mergeUpdates(graph, [&](KernelOp kernel) {
     return mayMerge(kernel, graph) && bytesOf(kernel) <= kLargestBytes;
@@ -82,8 +141,13 @@ static void mergeMaps(func::FuncOp graph) {
   for (KernelOp kernel : graph.getOps<KernelOp>()) {
     if (!mayMerge(kernel, graph))
       continue;
-    // A large result is not made long before it is needed.
-    bool isLarge = bytesOf(kernel) > kLargestBytes;
+    // A large temporary is not made long before it is needed. What is returned,
+    // such as the weights that autocast saves, has its memory anyway.
+    bool isKept =
+        bytesOf(kernel) <= kMostBytes &&
+        llvm::any_of(kernel->getUsers(), llvm::IsaPred<func::ReturnOp>) &&
+        llvm::any_of(kernel->getUsers(), llvm::IsaPred<KernelOp>);
+    bool isLarge = bytesOf(kernel) > kLargestBytes && !isKept;
     if (isLarge &&
         (hasLarge || (!merges.back().empty() &&
                       kernel->getPrevNode() != merges.back().back())))
@@ -97,7 +161,7 @@ static void mergeMaps(func::FuncOp graph) {
     merges.back().push_back(kernel);
     buffers += kernel.getNumOperands() + 1;
     kernel.walk([&](Operation *) { ++operations; });
-    bytes += isLarge ? 0 : bytesOf(kernel);
+    bytes += isLarge || isKept ? 0 : bytesOf(kernel);
   }
   for (ArrayRef<KernelOp> kernels : merges)
     merge(kernels);
@@ -109,8 +173,11 @@ struct MergeSiblingsPass : kb::impl::MergeSiblingsBase<MergeSiblingsPass> {
     for (auto function : getOperation().getOps<func::FuncOp>()) {
       if (function.isExternal())
         continue;
+      joinEpilogues(function);
       mergeMaps(function);
       mergeProducts(function);
+      mergeReductions(function);
+      mergeCacheWrites(function);
     }
   }
 };

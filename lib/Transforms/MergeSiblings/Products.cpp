@@ -3,19 +3,16 @@
 // the other's result, as in a gated layer, the two become a pair with one
 // epilogue.
 
+#include "../Fuse/Remarks.h"
+#include "Draft.h"
 #include "Siblings.h"
 
 #include "kb/Analysis/Factor.h"
-#include "kb/Analysis/KernelParts.h"
-
-#include "mlir/IR/IRMapping.h"
-#include "llvm/ADT/MapVector.h"
+#include "kb/Analysis/Neighbours.h"
 
 using namespace mlir;
 using namespace kb;
-
-/// Each adds its code to the kernel, and makes its results early.
-static constexpr size_t kMostProducts = 4;
+using namespace kb::siblings;
 
 /// The offset of an operand's matrix and its strides along m, n and k, if that
 /// is all there is to its addresses.
@@ -38,17 +35,8 @@ static std::optional<Shape> stridesOf(const Factor &factor,
   return isMatrix ? std::optional(strides) : std::nullopt;
 }
 
-namespace {
-/// What siblings have in common: their left operand, its strides and sizes, and
-/// which way the rows of the right one run.
-struct Kinship {
-  Value tensor;
-  Shape numbers;
-
-  bool operator==(const Kinship &) const = default;
-};
-} // namespace
-
+/// Their left operand, its strides and sizes, and which way the rows of the
+/// right one run.
 static std::optional<Kinship> kinshipOf(KernelOp kernel) {
   auto contract = dyn_cast<ContractOp>(kernel.getBody()->front());
   if (!contract || kernel.getConfig() || contract.getDomain().size() != 2 ||
@@ -61,6 +49,11 @@ static std::optional<Kinship> kinshipOf(KernelOp kernel) {
   Factor left(contract, 0), right(contract, 1);
   std::optional<Shape> ofLeft = stridesOf(left, sizes),
                        ofRight = stridesOf(right, sizes);
+  // Interleaved columns have no one stride, and are copied row by row.
+  if (neighboursOf(contract) && strideAlong(right.read, 2) == 1 &&
+      right.vectorBytesIn(specOf(right.read.getSource().getType())) ==
+          kVectorBytes)
+    ofRight = Shape{0, 0, sizes[2], 1};
   if (!ofLeft || !ofRight || (*ofLeft)[1] == 0 || (*ofRight)[2] == 0)
     return std::nullopt;
   ofLeft->append({sizes[0], sizes[2], (*ofRight)[3] == 1});
@@ -68,18 +61,19 @@ static std::optional<Kinship> kinshipOf(KernelOp kernel) {
   return Kinship{kernel.getOperand(inner.getArgNumber()), *ofLeft};
 }
 
-/// Whether all that `kernel` reads is there when `first` starts.
-static bool canRunWith(KernelOp kernel, KernelOp first) {
-  return llvm::all_of(kernel.getInputs(), [&](Value input) {
-    Operation *source = input.getDefiningOp();
-    return !source || source->isBeforeInBlock(first);
-  });
+/// A pair runs only on wgmma and with no split of k, which must suit its size.
+static bool suitsPair(ArrayRef<int64_t> sizes) {
+  constexpr int64_t kLeastSide = 256, kLeastTiles = 64, kLeastWithFewRows = 64;
+  int64_t m = sizes[0], n = sizes[1], k = sizes[2];
+  if (m <= kFewRows)
+    return std::min(n, k) >= kLeastWithFewRows && k <= 4 * n;
+  return *llvm::min_element(sizes) >= kLeastSide &&
+         m * n >= kLeastTiles * 128 * 64;
 }
 
-/// A pair runs only on wgmma, which must suit its size. This gives false, and
-/// changes nothing, unless `second` alone reads `first`, element for element.
+/// This gives false, and changes nothing, unless `second` alone reads `first`,
+/// element for element.
 static bool pair(KernelOp first, KernelOp second) {
-  constexpr int64_t kLeastSide = 256, kLeastTiles = 64;
   auto isSimple = [](KernelOp kernel) {
     Operation *last = kernel.getBody()->back().getPrevNode();
     return kernel.getBody()->getOperations().size() == 3 && isa<MapOp>(last) &&
@@ -87,66 +81,24 @@ static bool pair(KernelOp first, KernelOp second) {
   };
   Shape sizes = iterationShapeOf(&first.getBody()->front());
   FailureOr<Target> target = targetOf(first);
-  if (failed(target) || !target->hasWarpGroups() || !isSimple(first) ||
-      !isSimple(second) || !first->hasOneUse() ||
-      *first->user_begin() != second ||
-      *llvm::min_element(sizes) < kLeastSide ||
-      sizes[0] * sizes[1] < kLeastTiles * 128 * 64)
+  if (failed(target) || !isSimple(first) || !isSimple(second) ||
+      !Draft::canStart(first, second))
     return false;
-  OpBuilder builder(second);
-  IRMapping copies;
-  SmallVector<Operation *> ops;
-  for (KernelOp kernel : {first, second}) {
-    for (auto [inner, outer] :
-         llvm::zip_equal(kernel.getBody()->getArguments(), kernel.getInputs()))
-      copies.map(inner, copies.lookupOrDefault(outer));
-    for (Operation &op : kernel.getBody()->without_terminator())
-      ops.push_back(builder.clone(op, copies));
-    copies.map(kernel.getResult(0), ops.back()->getResult(0));
-  }
-  Operation *epilogue =
-      rebuild(ops[3], [&](MapOp map) { return map == ops[1]; });
-  ops[3]->erase();
-  ops[1]->erase();
-  // A result that nothing reads would not be yielded.
-  second->replaceAllUsesWith(epilogue);
-  KernelOp both = outlineKernel({ops[0], ops[2], epilogue});
-  std::optional<KernelParts> parts = KernelParts::match(both);
-  if (!parts || parts->anchors.size() != 2 ||
-      llvm::count_if(readsOf(epilogue), [&](ReadOp read) {
-        return isLarge(read, sizes[0] * sizes[1]);
-      }) != 2) {
-    both->replaceAllUsesWith(second);
-    both.erase();
+  if (!target->hasWarpGroups() || !suitsPair(sizes)) {
+    remarkRefusal(second, "paired with", first,
+                  "a pair needs sm_90a, and enough tiles with no split of k");
     return false;
   }
-  second.erase();
-  first.erase();
-  return true;
+  Draft draft(first, second);
+  return llvm::count_if(readsOf(draft.result),
+                        [&](ReadOp read) {
+                          return isPrimitive(
+                                     read.getSource().getDefiningOp()) ||
+                                 elementsTouched(read) >= sizes[0] * sizes[1];
+                        }) == 2 &&
+         draft.commit({draft.anchors[0], draft.anchors[1], draft.result});
 }
 
 void siblings::mergeProducts(func::FuncOp graph) {
-  struct Family {
-    Kinship kinship;
-    SmallVector<KernelOp, kMostProducts> kernels;
-  };
-  llvm::MapVector<Value, SmallVector<Family, 1>> families;
-  for (KernelOp kernel : llvm::make_early_inc_range(graph.getOps<KernelOp>())) {
-    std::optional<Kinship> kinship = kinshipOf(kernel);
-    if (!kinship || replacesSharedInput(kernel, graph))
-      continue;
-    SmallVector<Family, 1> &own = families[kinship->tensor];
-    bool isKin = !own.empty() && own.back().kinship == *kinship;
-    if (isKin && own.back().kernels.size() == 1 &&
-        pair(own.back().kernels[0], kernel))
-      own.pop_back();
-    else if (isKin && own.back().kernels.size() < kMostProducts &&
-             canRunWith(kernel, own.back().kernels[0]))
-      own.back().kernels.push_back(kernel);
-    else
-      own.push_back({*kinship, {kernel}});
-  }
-  for (const auto &[tensor, own] : families)
-    for (const Family &family : own)
-      merge(family.kernels);
+  mergeFamilies(graph, kMostProducts, kinshipOf, pair);
 }

@@ -9,6 +9,8 @@
 
 #include "kb/Schedules/Schedule.h"
 #include "kb/Analysis/Locations.h"
+#include "kb/Analysis/Overwrites.h"
+#include "kb/Analysis/Weights.h"
 #include "kb/Transforms/Passes.h"
 
 namespace kb {
@@ -43,12 +45,23 @@ static LogicalResult applySchedule(ModuleOp module, SymbolTable &symbols,
                     builder.getStringAttr(schedule->schedule()));
   function->setAttr(kbt::kConfigAttr,
                     builder.getStringAttr(schedule->format(*config)));
+  if (isa_and_nonnull<UnitAttr>(module->getAttr(kbt::kDependentAttr)))
+    if (Shape weights = weightsOf(kernel); !weights.empty())
+      function->setAttr(kPrefetchAttr, builder.getDenseI64ArrayAttr(weights));
   schedule->emit(kernel, *config, function);
   auto launch =
       kbt::LaunchOp::create(builder, kernel.getLoc(), kernel.getResultTypes(),
                             function.getName(), kernel.getInputs());
-  if (std::optional<unsigned> input = overwrittenInputOf(kernel))
-    launch->setAttr(kbt::kIntoAttr, builder.getI64IntegerAttr(*input));
+  Shape into;
+  for (Value result : kernel.getResults()) {
+    OpOperand *old = overwrittenBy(result);
+    into.push_back(old ? static_cast<int64_t>(old->getOperandNumber()) : -1);
+  }
+  if (*llvm::max_element(into) >= 0)
+    launch->setAttr(kbt::kIntoAttr,
+                    into.size() == 1
+                        ? Attribute(builder.getI64IntegerAttr(into[0]))
+                        : builder.getDenseI64ArrayAttr(into));
   kernel->replaceAllUsesWith(launch);
   kernel.erase();
   return success();

@@ -1,6 +1,7 @@
 #include "Updates.h"
 
 #include "kb/Analysis/Bundles.h"
+#include "kb/Analysis/Overwrites.h"
 
 #include "llvm/ADT/EquivalenceClasses.h"
 #include "llvm/ADT/MapVector.h"
@@ -155,7 +156,11 @@ static SmallVector<Kernels> findWaves(func::FuncOp graph,
   llvm::DenseMap<Operation *, size_t> waveOf;
   SmallVector<Kernels> waves;
   Kernels kernels(graph.getOps<KernelOp>());
+  llvm::DenseSet<Value> overwritten;
   for (KernelOp kernel : llvm::reverse(kernels)) {
+    for (Value result : kernel.getResults())
+      if (OpOperand *old = overwrittenBy(result))
+        overwritten.insert(old->get());
     bool canWait = hasOnlyMaps(kernel) &&
                    (isOnlyReturned(kernel)
                         ? updates.contains(kernel) && !staysApart(kernel)
@@ -171,6 +176,8 @@ static SmallVector<Kernels> findWaves(func::FuncOp graph,
     for (Value input : kernel.getInputs()) {
       if (input.getDefiningOp() &&
           specOf(input.getType()).storageBytes() > kLargestTemporaryBytes)
+        canWait = false;
+      if (overwritten.contains(input))
         canWait = false;
       if (Operation *writer = writers.lookup(input); writer && writer != kernel)
         precede(writer);

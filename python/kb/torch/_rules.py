@@ -156,20 +156,6 @@ def _scatter_reduce(call: Call) -> Results:
     return call.graph.call("onnx.ScatterElements", x, index, source, axis=dim, reduction=reduction)
 
 
-@rule("slice_scatter", "select_scatter")
-def _scatter_into_view(call: Call) -> Results:
-    """The view's gradient puts a tensor in the view's place, with zeros around it."""
-    cut = dict(call.args)
-    whole, part = cut.pop("self"), cast(call, cut.pop("src"), call.wanted[0].dtype)
-    name = "select_backward" if "index" in cut else "slice_backward"
-    for bound, otherwise in (("start", 0), ("end", whole.shape[cut["dim"]])):
-        if cut.get(bound, 0) is None:
-            cut[bound] = otherwise
-    marks = call("ones_like", part, dtype=torch.bool)
-    inside, placed = (call(name, x, list(whole.shape), **cut) for x in (marks, part))
-    return [call("where", inside, placed, whole)]
-
-
 @rule("as_strided_scatter")
 def _scatter_by_strides(call: Call) -> Results:
     """The result lies in memory as `self` does."""
