@@ -175,7 +175,7 @@ Decision Library::decision(const Plan &plan, const KnobLimits &pins) {
           entry.key == key && entry.limits == formatLimits(pins))
         return {!text.contains("configs=default"),
                 text.contains("dependent=on"), entry.build};
-  return {};
+  return {.dependent = plan.target.capability >= 90 && !plan.target.simulated};
 }
 
 void Library::decide(const Plan &plan, const KnobLimits &pins,

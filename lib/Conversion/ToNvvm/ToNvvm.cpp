@@ -8,6 +8,7 @@
 // vector<4xf32>
 
 #include "Lowering.h"
+#include "Prefetch.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
@@ -166,6 +167,9 @@ LogicalResult KernelLowering::run() {
   }
   unsigned numBuffers = kernel.getNumArguments();
   placeResources();
+  if (kernel->hasAttr(kbt::kDependentAttr) &&
+      failed(prefetchWeights(kernel, params, numBuffers, target)))
+    return failure();
   if (info.sharedBytes > target.sharedBytesPerBlock)
     return kernel.emitError() << "the kernel needs " << info.sharedBytes
                               << " bytes of shared memory, and " << target.arch
