@@ -20,7 +20,7 @@ static Expected<DType> readDType(Fields &tensor) {
 }
 
 /// `TensorSpec::validate` begins with a key in quotes; this adds its path.
-static Error validate(const TensorSpec &spec, const Fields &tensor) {
+static Error validateIn(const TensorSpec &spec, const Fields &tensor) {
   Error error = spec.validate();
   if (!error)
     return Error::success();
@@ -32,7 +32,7 @@ static Expected<TensorSpec> readDenseSpec(Fields &tensor) {
   KB_ASSIGN(DType dtype, readDType(tensor));
   KB_ASSIGN(Shape shape, tensor.integers("shape"));
   TensorSpec spec = TensorSpec::rowMajor(dtype, shape);
-  KB_TRY(validate(spec, tensor));
+  KB_TRY(validateIn(spec, tensor));
   return spec;
 }
 
@@ -50,7 +50,7 @@ Expected<FilledTensor> reader::readInput(Fields tensor, unsigned place,
     return invalid("field {0} stands beside 'data': give one of them",
                    quote(tensor.pathTo("dist")));
   }
-  KB_TRY(validate(spec, tensor));
+  KB_TRY(validateIn(spec, tensor));
   KB_ASSIGN(Fill fill, hasData ? readData(tensor, spec, file)
                                : readDist(tensor, spec.dtype, place));
   tensor.ignore({"provenance"});
