@@ -50,6 +50,8 @@ class Entry:
     kernels: list[Json] = field(default_factory=list)
     profile: list[Json] = field(default_factory=list)
     explain: list[Json] = field(default_factory=list)
+    problem: str = ""
+    """For a problem in KernelBench's format: stands for its file and how it was run."""
 
     @property
     def label(self) -> str:
@@ -120,7 +122,7 @@ def _of_case(line: Json) -> Entry:
     return entry
 
 
-def _of_benchmark(lines: Sequence[Json]) -> Iterator[Entry]:
+def of_benchmark(lines: Sequence[Json]) -> Iterator[Entry]:
     def case_of(line: Json) -> tuple[str, str]:
         return text_at(line, "input"), text_at(line, "benchmark")
 
@@ -130,6 +132,7 @@ def _of_benchmark(lines: Sequence[Json]) -> Iterator[Entry]:
         if entry.status == "passed" and line.get("baseline") is not True:
             entry.speedup = positive_at(line, "speedup")
             entry.over = text_at(baselines.get(case_of(line)), "implementation") or "the baseline"
+        entry.problem = text_at(line, "problem")
         if isinstance(metrics := line.get("metrics"), dict):
             numbers = {key: number_at(metrics, key) for key in metrics}
             entry.metrics = {key: value for key, value in numbers.items() if value is not None}
@@ -185,7 +188,7 @@ def _of_records(records: Sequence[Record]) -> Iterator[Entry]:
         yield entry
 
 
-def _lines(path: Path, problems: list[str]) -> list[Json]:
+def lines_of(path: Path, problems: list[str]) -> list[Json]:
     """What comes before a damaged line is kept, since a killed run leaves one at the end."""
     lines: list[Json] = []
     try:
@@ -215,14 +218,18 @@ def read_entries(paths: Sequence[Path], problems: list[str]) -> list[Entry]:
     entries: list[Entry] = []
     # A case's line may have been saved from standard output too, without its kernels.
     cases: dict[str, tuple[Path, Json]] = {}
+    shown: set[int] = set()
     for path in files:
-        lines = _lines(path, problems)
-        entries += _of_benchmark([line for line in lines if "implementation" in line])
+        lines = lines_of(path, problems)
+        rows = [line for line in lines if "implementation" in line]
+        entries += of_benchmark(rows)
+        for row in rows:
+            named = by_name.get(text_at(row, "record"), [])
+            shown |= {id(record) for record in named if path.parent in record.path.parents}
         for line in lines:
             key = json.dumps({**line, "kernels": None}, sort_keys=True)
             if "implementation" not in line and (key not in cases or dig(line, "kernels")):
                 cases[key] = path, line
-    shown = set()
     hardware = {}
     for path, line in cases.values():
         entries.append(_of_case(line))

@@ -13,6 +13,7 @@ from kb.results import charts
 from kb.results.charts import Linked
 from kb.results.entries import Entry, ratio
 from kb.results.markup import Child, figure, scaled, tag
+from kb.results.shares import shares_of
 from kb.results.text import Json, number_at, objects_at, text_at
 
 _NEUTRAL = ("skipped", "unsupported", "unchecked")
@@ -105,6 +106,17 @@ def _speedups(linked: Sequence[Linked]) -> Element:
     if not figures:
         return _section("Speed-ups", _note("None: these need a baseline, or a run with --tune."))
     return _section("Speed-ups", tag("div", figures, class_="figures"))
+
+
+def _shares(entries: Sequence[Entry]) -> list[Element]:
+    if not (rows := shares_of(entries)):
+        return []
+    columns = {
+        title: [_cell(row.get(title), "{:.0%}".format) for row in rows]
+        for title in dict.fromkeys(title for row in rows for title in row)
+    }
+    note = "The share of all problems that kb gets right, and also runs so many times as fast."
+    return [_section("Problems", _note(note), _table(columns))]
 
 
 def _rooflines(linked: Sequence[Linked]) -> Element:
@@ -227,7 +239,8 @@ def render(entries: Sequence[Entry], title: str, problems: Sequence[str] = ()) -
         tag("title", title),
         _asset("style", "page.css"),
     )
-    sections = [make(linked) for make in (_speedups, _rooflines, _tuning, _results)]
+    sections = _shares(entries)
+    sections += [make(linked) for make in (_speedups, _rooflines, _tuning, _results)]
     sections.append(_section("Kernels", (_details(entry, link) for entry, link in linked)))
     about = " · ".join(dict.fromkeys(entry.device for entry in entries if entry.device))
     is_timed = any(entry.latency_us for entry in entries)

@@ -1,6 +1,7 @@
 """The KernelIndex documents that say what a case computes."""
 
-from kb.results.records import API_VERSION, digest
+from kb.results.records import digest
+from kb.results.writing import VARIABLE, document, signature
 from kb_bench.cases import Json
 from kb_bench.models.cases import CASES
 from kb_bench.models.measure import ERROR_FACTOR
@@ -10,13 +11,6 @@ _KERNELBENCH_SHUFFLENET = {
     "423217d9fda91e0c2d67e4a43bf62f96f6d104f1/KernelBench/level3/26_ShuffleNet.py",
     "digest": "sha256:85a6fbc528ae1cfc55b0040a49e87525fac3ad8a2fa707e2fd34bded17da4f9b",
 }
-_VARIABLE = {"role": "variable", "type": "integer"}
-
-
-def document(kind: str, title: str, spec: Json) -> Json:
-    name = "-".join("".join(c if c.isalnum() else " " for c in title.lower()).split())
-    metadata = {"name": name, "title": title}
-    return {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}
 
 
 def problem(row: Json) -> tuple[Json, Json]:
@@ -40,7 +34,7 @@ def _published_shufflenet(row: Json) -> tuple[Json, Json]:
     axes = ["batch_size", "input_channels", "height", "width"]
     operation = {
         "family": "model",
-        "axes": dict.fromkeys([*axes, "out"], _VARIABLE),
+        "axes": dict.fromkeys([*axes, "out"], VARIABLE),
         "inputs": [{"name": "input_1", "tensor": {"shape": axes, "dtype": dtype}}],
         "outputs": [{"name": "out", "tensor": {"shape": ["out"], "dtype": "float"}}],
         "semantics": {"mutation": "none", "determinism": "unspecified"},
@@ -57,26 +51,13 @@ def _published_shufflenet(row: Json) -> tuple[Json, Json]:
 def _own(row: Json, title: str) -> tuple[Json, Json]:
     case = CASES[row["name"]]
     inputs = {f"input{place}": tensor for place, tensor in enumerate(row["inputs"])}
-    axes = {
-        name: {f"{name}_d{axis}": size for axis, size in enumerate(tensor["shape"])}
-        for name, tensor in {**inputs, "output": row["output"]}.items()
-    }
-    sizes = {axis: size for named in axes.values() for axis, size in named.items()}
-
-    def argument(name: str, tensor: Json) -> Json:
-        return {"name": name, "tensor": {"shape": list(axes[name]), "dtype": tensor["dtype"]}}
-
+    operation, workload = signature(inputs, {"output": row["output"]})
     mode = "batch norm in training mode" if case.trains else "inference"
-    operation = {
-        "family": case.network.replace("_", "-"),
-        "axes": dict.fromkeys(sizes, _VARIABLE),
-        "inputs": [argument(*item) for item in inputs.items()],
-        "outputs": [argument("output", row["output"])],
-        "semantics": {
-            "expression": f"The forward pass of {title}: {mode}, TF32 in convolutions only",
-            "mutation": "in_place" if case.trains else "none",
-            "determinism": "unspecified",
-        },
+    operation["family"] = case.network.replace("_", "-")
+    operation["semantics"] = {
+        "expression": f"The forward pass of {title}: {mode}, TF32 in convolutions only",
+        "mutation": "in_place" if case.trains else "none",
+        "determinism": "unspecified",
     }
     correctness = {"comparator": f"rms_within_{ERROR_FACTOR}x_of_eager"}
-    return operation, {"axes": sizes, "tensors": inputs, "correctness": correctness}
+    return operation, workload | {"correctness": correctness}

@@ -1,7 +1,6 @@
 """Measures all contenders on one case, in one process."""
 
 import contextlib
-import gc
 import itertools
 import math
 import statistics
@@ -15,18 +14,15 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-import kb
-from kb.bench import gpu, harness
+from kb.bench import gpu
 from kb.bench.arrays import dtype_text
 from kb.bench.entrant import GpuFault, describe
+from kb.bench.events import environment, time_calls
+from kb.results.writing import WARMUPS
 from kb_bench.cases import Json
 from kb_bench.models.contenders import CONTENDERS, Contender
 from kb_bench.models.job import FIRST_CALL_TIMES, Job, Started, protocol
 
-# KernelBench's protocol.
-WARMUPS, SAMPLES = 3, 100
-#: Each contender's samples come in so many blocks.
-ROUNDS = 5
 #: A result may be this many times as far from the float64 one as eager PyTorch's is.
 ERROR_FACTOR = 2
 
@@ -60,29 +56,6 @@ def _verdict(errors: Json, eager: Json) -> Json:
             message += f", and eager's {eager[key]:.2e}"
             return {"status": "failed", "errors": errors, "message": message}
     return {"status": "passed", "errors": errors}
-
-
-def time_calls(calls: Sequence[Callable[[], object]]) -> list[list[float]]:
-    """Return each call's samples in microseconds. The host's time counts.
-
-    The calls take turns, so that a drift of the clocks meets them all. They do so in blocks, so
-    that none is timed with the CPU's caches full of another one.
-    """
-    samples_us: list[list[float]] = [[] for _ in calls]
-    # The compilers leave so many objects that one full collection outlasts all the samples.
-    gc.collect()
-    gc.disable()
-    try:
-        for _ in range(ROUNDS):
-            for call, times_us in zip(calls, samples_us, strict=True):
-                block_us = [
-                    harness.time_us([call], warmups=0, samples=1)[0]
-                    for _ in range(WARMUPS + SAMPLES // ROUNDS)
-                ]
-                times_us.extend(block_us[WARMUPS:])
-    finally:
-        gc.enable()
-    return samples_us
 
 
 def _host_us(call: Callable[[], object]) -> float:
@@ -129,15 +102,6 @@ def measure_on_gpu(running: dict[str, Started]) -> None:
             started.facts |= _kernels(started.call)
         except RuntimeError as error:
             print(f"warning: the profiler failed: {error}", file=sys.stderr)
-
-
-def _environment(job: Job) -> Json:
-    facts: Json = {"device": "sim", "torch": str(torch.__version__), "kb": kb.__version__}
-    if job.on_gpu:
-        card = torch.cuda.get_device_properties(gpu.ordinal())
-        facts |= {"device": card.name, "arch": f"sm_{card.major}{card.minor}"}
-        facts |= {"memory_bytes": card.total_memory, "cuda": torch.version.cuda}
-    return facts
 
 
 def _describe(tensor: Tensor) -> Json:
@@ -188,7 +152,7 @@ def measure(job: Job, contenders: Sequence[Contender], cache: Path) -> Json:
             measure_on_gpu(running)
     return {
         "observed_at": datetime.now(UTC).isoformat(timespec="milliseconds"),
-        "environment": _environment(job),
+        "environment": environment(job.on_gpu),
         "inputs": [_describe(x) for x in inputs],
         "output": _describe(running["eager"].output),
         "contenders": {x.name: entries[x.name] for x in taken},

@@ -10,7 +10,7 @@ import torch
 from backend_helpers import fresh_compiler  # noqa: F401
 
 from helpers import ROOT, assert_fits_schemas
-from kb.bench import gpu, harness
+from kb.bench import events, gpu, harness
 from kb.bench.entrant import GpuFault
 from kb.results.records import digest
 from kb_bench.models import __main__ as command
@@ -20,7 +20,7 @@ from kb_bench.models.contenders import CONTENDERS
 from results_helpers import kb
 
 SIMULATED = ["--device", "cpu", "--small"]
-BLOCK = measure.WARMUPS + measure.SAMPLES // measure.ROUNDS
+BLOCK = events.WARMUPS + events.SAMPLES // events.ROUNDS
 
 
 def test_a_run_writes_results_and_records_and_resumes(tmp_path, capsys, monkeypatch):
@@ -85,7 +85,7 @@ def test_times_reach_the_table_and_the_records(row):
 def test_contenders_take_turns_in_blocks_that_begin_untimed(clock, monkeypatch):
     calls = []
     monkeypatch.setattr(harness, "time_us", lambda one, **counts: [one[0]() or len(calls)])
-    first, second = measure.time_calls([functools.partial(calls.append, x) for x in "ab"])
+    first, second = events.time_calls([functools.partial(calls.append, x) for x in "ab"])
     assert "".join(calls) == ("a" * 23 + "b" * 23) * 5
     assert first[:21] == pytest.approx([*range(4, 24), 50])
     assert len(first) == len(second) == 100
