@@ -1,1 +1,1 @@
-"""Whole networks under kb, beside eager PyTorch and torch.compile. docs/pytorch.md has the use."""
+"""Whole networks under kb, beside eager PyTorch and torch.compile. See docs/benchmarks.md."""
