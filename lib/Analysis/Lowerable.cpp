@@ -75,6 +75,9 @@ static Error checkScalar(Operation *op) {
   StringRef name = op->getName().getStringRef();
   if (auto read = dyn_cast<ReadOp>(op))
     return checkBounds(read);
+  if (name == "vector.print")
+    return unsupported("vector.print must stand in a block's program, at the "
+                       "stage kbt");
   if (!isa<IndexOp, AsIndexOp, CheckOp, YieldOp>(op) &&
       (!llvm::isa_and_nonnull<arith::ArithDialect, math::MathDialect>(
            op->getDialect()) ||

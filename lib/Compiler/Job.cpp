@@ -4,6 +4,7 @@
 
 #include "kb/Analysis/Locations.h"
 #include "kb/Conversion/KernelInfo.h"
+#include "kb/Program/SimPrint.h"
 #include "kb/Target/Codegen.h"
 
 #include "mlir/Bytecode/BytecodeWriter.h"
@@ -180,6 +181,17 @@ static std::unique_ptr<llvm::Module> translate(ModuleOp module, bool lineInfo,
   return translated;
 }
 
+/// Only the simulator prints.
+static Expected<std::string> emitGpuCode(llvm::Module &module,
+                                         const Target &target) {
+  if (llvm::Function *print = module.getFunction(kSimPrintHook)) {
+    while (!print->use_empty())
+      cast<llvm::Instruction>(print->user_back())->eraseFromParent();
+    print->eraseFromParent();
+  }
+  return emitPtx(module, target);
+}
+
 Expected<std::string> Job::ptx() {
   TimingScope scope = timing.nest("stage ptx");
   llvm::LLVMContext llvmContext;
@@ -187,7 +199,7 @@ Expected<std::string> Job::ptx() {
       translate(*module, lineInfo, llvmContext);
   if (!translated)
     return diagnosed();
-  return emitPtx(*translated, target);
+  return emitGpuCode(*translated, target);
 }
 
 /// Whether the simulator would spend longer running `kernel` than LLVM takes to
@@ -203,7 +215,7 @@ static Error addCode(Kernel &kernel, llvm::Module &module,
     KB_ASSIGN(kernel.hostObject, emitHostObject(module, runsLong(kernel)));
     return Error::success();
   }
-  KB_ASSIGN(kernel.ptx, emitPtx(module, target));
+  KB_ASSIGN(kernel.ptx, emitGpuCode(module, target));
   Expected<Assembled> assembled = assemble(kernel.ptx, target);
   if (assembled) {
     kernel.cubin = std::move(assembled->cubin);

@@ -14,6 +14,9 @@ namespace kb {
 /// Leaves no value of type `index` in `kernel`.
 void lowerIndices(mlir::func::FuncOp kernel);
 
+/// Before `lowerIndices`.
+LogicalResult lowerPrints(mlir::func::FuncOp kernel);
+
 void useApproximations(mlir::func::FuncOp kernel);
 
 void shortenHalfArithmetic(mlir::func::FuncOp kernel);

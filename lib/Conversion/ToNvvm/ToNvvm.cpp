@@ -151,6 +151,8 @@ void KernelLowering::outliveEarlierLaunch() {
 
 LogicalResult KernelLowering::run() {
   bool hasFloat8 = expandFloat8(kernel, target);
+  if (failed(lowerPrints(kernel)))
+    return failure();
   lowerIndices(kernel);
   shortenHalfArithmetic(kernel);
   useApproximations(kernel);

@@ -3,11 +3,14 @@
 
 #include "Loader.h"
 
+#include "kb/Program/SimPrint.h"
 #include "kb/Support/FloatFormat.h"
 
 #include "llvm/ADT/StringMap.h"
 
+#include <charconv>
 #include <cmath>
+#include <cstdio>
 #include <cstring>
 
 using namespace kb;
@@ -35,6 +38,24 @@ template <typename T> static T integerPower(T base, int exponent) {
 }
 template <typename T> static T quotient(T a, T b) { return a / b; }
 template <typename T> static T modulus(T a, T b) { return a % b; }
+
+/// No thread gives way to another within a line.
+static void print(SimPiece piece, uint64_t bits) {
+  thread_local std::string line;
+  char text[32] = {};
+  if (piece == SimPiece::Text)
+    std::memcpy(text, &bits, sizeof bits);
+  else if (piece == SimPiece::Integer)
+    std::to_chars(text, std::end(text), static_cast<int64_t>(bits));
+  else if (piece == SimPiece::Float)
+    std::to_chars(text, std::end(text),
+                  static_cast<float>(std::bit_cast<double>(bits)));
+  else if (piece == SimPiece::Double)
+    std::to_chars(text, std::end(text), std::bit_cast<double>(bits));
+  line += text;
+  if (piece == SimPiece::End)
+    std::fputs((std::exchange(line, "") + "\n").c_str(), stderr);
+}
 
 using SymbolTable = llvm::StringMap<uint64_t>;
 
@@ -99,6 +120,7 @@ uint64_t sim::findBuiltin(StringRef name) {
     SymbolTable table;
     define(table, kSimAccessHook, accessHook);
     define(table, kSimInstructionHook, instructionHook);
+    define(table, kSimPrintHook, print);
     define(table, "memcpy", ::memcpy);
     define(table, "memmove", ::memmove);
     define(table, "memset", ::memset);

@@ -50,6 +50,20 @@ module attributes {kb.sms = 132 : i64, kb.target = "sm_90a"} {
     //hang   kbt.store %value, %y[%thread] : memref<64xf32>, f32
     //hang   scf.yield
     //hang }
+
+    //print %c33 = arith.constant 33 : index
+    //print %chosen = arith.cmpi eq, %thread, %c33 : index
+    //print scf.if %chosen {
+    //print   %integers = arith.constant dense<[-3, 4]> : vector<2xi8>
+    //print   %floats = arith.constant dense<[0.1, -2.5]> : vector<2xf32>
+    //print   %half = arith.constant 1.5 : f16
+    //print   vector.print str "a label of some length"
+    //print   vector.print %thread : index
+    //print   vector.print %inFirstWarp : i1
+    //print   vector.print %integers : vector<2xi8>
+    //print   vector.print %floats : vector<2xf32>
+    //print   vector.print %half : f16
+    //print }
     return
   }
 }
