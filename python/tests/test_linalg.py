@@ -75,7 +75,8 @@ def test_a_layer_with_its_weights_is_one_tensor_core_kernel(dtype, step):
     blob = f'{{-# dialect_resources: {{builtin: {{bias: "0x02000000{b.tobytes().hex()}"}}}} #-}}'
     program = kb.Graph.parse(graph_text(body, {"x": x}, {"y": y}) + blob).compile(DEVICE)
     np.testing.assert_allclose(np.float32(program(x)[0]), np.float32(y), step, 4 * step)
-    assert [launch.schedule for launch in program.launches] == ["contraction"]
+    (launch,) = program.launches
+    assert (launch.schedule, launch.name[:10]) == ("contraction", "kb_matmul_")
 
 
 def test_a_padded_strided_convolution_and_pooling():
@@ -210,6 +211,33 @@ def test_slices_and_reshapes():
     outputs |= {"flat": outputs["part"].ravel(), "cube": x.reshape(6, 2, 4)}
     outputs |= {"turned": joined.reshape(5, 2), "framed": np.float32([0.5, 0.5, *row, 0.5])}
     check(body, {"x": x, "row": row, "n": n}, outputs, tolerance=0)
+
+
+def test_a_generic_names_its_kernel_by_what_it_computes():
+    x = normal(4, 8)
+    body = f"""
+  %y = linalg.generic {{indexing_maps = [#each, #each], {BOTH}}} ins(%x : !x) outs(%x : !y) {{
+  ^bb0(%v: f32, %old: f32):
+    %power = math.exp %v : f32
+    %sum = arith.addf %power, %v : f32
+    linalg.yield %sum : f32
+  }} -> !y"""
+    (launch,) = check(body, {"x": x}, {"y": np.exp(x) + x}).launches
+    assert launch.name == "kb_exp_32"
+
+
+def test_sizes_that_a_cast_has_removed_are_known():
+    """As torch-mlir writes `roll`."""
+    x = normal(2, 4)
+    body = """
+  %last = tensor.extract_slice %x[0, 3] [2, 1] [1, 1] : !x to tensor<2x1xf32>
+  %rest = tensor.extract_slice %x[0, 0] [2, 3] [1, 1] : !x to tensor<2x3xf32>
+  %a = tensor.cast %last : tensor<2x1xf32> to tensor<2x?xf32>
+  %b = tensor.cast %rest : tensor<2x3xf32> to tensor<2x?xf32>
+  %y = tensor.concat dim(1) %a, %b : (tensor<2x?xf32>, tensor<2x?xf32>) -> !y"""
+    check(body, {"x": x}, {"y": np.roll(x, 1, 1)}, tolerance=0)
+    with pytest.raises(kb.InvalidError, match="its sizes must agree"):
+        check(body, {"x": x}, {"y": normal(2, 5)})
 
 
 def test_arithmetic_on_indices():

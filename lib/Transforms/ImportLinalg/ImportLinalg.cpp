@@ -17,6 +17,7 @@
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "mlir/IR/Verifier.h"
 
 namespace kb {
 #define GEN_PASS_DEF_IMPORTLINALG
@@ -141,7 +142,20 @@ static Expected<Value> importResult(OpResult result) {
                                                       : importTensorOp(result);
 }
 
-static std::optional<Refusal> importOp(Operation *op) {
+/// A linalg.generic goes by its first math function, or else by its last step.
+static StringRef nameOf(Operation *op) {
+  if (auto generic = dyn_cast<linalg::GenericOp>(op)) {
+    Block &body = *generic.getBody();
+    for (Operation &scalar : body)
+      if (llvm::isa_and_nonnull<math::MathDialect>(scalar.getDialect()))
+        return scalar.getName().getStringRef();
+    if (Operation *last = yieldedBy(body)[0].getDefiningOp())
+      op = last;
+  }
+  return op->getName().getStringRef();
+}
+
+static std::optional<Refusal> importOp(Operation *op, size_t number) {
   std::optional<Refusal> refusal;
   op->walk<WalkOrder::PreOrder>([&](Operation *each) {
     if (Error error = check(each, each == op))
@@ -150,16 +164,41 @@ static std::optional<Refusal> importOp(Operation *op) {
   });
   if (refusal || !givesTensors(*op))
     return refusal;
+  // Kernels are named after it, as after a kb.op.
+  Location given = op->getLoc();
+  op->setLoc(NameLoc::get(
+      StringAttr::get(op->getContext(), nameOf(op) + "#" + Twine(number)),
+      given));
   for (OpResult result : op->getResults()) {
     if (isShape(result))
       continue;
     Expected<Value> imported = importResult(result);
     if (!imported)
-      return Refusal{op->getLoc(), takeFailure(imported.takeError())};
+      return Refusal{given, takeFailure(imported.takeError())};
     if (Operation *last = imported->getDefiningOp(); isPrimitive(last))
       last->setAttr(kRoundsAttr, UnitAttr::get(op->getContext()));
     result.replaceAllUsesWith(*imported);
   }
+  return std::nullopt;
+}
+
+/// Front ends cast away sizes that they know. The readers get them back.
+static std::optional<Refusal> restoreSizes(tensor::CastOp cast) {
+  if (!cast.getSource().getType().hasStaticShape() ||
+      cast.getType().hasStaticShape() || !cast.getType().hasRank())
+    return std::nullopt;
+  ScopedDiagnosticHandler quiet(cast.getContext(), [](Diagnostic &) {});
+  for (Operation *reader : llvm::to_vector(cast->getUsers())) {
+    if (!isUpstream(*reader))
+      continue;
+    reader->replaceUsesOfWith(cast, cast.getSource());
+    if (failed(verify(reader)))
+      return Refusal{reader->getLoc(),
+                     {ErrorKind::Invalid, "its sizes must agree with those "
+                                          "that tensor.cast has removed"}};
+  }
+  if (cast->use_empty())
+    cast.erase();
   return std::nullopt;
 }
 
@@ -168,6 +207,9 @@ std::optional<Refusal> kb::importLinalg(func::FuncOp graph) {
       llvm::none_of(graph.front(), isUpstream))
     return std::nullopt;
   Block &block = graph.front();
+  for (auto cast : llvm::to_vector(block.getOps<tensor::CastOp>()))
+    if (std::optional<Refusal> refusal = restoreSizes(cast))
+      return refusal;
   for (auto softmax : llvm::to_vector(block.getOps<linalg::SoftmaxOp>())) {
     for (Value operand : softmax->getOperands())
       if (Error error = checkTensor(softmax, operand))
@@ -178,9 +220,10 @@ std::optional<Refusal> kb::importLinalg(func::FuncOp graph) {
     if (auto parts = softmax.decomposeOperation(builder); succeeded(parts))
       softmax->replaceAllUsesWith(*parts);
   }
+  size_t number = llvm::range_size(block.getOps<CallOp>());
   for (Operation &op : block)
     if (isUpstream(op))
-      if (std::optional<Refusal> refusal = importOp(&op))
+      if (std::optional<Refusal> refusal = importOp(&op, number++))
         return refusal;
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
     if ((isUpstream(op) || isPrimitive(&op)) && op.use_empty() &&

@@ -2,6 +2,8 @@
 
 #include "Import.h"
 
+#include "kb/Analysis/Locations.h"
+
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -211,6 +213,10 @@ Value Scalars::copyComputation(Operation *op) {
                                        : out.make<arith::ExtUIOp>(type, from);
   }
   Operation *copy = out.builder.clone(*op);
+  // It keeps its own line, under the name of the operation that it is part of.
+  if (auto whole = asOperator(out.loc);
+      whole && isa<FileLineColLoc>(op->getLoc()))
+    copy->setLoc(NameLoc::get(whole->location.getName(), op->getLoc()));
   copy->setOperands(operands);
   copy->getResult(0).setType(type);
   return out.intern(copy);
