@@ -30,7 +30,7 @@ PYTHON := $(ENV) .venv/bin/python
 .SILENT:
 
 all: configure
-	$(NINJA) kb-opt kb-run kb_runtime
+	$(NINJA) kb-opt kb-lsp-server kb-run kb_runtime
 
 kb kb-opt kb-lsp-server kb-run kb_runtime: configure
 	$(NINJA) $@

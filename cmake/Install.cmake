@@ -2,20 +2,20 @@
 # each other, so the folders are fixed and the tree can be moved.
 #
 #   core          kb-run, the libraries and libdevice
-#   development   kb-opt, the headers for C and for passes, and the files for find_package(kb)
+#   development   kb-opt, kb-lsp-server, the headers, and the files for find_package(kb)
 #   vendored      the shared libraries that a host may lack, and notices; only on request
 
 include(CMakePackageConfigHelpers)
 
-set(products kb kb_compiler kb_runtime kb-run kb-opt)
+set(products kb_compiler kb_runtime kb-run kb-opt kb-lsp-server)
 # A search path that changed on installing would be padded with an empty entry. The loader
 # takes that for the working folder.
-set_target_properties(${products} PROPERTIES
+set_target_properties(kb ${products} PROPERTIES
   INSTALL_RPATH $ORIGIN/../lib INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
 # A process such as Python may have loaded an older C++ library already.
 set(static_runtime -static-libstdc++ -static-libgcc)
 check_linker_flag(CXX "${static_runtime}" KB_HAVE_STATIC_RUNTIME)
-foreach(product kb_compiler kb_runtime kb-run kb-opt)
+foreach(product IN LISTS products)
   if(KB_HAVE_STATIC_RUNTIME)
     target_link_options(${product} PRIVATE ${static_runtime})
   endif()
@@ -27,7 +27,7 @@ install(TARGETS kb kb_compiler kb_runtime kb-run EXPORT kb
   RUNTIME DESTINATION bin COMPONENT core
   LIBRARY DESTINATION lib COMPONENT core
   INCLUDES DESTINATION include)
-install(TARGETS kb-opt EXPORT kb
+install(TARGETS kb-opt kb-lsp-server EXPORT kb
   RUNTIME DESTINATION bin COMPONENT development)
 if(KB_LIBDEVICE)
   file(REAL_PATH ${KB_LIBDEVICE} libdevice)

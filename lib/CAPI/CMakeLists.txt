@@ -12,13 +12,19 @@ add_library(kb_compiler SHARED ${sources})
 target_link_libraries(kb_compiler PRIVATE KBCRuntime KBDriver nlohmann_json::nlohmann_json)
 # Its calls of its own functions must not go to another library in the process.
 target_link_options(kb_compiler PRIVATE LINKER:-Bsymbolic)
-# Only kb-opt calls this, which is kb::runOptMain.
-target_link_options(kb_compiler PRIVATE LINKER:--undefined=_ZN2kb10runOptMainEiPPc)
+# Only the tools call these, which are kb::runOptMain and kb::runLspMain.
+target_link_options(kb_compiler PRIVATE
+  LINKER:--undefined=_ZN2kb10runOptMainEiPPc,--undefined=_ZN2kb10runLspMainEiPPc)
 
 # Plugins get what a pass needs. The linker drops all else that nothing reaches.
+# These helpers are linked whole, since kb itself calls few of them.
+set(helpers MLIRAnalysis MLIRArithUtils MLIRDialectUtils MLIRSCFUtils MLIRTransformUtils)
+list(TRANSFORM helpers REPLACE ".+" "${LLVM_LIBRARY_DIR}/lib\\0.a" OUTPUT_VARIABLE whole)
+list(JOIN whole , whole)
+target_link_options(kb_compiler PRIVATE LINKER:--whole-archive,${whole},--no-whole-archive)
 set(for_plugins
-  LLVMSupport
-  "MLIR(IR|Support|Parser|Pass|Analysis|Rewrite|Transforms|TransformUtils|.*Interfaces?)"
+  LLVMSupport ${helpers}
+  "MLIR(IR|Support|Parser|Pass|Rewrite|Transforms|.*Interfaces?)"
   "MLIR(Arith|ControlFlow|Func|LLVM|Math|NVVM|SCF|UB|Vector)Dialect")
 list(JOIN for_plugins | for_plugins)
 set(hidden ${mlir_archives} ${llvm_archives})

@@ -1,6 +1,6 @@
 // kb-opt runs kb's passes on MLIR text, each alone or all as --kb-pipeline.
 
-#include "kb/Compiler/OptMain.h"
+#include "kb/Compiler/Tools.h"
 
 #include "kb/Compiler/MlirText.h"
 #include "kb/Compiler/Pipeline.h"

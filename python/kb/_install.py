@@ -8,6 +8,8 @@ from typing import Literal
 
 from kb.errors import NotInstalledError
 
+Tool = Literal["kb-run", "kb-opt", "kb-lsp-server"]
+
 
 def find(relative: str) -> Path:
     """Return a file such as "lib/libkb.so". `KB_BUILD` names a folder that overrides the search."""
@@ -24,7 +26,7 @@ def find(relative: str) -> Path:
     )
 
 
-def tool_path(name: Literal["kb-run", "kb-opt"]) -> Path:
+def tool_path(name: Tool) -> Path:
     """Return the executable that belongs to this copy of kb."""
     return find(f"bin/{name}")
 

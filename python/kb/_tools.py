@@ -1,14 +1,14 @@
-"""The wheel's commands kb-run and kb-opt, which become the executables inside the package."""
+"""The wheel's commands, which become the executables inside the package."""
 
 import os
 import signal
 import sys
-from typing import Literal, NoReturn
+from typing import NoReturn
 
-from kb._install import tool_path
+from kb._install import Tool, tool_path
 
 
-def _become(name: Literal["kb-run", "kb-opt"]) -> NoReturn:
+def _become(name: Tool) -> NoReturn:
     # Python ignores it, and the tool would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.execv(tool_path(name), [name, *sys.argv[1:]])
@@ -20,3 +20,7 @@ def kb_run() -> NoReturn:
 
 def kb_opt() -> NoReturn:
     _become("kb-opt")
+
+
+def kb_lsp_server() -> NoReturn:
+    _become("kb-lsp-server")

@@ -104,6 +104,7 @@ def test_the_wheel_tunes_a_case_file_in_a_fresh_environment(tmp_path):
     assert_all_passed(rows)
     assert all(row["tuning"] for row in rows)
     assert "kb.kernel" in tool("kb-opt", "example.mlir", "--kb-fuse")
+    assert "LLVM version 22" in tool("kb-lsp-server", "--version")
     facts = """from importlib import metadata, resources
 (entry,) = metadata.entry_points(group="torch_dynamo_backends")
 files = resources.files("kb")

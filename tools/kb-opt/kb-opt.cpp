@@ -1,3 +1,3 @@
-#include "kb/Compiler/OptMain.h"
+#include "kb/Compiler/Tools.h"
 
 int main(int argc, char **argv) { return kb::runOptMain(argc, argv); }
