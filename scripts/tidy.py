@@ -29,8 +29,9 @@ class Tidy:
 
     def check(self, files: Collection[Path], jobs: int) -> Iterator[str]:
         """Yield each finding once. A header is checked through a source that includes it."""
-        # An example is a project of its own, and includes what only a built kb-run can write.
-        files = [path for path in files if not path.is_relative_to(ROOT / "examples")]
+        # These hold projects of their own, which include what only a built kb gives.
+        apart = ROOT / "examples", ROOT / "python/tests"
+        files = [path for path in files if not any(map(path.is_relative_to, apart))]
         sources = {path for path in files if path.suffix == ".cpp"}
         for source in sorted(sources - self.commands.keys()):
             yield f"{source.relative_to(ROOT)}:1: no target of the build compiles this file"

@@ -69,6 +69,35 @@ Expected<GraphModule> kb::withPasses(const GraphModule &module,
   return GraphModule{job.bytecode()};
 }
 
+/// The graph's arguments and results. A pass may lay out the results.
+static Expected<SmallVector<Type>> signatureOf(ModuleOp module) {
+  KB_ASSIGN(func::FuncOp graph, graphOf(module));
+  SmallVector<Type> types(graph.getArgumentTypes());
+  for (Type type : graph.getResultTypes()) {
+    auto tensor = dyn_cast<RankedTensorType>(type);
+    types.push_back(tensor ? tensor.dropEncoding() : type);
+  }
+  return types;
+}
+
+static Error runChecked(Job &job, StringRef text, Stage stage, StringRef name) {
+  llvm::SaveAndRestore isUsers(job.isUsers, true);
+  KB_ASSIGN(SmallVector<Type> before, signatureOf(*job.module));
+  KB_TRY(job.run(
+      [&](OpPassManager &passes) {
+        llvm::cantFail(parsePasses(text, passes));
+        passes.addPass(createCheckGraph());
+      },
+      name));
+  KB_ASSIGN(SmallVector<Type> after, signatureOf(*job.module));
+  if (before != after)
+    return invalid("they must keep the graph's arguments and results");
+  KB_ASSIGN(func::FuncOp graph, graphOf(*job.module));
+  if (stage < Stage::Kbt && !graph.getOps<kbt::LaunchOp>().empty())
+    return invalid("they must not schedule kernels; --pass-pipeline may");
+  return Error::success();
+}
+
 Error kb::runAddedPasses(Job &job, Side side, Stage stage) {
   NamedAttrList places(
       job.module.get()->getAttrOfType<DictionaryAttr>(kPassesAttr));
@@ -78,13 +107,5 @@ Error kb::runAddedPasses(Job &job, Side side, Stage stage) {
   store(*job.module, places);
   std::string place =
       llvm::formatv("the passes {0} {1}", toString(side), toString(stage));
-  llvm::SaveAndRestore isUsers(job.isUsers, true);
-  return withContext(place, job.run(
-                                [&](OpPassManager &passes) {
-                                  llvm::cantFail(parsePasses(text, passes));
-                                  // The stage itself opens with that check.
-                                  if (side == Side::After || stage != Stage::Op)
-                                    passes.addPass(createCheckGraph());
-                                },
-                                place));
+  return withContext(place, runChecked(job, text, stage, place));
 }

@@ -3,6 +3,7 @@
 
 #include "kb/Compiler/Job.h"
 
+#include "kb/Analysis/Locations.h"
 #include "kb/Analysis/Overwrites.h"
 #include "kb/Analysis/Places.h"
 #include "kb/Dialect/KBT/KBT.h"
@@ -128,9 +129,11 @@ Error BufferPlanner::addTie(OpResult result) {
 }
 
 Error BufferPlanner::addLaunch(Operation *op) {
-  if (!isa<KernelOp, kbt::LaunchOp>(op))
-    return invalid("the graph holds {0}, which no kernel runs",
-                   op->getName().getStringRef());
+  if (!isa<KernelOp, kbt::LaunchOp>(op)) {
+    std::string place = describeLocation(op->getLoc());
+    return invalid("{0}{1}the graph holds {2}, which no kernel runs", place,
+                   place.empty() ? "" : ": ", op->getName().getStringRef());
+  }
   for (Value own : op->getResults())
     if (!bufferOf.contains(ownerOf(own)))
       add(ownerOf(own), Role::Temporary, "temporary");

@@ -1,10 +1,12 @@
 #include "kb/Compiler/Job.h"
 
 #include "AddedPasses.h"
+#include "Crashes.h"
 
 #include "kb/Analysis/Locations.h"
 #include "kb/Conversion/KernelInfo.h"
 #include "kb/Program/SimPrint.h"
+#include "kb/Support/Words.h"
 #include "kb/Target/Codegen.h"
 
 #include "mlir/Bytecode/BytecodeWriter.h"
@@ -48,6 +50,16 @@ static std::shared_ptr<MLIRContext> threadContext() {
   return context;
 }
 
+static std::string describe(const Diagnostic &diagnostic) {
+  std::string text = describeLocation(diagnostic.getLocation());
+  text += text.empty() ? "" : ": ";
+  if (diagnostic.getSeverity() == DiagnosticSeverity::Warning)
+    text += "warning: ";
+  if (diagnostic.getSeverity() == DiagnosticSeverity::Remark)
+    text += "remark: ";
+  return text + diagnostic.str();
+}
+
 Job::Job(const Target &target) : Job(threadContext(), target, false) {}
 
 Job Job::sibling() const { return {context, target, isUsers}; }
@@ -57,11 +69,12 @@ Job::Job(std::shared_ptr<MLIRContext> shared, const Target &target,
     : context(std::move(shared)),
       module(ModuleOp::create(UnknownLoc::get(context.get()))), target(target),
       isUsers(isUsers), handler(context.get(), [this](Diagnostic &diagnostic) {
-        if (diagnostic.getSeverity() != DiagnosticSeverity::Error ||
-            !diagnostics.empty())
-          return;
-        diagnostics = describeLocation(diagnostic.getLocation());
-        diagnostics += (diagnostics.empty() ? "" : ": ") + diagnostic.str();
+        bool isError = diagnostic.getSeverity() == DiagnosticSeverity::Error;
+        if (isError && diagnostics.empty())
+          diagnostics = describe(diagnostic);
+        if (!isError && this->isUsers)
+          llvm::errs() << printable(describe(diagnostic), /*keepLines=*/true) +
+                              "\n";
       }) {
   setTarget(*module, target);
 }
@@ -139,8 +152,12 @@ Error Job::run(function_ref<void(OpPassManager &)> addPasses, StringRef name) {
   passes.enableTiming(scope);
   if (instrument)
     instrument(passes);
-  return !diagnostics.empty() || failed(passes.run(*module)) ? diagnosed()
-                                                             : Error::success();
+  trackPasses(passes);
+  if (diagnostics.empty() && succeeded(passes.run(*module)))
+    return Error::success();
+  if (std::string pass = takeUnfinishedPass(); diagnostics.empty())
+    diagnostics = "the pass '" + pass + "' failed, and gave no reason";
+  return diagnosed();
 }
 
 Error Job::advanceTo(Stage stage) {

@@ -1,6 +1,7 @@
 // Loads pass plugins, and reads pipelines that may name their passes.
 
 #include "AddedPasses.h"
+#include "Crashes.h"
 
 #include "kb/Support/Words.h"
 
@@ -39,7 +40,10 @@ static Error registerPassesOf(const std::string &file) {
     return invalid("mlirGetPassPluginInfo must give API version {0} and a "
                    "callback",
                    MLIR_PLUGIN_API_VERSION);
-  info.registerPassRegistryCallbacks();
+  // MLIR would end the process for a name that another pass has.
+  surviveCompilerCrashes();
+  if (auto crash = crashOf(info.registerPassRegistryCallbacks))
+    return invalid("cannot register its passes: {0}", *crash);
   return Error::success();
 }
 
@@ -62,7 +66,7 @@ static Error load(StringRef path) {
                ? Error::success()
                : invalid("has changed since this process loaded it; start "
                          "the process again");
-  // A copy would register its passes a second time, which MLIR dies of.
+  // A copy would register its passes a second time, which MLIR refuses.
   if (!llvm::is_contained(llvm::make_second_range(digests), digest))
     KB_TRY(registerPassesOf(file));
   digests[file] = digest;

@@ -1,7 +1,9 @@
 """examples/pass, built against an installed kb as a user builds it, and then used."""
 
+import fcntl
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -26,15 +28,22 @@ def run(*command, **options):
     return done.stdout
 
 
+def built(source, name):
+    """It stays in the build folder, so that a second run compiles nothing."""
+    prefix, build = BUILD / "example/prefix", BUILD / "example" / name
+    settings = [f"-Dkb_ROOT={prefix}", f"-DLIT={Path(sys.executable).with_name('lit')}"]
+    # Several of pytest's workers may come here at once.
+    with (BUILD / "example.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        run("cmake", "--install", BUILD, "--prefix", prefix)
+        run("cmake", "-S", source, "-B", build, "-G", "Ninja", *settings)
+        run("cmake", "--build", build)
+    return build / f"lib{name}.so"
+
+
 @pytest.fixture(scope="module")
 def plugin():
-    """It stays in the build folder, so that a second run compiles nothing."""
-    prefix, build = BUILD / "example/prefix", BUILD / "example/build"
-    run("cmake", "--install", BUILD, "--prefix", prefix)
-    settings = [f"-Dkb_ROOT={prefix}", f"-DLIT={Path(sys.executable).with_name('lit')}"]
-    run("cmake", "-S", EXAMPLE, "-B", build, "-G", "Ninja", *settings)
-    run("cmake", "--build", build)
-    return build / "libSplitReduction.so"
+    return built(EXAMPLE, "SplitReduction")
 
 
 def test_the_example_passes_its_own_test(plugin):
@@ -50,6 +59,12 @@ def test_the_tutorials_commands_run(plugin, tmp_path):
     script = " && ".join(line for line in commands("first-pass.md") if line.startswith("kb-"))
     env = {**os.environ, "PATH": f"{BUILD}/example/prefix/bin:{os.environ['PATH']}"}
     assert "2 cases: 2 passed" in run("bash", "-c", script, cwd=tmp_path, env=env)
+
+
+def test_a_plugin_finds_helpers_that_kb_does_not_call():
+    names = run("nm", "-DC", "--defined-only", BUILD / "lib/libkb_compiler.so")
+    wanted = ("walkAndApplyPatterns", "loopUnrollByFactor", "getConstantIntValue", "inlineCall")
+    assert [name for name in wanted if f" T mlir::{name}(" not in names] == []
 
 
 def test_winners_and_binaries_belong_to_their_pipeline(plugin, tmp_path):
@@ -87,6 +102,27 @@ def test_python_runs_the_pass_only_where_it_is_asked_for(plugin, tmp_path):
     copy.write_bytes(b"other")
     with pytest.raises(kb.InvalidError, match="has changed since this process loaded it"):
         graph.compile("sim", plugins=copy)
+
+
+def test_a_faulty_pass_is_named_and_its_crash_is_reduced(tmp_path):
+    faulty = built(ROOT / "python/tests/faulty_pass", "Faulty")
+
+    def outcome(way, *flags):
+        graph, passes = ROOT / "test/Driver/find-the-pass.mlir", f"kb=faulty{{way={way}}}"
+        done = kb_run(graph, "--load-pass-plugin", faulty, "--after", passes, *flags)
+        return done.returncode, done.stdout + done.stderr
+
+    status, said = outcome("crash", "--reduce", tmp_path)
+    assert (status, "Segmentation fault, in the pass 'faulty'" in said) == (1, True)
+    assert re.findall(r'kb.op "(.*?)"', (tmp_path / "main.mlir").read_text()) == ["onnx.Tanh"]
+    status, said = outcome("fail")
+    assert (status, "the pass 'faulty' failed, and gave no reason" in said) == (1, True)
+    status, said = outcome("remark")
+    assert status == 0
+    assert re.search(r"find-the-pass.mlir:\d+:\d+: remark: here is a tanh", said)
+    (other := tmp_path / "other.so").write_bytes(faulty.read_bytes() + b"\0")
+    status, said = outcome("remark", "--load-pass-plugin", other)
+    assert (status, "other.so: cannot register its passes" in said) == (2, True)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@
 
 // RUN: not %{faulty} --check-passes | FileCheck %s --check-prefix=BLAME
 // BLAME:      main failed
-// BLAME-NEXT: after pass 5, kb-reference
+// BLAME-NEXT: after pass {{[0-9]+}}, kb-reference
 
 // Only the sum is needed for the failure, and much less of it.
 // RUN: rm -rf %t && not %{faulty} --reduce %t | FileCheck %s --check-prefix=NOTE
