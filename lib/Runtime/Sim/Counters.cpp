@@ -87,15 +87,18 @@ KernelCounts Counter::total(double scale) const {
     bool shared = std::get<bool>(key);
     double weight =
         static_cast<double>(stream.seen) / static_cast<double>(stream.kept);
-    if (!shared)
-      sum.globalBytes += static_cast<double>(stream.seen * stream.bytes);
     for (const WarpRequest &request : stream.requests) {
-      if (shared)
+      if (shared) {
         addPasses(request, stream.bytes, weight, sum);
-      else
-        sum.globalSectors +=
-            weight * static_cast<double>(
-                         piecesOf(request, stream.bytes, kSectorBytes).size());
+        continue;
+      }
+      auto count = [&](uint64_t bytes, uint64_t unit) {
+        return weight *
+               static_cast<double>(piecesOf(request, bytes, unit).size());
+      };
+      // Lanes that name one address share its bytes.
+      sum.globalBytes += count(1, 1) * static_cast<double>(stream.bytes);
+      sum.globalSectors += count(stream.bytes, kSectorBytes);
     }
   }
   for (double *count :
