@@ -1,21 +1,38 @@
 """Operators as functions of arrays, compiled at the first call of each layout."""
 
+import json
+import os
+import re
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Unpack
+from weakref import WeakValueDictionary
 
 from kb._arguments import by_name
-from kb._arrays import HOST, PROBES, View, library_name, library_of, view_of
+from kb._arrays import HOST, PROBES, View, current_gpu, library_name, library_of, view_of
 from kb._calls import WarmCall, blaming
 from kb._forks import new_lock
+from kb._native import count_gpus
 from kb.errors import InvalidError
 from kb.graph import Graph, Value
 from kb.program import Options, Program
-from kb.signatures import Signature, add_definitions
+from kb.signatures import (
+    Signature,
+    add_definitions,
+    definition_of,
+    find_signature,
+    gradient_of,
+    operators,
+    restore_definition,
+)
+from kb.spec import ALIGNMENT, TensorSpec
 
 #: How many programs an operator keeps. Compiling one again finds its kernels in the database.
 _MAX_PROGRAMS = 1024
 _PLAIN = frozenset({int, bool, str, type(None)})
+#: How the names of aten's overloads begin. Any other attribute is more likely a misspelling.
+_OVERLOAD = re.compile("[A-Z]|default|dim|int|self|other|src|value|vec|start|correction|dtype")
 
 
 class OperatorOptions(Options, total=False):
@@ -58,6 +75,11 @@ class Operator:
         self._lock = new_lock()
         self._programs: dict[Hashable, Program] = {}
         self._warm: dict[Hashable, WarmCall] = {}
+        #: For a defined operator: its text and options, by which PyTorch's graphs name it.
+        self._identity: str | None = None
+        if definition := definition_of(signature):
+            self._identity = json.dumps([definition.text, self._options], default=os.fspath)
+            _by_identity.setdefault(self._identity, self)
 
     def __repr__(self) -> str:
         parameters = ", ".join(p.name + "=None" * p.optional for p in self.signature.parameters)
@@ -67,6 +89,24 @@ class Operator:
     def __deepcopy__(self, memo: object) -> "Operator":
         return self
 
+    def __reduce__(self) -> Any:
+        """A defined operator travels as its text. Its programs stay behind."""
+        if self._identity:
+            return operator_with, (self._identity,)
+        return _built_in, (self.signature.name, self._options)
+
+    def __getattr__(self, name: str) -> "Operator":
+        """An overload, as in `kb.ops.aten.mm.default` and `kb.ops.aten.max.dim`."""
+        own = self.__dict__["signature"].name if "signature" in self.__dict__ else ""
+        is_overload = _OVERLOAD.match(name) or f"{own}.{name}" in operators()
+        if own.startswith("aten.") and own.count(".") == 1 and is_overload:
+            return _built_in(f"{own}.{name}", self._options)
+        raise AttributeError(f"a kb.Operator has no attribute '{name}'")
+
+    @cached_property
+    def _gradient(self) -> "Operator":
+        return Operator(gradient_of(self.signature), self._options)
+
     def __call__(self, /, *args: Any, **params: Any) -> Any:
         """Return the result, or a tuple of several, as arrays of the first array's library.
 
@@ -75,6 +115,8 @@ class Operator:
         """
         torch = sys.modules.get("torch")
         if torch is not None and torch.compiler.is_dynamo_compiling():
+            if (results := self._call_in_pytorch(args, params)) is not None:
+                return results
             # Tracing all of this would be slow, and end in a break of the graph anyway.
             return torch.compiler.disable(self.__call__)(*args, **params)
         if self._follows_pytorch and torch is not None:
@@ -115,7 +157,18 @@ class Operator:
             given["storage_offset"] -= first.storage_offset()
         return (), given
 
+    def _call_in_pytorch(self, args: Sequence[Any], params: Mapping[str, Any]) -> Any:
+        """Call a defined operator where autograd and tracing see it; None if that cannot be."""
+        if self._identity is None or "out" in params or "results" in params:
+            return None
+        from kb.torch._operators import call_defined  # It imports PyTorch.
+
+        return call_defined(self, by_name(self.signature, args, params))
+
     def _call_cold(self, key: Hashable | None, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        is_watched = any(map(_is_watched, (*args, *params.values())))
+        if is_watched and (results := self._call_in_pytorch(args, params)) is not None:
+            return results
         out = params.pop("out", None)
         program, views = self._program_for(args, params)
         arrays = [view.array for view in views]
@@ -145,7 +198,7 @@ class Operator:
         )
 
     def _program_for(
-        self, args: Sequence[Any], params: Mapping[str, Any]
+        self, args: Sequence[Any], params: Mapping[str, Any], *, takes_specs: bool = False
     ) -> tuple[Program, list[View]]:
         """The program's inputs are in the caller's order, which a warm call relies on."""
         named = {name: value for name, value in params.items() if name != "results"}
@@ -157,6 +210,12 @@ class Operator:
         def convert(name: str, value: Any) -> Any:
             if isinstance(value, list | tuple):
                 return [convert(name, item) for item in value]
+            if takes_specs and (view := self._view_without_data(value)):
+                views.append(view)
+                names.append(name)
+                return _Input(len(views) - 1)
+            if isinstance(value, TensorSpec):
+                raise InvalidError(f"{self.signature.name}: '{name}' has no data; use compile()")
             if (library := library_of(value)) is None:
                 return value
             with blaming(f"{self.signature.name}: '{name}'"):
@@ -177,6 +236,17 @@ class Operator:
             with self._lock:
                 program = _remember(self._programs, key, program)
         return program, views
+
+    def _view_without_data(self, value: Any) -> View | None:
+        """For a spec or a meta tensor. Its device is the option's, else as in `Graph.compile`."""
+        if library_name(value) == "torch" and value.is_meta:
+            offset = value.storage_offset() % (ALIGNMENT // value.itemsize)
+            value = TensorSpec(value.dtype, value.shape, value.stride(), offset)
+        if not isinstance(value, TensorSpec):
+            return None
+        on_gpu = "device" not in self._options and count_gpus() > 0
+        nothing: Any = None
+        return View(nothing, nothing, current_gpu() if on_gpu else HOST, 0, value, usable=True)
 
     def _compile(
         self, given: dict[str, Any], results: object, views: list[View], names: list[str]
@@ -204,8 +274,11 @@ class Operator:
         return graph.compile(device, **options)
 
     def compile(self, /, *args: Any, **params: Any) -> Program:
-        """Return the program of a call with these arguments, which takes its arrays in order."""
-        return self._program_for(args, params)[0]
+        """Return the program of a call with these arguments, which takes its arrays in order.
+
+        A `TensorSpec` or a meta tensor may stand for an array.
+        """
+        return self._program_for(args, params, takes_specs=True)[0]
 
     def with_options(self, **options: Unpack[OperatorOptions]) -> "Operator":
         """Return the same operator with other options. Keep it: it has its own programs."""
@@ -218,12 +291,15 @@ class Operator:
         """Wait for all calls on GPUs. Raises `InvalidError` if a kernel has refused its data."""
         for program in list(self._programs.values()):
             program.synchronize()
+        if "_gradient" in self.__dict__:
+            self._gradient.synchronize()
 
     def torch_op(self, name: str, /, **params: Any) -> Callable[..., Any]:
         """Register a PyTorch custom operator "namespace::name", with `params` fixed.
 
-        It takes the tensor parameters that are left, and `torch.compile` traces through it. The
-        result is that of `torch.library.custom_op`, whose `register_autograd` adds a backward.
+        It takes the tensor parameters that are left, and kb's backend fuses it. The result is that
+        of `torch.library.custom_op`, whose `register_autograd` adds a backward, or replaces the one
+        that a defined operator gets from its definition.
         """
         from kb._torch_op import register  # It imports PyTorch.
 
@@ -240,6 +316,15 @@ class _Input:
         return f"input {self.place}"
 
 
+def _is_watched(value: Any) -> bool:
+    """Whether it is a tensor that autograd follows, or one with no data, as in a trace."""
+    if library_name(value) != "torch":
+        return False
+    torch = sys.modules["torch"]
+    is_plain = type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    return not is_plain or value.is_meta or (value.requires_grad and torch.is_grad_enabled())
+
+
 def _remember(table: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
     if len(table) >= _MAX_PROGRAMS:
         del table[next(iter(table))]
@@ -253,7 +338,7 @@ def integer_range(array: Any) -> tuple[int, int]:
 
 
 def _range_of(view: View) -> tuple[float, float] | None:
-    if view.spec.dtype not in ("int32", "int64") or 0 in view.spec.shape:
+    if view.array is None or view.spec.dtype not in ("int32", "int64") or 0 in view.spec.shape:
         return None
     low, high = integer_range(view.array)
     return (low, high) if max(-low, high) <= 2**53 else None
@@ -264,14 +349,28 @@ def define(text: str, *, file_name: str = "<text>") -> Operator:
 
     Each is `kb.ops.NAME` too. Defining a name again changes that, and no earlier `Operator`.
     """
-    signatures = add_definitions(text, file_name)
-    if not signatures:
-        raise InvalidError(f"{file_name}: defines no operator")
-    return operator_of(signatures[-1])
+    return operator_of(add_definitions(text, file_name)[-1])
 
 
 _shared: dict[str, Operator] = {}
+_by_identity: WeakValueDictionary[str, Operator] = WeakValueDictionary()
 
 
 def operator_of(signature: Signature) -> Operator:
     return _shared.get(signature.name) or _shared.setdefault(signature.name, Operator(signature))
+
+
+def _built_in(name: str, options: OperatorOptions) -> Operator:
+    signature = find_signature(name)
+    return Operator(signature, options) if options else operator_of(signature)
+
+
+def operator_with(identity: str) -> Operator:
+    """Return the defined operator, also if `identity` comes from another process."""
+    if found := _by_identity.get(identity) or _shared.get(identity):
+        return found
+    text, options = json.loads(identity)
+    signature = restore_definition(text)
+    return _shared.setdefault(
+        identity, Operator(signature, options) if options else operator_of(signature)
+    )

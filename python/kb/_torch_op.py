@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 def register(op: "Operator", name: str, params: dict[str, Any]) -> Callable[..., Any]:
     torch, signature = require("torch"), op.signature
+    from kb.torch import _operators as operators  # It needs PyTorch.
+
     results = params.pop("results", None)
     fixed = by_name(signature, (), params)
     if op._in_place:
@@ -49,6 +51,8 @@ def register(op: "Operator", name: str, params: dict[str, Any]) -> Callable[...,
         return shaped(list(outputs) if isinstance(outputs, tuple) else [outputs])
 
     def fake(*tensors: Any) -> Any:
+        if op._identity and results is None:
+            return shaped(operators.empty_results(op, arguments(tensors)))
         devices = []
 
         def spec_of(value: Any) -> Any:
@@ -73,5 +77,8 @@ def register(op: "Operator", name: str, params: dict[str, Any]) -> Callable[...,
 
     custom = torch.library.custom_op(name, run, mutates_args=(), schema=schema)
     custom.register_fake(fake)
+    operators.fuse(name, signature, arguments, wanted)
+    if op._identity:
+        operators.derive_backward(custom, op, fixed)
     registered: Callable[..., Any] = custom
     return registered

@@ -2,11 +2,16 @@
 
 import json
 import math
+import os
+import pickle
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
+import kb
 from helpers import (
     CASES,
     ROOT,
@@ -83,6 +88,15 @@ def test_examples_agree_with_numpy(tmp_path, oracle, shapes, attrs):
     assert_all_passed(rows, [*cases, {"name": f"{op}-small"}])
 
 
+def test_the_packed_example_agrees_with_numpy():
+    path, rng = EXAMPLES / "int4_linear.kb", np.random.default_rng(0)
+    x, packed = np.float16(rng.integers(-2, 3, (5, 12))), rng.integers(0, 256, (3, 6), np.uint8)
+    scale = np.float16([0.5, 1, -2])
+    weights = (np.stack([packed % 16, packed // 16], -1).reshape(3, 12) - 8.0) * scale[:, None]
+    np.testing.assert_array_equal(kb.define(path.read_text())(x, packed, scale), x @ weights.T)
+    assert_all_passed(run_jsonl(path.with_suffix(".json"), "--define", path, "--preset=small"))
+
+
 def test_the_manual_shows_the_examples_as_they_are():
     manual = (ROOT / "docs" / "operators.md").read_text()
     shown = re.findall(r"```kb\n(.*?)```", manual, re.DOTALL)
@@ -154,6 +168,44 @@ CONSTRUCTS = [
     ("[C]", "y[c] = f16(v[c]) - v[c]", V.astype(np.float16) - V),
     ("bool[R]", "y[r] = min(c: x[r, c] > -1.8)", (X > -1.8).all(1)),
     ("f64[C]", "y[c] = n[c] * 0.1 + pi", N * 0.1 + np.pi),
+    (
+        "i32[C]",
+        "y[c] = (n[c] & 0xf0 | ~n[c] >> 1 ^ n[c] << c) + (1 << 3 | 1) + (~u8(n[c]) >> 4)",
+        (N & 0xF0 | ~N >> 1 ^ N << COLUMNS) + 9 + (~N.astype(np.uint8) >> 4),
+    ),
+    ("i64[C]", "y[c] = u32(n[c]) << 28 >> 28", N & 15),
+    ("bool[C]", "y[c] = ~(n[c] > 0) ^ (c < 5)", ~(N > 0) ^ (COLUMNS < 5)),
+    (
+        "[C]",
+        "y[c] = v[c ^ 1] + v[c >> 1] + v[c & 3]",
+        V[COLUMNS ^ 1] + V[COLUMNS >> 1] + V[COLUMNS & 3],
+    ),
+    ("[C]", "y[c] = sum(k <= c: v[k]) + prod(k < c: v[k])", V.cumsum() + V.cumprod() / V),
+    (
+        "[C]",
+        "y[c] = mean(k in max(c - 2, 0)..c + 1: v[k]) + max(k in c..min(c + 2, C): -v[k])",
+        [V[max(c - 2, 0) : c + 1].mean() - V[c : c + 2].min() for c in COLUMNS],
+    ),
+    ("[C]", "y[c] = sum(k < (c / 5 + 1) * 5: v[k])", V.cumsum()[[4, 9]].repeat(5)),
+    (
+        "[A]",
+        "y[a] = sum(k < at[a]: v[k] * max(r: x[r, k]))",
+        [(V * X.max(0))[:n].sum() for n in AT],
+    ),
+    ("[]", "y = sum(i, j < i: v[i] * v[j])", np.tril(np.outer(V, V), -1).sum()),
+    ("[R]", "y[r] = sum(k < argmax(c: x[r, c]): v[k])", [V[:n].sum() for n in X.argmax(1)]),
+    (
+        "i64[C]",
+        "y[c] = argmin(k in c..C: v[k]) * C + argmax(k in c..C: k < 0 ? v[k] : -inf)",
+        [(c + V[c:].argmin()) * 10 + c for c in COLUMNS],
+    ),
+    (
+        "[R]",
+        "s, order = aten.topk(x, R, dim = 0, largest = false); y[r] = s[r, 0] + order[r, 1]",
+        np.sort(X[:, 0]) + X[:, 1].argsort(),
+    ),
+    ("[2 * C]", "y = aten.cat([v, aten._to_copy(n, dtype = f32)])", np.append(V, N)),
+    ("[C]", "y = op7(x, v, n, at, stray, gain = 2 * gain)", np.append(V[1], V[:-1])),
 ]
 FUNCTIONS = {
     **{name: getattr(np, name) for name in ("sqrt", "exp", "exp2", "expm1", "log", "log2")},
@@ -230,6 +282,16 @@ REFUSALS = [
     ("y: [C * 9223372036854775807]\ny[i] = 0", "does not fit in 64 bits"),
     ("y: []\ny = sum(i < 99999999, j < 99999999: 1)", "which is too large"),
     ("y: []\ny = argmax(k < 0: v[k])", "'argmax' is taken over an empty range"),
+    ("y: [C]\ny[c] = v[c] ^ 2", "'^' takes integers; a power is written **"),
+    ("y: [A]\ny[a] = sum(k < stray[a]: v[k])", "the range of 'k' must lie in [0, 10)"),
+    ("y: [A]\ny[a] = sum(k < at[a]: k)", "the range of 'k' has no limit"),
+    ("y: [C]\ny[c] = argmax(k < c: v[k])", "'argmax' is taken over an empty range"),
+    ("y: [C]\ny[c] = sum(k in c - 1..c: v[k])", "an index for axis 0 of 'v' is out of range"),
+    ("y: [R]\ny = aten.neg(v)", "axis 0 of 'y' has size 10, must have 6"),
+    ("y: [C]\nt = aten.neg(x); y[c] = t[c]", "'t' has the shape [6, 10], must have rank 1"),
+    ("y: [C]\ny = aten.neg(v, axis = 1)", "'aten.neg' has no such parameter"),
+    ("y: [C]\ny = aten._softmax(v, v)", "'dim' of 'aten._softmax' cannot be this"),
+    ("y: [C]\ny = onnx.Compress(v, aten.gt(v, 0.5))", "gives a size that depends on data"),
     ("y: []\nt[k in 1..3] = v[k]; y = t[1]", "an axis of 't' must start at 0"),
 ]
 
@@ -243,6 +305,100 @@ def test_refusals_that_depend_on_the_case(tmp_path):
     rows = run_jsonl(*files, "--define", define(tmp_path, text))
     assert len(rows) == len(REFUSALS)
     assert_all_passed(rows)
+
+
+GROUPS = """op f(x: T[N, ..., C], like: U[...]) -> y: U[N, ..., C], total: T[N]
+  total[n] = mean(..., c: x[n, ..., c])
+  y[n, ..., c] = U(cumsum(c: x[n, ..., c])) * like[...]"""
+
+
+@pytest.mark.parametrize("middle", [(), (3,), (2, 1, 3)])
+def test_an_ellipsis_and_type_variables(middle):
+    rng, f = np.random.default_rng(0), kb.define(GROUPS)
+    x, like = rng.integers(-9, 9, (2, *middle, 4)) / 4, rng.integers(1, 5, middle, np.int16)
+    y, total = f(x, np.asarray(like))
+    np.testing.assert_array_equal(y, np.int16(x.cumsum(-1)) * like[..., None], strict=True)
+    np.testing.assert_allclose(total, x.reshape(2, -1).mean(1), strict=True)
+
+
+def test_an_ellipsis_and_type_variables_must_agree():
+    f = kb.define("op f(a: T[..., C], b: T[..., C]) -> y: [C]  y[c] = sum(...: b[..., c])")
+    ones = np.ones((2, 3), np.float32)
+    for a, b, message in (
+        (ones, ones[0], "so its '...' is [], must be [2]"),
+        (ones, np.float16(ones), "'b' is float16, must be float32"),
+        (ones[0, 0, ...], ones, "must have rank 1 or more"),
+        (ones, ones[:, :2], "axis 1 of 'b' has size 2, must have 3: 'C' is 3 from axis 1"),
+    ):
+        with pytest.raises(kb.InvalidError, match=re.escape(message)):
+            f(a, b)
+    assert f(ones[0], ones[0]).tolist() == [1, 1, 1]
+
+
+def scaling(name, factor):
+    return kb.define(f"op {name}(x: [...]) -> y: [...]  y[...] = {factor} * x[...]")
+
+
+TWICE = "op twice(x: [N]) -> y: [N]  y = times(times(x))"
+
+
+def test_a_call_means_the_latest_definition_when_its_caller_is_defined():
+    callers = []
+    for factor in (2, 3, 2):
+        scaling("times", factor)
+        callers.append(kb.define(TWICE))
+    assert [caller(np.float32([1]))[0] for caller in callers] == [4, 9, 4]
+    assert callers[0] is callers[2]
+
+
+def test_calls_cannot_grow_without_bound():
+    lines = [f"op g{n + 1}(x: [N]) -> y: [N]  y = g{n}(g{n}(x))" for n in range(30)]
+    with pytest.raises(kb.InvalidError, match="when they are written out"):
+        kb.define("\n".join(["op g0(x: [N]) -> y: [N]  y[i] = x[i]", *lines]))
+
+
+LOAD = """import pickle, sys, numpy, kb
+kb.define("op twice(x: [N]) -> y: [N]  y[i] = 0")
+ops = [*pickle.load(sys.stdin.buffer), kb.ops.twice]
+print([int(op(numpy.float32([1]))[0]) for op in ops], ops[1]._options)"""
+
+
+def test_a_pickled_operator_keeps_its_meaning_in_another_process():
+    ops = []
+    for factor in (2, 3):
+        scaling("times", factor)
+        ops.append(kb.define(TWICE).with_options(tf32=True))
+    data = pickle.dumps([*ops, kb.ops.neg])
+    assert pickle.loads(data) == [*ops, kb.ops.neg]
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "python")}
+    command = [sys.executable, "-c", LOAD]
+    done = subprocess.run(command, input=data, capture_output=True, check=True, env=environment)
+    assert done.stdout.decode().strip() == "[4, 9, -1, 0] {'tf32': True}"
+
+
+def test_an_operator_compiles_from_specs():
+    op, spec = scaling("from_spec", 2).with_options(device="sim"), kb.TensorSpec("f32", [3])
+    assert op.compile(spec) is op.compile(np.float32([1, 2, 3]))
+    with pytest.raises(kb.InvalidError, match="has no data"):
+        op(spec)
+
+
+def test_overloads_are_named_as_in_traces():
+    assert kb.ops["aten.mm.default"] is kb.ops.aten.mm.default is kb.ops.mm
+    assert kb.ops["aten.add.Tensor"] is kb.ops.aten.add.Tensor is kb.ops.add
+    assert kb.ops.aten.max.dim is kb.ops["aten.max.dim"] is not kb.ops["aten.max.default"]
+    assert kb.infer("aten.sum.dim_IntList", kb.TensorSpec("f32", [2, 3]), [1])[0].shape == (2,)
+    assert kb.ops.aten.sum.dim_IntList is kb.ops.sum
+    assert not hasattr(kb.ops.mm, "synchronise")
+
+
+def test_lanes_that_read_one_address_count_its_bytes_once(tmp_path):
+    path = define(tmp_path, "op f(x: [N]) -> y: []  y = sum(i < 4096: x[i / 4096] * i)")
+    file = write_cases(
+        tmp_path, "f", [case("c", {"x": np.float32([1])}, {"y": np.float32(8386560)})]
+    )
+    (row,) = run_jsonl(file, "--define", path, "--explain")
+    assert all(0 < launch["sector_efficiency"] <= 1 for launch in row["explain"])
 
 
 def test_inputs_must_fit_their_declarations(tmp_path):
@@ -288,7 +444,18 @@ MISTAKES = [
     (F + "y[i] = @N[i]", "'N' is not a tensor"),
     (F + "y[i] = @y[i - 1] else 0", "'y' is read before it is defined"),
     (F + "y[i] = sum(@k: x[i + k])", "so give its range"),
-    (F + "y[i] = sum(k < @i: x[k])", "must be arithmetic on sizes"),
+    (F + "t[j, @k < j] = x[j]", "must be arithmetic on sizes"),
+    (F + "y[i] = sum(k < i: cumsum(@k: x[k]))", "a scan cannot run along 'k'"),
+    (F + "y[i] = @x[...]", "'x' has rank 1, but is read with the axes [...]"),
+    (F + "y[i] = sum(@...: 1)", "no input's shape has '...'"),
+    (F + "y[i] = 1 + @aten.neg(x)", "is an operator on whole tensors"),
+    (F + "y = @aten.nug(x)", "unknown operator 'aten.nug'"),
+    (F + "y = @f(x)", "unknown function 'f'"),
+    (F + "y, @z = x[0]", "only a call of an operator has several results"),
+    ("op f(x: [..., N]) -> y: [N]\n  y[i] = x[@..., i]", "'...' is not in scope"),
+    ("op f(x: [...]) -> y: [...]\n  y[...] = @... + 1", "'...' stands for axes"),
+    ("op f(x: [@..., ...]) -> y: []", "only one '...'"),
+    ("op f(x: [N]) -> y: @T[N]", "no input has the type 'T'"),
     (F + "y[i] = sum(@i: x[i])", "'i' is defined already"),
     (F + "y[i] = cumsum(@k: x[k])", "a scan runs along an index that is in scope"),
     (F + "y[@i < 3] = 0", "gives the range of 'i' already"),

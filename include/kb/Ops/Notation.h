@@ -13,8 +13,8 @@ namespace kb {
 Error defineOperators(StringRef text, StringRef fileName);
 
 /// The same, but an operator whose name is taken becomes "name@2", "name@3" and
-/// so on, so what was built on the earlier one keeps its meaning. Gives the
-/// names.
+/// so on, so what was built on the earlier one keeps its meaning. A text
+/// that means what it meant before keeps its names. Gives the names.
 Expected<std::vector<std::string>> defineOperatorsAnew(StringRef text,
                                                        StringRef fileName);
 
@@ -22,8 +22,16 @@ Expected<std::vector<std::string>> defineOperatorsAnew(StringRef text,
 /// names its operators, so what is stored under a graph's text needs this too.
 std::string definitionsDigest();
 
-/// The tokens that defined an operator, so without comments and layout; empty
-/// for one that is built in.
+struct DefinedOperator {
+  /// Its tokens, so without comments and layout, after those of all that it
+  /// calls. It means the same wherever it is defined again.
+  std::string text;
+  /// For each input and then each output, its sizes as they are written.
+  std::vector<std::vector<std::string>> shapes;
+};
+std::optional<DefinedOperator> findDefinedOperator(StringRef name);
+
+/// Empty for an operator that is built in.
 std::string definitionText(StringRef name);
 
 } // namespace kb

@@ -119,8 +119,13 @@ kb_status kb_define(const char *text, const char *file_name,
   if (!names)
     return report(names.takeError());
   json::Array added;
-  for (const std::string &name : *names)
-    added.push_back(describeOperator(*signatureOf(name)));
+  for (const std::string &name : *names) {
+    json::Value item = describeOperator(*signatureOf(name));
+    DefinedOperator defined = *findDefinedOperator(name);
+    (*item.getAsObject())["text"] = defined.text;
+    (*item.getAsObject())["shapes"] = defined.shapes;
+    added.push_back(std::move(item));
+  }
   *json = keepJson(std::move(added));
   return KB_OK;
 }

@@ -25,13 +25,10 @@ Expected<Term> Evaluator::evaluate(const Expr &expr) {
     return expr.number;
   case Kind::Name:
     return constants.at(expr.text);
-  case Kind::Index: {
-    const auto &[range, low, high, position] = scope.variables[expr.slot];
-    ops::Idx index(position);
-    return Affine{range.first ? index + range.first : index, low, high,
-                  static_cast<double>(std::abs(range.first) + range.count + 1),
-                  expr.uses};
-  }
+  case Kind::Index:
+    return evaluateIndex(expr.slot);
+  case Kind::Bound:
+    return evaluateBound(expr);
   case Kind::Read:
     return evaluateRead(expr, nullptr);
   case Kind::Guarded:
@@ -51,6 +48,8 @@ Expected<Term> Evaluator::evaluate(const Expr &expr) {
       KB_ASSIGN(Term argument, evaluate(operand));
       arguments.push_back(argument);
     }
+    if (auto type = types.find(expr.text); type != types.end())
+      return arithmetic.convert(arguments[0], type->second);
     return arithmetic.call(expr.text, arguments,
                            scope.roundsDivision || &expr == integerValue);
   }
@@ -58,8 +57,32 @@ Expected<Term> Evaluator::evaluate(const Expr &expr) {
     return evaluateReduction(expr);
   case Kind::Scan:
     return readHoisted(expr, [&] { return buildScan(expr); });
+  default:
+    llvm_unreachable("the checker lets no other kind have a value");
   }
-  llvm_unreachable("unknown kind of expression");
+}
+
+Expected<Term> Evaluator::evaluateIndex(unsigned slot) {
+  const auto &[range, low, high, positions] = scope.variables[slot];
+  ops::Idx index(positions[0]);
+  Affine own{range.first ? index + range.first : index, low, high,
+             static_cast<double>(std::abs(range.first) + range.count + 1),
+             Slots(1) << slot};
+  if (!range.origin)
+    return own;
+  llvm::SaveAndRestore rounds(scope.roundsDivision, true);
+  KB_ASSIGN(Term origin, evaluate(*range.origin));
+  return arithmetic.binary("+", origin, own);
+}
+
+Expected<Term> Evaluator::evaluateBound(const Expr &expr) {
+  llvm::SaveAndRestore rounds(scope.roundsDivision, true);
+  KB_ASSIGN(Term term, evaluate(expr.operands[0]));
+  if (!isInteger(term) && !expr.isConstant)
+    return source.error(expr.text, "this is a float, must be an integer");
+  if (expr.number.real == 0)
+    return term;
+  return located(expr, arithmetic.binary("+", term, expr.number));
 }
 
 Expected<int64_t> Evaluator::evaluateSize(const Expr &expr) {
@@ -145,7 +168,8 @@ Error Evaluator::narrow(const Expr &condition, bool holds) {
     return Error::success();
   bool isMirrored = sides[1].kind == Kind::Index;
   const Expr &index = sides[isMirrored], &limit = sides[!isMirrored];
-  if (index.kind != Kind::Index || !limit.isConstant)
+  if (index.kind != Kind::Index || !limit.isConstant ||
+      scope.variables[index.slot].range.origin)
     return Error::success();
   KB_ASSIGN(Term term, evaluate(limit));
   double bound = std::get<Scalar>(term).real;

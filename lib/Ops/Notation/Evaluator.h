@@ -7,19 +7,32 @@
 
 namespace kb::notation {
 
+/// The values that a primitive tries for an index. If its bounds vary, they are
+/// enough for any bounds, and the binder's condition picks among them.
 struct Range {
   int64_t first = 0, count = 0;
+  /// If set, the values are counted from it.
+  const Expr *origin = nullptr;
+  bool isEllipsis = false;
+  /// Whether only a check at run time keeps the bounds inside it.
+  bool isAssumed = false;
 };
 
 class Evaluator {
 public:
-  explicit Evaluator(const Source &source) : source(source) {}
+  Evaluator(const Operator &op, const Source &source)
+      : op(op), source(source) {}
 
   /// Outside a body, `expr` must be constant.
   Expected<Term> evaluate(const Expr &expr);
   /// For a constant. As in a subscript, `/` rounds down.
   Expected<int64_t> evaluateSize(const Expr &expr);
-  Expected<SmallVector<Range>> rangesOf(ArrayRef<Binder> binders);
+  Expected<Range> rangeOf(const Binder &binder);
+  Range rangeOfEllipsis() const {
+    return {.count = product(ellipsis), .isEllipsis = true};
+  }
+  /// Builds the primitives of a call of another operator.
+  Expected<ops::Tensors> invoke(const Expr &expr, size_t numResults);
   /// A map over `ranges`. With no `dtype`, it has its value's.
   Expected<ops::Tensor> define(const Statement &statement,
                                ArrayRef<Range> ranges,
@@ -27,6 +40,9 @@ public:
 
   llvm::StringMap<Term> constants;
   llvm::StringMap<ops::Tensor> tensors;
+  llvm::StringMap<DType> types;
+  /// The sizes that `...` stands for.
+  Shape ellipsis;
   Arithmetic arithmetic;
 
 private:
@@ -34,8 +50,8 @@ private:
     Range range;
     /// What the enclosing conditions leave of the range, both ends included.
     int64_t low = 0, high = 0;
-    /// Null in a body that does not have this index.
-    Value position;
+    /// One for each axis; none in a body that does not have this index.
+    SmallVector<Value, 1> positions;
   };
   /// A condition that the expression at hand is used under.
   struct Premise {
@@ -70,6 +86,8 @@ private:
 
   // Evaluator.cpp
   Expected<Term> located(const Expr &expr, Expected<Term> term) const;
+  Expected<Term> evaluateIndex(unsigned slot);
+  Expected<Term> evaluateBound(const Expr &expr);
   Expected<Term> evaluateBinary(const Expr &expr);
   Expected<Term> evaluateLogic(const Expr &expr);
   Expected<Term> evaluateCondition(const Expr &expr);
@@ -84,13 +102,28 @@ private:
     std::optional<ops::Val> isInside;
     bool needsCheck = false;
   };
-  Expected<Subscript> evaluateSubscript(const Expr &read, unsigned axis,
-                                        bool hasElse);
+  Expected<Subscript> evaluateSubscript(const Expr &read, const Expr &expr,
+                                        size_t axis, bool hasElse);
   Expected<Term> evaluateRead(const Expr &read, const Expr *other);
 
+  // Ranges.cpp
+  struct Span;
+  Expected<Span> spanOf(const Expr &expr);
+  Expected<Span> spanOfIndex(unsigned slot);
+  std::pair<double, double> limitsOf(const Span &span) const;
+  Expected<Range> rangeOfAxes(const Binder &binder);
+  Expected<Range> varyingRangeOf(const Binder &binder);
+  Expected<ops::Val> enterRanges(const Expr &reduction);
+
+  // Invocations.cpp
+  Expected<mlir::Attribute> evaluateArgument(const Expr &expr,
+                                             Values &operands);
+
   // Primitives.cpp
-  Expected<Range> rangeOf(const Binder &binder);
-  void addVariables(ArrayRef<Range> ranges);
+  void addVariable(const Range &range);
+  size_t numAxesOf(unsigned slot) const {
+    return scope.variables[slot].range.isEllipsis ? ellipsis.size() : 1;
+  }
   Domain domainOf(Slots slots) const;
   Expected<ops::Tensor> buildPrimitive(StringRef at, const Domain &domain,
                                        Body body, Build build);
@@ -100,6 +133,7 @@ private:
                              function_ref<Expected<ops::Tensor>()> build);
   Expected<Term> evaluateReduction(const Expr &expr);
 
+  const Operator &op;
   const Source &source;
   Scope scope;
   /// The value of the statement at hand, if that is stored as an integer.

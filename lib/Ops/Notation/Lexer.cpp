@@ -18,14 +18,26 @@ static bool isNamePart(char c) { return llvm::isAlnum(c) || c == '_'; }
 /// Takes letters too, so that "2x" is one bad number. "0..3" holds two.
 static size_t lengthOfNumber(StringRef rest) {
   size_t length = 1;
+  bool isHex = rest.starts_with_insensitive("0x");
   for (; length < rest.size(); ++length) {
     char c = rest[length];
     bool isPoint = c == '.' && !rest.substr(length).starts_with("..");
-    bool isSign =
-        (c == '+' || c == '-') && llvm::toLower(rest[length - 1]) == 'e';
+    bool isSign = !isHex && (c == '+' || c == '-') &&
+                  llvm::toLower(rest[length - 1]) == 'e';
     if (!isNamePart(c) && !isPoint && !isSign)
       break;
   }
+  return length;
+}
+
+/// A built-in operator's name has dots, as "aten.max.dim" has.
+static size_t lengthOfName(StringRef rest) {
+  size_t length = 1;
+  while (length < rest.size() &&
+         (isNamePart(rest[length]) ||
+          (rest[length] == '.' && length + 1 < rest.size() &&
+           isNamePart(rest[length + 1]))))
+    ++length;
   return length;
 }
 
@@ -34,12 +46,12 @@ static std::optional<Token> firstToken(StringRef rest) {
       (rest.size() > 1 && rest[0] == '.' && llvm::isDigit(rest[1])))
     return Token{Token::Kind::Number, rest.take_front(lengthOfNumber(rest))};
   if (isNamePart(rest[0]))
-    return Token{Token::Kind::Name, rest.take_while(isNamePart)};
-  for (StringRef mark :
-       {"->", "..", "**", "//", "<=", ">=", "==", "!=", "&&", "||"})
+    return Token{Token::Kind::Name, rest.take_front(lengthOfName(rest))};
+  for (StringRef mark : {"->", "...", "..", "**", "<<", ">>", "//",
+                         "<=", ">=", "==", "!=", "&&", "||"})
     if (rest.starts_with(mark))
-      return Token{Token::Kind::Mark, rest.take_front(2)};
-  if (StringRef("()[],:;=?+-*/%<>!").contains(rest[0]))
+      return Token{Token::Kind::Mark, rest.take_front(mark.size())};
+  if (StringRef("()[],:;=?+-*/%<>!&|^~").contains(rest[0]))
     return Token{Token::Kind::Mark, rest.take_front(1)};
   return std::nullopt;
 }

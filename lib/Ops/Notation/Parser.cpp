@@ -2,13 +2,15 @@
 //
 //   operator  = "op" name "(" parameter,* ")" "->" tensor,+ statement*
 //   parameter = tensor | name [":" ("int" | "float")] ["=" number]
-//   tensor    = name ":" [dtype] "[" expr,* "]"
+//   tensor    = name ":" [dtype | type-variable] "[" expr,* "]"
 //   statement = name ["[" binder,* "]"] "=" expr [";"]
-//   binder    = name ["<" sum | "in" sum ".." sum]
+//             | name,+ "=" name "(" argument,* ")" [";"]
+//   binder    = "..." | name [("<" | "<=") bound | "in" bound ".." bound]
+//   argument  = [name "="] expr
 //   expr      = binary ["?" expr ":" expr]
-//   unary     = ("-" | "!") unary | primary ["**" unary]
-//   primary   = number | name | "(" expr ")" | name "(" expr,* ")"
-//             | name "(" binder,+ ":" expr ")"
+//   unary     = ("-" | "!" | "~") unary | primary ["**" unary]
+//   primary   = number | name | "..." | "(" expr ")" | "[" expr,* "]"
+//             | name "(" argument,* ")" | name "(" binder,+ ":" expr ")"
 //             | name "[" expr,* "]" ["else" unary]
 
 #include "Lexer.h"
@@ -28,7 +30,7 @@ static constexpr unsigned kMaxNesting = 130; // Two for each bracket.
 static constexpr unsigned kMaxHeight = 400;
 static constexpr size_t kMaxOperatorTokens = 20000;
 
-static constexpr int kComparisonLevel = 3, kSumLevel = 4;
+static constexpr int kComparisonLevel = 3;
 
 /// How tightly a binary operator binds; 0 for any other token.
 static int levelOf(StringRef mark) {
@@ -36,8 +38,12 @@ static int levelOf(StringRef mark) {
       .Case("||", 1)
       .Case("&&", 2)
       .Cases({"<", "<=", ">", ">=", "==", "!="}, kComparisonLevel)
-      .Cases({"+", "-"}, kSumLevel)
-      .Cases({"*", "/", "//", "%"}, 5)
+      .Case("|", 4)
+      .Case("^", 5)
+      .Case("&", 6)
+      .Cases({"<<", ">>"}, 7)
+      .Cases({"+", "-"}, 8)
+      .Cases({"*", "/", "//", "%"}, 9)
       .Default(0);
 }
 
@@ -62,6 +68,8 @@ private:
   Error parseList(StringRef closer, function_ref<Error()> parseItem);
   Error parseExprs(StringRef closer, std::vector<Expr> &exprs);
   Error parseBinders(StringRef closer, std::vector<Binder> &binders);
+  Error parseBound(Binder &binder, int offset = 0);
+  Expected<Expr> parseArgument();
 
   Error parseOperator(Operator &op);
   Error parseParameter(Operator &op);
@@ -121,7 +129,7 @@ Error Parser::expect(StringRef text) {
 }
 
 Expected<StringRef> Parser::parseName(const char *what) {
-  if (peek().kind != Token::Kind::Name ||
+  if (peek().kind != Token::Kind::Name || peek().text.contains('.') ||
       llvm::is_contained({"op", "if", "else", "in"}, peek().text))
     return expected(what);
   return take();
@@ -145,15 +153,30 @@ Error Parser::parseExprs(StringRef closer, std::vector<Expr> &exprs) {
 Error Parser::parseBinders(StringRef closer, std::vector<Binder> &binders) {
   return parseList(closer, [&]() -> Error {
     Binder &binder = binders.emplace_back();
+    if (peek().text == kEllipsis) {
+      binder.name = take();
+      return Error::success();
+    }
     KB_ASSIGN(binder.name, parseName("an index's name"));
+    if (accept("<="))
+      return parseBound(binder, 1);
     if (accept("in")) {
-      KB_ASSIGN(binder.bounds.emplace_back(), parseBinary(kSumLevel));
+      KB_TRY(parseBound(binder));
       KB_TRY(expect(".."));
     } else if (!accept("<")) {
       return Error::success();
     }
-    return parseBinary(kSumLevel).moveInto(binder.bounds.emplace_back());
+    return parseBound(binder);
   });
+}
+
+Error Parser::parseBound(Binder &binder, int offset) {
+  KB_ASSIGN(Expr value, parseBinary(kComparisonLevel + 1));
+  StringRef at = value.text;
+  KB_ASSIGN(binder.bounds.emplace_back(),
+            join(Kind::Bound, at, std::move(value)));
+  binder.bounds.back().number = offset;
+  return Error::success();
 }
 
 Expected<std::vector<Operator>> Parser::parseFile() {
@@ -179,7 +202,7 @@ Error Parser::parseOperator(Operator &op) {
     KB_TRY(parseStatement(op));
   for (const Token &token :
        tokens.slice(operatorStart, position - operatorStart))
-    op.text += token.text.str() + " ";
+    op.tokens.push_back(token.text);
   return Error::success();
 }
 
@@ -222,19 +245,36 @@ Error Parser::parseTensor(TensorDecl &tensor) {
   KB_TRY(expect(":"));
   if (peek().kind == Token::Kind::Name) {
     tensor.dtype = parseDType(peek().text);
-    if (!tensor.dtype)
+    bool isVariable =
+        llvm::isUpper(peek().text[0]) && !parseDType(peek().text.lower());
+    if (isVariable)
+      tensor.typeVariable = peek().text;
+    else if (!tensor.dtype)
       return source.error(peek().text,
                           "expected '[' or a type such as f16, found '{0}'{1}",
                           peek().text, dtypeHint(peek().text));
     take();
   }
   KB_TRY(expect("["));
-  return parseExprs("]", tensor.sizes);
+  return parseList("]", [&]() -> Error {
+    size_t start = position;
+    KB_ASSIGN(tensor.sizes.emplace_back(), parseExpr());
+    std::string &spelling = tensor.spellings.emplace_back();
+    for (const Token &token : tokens.slice(start, position - start))
+      spelling += token.text;
+    return Error::success();
+  });
 }
 
 Error Parser::parseStatement(Operator &op) {
   Statement &statement = op.statements.emplace_back();
   KB_ASSIGN(statement.name, parseName("a definition such as y[i] = x[i]"));
+  statement.results.push_back({statement.name});
+  while (accept(",")) {
+    KB_TRY(checkLength());
+    KB_ASSIGN(statement.results.emplace_back().name,
+              parseName("a result's name"));
+  }
   if (accept("["))
     KB_TRY(parseBinders("]", statement.binders));
   KB_TRY(expect("="));
@@ -289,7 +329,7 @@ Expected<Expr> Parser::parseUnary() {
   if (nesting > kMaxNesting)
     return source.error(peek().text, "the expression is nested too deeply");
   KB_TRY(checkLength());
-  if (peek().text == "-" || peek().text == "!") {
+  if (llvm::is_contained({"-", "!", "~"}, peek().text)) {
     StringRef mark = take();
     KB_ASSIGN(Expr operand, parseUnary());
     return join(Kind::Unary, mark, std::move(operand));
@@ -314,6 +354,9 @@ Expected<ops::Scalar> Parser::parseNumber() {
       return source.error(text, "an integer must be less than 2^63");
     return ops::Scalar(integer);
   }
+  if (uint64_t bits = 0; text.starts_with_insensitive("0x") &&
+                         !text.drop_front(2).getAsInteger(16, bits))
+    return ops::Scalar(bits);
   double real = 0;
   if (!llvm::to_float(text, real))
     return source.error(text, "'{0}' is not a number", text);
@@ -344,7 +387,20 @@ Expected<Expr> Parser::parsePrimary() {
     KB_TRY(expect(")"));
     return expr;
   }
-  KB_TRY(parseName("an expression").takeError());
+  if (accept(kEllipsis)) {
+    expr.kind = Kind::Ellipsis;
+    return expr;
+  }
+  if (accept("[")) {
+    expr.kind = Kind::List;
+    KB_TRY(parseExprs("]", expr.operands));
+    return finish(std::move(expr));
+  }
+  if (peek().kind == Token::Kind::Name && peek().text.contains('.') &&
+      peek(1).text == "(")
+    take();
+  else
+    KB_TRY(parseName("an expression").takeError());
   if (accept("[")) {
     expr.kind = Kind::Read;
     KB_TRY(parseExprs("]", expr.operands));
@@ -357,9 +413,20 @@ Expected<Expr> Parser::parsePrimary() {
     KB_TRY(expect(")"));
   } else {
     expr.kind = Kind::Call;
-    KB_TRY(parseExprs(")", expr.operands));
+    KB_TRY(parseList(")", [&] {
+      return parseArgument().moveInto(expr.operands.emplace_back());
+    }));
   }
   return finish(std::move(expr));
+}
+
+Expected<Expr> Parser::parseArgument() {
+  if (peek().kind != Token::Kind::Name || peek(1).text != "=")
+    return parseExpr();
+  StringRef name = take();
+  take();
+  KB_ASSIGN(Expr value, parseExpr());
+  return join(Kind::Keyword, name, std::move(value));
 }
 
 Expected<std::vector<Operator>> notation::parse(const Source &source) {

@@ -17,46 +17,10 @@ using ops::Tensor;
 using ops::Val;
 using Element = function_ref<Val(Idxs)>;
 
-Expected<Range> Evaluator::rangeOf(const Binder &binder) {
-  if (!binder.bounds.empty()) {
-    KB_ASSIGN(int64_t end, evaluateSize(binder.bounds.back()));
-    if (binder.bounds.size() == 1)
-      return Range{0, std::max<int64_t>(end, 0)};
-    KB_ASSIGN(int64_t first, evaluateSize(binder.bounds.front()));
-    return Range{first, std::max<int64_t>(end - first, 0)};
-  }
-  // Guarded reads have a say only where there is no other.
-  auto axes = llvm::filter_to_vector(
-      binder.axes, [](const AxisUse &use) { return !use.isGuarded; });
-  if (axes.empty())
-    llvm::append_range(axes, binder.axes);
-  auto sizeOf = [&](const AxisUse &use) {
-    return tensors.at(use.tensor).size(use.axis);
-  };
-  const AxisUse &first = axes.front();
-  for (const AxisUse &use : axes)
-    if (sizeOf(use) != sizeOf(first))
-      return source.error(use.at,
-                          "'{0}' runs over {1} in axis {2} of '{3}', but over "
-                          "{4} in axis {5} of '{6}'",
-                          binder.name, sizeOf(first), first.axis, first.tensor,
-                          sizeOf(use), use.axis, use.tensor);
-  return Range{0, sizeOf(first)};
-}
-
-Expected<SmallVector<Range>> Evaluator::rangesOf(ArrayRef<Binder> binders) {
-  SmallVector<Range> ranges;
-  for (const Binder &binder : binders) {
-    KB_ASSIGN(ranges.emplace_back(), rangeOf(binder));
-  }
-  return ranges;
-}
-
-void Evaluator::addVariables(ArrayRef<Range> ranges) {
-  for (const Range &range : ranges)
-    scope.variables.push_back(
-        {range, range.first,
-         range.first + std::max<int64_t>(range.count - 1, 0)});
+void Evaluator::addVariable(const Range &range) {
+  scope.variables.push_back(
+      {range, range.first,
+       range.first + std::max<int64_t>(range.count - 1, 0)});
 }
 
 Evaluator::Domain Evaluator::domainOf(Slots slots) const {
@@ -64,7 +28,10 @@ Evaluator::Domain Evaluator::domainOf(Slots slots) const {
   for (auto [slot, variable] : llvm::enumerate(scope.variables))
     if (slots >> slot & 1) {
       domain.slots.push_back(slot);
-      domain.shape.push_back(variable.range.count);
+      if (variable.range.isEllipsis)
+        llvm::append_range(domain.shape, ellipsis);
+      else
+        domain.shape.push_back(variable.range.count);
     }
   return domain;
 }
@@ -82,8 +49,11 @@ Expected<Tensor> Evaluator::buildPrimitive(StringRef at, const Domain &domain,
   DType dtype = DType::F32;
   auto element = [&](Idxs indices) {
     llvm::SaveAndRestore outer(scope);
-    for (auto [slot, index] : llvm::zip_equal(domain.slots, indices))
-      scope.variables[slot].position = index.value;
+    for (unsigned slot : domain.slots) {
+      scope.variables[slot].positions =
+          ops::valuesOf(indices.take_front(numAxesOf(slot)));
+      indices = indices.drop_front(numAxesOf(slot));
+    }
     for (Premise &premise : scope.premises) {
       premise.isMet.reset();
       if (premise.condition && (premise.condition->uses & ~slots) != 0)
@@ -107,7 +77,8 @@ Expected<Tensor> Evaluator::define(const Statement &statement,
                                    ArrayRef<Range> ranges,
                                    std::optional<DType> dtype) {
   llvm::SaveAndRestore outer(scope);
-  addVariables(ranges);
+  for (const Range &range : ranges)
+    addVariable(range);
   Domain domain = domainOf(~Slots(0));
   auto body = [&]() -> Expected<Term> {
     if (dtype && !isFloat(*dtype) && *dtype != DType::Bool)
@@ -127,36 +98,91 @@ static DType combinedIn(Combiner combiner, DType dtype) {
   return selects ? ops::computedIn(dtype) : ops::accumulatorFor(dtype);
 }
 
+/// What a term that lies outside its range becomes.
+static Val neutralOf(Combiner combiner, DType dtype) {
+  if (combiner == Combiner::Max)
+    return ops::lowest(dtype);
+  if (combiner == Combiner::Min)
+    return ops::highest(dtype);
+  return ops::constant(combiner == Combiner::Mul ? 1 : 0, dtype);
+}
+
+static bool hasVaryingRange(const Expr &reduction) {
+  return llvm::any_of(reduction.binders, [](const Binder &binder) {
+    return binder.condition.has_value();
+  });
+}
+
 Expected<Tensor> Evaluator::buildReduction(const Expr &expr, Body body) {
   const Combination &how = *findByName(allCombinations(), expr.text);
-  KB_ASSIGN(SmallVector<Range> ranges, rangesOf(expr.binders));
-  addVariables(ranges);
+  // One that stands in a bound is built while that bound's index is in scope.
+  scope.variables.truncate(expr.slot);
+  for (Premise &premise : scope.premises)
+    if (premise.condition && premise.condition->uses >> expr.slot)
+      premise.condition = nullptr;
+  for (const Binder &binder : expr.binders) {
+    KB_ASSIGN(Range range, rangeOf(binder));
+    addVariable(range);
+  }
   Domain domain =
       domainOf(expr.uses | llvm::maskTrailingZeros<Slots>(expr.slot));
-  ArrayRef<int64_t> outer = ArrayRef(domain.shape).drop_back(ranges.size()),
-                    inner = ArrayRef(domain.shape).take_back(ranges.size());
+  Shape outer = domainOf(expr.uses).shape;
+  ArrayRef<int64_t> inner = ArrayRef(domain.shape).drop_front(outer.size());
   bool givesPosition = how.kind == Combination::Kind::Position;
-  if (givesPosition && ranges[0].count == 0)
+  bool isMean = how.kind == Combination::Kind::Mean;
+  if (givesPosition && inner[0] == 0)
     return source.error(expr.text, "'{0}' is taken over an empty range",
                         expr.text);
+
+  // Each evaluation of the term leaves these beside it.
+  std::optional<Val> isInRange, position;
+  auto term = [&]() -> Expected<Term> {
+    if (hasVaryingRange(expr)) {
+      KB_ASSIGN(isInRange, enterRanges(expr));
+    }
+    if (givesPosition) {
+      KB_ASSIGN(Term index, evaluateIndex(expr.slot));
+      position = arithmetic.convert(index, DType::I64);
+      // A term before the range's start may tie with those in it.
+      if (isInRange && expr.binders[0].bounds.size() == 2) {
+        llvm::SaveAndRestore quiet(scope.skipsChecks, true);
+        KB_ASSIGN(Term start, evaluate(expr.binders[0].bounds[0]));
+        position = ops::max(*position, arithmetic.convert(start, DType::I64));
+      }
+    }
+    return body();
+  };
   auto build = [&](DType dtype, Element element) {
-    if (how.kind == Combination::Kind::Mean && !isFloat(dtype))
+    if (isMean && !isFloat(dtype))
       dtype = arithmetic.realType;
-    SmallVector<ops::Fold, 2> folds = {
-        {how.combiner, combinedIn(how.combiner, dtype)}};
-    if (givesPosition)
-      folds.push_back({Combiner::Arg, DType::I64});
-    auto terms = [&](Idxs i, Idxs k) {
+    dtype = combinedIn(how.combiner, dtype);
+    auto masked = [&](Idxs i, Idxs k) {
       ops::IdxList all(i);
       llvm::append_range(all, k);
-      ops::Vals vals = {element(all).to(folds[0].dtype)};
-      if (givesPosition)
-        vals.push_back((k[0] + ranges[0].first).to(DType::I64));
-      return vals;
+      Val val = element(all).to(dtype);
+      return isInRange
+                 ? ops::select(*isInRange, val, neutralOf(how.combiner, dtype))
+                 : val;
     };
-    return ops::reduce(folds, outer, inner, terms).back();
+    if (inner.empty())
+      return ops::map(outer, dtype, [&](Idxs i) { return masked(i, {}); });
+    SmallVector<ops::Fold, 2> folds = {{how.combiner, dtype}};
+    if (givesPosition)
+      folds.push_back({Combiner::Arg, DType::I64});
+    else if (isMean && isInRange)
+      folds.push_back({Combiner::Add, DType::I64});
+    ops::Tensors totals = ops::reduce(folds, outer, inner, [&](Idxs i, Idxs k) {
+      ops::Vals vals = {masked(i, k)};
+      if (folds.size() > 1)
+        vals.push_back(givesPosition ? *position : *isInRange);
+      return vals;
+    });
+    if (!isMean || !isInRange)
+      return totals.back();
+    return ops::map(outer, dtype,
+                    [&](Idxs i) { return totals[0](i) / totals[1](i); });
   };
-  return buildPrimitive(expr.text, domain, body, build);
+  return buildPrimitive(expr.text, domain, term, build);
 }
 
 Expected<Tensor> Evaluator::buildScan(const Expr &expr) {
@@ -170,7 +196,8 @@ Expected<Tensor> Evaluator::buildScan(const Expr &expr) {
 
   Combiner combiner = findByName(allCombinations(), expr.text)->combiner;
   Domain domain = domainOf(expr.uses);
-  int64_t axis = llvm::find(domain.slots, expr.slot) - domain.slots.begin();
+  int64_t axis = std::ssize(
+      domainOf(expr.uses & llvm::maskTrailingOnes<Slots>(expr.slot)).shape);
   return buildPrimitive(
       expr.text, domain, [&] { return evaluate(expr.operands[0]); },
       [&](DType dtype, Element element) {
@@ -193,7 +220,8 @@ Expected<Term> Evaluator::readHoisted(const Expr &expr,
   }
   ops::IdxList indices;
   for (unsigned slot : domainOf(expr.uses).slots)
-    indices.emplace_back(scope.variables[slot].position);
+    for (Value position : scope.variables[slot].positions)
+      indices.emplace_back(position);
   return tensor(indices);
 }
 
@@ -241,9 +269,12 @@ Expected<Term> Evaluator::evaluateReduction(const Expr &expr) {
             readHoisted(expr, [&] { return buildReduction(expr, body); }));
   if (findByName(allCombinations(), expr.text)->kind != Combination::Kind::Mean)
     return multiply(total, scales);
-  KB_ASSIGN(SmallVector<Range> ranges, rangesOf(expr.binders));
+  if (hasVaryingRange(expr))
+    return total;
   double count = 1;
-  for (const Range &range : ranges)
+  for (const Binder &binder : expr.binders) {
+    KB_ASSIGN(Range range, rangeOf(binder));
     count *= static_cast<double>(range.count);
+  }
   return arithmetic.binary("/", total, ops::Scalar(count));
 }

@@ -10,10 +10,11 @@ using namespace kb;
 using namespace kb::notation;
 using ops::Val;
 
-Expected<Evaluator::Subscript>
-Evaluator::evaluateSubscript(const Expr &read, unsigned axis, bool hasElse) {
-  const Expr &expr = read.operands[axis];
-  int64_t size = tensors.at(read.text).size(axis);
+Expected<Evaluator::Subscript> Evaluator::evaluateSubscript(const Expr &read,
+                                                            const Expr &expr,
+                                                            size_t axis,
+                                                            bool hasElse) {
+  int64_t size = tensors.at(read.text).shape()[axis];
   llvm::SaveAndRestore rounds(scope.roundsDivision, true);
   KB_ASSIGN(Term term, evaluate(expr));
   if (!isInteger(term))
@@ -48,9 +49,15 @@ Expected<Term> Evaluator::evaluateRead(const Expr &read, const Expr *other) {
   ops::Tensor tensor = tensors.at(read.text);
   ops::IdxList indices;
   std::optional<Val> guard;
-  for (unsigned axis = 0; axis < read.operands.size(); ++axis) {
+  for (const Expr &expr : read.operands) {
+    if (expr.kind == Expr::Kind::Ellipsis) {
+      for (Value position : scope.variables[expr.slot].positions)
+        indices.emplace_back(position);
+      continue;
+    }
+    size_t axis = indices.size();
     KB_ASSIGN(Subscript subscript,
-              evaluateSubscript(read, axis, other != nullptr));
+              evaluateSubscript(read, expr, axis, other != nullptr));
     indices.push_back(subscript.index);
     if (!subscript.isInside)
       continue;
@@ -62,7 +69,7 @@ Expected<Term> Evaluator::evaluateRead(const Expr &read, const Expr *other) {
     ops::check(scope.premises.empty() ? isInside : isInside || !isUsed,
                llvm::formatv("an index for axis {0} of '{1}' is out of range, "
                              "must be in [0, {2})",
-                             axis, read.text, tensor.size(axis)));
+                             axis, read.text, tensor.shape()[axis]));
   }
   if (!other)
     return guard ? tensor.where(*guard, indices) : tensor(indices);

@@ -198,8 +198,56 @@ ops::Vals notation::Arithmetic::unify(ArrayRef<Term> terms,
   return vals;
 }
 
+static bool isBool(const Term &term) {
+  const auto *val = std::get_if<Val>(&term);
+  return val && val->dtype == DType::Bool;
+}
+
+/// As the kernel does it: a shift by the width or more moves every bit out.
+static int64_t foldBits(StringRef mark, int64_t a, int64_t b) {
+  auto count = static_cast<uint64_t>(b);
+  if (mark == "<<")
+    return count < 64 ? static_cast<int64_t>(static_cast<uint64_t>(a) << count)
+                      : 0;
+  if (mark == ">>")
+    return a >> std::min<uint64_t>(count, 63);
+  return mark == "&" ? a & b : mark == "|" ? a | b : a ^ b;
+}
+
+Expected<Term> notation::Arithmetic::bitwise(StringRef mark, const Term &a,
+                                             const Term &b) const {
+  if (!isInteger(a) || !isInteger(b))
+    return invalid("'{0}' takes integers{1}", mark,
+                   mark == "^" ? "; a power is written **" : "");
+  std::optional<int64_t> first = integerOf(a), second = integerOf(b);
+  if (first && second)
+    return Scalar(foldBits(mark, *first, *second));
+  bool isShift = mark.size() == 2;
+  // These keep an index affine, so that a read at it needs no check.
+  if (std::holds_alternative<Affine>(a) && second && *second >= 0 &&
+      *second < (isShift ? 32 : kMaxElements)) {
+    if (isShift)
+      return binary(mark == "<<" ? "*" : "//", a,
+                    Scalar(int64_t(1) << *second));
+    if (mark == "&" && llvm::isPowerOf2_64(*second + 1))
+      return binary("%", a, Scalar(*second + 1));
+  }
+  bool isLogic = !isShift && isBool(a) && isBool(b);
+  ops::Vals vals = isLogic ? ops::Vals{element(a), element(b)}
+                           : unify({a, b}, /*asFloats=*/false);
+  const Val &x = vals[0], &y = vals[1];
+  if (!isShift)
+    return mark == "&" ? x & y : mark == "|" ? x | y : x ^ y;
+  Val shifted = mark == "<<" ? ops::shiftLeft(x, y) : ops::shiftRight(x, y);
+  // The count's type has no say in which bits fall off.
+  const auto *val = std::get_if<Val>(&a);
+  return val ? shifted.to(ops::accumulatorFor(val->dtype)) : shifted;
+}
+
 Expected<Term> notation::Arithmetic::binary(StringRef mark, const Term &a,
                                             const Term &b) const {
+  if (llvm::is_contained({"&", "|", "^", "<<", ">>"}, mark))
+    return bitwise(mark, a, b);
   if (std::holds_alternative<Scalar>(a) && std::holds_alternative<Scalar>(b))
     return fold(mark, std::get<Scalar>(a), std::get<Scalar>(b));
   if ((mark == "//" || mark == "%") && integerOf(b) == 0)
@@ -227,6 +275,14 @@ Expected<Term> notation::Arithmetic::unary(StringRef mark,
                                            const Term &a) const {
   if (mark == "!")
     return binary("==", a, Scalar(0));
+  if (mark == "~") {
+    if (!isInteger(a))
+      return invalid("'~' takes an integer");
+    const auto *val = std::get_if<Val>(&a);
+    if (val)
+      return ~*val;
+    return binary("-", Scalar(-1), a);
+  }
   if (std::holds_alternative<Val>(a))
     return -unify(a, /*asFloats=*/false)[0];
   return binary("*", a, Scalar(-1));

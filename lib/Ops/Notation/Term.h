@@ -51,6 +51,7 @@ public:
   Term select(const ops::Val &condition, const Term &a, const Term &b) const;
 
 private:
+  Expected<Term> bitwise(StringRef mark, const Term &a, const Term &b) const;
   ops::Val power(const Term &base, const Term &exponent,
                  bool wantsInteger) const;
   /// All of `terms` in the type that they are computed in.
