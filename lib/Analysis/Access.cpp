@@ -131,6 +131,34 @@ int64_t kb::elementsTouched(ReadOp read) {
   return points;
 }
 
+/// A slice of a matrix product is better cut from rows that were stored whole.
+static bool mayCrop(ReadOp read, Operation *anchor) {
+  auto contract = dyn_cast<ContractOp>(anchor);
+  auto map = dyn_cast<MapOp>(read->getParentOp());
+  if (!contract || !map || read.getGuard() || contract.getInner().size() < 2)
+    return false;
+  int64_t kept = product(map.getDomain()), all = product(contract.getDomain());
+  return kept < all && kept > all / 2;
+}
+
+/// `first` is the position in the anchor of the reader's first element.
+bool Attachment::findMargins(int64_t first) {
+  auto axes = llvm::to_vector(llvm::seq(steps.size()));
+  llvm::erase_if(axes, [&](size_t axis) { return steps[axis] == 0; });
+  llvm::sort(axes, [&](size_t a, size_t b) { return steps[a] > steps[b]; });
+  int64_t above = product(anchorShape);
+  for (size_t axis : axes) {
+    int64_t step = steps[axis];
+    if (step < 0 || first < 0 || above % step != 0)
+      return false;
+    covered[axis] = std::exchange(above, step) / step;
+    margins[axis] = std::exchange(first, first % step) / step;
+    if (margins[axis] + domain[axis] > covered[axis])
+      return false;
+  }
+  return above == 1;
+}
+
 std::optional<Attachment> Attachment::match(ReadOp read, Operation *anchor,
                                             std::optional<unsigned> totalAxis) {
   Attachment result;
@@ -164,6 +192,11 @@ std::optional<Attachment> Attachment::match(ReadOp read, Operation *anchor,
     else
       digits.emplace_back(std::abs(step), size);
   }
+  result.covered = result.domain;
+  result.margins.assign(axes.size(), 0);
+  if (mayCrop(read, anchor) && rest.isConstant() && result.fanOut() == 1)
+    return result.findMargins(rest.constant()) ? std::optional(result)
+                                               : std::nullopt;
   llvm::sort(digits);
   int64_t place = 1;
   for (auto [step, size] : digits) {
@@ -197,7 +230,8 @@ Indices Attachment::point(ArrayRef<Index> anchorPoint, const Index &fan) const {
   Indices fanPoint = delinearize(fan, fanShape);
   const Index *nextFan = fanPoint.begin();
   Indices result;
-  for (auto [signedStep, size] : llvm::zip_equal(steps, domain)) {
+  for (auto [signedStep, size, margin] :
+       llvm::zip_equal(steps, covered, margins)) {
     int64_t step = std::abs(signedStep);
     if (step == 0) {
       result.push_back(*nextFan++);
@@ -205,19 +239,20 @@ Indices Attachment::point(ArrayRef<Index> anchorPoint, const Index &fan) const {
     }
     // Where the axis is whole axes of the anchor, it needs no division.
     Index whole;
-    int64_t covered = 1;
+    int64_t taken = 1;
     for (size_t axis = anchorShape.size(); axis-- > 0;) {
-      if (anchorShape[axis] == 1 || places[axis] != step * covered ||
-          covered * anchorShape[axis] > size)
+      if (anchorShape[axis] == 1 || places[axis] != step * taken ||
+          taken * anchorShape[axis] > size)
         continue;
-      whole = whole + anchorPoint[axis] * covered;
-      covered *= anchorShape[axis];
+      whole = whole + anchorPoint[axis] * taken;
+      taken *= anchorShape[axis];
     }
-    result.push_back(covered == size
+    result.push_back(taken == size
                          ? whole.recombined()
                          : linearize(anchorPoint, anchorShape) / step % size);
     if (signedStep < 0)
       result.back() = Index(size - 1) - result.back();
+    result.back() = result.back() - margin;
   }
   return result;
 }

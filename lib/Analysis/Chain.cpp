@@ -210,7 +210,7 @@ bool ChainMatcher::addEpilogue(MapOp map) {
   for (auto [second, epilogue] :
        llvm::zip_equal(chain.seconds, chain.epilogues)) {
     std::optional<Attachment> attachment = Attachment::match(map, second);
-    if (!attachment)
+    if (!attachment || attachment->crops())
       continue;
     Indices at = row;
     at.push_back(pool.below(second.getDomain().back()));

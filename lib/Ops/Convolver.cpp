@@ -3,6 +3,9 @@
 
 #include "Convolver.h"
 
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/Matchers.h"
+
 using namespace kb;
 using namespace kb::ops;
 
@@ -43,13 +46,16 @@ Val Convolver::pixelUnder(const Tensor &image, const Idx &sample,
   return image.where(exists, at);
 }
 
-Tensor Convolver::sumOfProducts(
-    ArrayRef<int64_t> shape, ArrayRef<int64_t> inner, DType dtype,
-    function_ref<std::pair<Val, Val>(Idxs, Idxs)> factors) const {
+Tensor Convolver::sumOfProducts(ArrayRef<int64_t> shape,
+                                ArrayRef<int64_t> inner, DType dtype,
+                                function_ref<Term(Idxs, Idxs)> termAt) const {
   DType wide = accumulatorFor(dtype);
   Tensor sums = sum(shape, inner, dtype, [&](Idxs i, Idxs k) {
-    auto [left, right] = factors(i, k);
-    return left.to(wide) * right.to(wide);
+    Term term = termAt(i, k);
+    Val both = term.left.to(wide) * term.right.to(wide);
+    bool isPlain =
+        !isFloat(dtype) || matchPattern(term.exists.value, mlir::m_One());
+    return isPlain ? both : select(term.exists, both, 0);
   });
   if (allowsTf32)
     sums.value.getDefiningOp()->setAttr(
@@ -69,10 +75,9 @@ Tensor Convolver::response(const Tensor &image, const Tensor &filter,
       joined(Shape{batch, groups, outputs}, windows()),
       joined(Shape{inputs}, taps()), image.dtype(), [&](Idxs i, Idxs k) {
         Idxs tap = k.drop_front();
-        return std::pair(
-            filter(joined(IdxList{i[1] * outputs + i[2], k[0]}, tap)),
-            pixelUnder(image, i[0], i[1] * inputs + k[0], i.drop_front(3),
-                       tap));
+        return Term{filter(joined(IdxList{i[1] * outputs + i[2], k[0]}, tap)),
+                    pixelUnder(image, i[0], i[1] * inputs + k[0],
+                               i.drop_front(3), tap)};
       });
   return map(responseShape(), image.dtype(), [&](Idxs i) {
     Val total = sums(joined(joined(IdxList{i[0]}, splitChannel(i[1], outputs)),
@@ -81,52 +86,205 @@ Tensor Convolver::response(const Tensor &image, const Tensor &filter,
   });
 }
 
-// Pixel `q * stride + r` meets the same taps for every `q`. With both as axes,
-// the filter's factor does not depend on `q`, and no product is spent on the
-// zeros between strides.
+namespace {
+/// One axis of an image as steps of the stride, each of several phases. Pixel
+/// `p` is phase `r` of step `q`, where `p + shift = q * count + r`.
+struct Phases {
+  Phases(const WindowAxis &axis, int64_t size, bool mayShare);
+
+  int64_t count, steps, shift = 0;
+  /// The windows that a pixel sums over.
+  int64_t sources;
+  /// Whether all phases of a step sum over the same windows, of which the last
+  /// lies `ahead` of the step.
+  bool isShared = false;
+  int64_t ahead = 0;
+};
+} // namespace
+
+// With 4 taps, stride 2 and a padding of 1, pixels 0 and 1 take the windows -1
+// to 1 between them. Pixels -1 and 0 take only -1 and 0, so the shift is 1.
+Phases::Phases(const WindowAxis &axis, int64_t size, bool mayShare)
+    : count(std::clamp<int64_t>(size, 1, axis.stride)),
+      steps(llvm::divideCeilSigned(size, count)), sources(axis.tapsOnPixel()) {
+  if (!mayShare || count != axis.stride || count == 1)
+    return;
+  int64_t mostSources = sources + sources / 2;
+  for (int64_t each : {int64_t(0), axis.pad % count}) {
+    int64_t first = llvm::divideFloorSigned(each - axis.pad, count),
+            last = llvm::divideFloorSigned(each - axis.pad + axis.extent() - 1,
+                                           count);
+    int64_t needed = last - first + 1,
+            length = llvm::divideCeilSigned(size + each, count);
+    if (needed > mostSources ||
+        (isShared && product({needed, length}) >= product({sources, steps})))
+      continue;
+    isShared = true;
+    shift = each;
+    steps = length;
+    sources = needed;
+    ahead = -first;
+  }
+}
+
+/// Only every `spacing`-th pixel has taps on it, as with stride 2 and a single
+/// tap, or a dilation of 2.
+static int64_t spacingOf(const WindowAxis &axis) {
+  return axis.taps == 1 ? axis.stride : std::gcd(axis.stride, axis.dilation);
+}
+
+/// The image of only those pixels, unless that is all of them or saves little.
+/// A short sum takes less time than storing its result twice.
+std::optional<Convolver> Convolver::withoutBarePixels() const {
+  constexpr int64_t kFewestTerms = 256;
+  Convolver dense = *this;
+  Shape terms = {outputs};
+  for (auto [axis, size] : llvm::zip_equal(dense.axes, dense.pixels)) {
+    int64_t spacing = spacingOf(axis), first = llvm::mod(-axis.pad, spacing);
+    size = llvm::divideCeilSigned(size - first, spacing);
+    axis.pad = (axis.pad + first) / spacing;
+    axis.stride /= spacing;
+    axis.dilation = axis.taps == 1 ? 1 : axis.dilation / spacing;
+    terms.push_back(axis.tapsOnPixel());
+  }
+  if (dense.pixels == pixels || product(dense.pixels) == 0 ||
+      product(terms) < kFewestTerms)
+    return std::nullopt;
+  return dense;
+}
+
 Tensor Convolver::image(const Tensor &response, const Tensor &filter,
                         const Tensor &bias) const {
+  std::optional<Convolver> dense = withoutBarePixels();
+  if (!dense)
+    return imageByPhases(response, filter, bias);
+  Tensor sums = dense->imageByPhases(response, filter, bias);
+  return map(imageShape(), sums.dtype(), [&](Idxs i) {
+    IdxList at(i.take_front(2));
+    Val hasTaps = always();
+    for (auto [axis, pixel] : llvm::zip_equal(axes, i.drop_front(2))) {
+      int64_t spacing = spacingOf(axis);
+      at.push_back(pixel / spacing);
+      hasTaps =
+          hasTaps && pixel % spacing == Idx(llvm::mod(-axis.pad, spacing));
+    }
+    Val sum = sums.where(hasTaps, at);
+    return bias ? select(hasTaps, sum, bias(i[1])) : sum;
+  });
+}
+
+// A phase meets the same taps at every step. With both as axes, the filter's
+// factor does not depend on the step, and no product is spent on the zeros
+// between strides. Where the phases share their windows, they are just more
+// channels, and one thread holds neighbouring pixels.
+Tensor Convolver::imageByPhases(const Tensor &response, const Tensor &filter,
+                                const Tensor &bias) const {
   Shape domain = {batch, groups, inputs}, inner = {outputs};
-  Shape covered = {batch, groups * inputs}, phases;
+  SmallVector<Phases> phases;
   for (auto [axis, size] : llvm::zip_equal(axes, pixels)) {
-    phases.push_back(std::clamp<int64_t>(size, 1, axis.stride));
-    domain.append({llvm::divideCeilSigned(size, phases.back()), phases.back()});
-    covered.push_back(product(ArrayRef(domain).take_back(2)));
-    inner.push_back(axis.tapsOnPixel());
+    const Phases &own = phases.emplace_back(axis, size, outputs > 4);
+    domain.append({own.steps, own.count});
+    inner.push_back(own.sources);
   }
   DType dtype = response.dtype();
   Tensor sums = sumOfProducts(domain, inner, dtype, [&](Idxs i, Idxs k) {
     Idx channel = i[1] * outputs + k[0];
     IdxList tap = {channel, i[2]}, window = {i[0], channel};
     Val hasTap = always(), hasWindow = always();
-    for (auto [d, axis] : llvm::enumerate(axes)) {
-      WindowAxis::Source source = axis.tapOn(i[4 + 2 * d], k[1 + d]);
+    for (auto [d, axis, own] : llvm::enumerate(axes, phases)) {
+      Idx phase = i[4 + 2 * d], n = k[1 + d];
+      WindowAxis::Source source =
+          own.isShared ? axis.tapOf(Idx(own.ahead) - n, phase - own.shift)
+                       : axis.tapOn(phase, n);
       tap.push_back(source.tap);
       window.push_back(i[3 + 2 * d] + source.window);
       hasTap = hasTap && source.exists;
       hasWindow = hasWindow && inside(window.back(), axis.windows);
+      if (!own.isShared)
+        hasWindow = hasWindow && source.exists;
     }
-    return std::pair(filter.where(hasTap, tap),
-                     response.where(hasTap && hasWindow, window));
+    return Term{response.where(hasWindow, window), filter.where(hasTap, tap),
+                hasWindow && hasTap};
   });
-  Tensor whole = map(covered, dtype, [&](Idxs i) {
+  return map(imageShape(), dtype, [&](Idxs i) {
     IdxList at = joined(IdxList{i[0]}, splitChannel(i[1], inputs));
-    for (auto [pixel, count] : llvm::zip_equal(i.drop_front(2), phases))
-      at.append({pixel / count, pixel % count});
+    for (auto [pixel, own] : llvm::zip_equal(i.drop_front(2), phases))
+      at.append(
+          {(pixel + own.shift) / own.count, (pixel + own.shift) % own.count});
     return bias ? sums(at) + bias(i[1]) : sums(at);
   });
-  return covered == imageShape() ? whole : map(imageShape(), dtype, whole);
+}
+
+/// The length of the strips that cover `size` best.
+static int64_t stripFor(int64_t size) {
+  for (int64_t length : {4, 7, 6, 5})
+    if (size % length == 0)
+      return length;
+  return std::clamp<int64_t>(size, 1, 4);
+}
+
+// Each tap is a result of one reduction, and a term is a strip of windows, so
+// that neighbouring taps and windows share their loads. Of a large filter, one
+// reduction takes only a row.
+Tensor Convolver::depthwiseFilter(const Tensor &image,
+                                  const Tensor &response) const {
+  constexpr int64_t kMostResults = 9;
+  Shape all = taps(), inner = joined(Shape{batch}, windows());
+  size_t numApart = product(all) <= kMostResults ? 0 : all.size() - 1;
+  ArrayRef<int64_t> together = ArrayRef(all).drop_front(numApart);
+  int64_t strip = stripFor(inner.back());
+  inner.back() = llvm::divideCeilSigned(inner.back(), strip);
+  DType wide = computedIn(image.dtype());
+  auto terms = [&](Idxs i, Idxs k) {
+    Vals totals(product(together), constant(0, wide));
+    for (int64_t step = 0; step < strip; ++step) {
+      IdxList window(k.drop_front());
+      window.back() = window.back() * strip + step;
+      Val hasWindow = inside(window.back(), axes.back().windows);
+      Val outer =
+          response.where(hasWindow, joined(IdxList{k[0], i.back()}, window))
+              .to(wide);
+      for (auto [which, total] : llvm::enumerate(totals)) {
+        IdxList tap = joined(IdxList(i.drop_back()),
+                             unflatten(static_cast<int64_t>(which), together));
+        Val pixel = pixelUnder(image, k[0], i.back() / outputs, window, tap);
+        Val next{create<mlir::math::FmaOp>(outer.value, pixel.to(wide).value,
+                                           total.value),
+                 wide};
+        total = select(hasWindow, next, total);
+      }
+    }
+    return totals;
+  };
+  Shape domain(ArrayRef(all).take_front(numApart));
+  domain.push_back(groups * outputs);
+  Tensors sums =
+      reduce(SmallVector<Fold>(product(together), {Combiner::Add, wide}),
+             domain, inner, terms);
+  return map(filterShape(), image.dtype(), [&](Idxs i) {
+    IdxList at(i.slice(2, numApart));
+    at.push_back(i[0]);
+    Idx place = flatten(i.drop_front(2 + numApart), together);
+    Val chosen = sums[0](at);
+    for (int64_t which = 1; which < std::ssize(sums); ++which)
+      chosen = select(place == Idx(which), sums[which](at), chosen);
+    return chosen;
+  });
 }
 
 Tensor Convolver::filter(const Tensor &image, const Tensor &response) const {
+  constexpr int64_t kWidest = 16, kFewOutputs = 4;
+  if (inputs == 1 && outputs > 0 && outputs <= kFewOutputs && groups > 1 &&
+      axes.back().taps <= kWidest && isFloat(image.dtype()))
+    return depthwiseFilter(image, response);
   Tensor sums = sumOfProducts(
       joined(Shape{groups, outputs, inputs}, taps()),
       joined(Shape{batch}, windows()), image.dtype(), [&](Idxs i, Idxs k) {
         Idxs window = k.drop_front();
-        return std::pair(
+        return Term{
             response(joined(IdxList{k[0], i[0] * outputs + i[1]}, window)),
             pixelUnder(image, k[0], i[0] * inputs + i[2], window,
-                       i.drop_front(3)));
+                       i.drop_front(3))};
       });
   return map(filterShape(), image.dtype(), [&](Idxs i) {
     return sums(joined(splitChannel(i[0], outputs), i.drop_front()));

@@ -33,9 +33,17 @@ private:
   Shape windows() const;
   Val pixelUnder(const Tensor &image, const Idx &sample, const Idx &channel,
                  Idxs window, Idxs tap) const;
-  Tensor
-  sumOfProducts(ArrayRef<int64_t> shape, ArrayRef<int64_t> inner, DType dtype,
-                function_ref<std::pair<Val, Val>(Idxs, Idxs)> factors) const;
+  /// Two factors, of which one is 0 unless the term `exists`.
+  struct Term {
+    Val left, right, exists = always();
+  };
+  Tensor sumOfProducts(ArrayRef<int64_t> shape, ArrayRef<int64_t> inner,
+                       DType dtype,
+                       function_ref<Term(Idxs, Idxs)> termAt) const;
+  std::optional<Convolver> withoutBarePixels() const;
+  Tensor imageByPhases(const Tensor &response, const Tensor &filter,
+                       const Tensor &bias) const;
+  Tensor depthwiseFilter(const Tensor &image, const Tensor &response) const;
 };
 
 } // namespace kb::ops

@@ -21,6 +21,13 @@ WindowAxis::Source WindowAxis::tapOn(const Idx &pixel, const Idx &n) const {
   return {tap, window, at % common == 0 && inside(tap, taps)};
 }
 
+WindowAxis::Source WindowAxis::tapOf(const Idx &window,
+                                     const Idx &pixel) const {
+  Idx offset = pixel - startOf(window);
+  return {offset / dilation, window,
+          offset % dilation == 0 && inside(offset, extent())};
+}
+
 WindowAxis::Source WindowAxis::sourceOf(const Idx &pixel, const Idx &n) const {
   Source source = tapOn(pixel, n);
   source.exists = source.exists && inside(source.window, windows);

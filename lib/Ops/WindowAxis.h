@@ -31,6 +31,8 @@ struct WindowAxis {
   Source sourceOf(const Idx &pixel, const Idx &n) const;
   /// The same, as if windows went on for ever on both sides.
   Source tapOn(const Idx &pixel, const Idx &n) const;
+  /// The tap that `window` has on a pixel.
+  Source tapOf(const Idx &window, const Idx &pixel) const;
 
   /// Sets `pad` so that `size` pixels have a window for each stride, and gives
   /// the padding after them.

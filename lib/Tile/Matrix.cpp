@@ -170,9 +170,20 @@ Matrix tile::describeResult(const Epilogue &epilogue) {
   auto addressOfColumn = [&](const Index &column) {
     return epilogue.addressAt(batch, row, column);
   };
-  if (Index column = pool.below(n); results.size() == 1)
+  // Only the stores that go cell by cell can leave out a margin.
+  bool crops = llvm::any_of(epilogue.consumers, [](const Consumer &consumer) {
+    return consumer.attachment.crops();
+  });
+  if (Index column = pool.below(n); results.size() == 1 && !crops)
     matchRows(matrix, addressOfColumn(column), batch, row, column);
   if (addressOfColumn(1) != addressOfColumn(0) + 1)
+    return matrix;
+  // The phases of a transposed convolution make short runs that the next row
+  // continues. A fragment holds eight such rows, so it is best stored as it is.
+  Index corner = epilogue.addressAt(batch, 0, 0),
+        run = epilogue.addressAt(batch, 1, 0) - corner;
+  if (matrix.extent > 1 && run.isConstant() && run.constant() > 1 &&
+      run.constant() < std::min<int64_t>(n, 8))
     return matrix;
   for (matrix.vector = std::gcd(n, std::min<int64_t>(matrix.chunk(), 8));
        matrix.vector > 1; matrix.vector /= 2) {

@@ -72,8 +72,13 @@ SmallVector<Point> TileStore::pointsOf(const Origin &tile,
 Evaluation TileStore::startConsumer(const Consumer &consumer,
                                     const Origin &tile, ArrayRef<Cell> cells) {
   SmallVector<Point> points = pointsOf(tile, cells);
-  for (Point &point : points)
+  for (Point &point : points) {
     point.indices = consumer.attachment.point(point.indices, 0);
+    if (consumer.attachment.crops())
+      for (auto [index, size] :
+           llvm::zip_equal(point.indices, domainOf(consumer.op)))
+        point.guard = out.both(point.guard, out.inRange(index, 0, size));
+  }
   return out.evaluate(consumer.op->getRegion(0).front(), points);
 }
 

@@ -12,12 +12,12 @@ Indices Gemm::pointAt(const Index &inBatch, const Index &row,
   for (auto [role, position] : {std::pair(Role::Batch, &inBatch),
                                 {Role::M, &row},
                                 {Role::N, &column}}) {
-    Shape own = domain;
-    for (auto [size, other] : llvm::zip_equal(own, roles))
-      size = other == role ? size : 1;
-    for (auto [index, part] :
-         llvm::zip_equal(point, delinearize(*position, own)))
-      index = index + part;
+    Shape own;
+    for (unsigned axis : order)
+      own.push_back(roles[axis] == role ? domain[axis] : 1);
+    for (auto [axis, part] :
+         llvm::zip_equal(order, delinearize(*position, own)))
+      point[axis] = point[axis] + part;
   }
   return point;
 }
@@ -75,6 +75,31 @@ void Gemm::orient(const KernelParts &parts, ArrayRef<unsigned> batchAxes) {
     *this = other;
 }
 
+/// A convolution's gradients have channels and then taps or phases in n. With
+/// channels last in memory, the channels must change fastest.
+void Gemm::orderAxes(const KernelParts &parts) {
+  auto widthsOf = [](const Gemm &gemm) {
+    auto bytesOf = [&](Side side) {
+      const Matrix &operand = gemm.operands[side];
+      return operand.strided ? kVectorBytes : operand.vector * operand.bytes;
+    };
+    return std::pair(bytesOf(A) + bytesOf(B), gemm.result.vector);
+  };
+  for (unsigned axis = 0; axis < domain.size(); ++axis) {
+    std::pair widths = widthsOf(*this);
+    if (widths.first == 2 * kVectorBytes && (widths.second > 0 || !storesTiles))
+      return;
+    if (roles[axis] == Role::Batch || domain[axis] == 1)
+      continue;
+    Gemm other = *this;
+    llvm::erase(other.order, axis);
+    other.order.push_back(axis);
+    other.orient(parts, {});
+    if (widthsOf(other) > widths)
+      *this = other;
+  }
+}
+
 /// A batch of images is one matrix whose rows break at each image, or else a
 /// matrix for each image, whose last tile is part empty.
 bool Gemm::gainsFromBatches(const Gemm &flat, Side side) const {
@@ -91,6 +116,7 @@ bool Gemm::gainsFromBatches(const Gemm &flat, Side side) const {
 Gemm::Gemm(const KernelParts &parts) {
   auto op = cast<ContractOp>(parts.anchors[0]);
   domain = Shape(op.getDomain());
+  order = llvm::to_vector<6>(llvm::seq<unsigned>(domain.size()));
   inner = Shape(op.getInner());
   k = product(inner);
   Type type = yieldedBy(op.getLhs().front())[0].getType();
@@ -111,6 +137,8 @@ Gemm::Gemm(const KernelParts &parts) {
     return;
   }
   orient(parts, {});
+  if (inner.size() > 1)
+    orderAxes(parts);
 
   if (parts.statistics) {
     keptSide = (parts.statistics->keptRegion == 1) != swapped ? B : A;

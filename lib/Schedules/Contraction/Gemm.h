@@ -64,9 +64,12 @@ private:
   void orient(const KernelParts &parts, ArrayRef<unsigned> batchAxes);
   bool gainsFromBatches(const Gemm &flat, Side side) const;
   bool suitsWgmma(Side side) const;
+  void orderAxes(const KernelParts &parts);
 
   Shape domain, inner;
   SmallVector<Role, 6> roles;
+  /// The axes of the domain, from the one that changes slowest in its role.
+  SmallVector<unsigned, 6> order;
 };
 
 } // namespace kb::contraction

@@ -1,4 +1,5 @@
 #include "Mainloop.h"
+#include "Resum.h"
 
 using namespace mlir;
 using namespace kb;
@@ -189,4 +190,6 @@ void Mainloop::multiply(const OutputTile &tile, const Index &which,
     multiplyByWarpGroups(tile, first, sums, turns);
   else
     multiplyByWarps(tile, first, sums, warpK);
+  if (!tiling.splits())
+    resumNans(out, gemm, tile.origin, sums);
 }

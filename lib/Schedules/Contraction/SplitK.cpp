@@ -1,4 +1,5 @@
 #include "SplitK.h"
+#include "Resum.h"
 
 #include "kb/Tile/Merge.h"
 
@@ -98,9 +99,10 @@ void SplitSums::write(const OutputTile &tile, const Fragments &sums,
         },
         [&](ValueRange a, ValueRange b) { return out.combine(adds, a, b); });
     Index fragment = which * owners + rank;
-    store.writeCells(tile.origin,
-                     cellsOfFragment(out.lane, fragment / across * 16,
-                                     fragment % across * 8, total));
+    Cells cells = cellsOfFragment(out.lane, fragment / across * 16,
+                                  fragment % across * 8, total);
+    resumNans(out, gemm, tile.origin, cells);
+    store.writeCells(tile.origin, cells);
   };
   out.when(isOwner, [&] {
     out.loop(out.warp, numOwned, tiling.roles.consumers / kbt::kWarpSize,

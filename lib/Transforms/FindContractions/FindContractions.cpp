@@ -8,9 +8,11 @@
 #include "kb/Analysis/Access.h"
 #include "kb/Analysis/KernelParts.h"
 #include "kb/Emit/Evaluation.h"
+#include "kb/Emit/Terms.h"
 #include "kb/Transforms/Passes.h"
 
 #include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Matchers.h"
 
 namespace kb {
 #define GEN_PASS_DEF_FINDCONTRACTIONS
@@ -20,11 +22,35 @@ namespace kb {
 using namespace mlir;
 using namespace kb;
 
+/// The choice between a product and no term at all, if the sum has one.
+static arith::SelectOp choiceOf(ReduceOp reduce) {
+  auto choice =
+      yieldedBy(*reduce.getBody())[0].getDefiningOp<arith::SelectOp>();
+  return choice && matchPattern(choice.getFalseValue(), m_PosZeroFloat())
+             ? choice
+             : arith::SelectOp();
+}
+
+/// Whether one of the factors is 0 wherever `condition` fails.
+static bool vanishesUnless(Value condition, ArrayRef<Value> factors) {
+  Values guards;
+  for (Value factor : factors)
+    if (auto read = factor.getDefiningOp<ReadOp>();
+        read && read.getGuard() &&
+        matchPattern(read.getOther(), m_PosZeroFloat()))
+      guards.append(conjunctsOf(read.getGuard()));
+  return llvm::all_of(conjunctsOf(condition), [&](Value each) {
+    return llvm::is_contained(guards, each);
+  });
+}
+
 static std::optional<std::array<Value, 2>> factorsOf(ReduceOp reduce) {
   if (combinersOf(reduce.getCombiners()) != SmallVector{Combiner::Add} ||
       !reduce.getOps<CheckOp>().empty())
     return std::nullopt;
   Value term = yieldedBy(*reduce.getBody())[0];
+  if (arith::SelectOp choice = choiceOf(reduce))
+    term = choice.getTrueValue();
   Operation *multiply = term.getDefiningOp();
   if (!llvm::isa_and_nonnull<arith::MulFOp, arith::MulIOp>(multiply) ||
       term.getType().getIntOrFloatBitWidth() < 32)
@@ -91,11 +117,18 @@ static bool convert(ReduceOp reduce, ReduceOp old, bool allowsTf32) {
   std::optional<std::array<Value, 2>> factors = factorsOf(reduce);
   if (!factors || !hasReuse(reduce, *factors))
     return false;
+  std::optional<IntegerSet> terms = IntegerSet();
+  if (arith::SelectOp choice = choiceOf(reduce)) {
+    terms = pointsWhere(choice.getCondition());
+    if (!terms || !vanishesUnless(choice.getCondition(), *factors))
+      return false;
+  }
   allowsTf32 |= reduce->hasAttr(kTf32Attr);
   OpBuilder builder(old);
   auto contract = ContractOp::create(
       builder, reduce.getLoc(), reduce.getType(0), reduce.getDomain(),
       reduce.getInner(), allowsTf32 && gainsFromTf32(reduce, *factors));
+  setTerms(contract, *terms);
   copySlice((*factors)[0], contract.getLhs());
   copySlice((*factors)[1], contract.getRhs());
   old->replaceAllUsesWith(contract);

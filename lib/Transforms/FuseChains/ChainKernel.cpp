@@ -114,7 +114,7 @@ std::optional<Element> KernelBuilder::throughReader(const Element &element) {
   if (!map || !map.getOps<CheckOp>().empty() || costOf(map) > kLargestBody)
     return std::nullopt;
   std::optional<Attachment> attachment = Attachment::match(map, source);
-  if (!attachment || attachment->fanOut() != 1)
+  if (!attachment || attachment->fanOut() != 1 || attachment->crops())
     return std::nullopt;
   Index position =
       linearize(

@@ -13,6 +13,7 @@
 #include "kb/Analysis/Factor.h"
 #include "kb/Analysis/KernelParts.h"
 #include "kb/Emit/Primitives.h"
+#include "kb/Emit/Terms.h"
 #include "kb/Transforms/Passes.h"
 
 namespace kb {
@@ -219,6 +220,7 @@ void Packer::replaceContraction(ArrayRef<Reading> readings) {
       ContractOp::create(builder, contract.getLoc(), contract.getType(),
                          contract.getDomain(), inner, contract.getTf32());
   fresh->setDiscardableAttrs(contract->getDiscardableAttrDictionary());
+  setTerms(fresh, withAxisLast(termsOf(contract), axis));
   for (auto [region, reading] :
        llvm::zip_equal(fresh->getRegions(), readings)) {
     Block *body = addBody(region);
@@ -263,7 +265,11 @@ void Packer::run() {
       return;
     packs = {};
   }
-  if (!packs[0] && !packs[1] && isLast)
+  auto hasVectorsAlongK = [&](const Factor &factor) {
+    return factor.read && strideAlong(factor.read, axis) == 1;
+  };
+  if (!packs[0] && !packs[1] &&
+      (isLast || llvm::none_of(factors, hasVectorsAlongK)))
     return;
   SmallVector<Reading> readings;
   for (auto [factor, isPacked] : llvm::zip_equal(factors, packs)) {

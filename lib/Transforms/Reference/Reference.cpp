@@ -14,6 +14,7 @@
 
 #include "kb/Analysis/Access.h"
 #include "kb/Emit/BlockEmitter.h"
+#include "kb/Emit/Terms.h"
 #include "kb/Transforms/Passes.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -264,6 +265,9 @@ Values PlainEmitter::reduceFrom(Operation *op, Values point, ValueRange sums) {
     Type type = sums[0].getType();
     terms[0] =
         combine(Combiner::Mul, convert(terms[0], type), convert(rhs, type));
+    if (IntegerSet existing = termsOf(contract))
+      terms[0] = select(hasPoint(*this, existing, analysis.get(point)),
+                        terms[0], zero(type));
   }
   return accumulate(op, sums, terms,
                     product(ArrayRef(shape).drop_front(domainOf(op).size())));

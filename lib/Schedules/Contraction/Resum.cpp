@@ -1,0 +1,134 @@
+#include "Resum.h"
+
+#include "kb/Emit/Terms.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+using namespace mlir;
+using namespace kb;
+using namespace kb::contraction;
+
+static ContractOp contractOf(KernelEmitter &out) {
+  return cast<ContractOp>(out.parts.anchors[0]);
+}
+
+static Value isNan(Emitter &out, Value x) {
+  return out.make<arith::CmpFOp>(arith::CmpFPredicate::UNO, x, x);
+}
+
+/// The `position`-th term's arguments. The axes that decide whether it exists
+/// change fastest, so that data which is all NaN ends the loop at once.
+static Indices termAt(ContractOp contract, Indices point, Index position) {
+  size_t rank = point.size();
+  ArrayRef<AffineExpr> bounds = termsOf(contract).getConstraints();
+  point.resize(rank + contract.getInner().size());
+  for (bool decides : {true, false}) {
+    for (auto [k, size] : llvm::enumerate(contract.getInner())) {
+      if (decides != llvm::any_of(bounds, [&](AffineExpr bound) {
+            return bound.isFunctionOfDim(rank + k);
+          }))
+        continue;
+      point[rank + k] = position % size;
+      position = position / size;
+    }
+  }
+  return point;
+}
+
+static Value addTerm(KernelEmitter &out, const Indices &point, Value sum) {
+  ContractOp contract = contractOf(out);
+  Value exists = hasPoint(out, termsOf(contract), point);
+  Values factors;
+  for (Region &body : contract->getRegions()) {
+    Value factor =
+        out.evaluate(body.front(), Point{point, exists}).yielded()[0];
+    factors.push_back(factor.getType() == sum.getType()
+                          ? factor
+                          : out.make<arith::ExtFOp>(sum.getType(), factor));
+  }
+  return out.select(exists, out.make<math::FmaOp>(factors[0], factors[1], sum),
+                    sum);
+}
+
+static Value resum(KernelEmitter &out, const Point &at, Value given) {
+  ContractOp contract = contractOf(out);
+  int64_t terms = product(contract.getInner());
+  Value isSpoilt = out.both(at.guard, isNan(out, given));
+  Values inits = {out.i64(0), out.zero(given.getType())};
+  SmallVector<Type> types(ValueRange(inits).getTypes());
+  auto loop = out.emit<scf::WhileOp>(types, inits, nullptr, nullptr);
+  out.inside(loop.getBeforeBody(), [&] {
+    ValueRange state = loop.getBeforeArguments();
+    Value hasMore = out.make<arith::CmpIOp>(arith::CmpIPredicate::slt, state[0],
+                                            out.i64(terms));
+    Value isNumber = out.negate(isNan(out, state[1]));
+    out.emit<scf::ConditionOp>(out.both(isSpoilt, out.both(hasMore, isNumber)),
+                               state);
+  });
+  out.inside(loop.getAfterBody(), [&] {
+    ValueRange state = loop.getAfterArguments();
+    Indices point = termAt(contract, at.indices, out.asIndex(state[0], terms));
+    out.emit<scf::YieldOp>(Values{out.make<arith::AddIOp>(state[0], out.i64(1)),
+                                  addTerm(out, point, state[1])});
+  });
+  return out.select(isSpoilt, loop.getResult(1), given);
+}
+
+/// Gives `values`, which are the cells of fragments. One loop takes them in
+/// turn by rotating the registers, so the code is that of a single fragment.
+static Values resumAll(KernelEmitter &out, const Gemm &gemm, const Origin &tile,
+                       const Values &values,
+                       function_ref<Cells(const Index &, ValueRange)> cellsAt) {
+  constexpr size_t kFragment = 4;
+  Values totals(ArrayRef(values).take_front(kFragment));
+  for (size_t i = kFragment; i < values.size(); ++i)
+    totals[i % kFragment] =
+        out.combine(Combiner::Add, totals[i % kFragment], values[i]);
+  Value total = totals[0];
+  for (Value each : ArrayRef(totals).drop_front())
+    total = out.combine(Combiner::Add, total, each);
+  auto resumFirst = [&](const Index &which, ValueRange all) {
+    Cells cells = cellsAt(which, all.take_front(kFragment));
+    Values next(all.drop_front(kFragment));
+    for (const Cell &cell : cells) {
+      Index row = tile.x + cell.row, column = tile.k + cell.column;
+      Point point{gemm.pointAt(tile.batch[0], row, column),
+                  out.both(out.less(row, gemm.m), out.less(column, gemm.n))};
+      next.push_back(resum(out, point, cell.value));
+    }
+    return next;
+  };
+  auto fragments = static_cast<int64_t>(values.size() / kFragment);
+  Values result = out.choose(
+      isNan(out, total),
+      [&] { return out.loop(0, fragments, 1, values, resumFirst); },
+      [&] { return values; });
+  // The lanes have gone apart, and a store may need the whole warp.
+  out.sync(kbt::SyncKind::Warp);
+  return result;
+}
+
+void contraction::resumNans(KernelEmitter &out, const Gemm &gemm,
+                            const Origin &tile, Fragments &sums) {
+  if (!termsOf(contractOf(out)))
+    return;
+  const FragmentLayout &layout = sums.layout;
+  sums.values = resumAll(
+      out, gemm, tile, sums.values, [&](const Index &which, ValueRange own) {
+        return cellsOfFragment(
+            layout.lane,
+            layout.firstRow + which / layout.across * layout.rowStep,
+            layout.firstColumn + which % layout.across * 8, own);
+      });
+}
+
+void contraction::resumNans(KernelEmitter &out, const Gemm &gemm,
+                            const Origin &tile, Cells &cells) {
+  if (!termsOf(contractOf(out)))
+    return;
+  Values sums = resumAll(out, gemm, tile, valuesOf(cells),
+                         [&](const Index &, ValueRange) { return cells; });
+  for (auto [cell, sum] : llvm::zip_equal(cells, sums))
+    cell.value = sum;
+}
