@@ -6,12 +6,16 @@
 //            yield x[c, (y - k) * 32 + x] if 0 <= y - k < 32 else 0 }
 // After:   kb.map [8192] { yield x[i] }
 
+#include "ShiftedScans.h"
+
 #include "kb/Analysis/Access.h"
 #include "kb/Analysis/KernelParts.h"
 #include "kb/Emit/Primitives.h"
+#include "kb/Emit/Terms.h"
 #include "kb/Transforms/Passes.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/Matchers.h"
 
 namespace kb {
 #define GEN_PASS_DEF_SIMPLIFYINDEX
@@ -52,10 +56,17 @@ static bool isSmallWindow(ReduceOp reduce) {
 static MapOp unroll(ReduceOp reduce, OpResult result) {
   SmallVector<Combiner> combiners = combinersOf(reduce.getCombiners());
   // As in a contraction, a sum's own products are not rounded.
-  auto multiply =
-      combiners == SmallVector{Combiner::Add}
-          ? yieldedBy(*reduce.getBody())[0].getDefiningOp<arith::MulFOp>()
-          : arith::MulFOp();
+  Value term = yieldedBy(*reduce.getBody())[0], exists;
+  if (auto choice = term.getDefiningOp<arith::SelectOp>();
+      choice && isa<FloatType>(term.getType()) &&
+      matchPattern(choice.getFalseValue(), m_PosZeroFloat()) &&
+      pointsWhere(choice.getCondition())) {
+    term = choice.getTrueValue();
+    exists = choice.getCondition();
+  }
+  auto multiply = combiners == SmallVector{Combiner::Add}
+                      ? term.getDefiningOp<arith::MulFOp>()
+                      : arith::MulFOp();
   return replaceByMap(
       result, reduce.getDomain(), [&](Emitter &emitter, const Indices &outer) {
         Values sums = emitter.identities(combiners, reduce.getResultTypes());
@@ -67,12 +78,15 @@ static MapOp unroll(ReduceOp reduce, OpResult result) {
           Values terms;
           for (size_t i = 0; i < sums.size(); ++i)
             terms.push_back(body.yielded(i)[0]);
-          if (k > 0 && multiply)
-            sums = {emitter.make<math::FmaOp>(body.values(multiply.getLhs())[0],
-                                              body.values(multiply.getRhs())[0],
-                                              sums[0])};
-          else
+          if (k == 0 || !multiply) {
             sums = k == 0 ? terms : emitter.combine(combiners, sums, terms);
+            continue;
+          }
+          Value next = emitter.make<math::FmaOp>(
+              body.values(multiply.getLhs())[0],
+              body.values(multiply.getRhs())[0], sums[0]);
+          sums[0] = emitter.select(exists ? body.values(exists)[0] : Value(),
+                                   next, sums[0]);
         }
         return sums[result.getResultNumber()];
       });
@@ -179,9 +193,15 @@ namespace {
 struct SimplifyIndexPass : kb::impl::SimplifyIndexBase<SimplifyIndexPass> {
   void runOnOperation() override {
     // What nothing reads would count as a use of what it reads.
-    for (auto function : getOperation().getOps<func::FuncOp>())
-      for (Block &block : function)
+    for (auto function : getOperation().getOps<func::FuncOp>()) {
+      for (Block &block : function) {
         eraseDeadPrimitives(block);
+        if (block.getOps<ScanOp>().empty())
+          continue;
+        alignShiftedScans(block);
+        eraseDeadPrimitives(block);
+      }
+    }
     SmallVector<Operation *> primitives;
     getOperation().walk([&](Operation *op) {
       if (isPrimitive(op) && !isInChain(op))
