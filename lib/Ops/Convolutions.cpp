@@ -165,6 +165,8 @@ static Expected<Convolver> atenConvolver(const Call &call) {
     return invalid("'input' has the shape {0}, must have a pixel on each axis",
                    toString(call.tensor("input").shape()));
   conv.allowsTf32 = call.flag("allow_tf32");
+  KB_TRY(requireEntries(call,
+                        {"stride", "padding", "dilation", "output_padding"}));
   Shape zeros(conv.axes.size(), 0), ones(conv.axes.size(), 1);
   KB_ASSIGN(Shape strides, call.perAxis("stride", 1, ones));
   KB_ASSIGN(Shape dilations, call.perAxis("dilation", 1, ones));

@@ -75,6 +75,16 @@ static Expected<Tensors> maskedFill(const Call &call) {
   KB_TRY(call.requireShape("value", {}));
   KB_TRY(call.requireFits("value", call.tensor("self").dtype()));
   return pointwise(First, [](const Point &x) {
+    DType own = x.call.tensor("self").dtype();
+    if (!x.call.isNumber("value") && !isFloat(own) && own != DType::Bool &&
+        !isFloat(x[2].dtype) && byteWidth(x[2].dtype) > byteWidth(own)) {
+      // A negative number may wrap.
+      Val least = isSignedInteger(own) ? lowest(own).to(DType::I64)
+                                       : -highest(own).to(DType::I64);
+      Val isAbove = x[2] >= least;
+      check(isAbove && x[2] <= highest(own),
+            "'value' does not fit in " + toString(own));
+    }
     return select(x[1], x[2].to(x.dtype), x[0]);
   })(call);
 }

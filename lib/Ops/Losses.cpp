@@ -1,4 +1,5 @@
-// The negative log-likelihood of each sample's class, and its gradient.
+// The negative log-likelihood of each sample's class and its gradient, and the
+// binary cross-entropy.
 
 #include "RowView.h"
 
@@ -74,15 +75,19 @@ static Expected<Samples> onnxSamples(const Call &call, const Names &names) {
   return samplesOf(call, names, name == "none" ? Reduction::None : total);
 }
 
-static Expected<Samples> atenSamples(const Call &call) {
-  int64_t reduction = call.integer("reduction");
+static Expected<Reduction> atenReduction(const Call &call) {
+  int64_t reduction = call.integer("reduction", 1);
   if (reduction < 0 || reduction > 2)
     return invalid("'reduction' is {0}, must be 0 (none), 1 (mean) or 2 (sum)",
                    reduction);
+  return static_cast<Reduction>(reduction);
+}
+
+static Expected<Samples> atenSamples(const Call &call) {
+  KB_ASSIGN(Reduction reduction, atenReduction(call));
   if (call.tensor("target").dtype() != DType::U8)
     KB_TRY(call.requireType("target", DType::I64));
-  return samplesOf(call, {"self", "target", "weight"},
-                   static_cast<Reduction>(reduction));
+  return samplesOf(call, {"self", "target", "weight"}, reduction);
 }
 
 /// The loss, and the total weight of the samples that were added up.
@@ -154,7 +159,41 @@ static Expected<Tensors> likelihoodGradient(const Call &call) {
   })};
 }
 
+static Expected<Tensors> binaryCrossEntropy(const Call &call) {
+  constexpr double kLeastLog = -100;
+  KB_ASSIGN(Reduction reduction, atenReduction(call));
+  KB_TRY(call.requireFloat("self"));
+  Tensor x = call.tensor("self"), weight = call.tensor("weight");
+  KB_TRY(call.requireType("target", x.dtype()));
+  KB_TRY(call.requireShape("target", x.shape()));
+  KB_TRY(call.requireFloat("weight"));
+  if (weight && broadcastShapes(x.shape(), weight.shape()) != Shape(x.shape()))
+    return invalid("'weight' has the shape {0}, must broadcast to {1}",
+                   toString(weight.shape()), toString(x.shape()));
+  auto loss = [&](const Element &e) {
+    auto probability = [&](StringRef name) {
+      Val p = call.tensor(name)(e.at).wide(), isNotNegative = p >= 0;
+      check(isNotNegative && p <= 1, "'" + name + "' must be in [0, 1]");
+      return p;
+    };
+    Val p = probability("self"), q = probability("target");
+    Val ofZero = (q - 1) * max(log1p(-p), kLeastLog);
+    Val term = ofZero - q * max(log(p), kLeastLog);
+    return weight ? term * weight.broadcast(e.at) : term;
+  };
+  RowView all = RowView::from(x.shape(), 0);
+  if (reduction == Reduction::None)
+    return Tensors{all.perElement(x.dtype(), loss)};
+  Tensor total = all.reduce(Combiner::Add, computedIn(x.dtype()), loss);
+  return Tensors{all.perRow(x.dtype(), [&](Idxs i) {
+    return reduction == Reduction::Mean ? total(i) / all.length : total(i);
+  })};
+}
+
 void ops::registerLosses(Registry &registry) {
+  registry.add("aten.binary_cross_entropy",
+               "self, target, weight?, reduction: int? -> output",
+               binaryCrossEntropy);
   registry.add("onnx.NegativeLogLikelihoodLoss",
                "input, target, weight?, ignore_index: int?, reduction: string? "
                "-> loss",

@@ -44,6 +44,14 @@ Expected<OnnxPadding> OnnxPadding::of(const Call &call, size_t imageRank) {
   return OnnxPadding{mode, pads};
 }
 
+Error ops::requireEntries(const Call &call, ArrayRef<StringRef> names) {
+  for (StringRef name : names)
+    if (call.has(name) && call.integers(name).empty())
+      return invalid("'{0}' is empty, must have 1 entry or one for each axis",
+                     name);
+  return Error::success();
+}
+
 Expected<Pool> Pool::ofOnnx(const Call &call) {
   Pool pool;
   pool.x = call.tensor("X");
@@ -78,9 +86,7 @@ Expected<Pool> Pool::ofAten(const Call &call, size_t imageRank) {
   if (product(pool.x.shape().take_back(imageRank + 1)) == 0)
     return invalid("'self' has the shape {0}, of which only the batch may be 0",
                    toString(pool.x.shape()));
-  if (call.integers("kernel_size").empty())
-    return invalid("'kernel_size' is empty, must have 1 or {0} entries",
-                   imageRank);
+  KB_TRY(requireEntries(call, {"kernel_size", "padding", "dilation"}));
   Shape zeros(imageRank, 0), ones(imageRank, 1);
   KB_ASSIGN(Shape taps, call.perAxis("kernel_size", 1, ones));
   KB_ASSIGN(Shape strides, call.perAxis("stride", 1, taps));
@@ -122,6 +128,14 @@ Val Pool::covers(Idxs window, Idxs pixelInImage) const {
     Idx offset = at - axis.startOf(w);
     all = all && inside(offset, axis.extent()) && offset % axis.dilation == 0;
   }
+  return all;
+}
+
+Val Pool::hasPixel(Idxs window) const {
+  Val all = always();
+  for (auto [axis, size, w] : llvm::zip_equal(axes, image(), inImage(window)))
+    if (axis.dilation > size)
+      all = all && axis.startOf(w) % axis.dilation < Idx(size);
   return all;
 }
 

@@ -17,6 +17,9 @@ struct OnnxPadding {
   Shape pads;
 };
 
+/// Refuses an empty list, as aten does. One that is left out passes.
+Error requireEntries(const Call &call, ArrayRef<StringRef> names);
+
 /// Windows over the last axes of `x`, which are its image.
 struct Pool {
   static Expected<Pool> ofOnnx(const Call &call);
@@ -37,6 +40,8 @@ struct Pool {
   Place windowOn(Idxs pixel, Idxs n) const;
   /// Whether one of the window's taps lies on a pixel of its image.
   Val covers(Idxs window, Idxs pixelInImage) const;
+  /// Dilated taps may all miss the image.
+  Val hasPixel(Idxs window) const;
   /// One over the number of a window's taps that lie on the image, or on the
   /// image and its padding.
   Val shareOfTap(Idxs window, bool countsPadding) const;

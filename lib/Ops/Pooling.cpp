@@ -87,19 +87,32 @@ gatherGradient(const Call &call, const Pool &pool,
 static Expected<Tensors> maxPoolGradient(const Call &call, const Pool &pool) {
   KB_TRY(call.requireInteger("indices"));
   KB_TRY(call.requireShape("indices", pool.shape));
-  Tensor indices = call.tensor("indices");
+  Shape extents(llvm::map_range(pool.axes, std::mem_fn(&WindowAxis::extent)));
+  DType counter = product(extents) <= UINT8_MAX ? DType::U8 : DType::I64;
+  auto placeIn = [&](Idxs window, Idxs pixelInImage) {
+    IdxList offsets;
+    for (auto [axis, w, at] :
+         llvm::zip_equal(pool.axes, pool.inImage(window), pixelInImage))
+      offsets.push_back(at - axis.startOf(w));
+    return flatten(offsets, extents).to(counter);
+  };
+  // Each window's index is checked and cut up once, not once for each pixel.
+  Tensor winners = map(pool.shape, counter, [&](Idxs window) {
+    Val index = call.tensor("indices")(window).to(DType::I64);
+    Idx place = clampedIndex(index, product(pool.image()));
+    IdxList winner = unflatten(place, pool.image());
+    // No pixel outside the window would look here for its gradient.
+    Val isInWindow =
+        place.to(DType::I64) == index && pool.covers(window, winner);
+    check(isInWindow || !pool.hasPixel(window),
+          "'indices' holds a position outside its own window");
+    return placeIn(window, winner);
+  });
   return gatherGradient(
       call, pool,
       [&](Idxs pixel, const Pool::Place &window, const Val &gradient) {
-        Val index = indices.where(window.exists, window.at).to(DType::I64);
-        Idx winner = clampedIndex(index, product(pool.image()));
-        // No pixel outside the window would look here for its gradient.
-        Val isInWindow =
-            winner.to(DType::I64) == index &&
-            pool.covers(window.at, unflatten(winner, pool.image()));
-        check(isInWindow || !window.exists,
-              "'indices' holds a position outside its own window");
-        return select(winner == flatten(pool.inImage(pixel), pool.image()),
+        Val winner = winners.where(window.exists, window.at);
+        return select(winner == placeIn(window.at, pool.inImage(pixel)),
                       gradient, 0);
       });
 }

@@ -16,25 +16,42 @@ struct Images {
 };
 } // namespace
 
-/// `centred` puts each pixel's value at its middle, and not at its corner.
-static Expected<Images> describe(const Call &call, ArrayRef<int64_t> source,
-                                 bool centred) {
-  bool bySize = call.has("output_size");
-  if (bySize == call.has("scale_factors"))
+/// The factor of each axis, or 0 where only the sizes count.
+static Expected<SmallVector<double>> scalesOf(const Call &call, size_t rank) {
+  constexpr std::array<StringRef, 3> kNames = {"scales_d", "scales_h",
+                                               "scales_w"};
+  SmallVector<double> scales;
+  for (StringRef name : ArrayRef(kNames).take_back(rank))
+    scales.push_back(std::max(call.real(rank == 1 ? "scales" : name), 0.0));
+  bool isList = call.has("scale_factors");
+  if (isList == call.has("output_size"))
     return invalid("exactly one of 'output_size' and 'scale_factors' must be "
                    "given");
-  KB_ASSIGN(Shape sizes, call.sizes("output_size", 2, 1, 1));
-  SmallVector<double> scales = call.reals("scale_factors", {1, 1});
-  if (scales.size() != 2 || !llvm::all_of(scales, [](double scale) {
-        return scale >= 0x1p-16 && scale <= 0x1p16;
+  if (isList)
+    scales = call.reals("scale_factors");
+  if (scales.size() != rank || !llvm::all_of(scales, [&](double scale) {
+        return (scale == 0 && !isList) || (scale >= 0x1p-16 && scale <= 0x1p16);
       }))
-    return invalid("'scale_factors' must have 2 entries in [2^-16, 2^16]");
+    return invalid("'scale_factors' must have {0} entries in [2^-16, 2^16]",
+                   rank);
+  return scales;
+}
+
+/// With a filter, each pixel's value is at its middle, and not at its corner.
+static Expected<Images> describe(const Call &call, ArrayRef<int64_t> source,
+                                 const std::optional<Filter> &filter) {
+  size_t rank = source.size() - 2;
+  KB_ASSIGN(SmallVector<double> scales, scalesOf(call, rank));
+  KB_ASSIGN(Shape sizes, call.sizes("output_size", rank, 1, 1));
+  bool bySize = call.has("output_size");
   Images images;
-  for (int64_t k : {0, 1}) {
-    double scaled = static_cast<double>(source[2 + k]) * scales[k];
+  for (auto [k, from] : llvm::enumerate(source.drop_front(2))) {
+    double scaled = static_cast<double>(from) * scales[k];
     images.mappings.push_back(
-        {2 + k, source[2 + k],
+        {static_cast<int64_t>(2 + k), from,
          bySize ? sizes[k] : static_cast<int64_t>(scaled)});
+    if (images.mappings.back().to == 0)
+      return invalid("'scale_factors' leaves no pixel on axis {0}", 2 + k);
   }
   KB_ASSIGN(images.shape,
             resizedShape(source, images.mappings,
@@ -42,11 +59,14 @@ static Expected<Images> describe(const Call &call, ArrayRef<int64_t> source,
   for (auto [mapping, scale] : llvm::zip_equal(images.mappings, scales)) {
     auto from = static_cast<double>(mapping.from),
          to = static_cast<double>(mapping.to);
-    double step = bySize || from == to ? from / std::max(to, 1.0) : 1 / scale;
+    if (scale > 0 && to > from * scale)
+      return unsupported("'output_size' is more than the scales give");
+    bool isCopy = from == to && !(filter && filter->cubic);
+    double step = scale == 0 || isCopy ? from / to : 1 / scale;
     if (call.flag("align_corners"))
       mapping.place((from - 1) / std::max(to - 1, 1.0), 0);
     else
-      mapping.place(step, centred ? (step - 1) / 2 : 0);
+      mapping.place(step, filter ? (step - 1) / 2 : 0);
   }
   return images;
 }
@@ -82,59 +102,74 @@ static Idx nearestPixel(const Mapping &mapping, const Idx &i) {
   return clampedIndex(shiftRight(exact + halfUlp, 24 - exponent), mapping.from);
 }
 
-static Expected<Tensors> nearest(const Call &call) {
-  KB_ASSIGN(Tensor input, call.tensorOfRank("input", 4));
-  KB_ASSIGN(Images images, describe(call, input.shape(), /*centred=*/false));
-  return Tensors{gather(input, images.shape, [&](Idxs i) {
-    return IdxList{i[0], i[1], nearestPixel(images.mappings[0], i[2]),
-                   nearestPixel(images.mappings[1], i[3])};
-  })};
-}
-
-static Body filtered(Filter filter) {
+/// With no filter it takes the nearest pixel.
+static Body forward(StringRef name, int64_t rank,
+                    std::optional<Filter> filter) {
   return [=](const Call &call) -> Expected<Tensors> {
-    KB_ASSIGN(Tensor input, call.tensorOfRank("input", 4));
-    KB_TRY(call.requireFloat("input"));
-    KB_ASSIGN(Images images, describe(call, input.shape(), /*centred=*/true));
-    return Tensors{interpolate(input, images.shape, images.mappings, filter)};
+    KB_ASSIGN(Tensor x, call.tensorOfRank(name, 2 + rank));
+    KB_ASSIGN(Images images, describe(call, x.shape(), filter));
+    if (filter) {
+      KB_TRY(call.requireFloat(name));
+      return Tensors{interpolate(x, images.shape, images.mappings, *filter)};
+    }
+    return Tensors{gather(x, images.shape, [&](Idxs i) {
+      IdxList from(i);
+      for (const Mapping &mapping : images.mappings)
+        from[mapping.axis] = nearestPixel(mapping, i[mapping.axis]);
+      return from;
+    })};
   };
 }
 
 /// How far before a source pixel, in `unit`s, lies the first of the result's
 /// pixels that it may feed; and the length of the stretch that holds them all.
-static std::pair<int64_t, int64_t> reachOf(const Mapping &mapping,
-                                           bool isLinear) {
-  if (isLinear)
-    return {mapping.unit - 1, 2 * mapping.unit - 1};
+static std::pair<int64_t, int64_t>
+reachOf(const Mapping &mapping, const std::optional<Filter> &filter) {
+  if (filter) {
+    int64_t radius = filter->radius() * mapping.unit;
+    return {radius - 1, 2 * radius - 1};
+  }
   int64_t slack = f32IsExact(mapping) ? 0 : mapping.slope;
   return {slack, mapping.unit + 2 * slack};
 }
 
-static Val linearWeight(const Mapping &mapping, const Idx &fed,
-                        const Idx &pixel, DType real) {
-  Idx place =
-      min(max(mapping.locate(fed), 0), (mapping.from - 1) * mapping.unit);
-  return Filter().weightAt((place - pixel * mapping.unit).to(real) /
+/// A pixel at the edge also has the weights of those that would lie beyond it.
+static Val weightOf(const Filter &filter, const Mapping &mapping,
+                    const Idx &fed, const Idx &pixel, DType real) {
+  auto weightAt = [&](const Idx &place, const Idx &at) {
+    return filter.weightAt((place - at * mapping.unit).to(real) /
                            static_cast<double>(mapping.unit));
+  };
+  Idx place = mapping.locate(fed);
+  int64_t last = mapping.from - 1;
+  if (!filter.cubic)
+    return weightAt(min(max(place, 0), last * mapping.unit), pixel);
+  Val weight = weightAt(place, pixel);
+  for (int64_t beyond = 1; beyond <= filter.radius(); ++beyond) {
+    weight = weight + select(pixel == Idx(0), weightAt(place, -beyond), 0);
+    weight =
+        weight + select(pixel == Idx(last), weightAt(place, last + beyond), 0);
+  }
+  return weight;
 }
 
-static Body backward(bool isLinear) {
+static Body backward(int64_t rank, std::optional<Filter> filter) {
   return [=](const Call &call) -> Expected<Tensors> {
     Tensor grad = call.tensor("grad_output");
     KB_TRY(call.requireFloat("grad_output"));
-    KB_ASSIGN(Shape shape, call.sizes("input_size", 4, 0));
+    KB_ASSIGN(Shape shape, call.sizes("input_size", 2 + rank, 0));
     KB_TRY(checkShape("input_size", shape));
-    KB_ASSIGN(Images images, describe(call, shape, isLinear));
+    KB_ASSIGN(Images images, describe(call, shape, filter));
     KB_TRY(call.requireShape("grad_output", images.shape));
     Shape taps;
     for (const Mapping &mapping : images.mappings)
-      taps.push_back(mapping.slope <= 0 ? mapping.to
-                                        : llvm::divideCeilSigned(
-                                              reachOf(mapping, isLinear).second,
-                                              mapping.slope));
+      taps.push_back(mapping.slope <= 0
+                         ? mapping.to
+                         : llvm::divideCeilSigned(
+                               reachOf(mapping, filter).second, mapping.slope));
     // Only a whole factor gives each pixel the same taps, all of which count.
     bool hasZeroWeights =
-        isLinear && llvm::any_of(images.mappings, [](const Mapping &mapping) {
+        filter && llvm::any_of(images.mappings, [](const Mapping &mapping) {
           return mapping.slope <= 0 || mapping.hitsPixels() ||
                  mapping.unit % mapping.slope != 0;
         });
@@ -145,14 +180,14 @@ static Body backward(bool isLinear) {
       for (auto [mapping, tap] : llvm::zip_equal(images.mappings, k)) {
         Idx pixel = i[mapping.axis], fed = tap;
         if (mapping.slope > 0) {
-          int64_t back = reachOf(mapping, isLinear).first + mapping.offset;
+          int64_t back = reachOf(mapping, filter).first + mapping.offset;
           fed = (pixel * mapping.unit + (mapping.slope - 1 - back)) /
                     mapping.slope +
                 tap;
         }
         exists = exists && inside(fed, mapping.to);
-        if (isLinear)
-          weight = weight * linearWeight(mapping, fed, pixel, real);
+        if (filter)
+          weight = weight * weightOf(*filter, mapping, fed, pixel, real);
         else
           exists = exists && nearestPixel(mapping, fed) == pixel;
         from[mapping.axis] = fed;
@@ -165,20 +200,31 @@ static Body backward(bool isLinear) {
 }
 
 void ops::registerUpsampling(Registry &registry) {
-  registry.add("aten.upsample_nearest2d.vec",
-               "input, output_size: ints?, scale_factors: floats? -> output",
-               nearest);
-  StringRef smooth = "input, output_size: ints?, align_corners: int, "
-                     "scale_factors: floats? -> output";
-  registry.add("aten.upsample_bilinear2d.vec", smooth, filtered({}));
-  registry.add("aten.upsample_bicubic2d.vec", smooth,
-               filtered({.cubic = -0.75}));
-  registry.add("aten.upsample_nearest2d_backward.vec",
-               "grad_output, output_size: ints?, input_size: ints, "
-               "scale_factors: floats? -> output",
-               backward(/*isLinear=*/false));
-  registry.add("aten.upsample_bilinear2d_backward.vec",
-               "grad_output, output_size: ints?, input_size: ints, "
-               "align_corners: int, scale_factors: floats? -> output",
-               backward(/*isLinear=*/true));
+  auto add = [&](StringRef kind, int64_t rank, std::optional<Filter> filter) {
+    std::string name = llvm::formatv("aten.upsample_{0}{1}d", kind, rank);
+    std::string corners = filter ? "align_corners: int, " : "";
+    std::string scales =
+        rank == 1 ? "scales: float?" : "scales_h: float?, scales_w: float?";
+    scales = corners + (rank == 3 ? "scales_d: float?, " : "") + scales;
+    registry.add(name, "self, output_size: ints, " + scales + " -> output",
+                 forward("self", rank, filter));
+    registry.add(name + "_backward",
+                 "grad_output, output_size: ints, input_size: ints, " + scales +
+                     " -> output",
+                 backward(rank, filter));
+    if (rank != 2)
+      return;
+    std::string list = corners + "scale_factors: floats? -> output";
+    registry.add(name + ".vec", "input, output_size: ints?, " + list,
+                 forward("input", rank, filter));
+    registry.add(name + "_backward.vec",
+                 "grad_output, output_size: ints?, input_size: ints, " + list,
+                 backward(rank, filter));
+  };
+  for (int64_t rank : {1, 2, 3})
+    add("nearest", rank, std::nullopt);
+  add("linear", 1, Filter());
+  add("bilinear", 2, Filter());
+  add("trilinear", 3, Filter());
+  add("bicubic", 2, Filter{.cubic = -0.75});
 }

@@ -47,7 +47,7 @@ func.func @aten_rank(%a: tensor<2x3xf32>) {
 // -----
 
 func.func @no_kernel(%a: tensor<1x2x4x4xf32>) {
-  // expected-error @below {{'kernel_size' is empty, must have 1 or 2 entries}}
+  // expected-error @below {{'kernel_size' is empty, must have 1 entry or one for each axis}}
   kb.op "aten.avg_pool2d"(%a) {kernel_size = []}
       : (tensor<1x2x4x4xf32>) -> tensor<1xf32>
   return

@@ -116,6 +116,14 @@ def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return torch.where(mask, source.flatten()[places], x)
 
 
+def _index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """PyTorch's decomposition would count a negative index from the end."""
+    beyond = x.shape[dim] if x.dim() else 1
+    return decomposition_table[aten.index_copy.default](
+        x, dim, index.where(index >= 0, beyond), source
+    )
+
+
 def _weight_norm_gradient(
     of_weight: Tensor, direction: Tensor, length: Tensor, norm: Tensor, dim: int
 ) -> list[Tensor]:
@@ -160,6 +168,7 @@ _OWN: dict[Any, Callable[..., Any]] = {
         if getattr(op, "overloadpacket", None) in (aten.linspace, aten.logspace)
     },
     aten.diagonal_scatter.default: _diagonal_scatter,
+    aten.index_copy.default: _index_copy,
     aten.masked_scatter.default: _masked_scatter,
     aten._weight_norm_interface_backward.default: _weight_norm_gradient,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,

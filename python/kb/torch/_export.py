@@ -15,6 +15,7 @@ from kb.torch._plan import Plan
 from kb.torch._positions import WHILE_TRACING
 from kb.torch._report import fall_back
 from kb.torch._settings import Settings, switch_reader
+from kb.torch._upsampling import whole_upsampling
 
 
 class _Traced(Exception):
@@ -39,6 +40,7 @@ def _trace(model: nn.Module, state: dict[str, Tensor], inputs: list[Tensor]) -> 
         with (
             mock.patch.object(torch.compiler, "_is_compiling_flag", True),
             torch.compiler.set_stance("force_eager"),
+            whole_upsampling(),
         ):
             function(*inputs, *state.values())
     except _Traced as traced:

@@ -23,7 +23,9 @@ def _as_strided_copy(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
 
 #: What AOT autograd takes apart for kb. Only its fakes are views of the right storage.
 #: `_reshape_alias` takes any strides, and PyTorch's own decomposition ignores them.
+#: An assertion with no message would be dropped as dead code.
 WHILE_TRACING: dict[Any, Callable[..., Any]] = {
+    aten._assert_async.default: lambda x: aten._assert_async.msg(x, "an assertion failed"),
     aten.as_strided_copy.default: _as_strided_copy,
     aten._reshape_alias.default: aten.as_strided.default,
     aten._reshape_alias_copy.default: _as_strided_copy,

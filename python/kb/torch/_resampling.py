@@ -1,4 +1,4 @@
-"""Decompositions of uneven adaptive pooling, and of the gradients of padding and `grid_sample`."""
+"""Decompositions of unpooling, uneven adaptive pooling, and gradients of padding and sampling."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -86,6 +86,13 @@ def _max_pool_gradient(rank: int, gradient: Tensor, x: Tensor, winners: Tensor) 
     return total.reshape(x.shape).to(x.dtype)
 
 
+def _max_unpool(x: Tensor, places: Tensor, size: Sequence[int], *_: Any) -> Tensor:
+    """Unlike PyTorch's decomposition, a scatter refuses a place outside its own image."""
+    zeros = x.new_zeros(*x.shape[: -len(size)], math.prod(size))
+    flat = zeros.scatter(-1, places.flatten(-len(size)), x.flatten(-len(size)))
+    return flat.unflatten(-1, size)
+
+
 def _folded(place: Tensor, size: int, padding: int, align_corners: bool) -> tuple[Tensor, Tensor]:
     """Return the place that the padding reads for `place`, and its derivative."""
     slope = torch.ones_like(place)
@@ -169,6 +176,8 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.adaptive_max_pool3d.default: _max_pool,
     aten.adaptive_max_pool2d_backward.default: partial(_max_pool_gradient, 2),
     aten.adaptive_max_pool3d_backward.default: partial(_max_pool_gradient, 3),
+    aten.max_unpool2d.default: _max_unpool,
+    aten.max_unpool3d.default: _max_unpool,
     aten.grid_sampler_2d_backward.default: _grid_sample_gradient,
     aten.grid_sampler_3d_backward.default: _grid_sample_gradient,
     aten.cudnn_grid_sampler.default: lambda x, grid: aten.grid_sampler_2d(x, grid, *_CUDNN),

@@ -1,5 +1,6 @@
 """At the edges kb does as eager mode: with infinite values, rounded integers and bad arguments."""
 
+import itertools
 import math
 
 import pytest
@@ -116,3 +117,64 @@ def test_what_eager_refuses_is_refused(row):
         )
         with pytest.raises(kb.InvalidError):
             kb.infer(str(op) if str(op) in kb.operators() else str(op.overloadpacket), *specs)
+
+
+def _asserted(x):
+    torch._assert_async(x.sum() < 0)
+    return x + 1
+
+
+@pytest.mark.filterwarnings("ignore::kb.torch.FallbackWarning")
+@pytest.mark.parametrize(
+    ("function", "args"),
+    [
+        (functional.binary_cross_entropy, ([1.5, 0.5], [1.0, 0.0])),
+        (functional.binary_cross_entropy, ([0.5, math.nan], [1.0, 0.0])),
+        (functional.binary_cross_entropy, ([0.5, 0.5], [1.0, -0.1])),
+        (lambda x, i: functional.max_unpool1d(x, i, 2), ([[[1.0], [2.0]]], [[[2], [0]]])),
+        (lambda x, i: functional.max_unpool1d(x, i, 2), ([[[1.0], [2.0]]], [[[0], [-1]]])),
+        (lambda x, i: x.index_copy(0, i, x[:1]), ([1.0, 2.0], [-1])),
+        (lambda x, v: x.char().masked_fill(x > 0, v), ([2], 300)),
+        (lambda x: functional.interpolate(x, scale_factor=0.1, mode="linear"), ([[[1.0, 2.0]]],)),
+        (_asserted, ([1.0],)),
+    ],
+)
+def test_values_that_eager_refuses_are_refused(function, args):
+    for each in (function, torch.compile(function, backend="kb")):
+        with pytest.raises((RuntimeError, IndexError, kb.InvalidError)):
+            each(*map(torch.tensor, args))
+
+
+def test_their_neighbours_are_taken():
+    def calls(p, q, places):
+        losses = [functional.binary_cross_entropy(p, q, p, reduction=x) for x in ("none", "mean")]
+        unpooled = functional.max_unpool1d(p.view(1, 2, 2), places.view(1, 2, 2), 2)
+        filled = places.byte().masked_fill(p > 0, places[0] - 255)
+        return losses, unpooled, p.index_copy(0, places, q), filled
+
+    p, q = torch.tensor([0, 1, 1, 0.25]), torch.tensor([1, 1, 0, 0.5])
+    check(calls, p, q, torch.tensor([0, 3, 2, 1]))
+
+
+@pytest.mark.parametrize(
+    ("name", "lists"),
+    [
+        ("convolution", {"stride": [1], "padding": [0], "dilation": [1], "output_padding": [0]}),
+        ("max_pool2d", {"kernel_size": [2], "stride": [2], "padding": [0], "dilation": [1]}),
+        ("avg_pool2d", {"kernel_size": [2], "stride": [2], "padding": [0]}),
+        ("im2col", {name: [1, 1] for name in ("kernel_size", "dilation", "padding", "stride")}),
+    ],
+)
+def test_lists_of_any_length_are_taken_as_eager_takes_them(name, lists):
+    def outcome(op, **args):
+        try:
+            return op(torch.ones(1, 2, 4, 4), **args)
+        except (RuntimeError, kb.InvalidError):
+            return None
+
+    rest = {"weight": torch.ones(2, 2, 1, 1), "bias": None, "transposed": False, "groups": 1}
+    for key, length in itertools.product(lists, range(4)):
+        args = {**lists, key: lists[key][:1] * length, **(rest if name == "convolution" else {})}
+        got, want = (outcome(op, **args) for op in (kb.ops[f"aten.{name}"], getattr(aten, name)))
+        assert (got is None) == (want is None), (key, length)
+        torch.testing.assert_close(got, want)
