@@ -1,5 +1,6 @@
 // One block's part of a reduction.
 
+#include "Order.h"
 #include "Tiling.h"
 
 #include "kb/Tile/Merge.h"
@@ -43,6 +44,7 @@ private:
   void writeResults();
 
   Tiling tiling;
+  Order order;
   int64_t numTerms;
   Index myLane, rowBlock, part, firstRow;
   SmallVector<Point> rows;
@@ -55,7 +57,8 @@ private:
 
 ReductionEmitter::ReductionEmitter(KernelOp kernel, func::FuncOp function,
                                    const Tiling &tiling)
-    : KernelEmitter(kernel, function), tiling(tiling) {
+    : KernelEmitter(kernel, function), tiling(tiling),
+      order(cast<ReduceOp>(parts.anchors[0])) {
   auto first = cast<ReduceOp>(parts.anchors[0]);
   numTerms = product(first.getInner());
   int64_t groups = tiling.threads / tiling.lanes;
@@ -65,13 +68,14 @@ ReductionEmitter::ReductionEmitter(KernelOp kernel, func::FuncOp function,
   part = block / tiling.rowBlocks;
   firstRow = rowBlock * tiling.rowsPerBlock + group * tiling.rowsPerThread;
   for (int64_t i = 0; i < tiling.rowsPerThread; ++i)
-    rows.push_back({delinearize(firstRow + i, first.getDomain()),
+    rows.push_back({order.rowAt(firstRow + i),
                     less(firstRow + i, product(first.getDomain()))});
   raggedStart = findRaggedStart(first);
 }
 
 std::optional<Index> ReductionEmitter::findRaggedStart(ReduceOp reduce) const {
-  if (tiling.columns || numTerms % tiling.vector == 0 || !realignsRows(reduce))
+  if (tiling.columns || numTerms % tiling.vector == 0 ||
+      !realignsRows(reduce) || order.movesTerms())
     return std::nullopt;
   Indices point = rows[0].indices;
   point.append(reduce.getInner().size(), 0);
@@ -107,7 +111,7 @@ Values ReductionEmitter::sweep(ValueRange inits, StepBody body) {
                        (myLane + i / width * tiling.lanes) * width + i % width;
       Value guard = ragged ? less(position, covered) : Value();
       for (size_t row = 0; row < rows.size() && !isFalse(guard); ++row)
-        terms.push_back({row, position + skipped, guard});
+        terms.push_back({row, order.termAt(position + skipped), guard});
     }
     for (int64_t i = covered; ragged && i < numTerms; i += tiling.lanes)
       terms.push_back({0, (*raggedStart * -1 % width + myLane + i) % numTerms,

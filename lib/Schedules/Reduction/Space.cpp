@@ -1,5 +1,6 @@
 // The reduction schedule's knobs, and what a config costs.
 
+#include "Order.h"
 #include "Tiling.h"
 
 #include <cmath>
@@ -56,7 +57,8 @@ Reduction::Reduction(const KernelParts &parts, const Target &target)
   auto first = cast<ReduceOp>(parts.anchors[0]);
   rows = product(first.getDomain());
   terms = product(first.getInner());
-  realigns = realignsRows(first);
+  Order order(first);
+  realigns = realignsRows(first) && !order.movesTerms();
   paired = neighboursOf(first) != nullptr;
   hasProducer = parts.producer.has_value();
   bytes = trafficOf(first->getParentOfType<KernelOp>());
@@ -64,11 +66,12 @@ Reduction::Reduction(const KernelParts &parts, const Target &target)
     // The first row or term is aligned even where the others are not.
     int64_t anyRow = rows > 1 && !realigns, anyTerm = terms > 1;
     auto rowAt = [&](const Index &at) {
-      return delinearize(columns ? at : anyRow, first.getDomain());
+      return order.rowAt(columns ? at : anyRow);
     };
     auto termAt = [&](const Index &at) {
       Indices point = rowAt(at);
-      point.append(delinearize(columns ? anyTerm : at, first.getInner()));
+      point.append(
+          delinearize(order.termAt(columns ? anyTerm : at), first.getInner()));
       return point;
     };
     if (parts.producer) {
@@ -90,7 +93,8 @@ Reduction::Reduction(const KernelParts &parts, const Target &target)
         continue;
       ++passes;
       auto pointAt = [&](const Index &at) {
-        return consumer.attachment.point(rowAt(at), columns ? anyTerm : at);
+        return consumer.attachment.point(rowAt(at),
+                                         order.termAt(columns ? anyTerm : at));
       };
       body[columns].addReads(consumer.op, pointAt);
       body[columns].addWrite(consumer.op->getResult(0), pointAt);

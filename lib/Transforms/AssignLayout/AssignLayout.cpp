@@ -1,15 +1,18 @@
 // kb-assign-layout gives strides to each tensor that one kernel hands to
 // another; the graph's results keep theirs, and so do the tensors of a kernel
-// that has its config. Readers come first: a contraction
-// that could not load whole vectors from a row-major tensor, or a large one of
-// TF32, asks for its k to be the innermost axis, and a map passes that wish on
-// to what it reads. No wish turns the rows of a norm or a softmax. With no
-// wish, a map's result takes the axis order of its inputs, so that neither side
+// that has its config. Where the graph takes or gives images with channels
+// last, the tensors that go with them follow. Readers come before that: a
+// contraction that could not load whole vectors, or a large one of TF32, asks
+// for its k or its channels to be the innermost axis, and a map passes that
+// wish on to what it reads. Nothing turns the rows of a norm or a softmax. Any
+// other map's result takes the axis order of its inputs, so that neither side
 // of the kernel is transposed.
 //
 // Before:  %y = kb.kernel(%x) : (tensor<4x8xf32, #kb.layout<[1, 4], offset 0>>)
 //                 -> tensor<4x8xf32>
 // After:          -> tensor<4x8xf32, #kb.layout<[1, 4], offset 0>>
+
+#include "Companions.h"
 
 #include "kb/Analysis/Factor.h"
 #include "kb/Analysis/KernelParts.h"
@@ -108,29 +111,34 @@ static std::optional<TensorSpec> likeInputs(MapOp map) {
 
 /// Only along k can the tensor cores take TF32 from shared memory in bulk,
 /// which matters where the arithmetic outlasts the bytes.
-static bool lacksRowsAlongK(const Factor &factor) {
+static bool lacksRowsAlongK(const Factor &factor, const TensorSpec &layout) {
   constexpr int64_t kLeast = 192;
   auto contract = cast<ContractOp>(factor.body.getParentOp());
   return contract.getTf32() && yieldedBy(factor.body)[0].getType().isF32() &&
          std::min(factor.reuse, product(contract.getInner())) >= kLeast &&
          llvm::none_of(llvm::seq(contract.getInner().size()), [&](size_t k) {
-           return strideAlong(factor.read, contract.getDomain().size() + k) ==
-                  1;
+           return std::abs(stepAlong(factor.read,
+                                     contract.getDomain().size() + k,
+                                     layout)) == 1;
          });
 }
 
-/// The axis that `factor`'s tensor should have innermost, if not its last.
-static std::optional<unsigned> wishOf(const Factor &factor) {
+/// The axis that `factor`'s tensor should have innermost, if `layout` is slow.
+static std::optional<unsigned> wishOf(const Factor &factor,
+                                      const TensorSpec &layout) {
   auto contract = cast<ContractOp>(factor.body.getParentOp());
   ReadOp read = factor.read;
-  if (!factor.isCopyable() ||
-      (factor.vectorBytesIn(specOf(read.getSource().getType())) ==
-           kVectorBytes &&
-       !lacksRowsAlongK(factor)))
+  if (factor.vectorBytesIn(layout) == kVectorBytes &&
+      !lacksRowsAlongK(factor, layout))
     return std::nullopt;
-  for (size_t k = 0; k < contract.getInner().size(); ++k)
-    if (std::optional<unsigned> axis =
-            factor.axisWalkedBy(contract.getDomain().size() + k);
+  size_t rank = contract.getDomain().size();
+  auto arguments = llvm::seq(rank, rank + contract.getInner().size());
+  // A filter's gradient sums over the batch and the pixels. No other kernel
+  // wants one of those innermost, so it takes its vectors along the channels.
+  if (contract.getInner().size() > 1 && factor.axisWalkedBy(rank) == 0U)
+    arguments = llvm::seq(rank);
+  for (size_t argument : arguments)
+    if (std::optional<unsigned> axis = factor.axisWalkedBy(argument);
         axis && factor.vectorBytesIn(withInnermost(read.getSource(), *axis)) ==
                     kVectorBytes)
       return axis;
@@ -157,12 +165,16 @@ public:
   void run(Block &block);
 
 private:
+  void noteRows(KernelOp kernel);
   void noteWishes(KernelOp kernel);
+  void noteWish(const Factor &factor);
   void passOn(MapOp map, unsigned axis);
   void assign(OpResult result);
 
   /// The innermost axis that a tensor's first reader wants.
   llvm::DenseMap<Value, unsigned> wishes;
+  /// The one that its companions have.
+  llvm::DenseMap<Value, unsigned> followed;
   /// The tensors whose last axis a kernel walks as rows.
   llvm::DenseSet<Value> ofRows;
 };
@@ -181,13 +193,30 @@ void LayoutAssigner::passOn(MapOp map, unsigned axis) {
   }
 }
 
-void LayoutAssigner::noteWishes(KernelOp kernel) {
+void LayoutAssigner::noteRows(KernelOp kernel) {
   std::optional<KernelParts> parts = KernelParts::match(kernel);
   if (int64_t length = parts ? rowLengthOf(*parts) : 0)
     for (Value tensor :
          llvm::concat<Value>(kernel->getOperands(), kernel->getResults()))
       if (shapeOf(tensor).size() > 1 && shapeOf(tensor).back() == length)
         ofRows.insert(tensor);
+}
+
+void LayoutAssigner::noteWish(const Factor &factor) {
+  if (!factor.isCopyable() || !outerOf(factor.read))
+    return;
+  Value tensor = outerOf(factor.read);
+  TensorSpec own = specOf(tensor.getType()), layout = own;
+  if (tensor.getDefiningOp() && followed.contains(tensor))
+    layout = withInnermost(tensor, followed.lookup(tensor));
+  if (std::optional<unsigned> axis = wishOf(factor, layout))
+    wishes[tensor] = *axis;
+  else if (factor.vectorBytesIn(own) > factor.vectorBytesIn(layout))
+    followed.erase(tensor);
+}
+
+void LayoutAssigner::noteWishes(KernelOp kernel) {
+  std::optional<KernelParts> parts = KernelParts::match(kernel);
   for (OpResult result : kernel->getResults()) {
     if (ofRows.contains(result))
       wishes.erase(result);
@@ -197,13 +226,9 @@ void LayoutAssigner::noteWishes(KernelOp kernel) {
   }
   if (parts && parts->chain)
     return;
-  for (ContractOp contract : kernel.getOps<ContractOp>()) {
-    for (unsigned region : {0U, 1U}) {
-      Factor factor(contract, region);
-      if (std::optional<unsigned> axis = wishOf(factor))
-        wishes[outerOf(factor.read)] = *axis;
-    }
-  }
+  for (ContractOp contract : kernel.getOps<ContractOp>())
+    for (unsigned region : {0U, 1U})
+      noteWish(Factor(contract, region));
 }
 
 void LayoutAssigner::assign(OpResult result) {
@@ -226,11 +251,22 @@ void LayoutAssigner::assign(OpResult result) {
     spec = withInnermost(result, wishes.lookup(result));
   else if (map)
     spec = likeInputs(map);
+  if (auto axis = followed.find(result);
+      axis != followed.end() && !wishes.contains(result) &&
+      (!spec || spec->strides[axis->second] != 1))
+    spec = withInnermost(result, axis->second);
   if (spec)
     setResultType(result, tensorTypeFor(*spec, result.getContext()));
 }
 
 void LayoutAssigner::run(Block &block) {
+  for (KernelOp kernel : block.getOps<KernelOp>())
+    noteRows(kernel);
+  llvm::DenseSet<Value> results(llvm::from_range, block.back().getOperands());
+  followed = spreadInnermostAxes(block, [&](Value tensor) {
+    return isa<BlockArgument>(tensor) || results.contains(tensor) ||
+           ofRows.contains(tensor);
+  });
   for (Operation &op : llvm::reverse(block))
     if (auto kernel = dyn_cast<KernelOp>(op))
       noteWishes(kernel);

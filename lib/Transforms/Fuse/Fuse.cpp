@@ -9,6 +9,7 @@
 // Before:  %s = kb.scan ...    %y = kb.scatter { reads %s[i] }
 // After:   %y = kb.kernel(...) { %s = kb.scan ...  %y = kb.scatter ... }
 
+#include "Columns.h"
 #include "Inlining.h"
 #include "Remarks.h"
 #include "Scatters.h"
@@ -66,6 +67,9 @@ static const char *whyApart(const KernelParts &parts) {
                     llvm::any_of(parts.consumers, [](const Consumer &consumer) {
                       return consumer.attachment.fanOut() > 1;
                     });
+  if (walksAgain && hasFewLongColumns(reduce))
+    return "a column that is walked twice takes one block, and the columns "
+           "are too long and too few";
   return walksAgain && product(reduce.getInner()) >
                            std::max<int64_t>(16384,
                                              1024 * product(reduce.getDomain()))

@@ -29,10 +29,12 @@ from kb.torch._positions import (
     places_by_offset,
     writes_to_alias,
 )
+from kb.torch._saved import storing_compactly
 from kb.torch._seeding import partition_seeded, seeded
 from kb.torch._settings import Settings
 from kb.torch._shortcut import Shortcut, only_counts_versions, takes_plain_tensors
 from kb.torch._template import Template
+from kb.torch._upsampling import whole_upsampling
 
 
 def held_tensors(module: fx.GraphModule) -> dict[str, Tensor]:
@@ -82,12 +84,13 @@ class Trace:
             fw_compiler=partial(self._forward, False),
             inference_compiler=partial(self._forward, True),
             bw_compiler=lambda graph, _: self._compile(graph, None),
-            partition_fn=recomputing_attention(partition_seeded),
+            partition_fn=storing_compactly(recomputing_attention(partition_seeded)),
             decompositions=WHILE_TRACING | AS_ARITHMETIC,
             keep_inference_input_mutations=True,
             ignore_shape_env=is_static,
         )
-        with nullcontext() if is_static else caching(module, examples, self._function_of):
+        cache = nullcontext() if is_static else caching(module, examples, self._function_of)
+        with cache, whole_upsampling():
             compiled = trace(module, examples[num_held:])
         facts = self._facts
         #: Why the aten graph would not do what the captured one does, if so.

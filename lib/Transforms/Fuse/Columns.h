@@ -1,0 +1,16 @@
+// A batch norm's rows are columns in memory once its image has channels last.
+// A block must then take many of them to read whole sectors.
+
+#ifndef KB_LIB_TRANSFORMS_FUSE_COLUMNS_H
+#define KB_LIB_TRANSFORMS_FUSE_COLUMNS_H
+
+#include "kb/Dialect/KB/KB.h"
+
+namespace kb {
+
+/// Whether `reduce` fills a GPU only if blocks split its columns.
+bool hasFewLongColumns(ReduceOp reduce);
+
+} // namespace kb
+
+#endif // KB_LIB_TRANSFORMS_FUSE_COLUMNS_H
