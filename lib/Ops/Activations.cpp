@@ -25,7 +25,12 @@ static Val softplus(const Val &x) {
   return relu(x) + tail;
 }
 
-static Val mish(const Val &x) { return x * tanh(softplus(x)); }
+/// `x * tanh(softplus(x))` from one exponential, which past 30 would change
+/// nothing.
+static Val mish(const Val &x) {
+  Val power = exp(min(x.wide(), 30)), rise = power * (power + 2);
+  return x * (rise / (rise + 2));
+}
 
 static Val leaky(const Val &x, const Val &slope) {
   Val below = x * slope;

@@ -1,6 +1,9 @@
 #include "RowView.h"
 
+#include "kb/Analysis/Access.h"
 #include "kb/Ops/Forms.h"
+
+#include "llvm/ADT/SetVector.h"
 
 using namespace kb;
 using namespace kb::ops;
@@ -165,31 +168,110 @@ Val Moments::centered(const Element &element) const {
   return meanError ? distance - meanError(element.row) : distance;
 }
 
+/// Whether `x` may be the scores of an attention, whose chain takes its rows
+/// whole.
+static bool followsShortSum(Value x) {
+  constexpr int64_t kDeepestHead = 256;
+  constexpr size_t kMostTensors = 64;
+  llvm::SetVector<Value> reached;
+  reached.insert(x);
+  for (size_t i = 0; i < std::min(reached.size(), kMostTensors); ++i) {
+    Operation *op = reached[i].getDefiningOp();
+    if (auto sum = llvm::dyn_cast_or_null<ReduceOp>(op);
+        sum && product(sum.getInner()) <= kDeepestHead)
+      return true;
+    if (llvm::isa_and_nonnull<MapOp>(op))
+      reached.insert_range(inputsOf(op));
+  }
+  return false;
+}
+
+/// The terms of a row's sums, for an element that is `below` the greatest.
+///
+/// For a logarithm, the ones that the greatest elements give are counted apart.
+/// For [0, -18] the sum 1 + 1.5e-8 would round to 1, and the first result to 0.
+static Vals exponentials(const Val &below, Softmax::Scale scale) {
+  if (scale == Softmax::Scale::Linear)
+    return {exp(below)};
+  Val isGreatest = below == 0;
+  return {isGreatest, select(isGreatest, 0, exp(below))};
+}
+
+static SmallVector<Fold> sumsFor(Softmax::Scale scale, DType dtype) {
+  return SmallVector<Fold>(scale == Softmax::Scale::Log ? 2 : 1,
+                           {Combiner::Add, dtype});
+}
+
 Softmax::Softmax(const RowView &rows, const Tensor &x, Scale scale)
     : x(x), scale(scale) {
+  // The rows that all blocks have at once then no longer stay in the L2.
+  constexpr int64_t kLongestWhole = 1 << 15;
+  if (rows.length > kLongestWhole && rows.outer.size() + 2 <= kMaxRank &&
+      !followsShortSum(x.value)) {
+    sumInPieces(rows);
+    return;
+  }
   DType wide = computedIn(x.dtype());
   greatest = rows.reduce(Combiner::Max, wide,
                          [&](const Element &e) { return x(e.at); });
-  if (scale == Scale::Log) {
-    normalizer = logSums(rows);
-    return;
-  }
-  Tensor sums = rows.reduce(Combiner::Add, wide,
-                            [&](const Element &e) { return exp(shifted(e)); });
-  normalizer = rows.perRow(wide, [&](Idxs row) { return 1 / sums(row); });
+  normalize(rows, rows.reduce(sumsFor(scale, wide), [&](const Element &e) {
+    return exponentials(shifted(e), scale);
+  }));
 }
 
-// The ones that the greatest elements give are counted apart. For [0, -18] the
-// sum 1 + 1.5e-8 would round to 1, and the first result to 0.
-Tensor Softmax::logSums(const RowView &rows) const {
-  DType wide = greatest.dtype();
-  Fold total{Combiner::Add, wide};
-  Tensors sums = rows.reduce({total, total}, [&](const Element &e) {
-    Val below = shifted(e), isGreatest = below == 0;
-    return Vals{isGreatest, select(isGreatest, 0, exp(below))};
+void Softmax::normalize(const RowView &rows, const Tensors &sums) {
+  normalizer = rows.perRow(greatest.dtype(), [&](Idxs row) {
+    return scale == Scale::Log ? log1p(sums[0](row) - 1 + sums[1](row))
+                               : 1 / sums[0](row);
   });
-  return rows.perRow(
-      wide, [&](Idxs row) { return log1p(sums[0](row) - 1 + sums[1](row)); });
+}
+
+/// The distance between pieces that keeps them aligned, and leaves least over.
+static int64_t stepFor(int64_t length) {
+  // One warp can hold such a piece, and so needs no barrier.
+  constexpr int64_t kLongest = 2048, kAlignment = 8;
+  int64_t best = kLongest;
+  for (int64_t step = best; step > kLongest / 2; step -= kAlignment)
+    if (length % step < length % best)
+      best = step;
+  return best;
+}
+
+// A piece stays in registers for its own maximum and its sums, which are then
+// scaled to the row's maximum. So the row is read once for both. All pieces are
+// as long as the last, and the others leave out what they share with the next.
+void Softmax::sumInPieces(const RowView &rows) {
+  DType wide = computedIn(x.dtype());
+  int64_t step = stepFor(rows.length), count = rows.length / step;
+  Shape shape = rows.outer;
+  shape.append({count, step + rows.length % step});
+  RowView pieces = RowView::from(shape, std::ssize(shape) - 1);
+  auto element = [&](const Element &e) {
+    return x(
+        rows.element(Idxs(e.row).drop_back(), e.row.back() * step + e.place)
+            .at);
+  };
+  Tensor tops = pieces.reduce(Combiner::Max, wide, element);
+  Tensors parts = pieces.reduce(sumsFor(scale, wide), [&](const Element &e) {
+    Val top = tops(e.row), isOwn = e.place < Idx(step);
+    isOwn = isOwn || e.row.back() == Idx(count - 1);
+    Val shift = select(top == lowest(wide), 0, top);
+    Vals terms = exponentials(element(e) - shift, scale);
+    for (Val &term : terms)
+      term = select(isOwn, term.to(wide), 0);
+    return terms;
+  });
+  RowView whole = RowView::from(pieces.outer, std::ssize(rows.outer));
+  greatest = whole.reduce(Combiner::Max, wide,
+                          [&](const Element &e) { return tops(e.at); });
+  normalize(rows, whole.reduce(sumsFor(scale, wide), [&](const Element &e) {
+    Val below = tops(e.at) - greatest(e.row), first = parts[0](e.at);
+    if (scale == Scale::Linear)
+      return Vals{first * exp(below)};
+    Val isGreatest = below == 0, rest = parts[1](e.at);
+    Val scaled = (first + rest) * exp(below);
+    return Vals{select(isGreatest, first, 0), select(isGreatest, rest, scaled)};
+  }));
 }
 
 Val Softmax::shifted(const Element &element) const {

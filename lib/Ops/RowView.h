@@ -100,7 +100,8 @@ public:
 
 private:
   Val shifted(const Element &element) const;
-  Tensor logSums(const RowView &rows) const;
+  void sumInPieces(const RowView &rows);
+  void normalize(const RowView &rows, const Tensors &sums);
 
   Tensor x;
   Scale scale;
