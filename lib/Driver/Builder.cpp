@@ -247,6 +247,8 @@ Error Builder::prepareSteps(CaseRun &run) const {
   KB_TRY(plan(run));
   KB_TRY(withContext("--config",
                      limitsOfKernels(*run.plan, {options.pins}).takeError()));
+  if (options.slowest > 0)
+    return device.target.simulated ? Error::success() : compile(run);
   if (options.runsCases() || options.shrink)
     KB_TRY(limitWork(run));
   if (options.listKnobs) {

@@ -3,7 +3,7 @@
 #ifndef KB_LIB_DRIVER_CASERUN_H
 #define KB_LIB_DRIVER_CASERUN_H
 
-#include "kb/Bench/Launches.h"
+#include "kb/Bench/Slowest.h"
 #include "kb/Compiler/Stages.h"
 #include "kb/Record/Record.h"
 #include "kb/Tune/Tuner.h"
@@ -74,6 +74,7 @@ struct CaseRun {
   double drift = 0;
   std::vector<Explanation> explanations;
   std::optional<bench::Profile> profile;
+  std::optional<bench::Slowest> slowest;
   std::string programPath, floorProgramPath, recordPath, exportPath;
 
   void settle(Status newStatus, const std::string &cause,

@@ -146,6 +146,8 @@ static void addExtras(Json &line, const CaseRun &run) {
     line["explain"].push_back(describe(explanation, run));
   if (run.profile)
     line["profile"] = run.profile->toJson();
+  if (run.slowest)
+    line["slowest"] = run.slowest->toJson();
   for (auto [key, text] : {std::pair("repeat", &run.repeat),
                            {"emitted", &run.listing},
                            {"program", &run.programPath},

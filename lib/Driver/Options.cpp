@@ -108,6 +108,9 @@ struct Flags {
   Switch explain{output, "explain", "", "Say what limits each kernel"};
   Switch profile{output, "profile", "",
                  "List each launch's time, floor and operators"};
+  Flag<unsigned> slowest{output, "slowest", "N",
+                         "List the N kernels furthest above their floors, with "
+                         "causes, and check nothing"};
 
   cl::OptionCategory passes{"Working on passes"};
   Text emit{passes, "emit", "op|kb|kernel|kbt|llvm|ptx|cubin",
@@ -296,6 +299,19 @@ static Error readOutputFlags(const Flags &flags, Options &options) {
                    options.profile ? "profile" : "all-configs");
   if (options.profile && options.format == Format::Csv)
     return invalid("--profile needs --format table or jsonl");
+  options.slowest = flags.slowest;
+  if (!flags.slowest.given())
+    return Error::success();
+  if (options.slowest == 0)
+    return invalid("--slowest is 0, must be at least 1");
+  if (options.format == Format::Csv)
+    return invalid("--slowest needs --format table or jsonl");
+  for (const cl::Option *other : std::initializer_list<const cl::Option *>{
+           &flags.tune, &flags.retune, &flags.allConfigs, &flags.maxConfigs,
+           &flags.listKnobs, &flags.exportDir, &flags.emit, &flags.from,
+           &flags.passPipeline, &flags.profile, &flags.explain, &flags.reduce})
+    if (other->getNumOccurrences() > 0)
+      return invalid("--slowest cannot go with --{0}", other->ArgStr);
   return Error::success();
 }
 

@@ -58,6 +58,8 @@ struct Options {
   std::string gpu;
   bool explain = false;
   bool profile = false;
+  /// How many kernels `--slowest` lists.
+  unsigned slowest = 0;
   bool listOps = false;
   bool coverage = false;
   bool listKnobs = false;

@@ -147,6 +147,7 @@ std::string Report::tableRow(const CaseRun &run) const {
   if (!run.repeat.empty())
     addLine("repeat: " + run.repeat);
   return text + printable((run.profile ? run.profile->format() : "") +
+                              (run.slowest ? run.slowest->format() : "") +
                               formatExplanations(run),
                           /*keepLines=*/true);
 }

@@ -157,9 +157,32 @@ void Runner::describe(CaseRun &run) {
   }
 }
 
+Error Runner::listSlowest(CaseRun &run) {
+  const Plan &plan = *run.plan;
+  KB_ASSIGN(std::vector<KnobLimits> limits,
+            limitsOfKernels(plan, {options.pins}));
+  std::vector<Config> configs;
+  for (auto [index, kernel] : llvm::enumerate(plan.kernels)) {
+    if (run.chosen.program) {
+      configs.push_back(run.chosen.kernels[index].config);
+    } else {
+      KB_ASSIGN(configs.emplace_back(),
+                kernel.space->defaultConfig(limits[index]));
+    }
+  }
+  TimingLock lock(device.info());
+  KB_ASSIGN(run.slowest, bench::findSlowest(deviceHarness, plan, configs,
+                                            run.chosen.program.get(),
+                                            options.slowest, options.timer));
+  run.settle(Status::Skipped, "--slowest checks nothing");
+  return Error::success();
+}
+
 void Runner::finish(CaseRun &run) {
   llvm::PrettyStackTraceFormat crashNote("running %s",
                                          run.workload.where().c_str());
+  if (!run.settled && options.slowest > 0)
+    run.settle(listSlowest(run), record::Status::RuntimeError);
   if (!run.settled && !run.chosen.program)
     builder.search(run);
   if (!run.settled) {

@@ -29,6 +29,7 @@ private:
   Expected<bench::Verdict> check(CaseRun &run, bench::Harness &harness,
                                  Instance &instance, bool isVariant);
   Error checkRepeats(CaseRun &run);
+  Error listSlowest(CaseRun &run);
   void describe(CaseRun &run);
   Error addFloorAndDrift(CaseRun &run);
   Error dumpTensors(const CaseRun &run, bench::Harness &harness,

@@ -15,7 +15,7 @@ PUBLIC = {
         tool_path""",
     "kb/bench": "Benchmark Input Kernel Skip cases",
     "kb/onnx": "Model",
-    "kb/torch": "FallbackWarning Report backend export observe",
+    "kb/torch": "FallbackWarning Report SlowKernel backend export observe slowest",
 }
 
 

@@ -9,5 +9,6 @@ from kb.torch import _operators  # noqa: E402, F401
 from kb.torch._backend import backend  # noqa: E402
 from kb.torch._export import export  # noqa: E402
 from kb.torch._report import FallbackWarning, Report, observe  # noqa: E402
+from kb.torch._slowest import SlowKernel, slowest  # noqa: E402
 
-__all__ = ["FallbackWarning", "Report", "backend", "export", "observe"]
+__all__ = ["FallbackWarning", "Report", "SlowKernel", "backend", "export", "observe", "slowest"]
