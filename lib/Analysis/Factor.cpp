@@ -9,15 +9,43 @@ bool kb::isLarge(ReadOp read, int64_t elements) {
   return elementsTouched(read) > elements / 8;
 }
 
-static bool hasSameGuard(ReadOp read, ArrayRef<Index> a, ArrayRef<Index> b) {
-  if (!read.getGuard())
-    return true;
-  return llvm::all_of(sliceOf(read.getGuard()), [&](Operation *op) {
+int64_t kb::numberOn(Operation *contract, StringRef attribute) {
+  auto number = contract->getAttrOfType<IntegerAttr>(attribute);
+  return number ? number.getInt() : 0;
+}
+
+bool kb::isSameAt(Value value, ArrayRef<Index> a, ArrayRef<Index> b) {
+  return llvm::all_of(sliceOf(value), [&](Operation *op) {
     return isa<IndexOp>(op) || llvm::all_of(op->getOperands(), [&](Value each) {
              return !each.getType().isIndex() ||
-                    indexAt(each, a) == indexAt(each, b);
+                    indexAt(each, a).recombined() ==
+                        indexAt(each, b).recombined();
            });
   });
+}
+
+static bool hasSameGuard(ReadOp read, ArrayRef<Index> a, ArrayRef<Index> b) {
+  return !read.getGuard() || isSameAt(read.getGuard(), a, b);
+}
+
+/// The element and the scale of a body of a scaled contraction, or nulls.
+static std::pair<Value, Value> partsOf(Region &region) {
+  Value wide = yieldedBy(region.front())[0], scale;
+  if (auto multiply = wide.getDefiningOp<arith::MulFOp>()) {
+    wide = multiply.getLhs();
+    scale = multiply.getRhs();
+  }
+  auto widen = wide.getDefiningOp<arith::ExtFOp>();
+  return widen ? std::pair<Value, Value>(widen.getIn(), scale)
+               : std::pair<Value, Value>();
+}
+
+static bool isScaled(ContractOp contract) {
+  Value a = partsOf(contract.getLhs()).first,
+        b = partsOf(contract.getRhs()).first;
+  return a && b && scalarTypeOf(contract.getType()).isF32() &&
+         (a.getType() == b.getType() ||
+          byteWidth(a.getType()) + byteWidth(b.getType()) == 2);
 }
 
 int64_t kb::vectorWidthOf(ReadOp read, const TensorSpec &layout,
@@ -42,13 +70,17 @@ int64_t kb::vectorWidthOf(ReadOp read, const TensorSpec &layout,
 }
 
 Factor::Factor(ContractOp contract, unsigned region)
-    : body(contract->getRegion(region).front()),
-      uses(axesUsedBy(yieldedBy(body)[0])) {
+    : body(contract->getRegion(region).front()), element(yieldedBy(body)[0]),
+      uses(axesUsedBy(element)) {
+  if (contract->hasAttr(kScaledAttr) && isScaled(contract))
+    std::tie(element, scale) = partsOf(contract->getRegion(region));
   for (auto [axis, size] : llvm::enumerate(iterationShapeOf(contract)))
     (uses[axis] ? elements : reuse) *= size;
   int64_t most = 0;
   for (ReadOp each : body.getOps<ReadOp>()) {
-    if (int64_t touched = elementsTouched(each); touched > most) {
+    if (int64_t touched = elementsTouched(each);
+        touched > most &&
+        (!scale || llvm::is_contained(sliceOf(element), each))) {
       most = touched;
       read = each;
     }
@@ -59,7 +91,7 @@ bool Factor::isCopyable() const {
   ReadOp main = read;
   return main && isAffine(main) &&
          main.getType().getIntOrFloatBitWidth() ==
-             yieldedBy(body)[0].getType().getIntOrFloatBitWidth() &&
+             element.getType().getIntOrFloatBitWidth() &&
          llvm::count_if(body.getOps<ReadOp>(), [&](ReadOp other) {
            return other.getSource() == main.getSource();
          }) == 1;
@@ -67,7 +99,7 @@ bool Factor::isCopyable() const {
 
 bool Factor::isPlain() const {
   ReadOp main = read;
-  if (!isCopyable() || yieldedBy(body)[0] != main.getResult())
+  if (!isCopyable() || element != main.getResult())
     return false;
   Value other = main.getOther();
   return !other || matchPattern(other, m_Zero()) ||

@@ -208,8 +208,9 @@ static bool areTwins(ContractOp one, ContractOp other) {
   Indices point = anyPointOf(iterationShapeOf(one), pool);
   return llvm::all_of(std::array{0U, 1U}, [&](unsigned side) {
     Factor a(one, side), b(other, side);
-    return a.isPlain() && b.isPlain() && !a.read.getGuard() &&
-           !b.read.getGuard() && a.read.getType() == b.read.getType() &&
+    return a.isPlain() && b.isPlain() && !a.scale && !b.scale &&
+           !a.read.getGuard() && !b.read.getGuard() &&
+           a.read.getType() == b.read.getType() &&
            isa<BlockArgument>(a.read.getSource()) &&
            isa<BlockArgument>(b.read.getSource()) &&
            addressAt(a.read, point) == addressAt(b.read, point) &&

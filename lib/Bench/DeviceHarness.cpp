@@ -157,6 +157,11 @@ Expected<double> DeviceHarness::measureStreamUs(int64_t bytes,
 
 /// 0 for a type that has no kernel to measure it.
 Expected<double> DeviceHarness::peakFlopsPerUs(Arithmetic arithmetic) {
+  if (arithmetic.inPieces && arithmetic.dtype == DType::F32 &&
+      !arithmetic.tf32) {
+    KB_ASSIGN(double ofPieces, peakFlopsPerUs({0, DType::BF16}));
+    return ofPieces / 6;
+  }
   std::pair key(arithmetic.dtype, arithmetic.tf32);
   if (auto known = peakRates.find(key); known != peakRates.end())
     return known->second;

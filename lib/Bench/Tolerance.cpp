@@ -66,7 +66,7 @@ static double arithmeticError(const TestProblem &problem, DType result) {
                    std::max<int64_t>(problem.numerics.functions - 1, 0));
   // Tensor cores truncate, so their errors all point one way and add up.
   bool tf32 = arithmetic.flops > 0 && arithmetic.tf32;
-  if (tf32 || (arithmetic.flops > 0 && byteWidth(arithmetic.dtype) == 2))
+  if (tf32 || (arithmetic.flops > 0 && byteWidth(arithmetic.dtype) <= 2))
     units += terms / 4;
 
   // An f64 result may have been computed in f32 and widened.

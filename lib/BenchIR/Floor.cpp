@@ -55,7 +55,8 @@ static Trip warpGroupTrip(BlockEmitter &out, kbt::MmaType kind, Value bits) {
   out.sync(kbt::SyncKind::ProxyFence);
   out.barrier();
   Value rows = out.make<kbt::DescriptorOp>(tile, out.value(0), 0, 16);
-  return {kN / 2, kN / 2 * 16 * kRepeats, [&out, kind, rows](Values sums) {
+  return {kN / 2, kN / 2 * kbt::infoOf(kind).depth() * kRepeats,
+          [&out, kind, rows](Values sums) {
             SmallVector<Type> types(ValueRange(sums).getTypes());
             out.sync(kbt::SyncKind::WgmmaFence);
             for (int64_t i = 0; i < kRepeats; ++i)
@@ -69,9 +70,9 @@ static Trip warpGroupTrip(BlockEmitter &out, kbt::MmaType kind, Value bits) {
 }
 
 static Trip warpTrip(BlockEmitter &out, kbt::MmaType kind, Value bits) {
-  constexpr int64_t kSums = 64;
+  int64_t count = 256 / byteWidth(kbt::infoOf(kind).sums);
   return {
-      kSums, kSums * (kind == kbt::MmaType::TF32 ? 8 : 16),
+      count, count * kbt::infoOf(kind).depth(),
       [&out, kind, bits](const Values &sums) {
         Values next;
         for (ValueRange rest = sums; !rest.empty(); rest = rest.drop_front(4))
@@ -103,10 +104,10 @@ Expected<Program> kb::compilePeak(Arithmetic &arithmetic,
   Job job(target);
   OpBuilder builder = OpBuilder::atBlockEnd(job.module->getBody());
   Location loc = builder.getUnknownLoc();
-  bool isHalf = byteWidth(arithmetic.dtype) == 2;
-  Type sumType = isHalf ? builder.getF32Type()
-                        : scalarTypeOf(elementTypeFor(arithmetic.dtype,
-                                                      builder.getContext()));
+  std::optional<kbt::MmaType> kind = kbt::mmaTypeFor(
+      arithmetic.tf32 ? DType::F32 : arithmetic.dtype, arithmetic.tf32);
+  Type sumType = scalarTypeOf(elementTypeFor(
+      kind ? kbt::infoOf(*kind).sums : arithmetic.dtype, builder.getContext()));
   Grid grid{int64_t(target.numSms) * 2, 256};
   Type result = RankedTensorType::get({grid.blocks * grid.threads}, sumType);
   startGraph(builder, {}, result);
@@ -117,15 +118,13 @@ Expected<Program> kb::compilePeak(Arithmetic &arithmetic,
   func::ReturnOp::create(builder, loc, launch.getResults());
 
   BlockEmitter out(kernel);
-  auto kind = arithmetic.tf32                  ? kbt::MmaType::TF32
-              : arithmetic.dtype == DType::F16 ? kbt::MmaType::F16
-                                               : kbt::MmaType::BF16;
   // Small factors that differ from thread to thread.
   Value bits =
       out.toInteger(out.thread * 0x10001 + 0x20002000, builder.getI32Type());
-  Trip trip = isHalf && target.hasWarpGroups() ? warpGroupTrip(out, kind, bits)
-              : isHalf || arithmetic.tf32      ? warpTrip(out, kind, bits)
-                                               : threadTrip(out);
+  Trip trip = !kind ? threadTrip(out)
+              : byteWidth(kbt::infoOf(*kind).a) <= 2 && target.hasWarpGroups()
+                  ? warpGroupTrip(out, *kind, bits)
+                  : warpTrip(out, *kind, bits);
   Values sums;
   for (int64_t i = 0; i < trip.numSums; ++i) {
     Value start = out.toInteger(out.thread + i,

@@ -5,6 +5,7 @@
 
 #include "kb/Analysis/Access.h"
 #include "kb/Analysis/Chain.h"
+#include "kb/Analysis/Factor.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 
@@ -74,7 +75,7 @@ static double epsilonOf(Type type) {
 void Follower::round(Facts &result, Type type) {
   result.inexact = true;
   exact &= result.size / result.grain <= 2 / std::max(epsilonOf(type), 0x1p-23);
-  result.narrowRoundings += byteWidth(type) == 2;
+  result.narrowRoundings += byteWidth(type) <= 2;
 }
 
 void Follower::combine(Facts &terms, Combiner combiner, Type type,
@@ -123,7 +124,7 @@ void Follower::followScalar(Operation *op) {
     linearInSums &= !(multiplies && a.summed && b.summed);
     round(result, value.getType());
   } else if (isa<arith::TruncFOp>(op)) {
-    result.narrowRoundings += result.inexact && byteWidth(value.getType()) == 2;
+    result.narrowRoundings += result.inexact && byteWidth(value.getType()) <= 2;
     result.isRoundedInChain |=
         result.mayChain && byteWidth(value.getType()) == 2 &&
         result.size / result.grain > 2 / epsilonOf(value.getType());
@@ -161,6 +162,7 @@ void Follower::followPrimitive(Operation *op) {
       result.include(rhs);
       result.size = lhs.size * rhs.size;
       result.grain = lhs.grain * rhs.grain;
+      exact &= !op->hasAttr(kPiecesAttr);
       combine(result, Combiner::Add, type, product(contract.getInner()));
     } else if (auto scan = dyn_cast<ScanOp>(op)) {
       combine(result, scan.getCombiner(), type,
@@ -223,7 +225,7 @@ static Numerics analyze(func::FuncOp graph) {
     numerics.functions = std::max(numerics.functions, facts.functions);
     // The result's own rounding is in every tolerance.
     numerics.roundsIntermediates |=
-        facts.narrowRoundings > (byteWidth(result.getType()) == 2 ? 1 : 0);
+        facts.narrowRoundings > (byteWidth(result.getType()) <= 2 ? 1 : 0);
   }
   return numerics;
 }

@@ -4,6 +4,7 @@
 
 #include "kb/Analysis/Factor.h"
 #include "kb/Analysis/KernelParts.h"
+#include "kb/Emit/Pieces.h"
 #include "kb/Program/InPlace.h"
 
 using namespace mlir;
@@ -68,14 +69,21 @@ static void addArithmetic(KernelOp kernel, Arithmetic &arithmetic) {
   std::optional<KernelParts> parts = KernelParts::match(kernel);
   double share = parts && parts->chain ? visibleShareOf(*parts->chain) : 1;
   for (auto contract : kernel.getOps<ContractOp>()) {
-    DType dtype = *dtypeOf(yieldedBy(contract.getLhs().front())[0].getType());
+    bool inPieces = contract->hasAttr(kPiecesAttr);
+    DType dtype =
+        inPieces ? DType::F32 : *dtypeOf(Factor(contract, 0).element.getType());
     if (arithmetic.flops == 0 || contract.getTf32() ||
         (!arithmetic.tf32 && isFloat(dtype) &&
-         byteWidth(dtype) < byteWidth(arithmetic.dtype)))
+         byteWidth(dtype) < byteWidth(arithmetic.dtype)) ||
+        (!arithmetic.tf32 && byteWidth(dtype) == 1 &&
+         !isFloat8(arithmetic.dtype)))
       arithmetic.dtype = dtype;
     arithmetic.tf32 |= contract.getTf32();
+    arithmetic.inPieces |= inPieces;
     arithmetic.flops +=
-        2 * share * static_cast<double>(product(iterationShapeOf(contract)));
+        2 * share *
+        static_cast<double>(product(iterationShapeOf(contract)) /
+                            (inPieces ? kPieces : 1));
   }
 }
 

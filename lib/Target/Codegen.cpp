@@ -4,6 +4,9 @@
 #include "kb/Target/Codegen.h"
 
 #include "llvm/Analysis/CFG.h"
+#include "llvm/IR/InlineAsm.h"
+#include "llvm/IR/InstIterator.h"
+#include "llvm/IR/Instructions.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IRReader/IRReader.h"
@@ -135,8 +138,21 @@ static void forbidUnrolling(llvm::Function &function) {
   }
 }
 
+/// `mma.sync` of FP8 came with PTX 8.4, which other kernels should not need.
+static int ptxVersionFor(const llvm::Module &module, const Target &target) {
+  for (const llvm::Function &function : module)
+    for (const llvm::Instruction &each : llvm::instructions(function))
+      if (const auto *call = dyn_cast<llvm::CallInst>(&each))
+        if (const auto *ptx =
+                dyn_cast<llvm::InlineAsm>(call->getCalledOperand());
+            ptx && ptx->getAsmString().starts_with(
+                       "mma.sync.aligned.m16n8k32.row.col.f32"))
+          return std::max(ptxVersion(target), 84);
+  return ptxVersion(target);
+}
+
 Expected<std::string> kb::emitPtx(llvm::Module &module, const Target &target) {
-  std::string version = "+ptx" + std::to_string(ptxVersion(target));
+  std::string version = "+ptx" + std::to_string(ptxVersionFor(module, target));
   KB_ASSIGN(auto machine, machineFor(module, "nvptx64-nvidia-cuda", target.arch,
                                      version, llvm::CodeGenOptLevel::Default));
   KB_TRY(linkLibdevice(module, *machine));

@@ -109,7 +109,8 @@ void TileCopy::finishWork(Work &work, const TileRef &to) {
   for (Value &each : copied)
     each = out.make<arith::BitcastOp>(read.getType(), each);
   work.evaluation.bind(read.getSource(), copied);
-  Values elements = work.evaluation.yielded();
+  work.evaluation.check();
+  Values elements = work.evaluation.values(operand.factor.element);
   // With mma.sync, fragments are centred as they are loaded.
   if (to.tile.copy == Copy::Swizzled && elementType().isF32())
     for (Value &each : elements)

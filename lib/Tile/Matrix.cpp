@@ -1,4 +1,5 @@
 #include "kb/Tile/Matrix.h"
+#include "kb/Analysis/Codes.h"
 
 #include <numeric>
 
@@ -46,6 +47,14 @@ static void matchRows(Matrix &matrix, const Index &address,
     matrix.batchStrides = strides;
 }
 
+static void matchOperand(Matrix &matrix, const Index &address,
+                         ArrayRef<Index> batch, const Index &x,
+                         const Index &k) {
+  matrix.alongK = address.factorOf(k) == 1;
+  matchRows(matrix, address, batch, matrix.alongK ? x : k,
+            matrix.alongK ? k : x);
+}
+
 /// Counts what `body` does besides its `main` read and those of the kernel's
 /// own primitives.
 static void countWork(Matrix &matrix, Block &body, Operation *main,
@@ -86,7 +95,7 @@ static bool isIndirectRow(const Factor &factor, ArrayRef<Index> point,
 Matrix tile::describeOperand(const Operand &operand, bool allowsIndirect) {
   const Factor &factor = operand.factor;
   const MatrixAxes &axes = operand.axes;
-  Matrix matrix = matrixOver(axes, yieldedBy(factor.body)[0].getType());
+  Matrix matrix = matrixOver(axes, factor.element.getType());
   matrix.computed = !factor.isPlain();
   countWork(matrix, factor.body, factor.read, factor.elements);
   ReadOp read = factor.read;
@@ -95,12 +104,9 @@ Matrix tile::describeOperand(const Operand &operand, bool allowsIndirect) {
   IndexPool pool;
   Indices batch = anyPointOf(axes.batch, pool), firstBatch(batch.size());
   Index x = pool.below(axes.extent), k = pool.below(axes.depth);
-  if (factor.isPlain() && !read.getGuard()) {
-    Index address = addressAt(read, axes.pointAt(batch, x, k));
-    matrix.alongK = address.factorOf(k) == 1;
-    matchRows(matrix, address, batch, matrix.alongK ? x : k,
-              matrix.alongK ? k : x);
-  }
+  if (factor.isPlain() && !read.getGuard())
+    matchOperand(matrix, addressAt(read, axes.pointAt(batch, x, k)), batch, x,
+                 k);
   auto distance = [&](int64_t dx, int64_t dk) {
     return std::abs((addressAt(read, axes.pointAt(firstBatch, dx, dk)) -
                      addressAt(read, axes.pointAt(firstBatch, 0, 0)))
@@ -129,6 +135,128 @@ Matrix tile::describeOperand(const Operand &operand, bool allowsIndirect) {
   matrix.vector = vectorAlong(matrix.alongK);
   matrix.computed &= factor.isCopyable() || matrix.vector == 0;
   return matrix;
+}
+
+static void collectLookups(Value index, SmallVector<AsIndexOp> &lookups) {
+  if (auto sum = index.getDefiningOp<IndexOp>())
+    for (Value input : sum.getInputs())
+      collectLookups(input, lookups);
+  if (auto lookup = index.getDefiningOp<AsIndexOp>();
+      lookup && !llvm::is_contained(lookups, lookup))
+    lookups.push_back(lookup);
+}
+
+SmallVector<AsIndexOp> tile::lookupsOf(ReadOp read) {
+  SmallVector<AsIndexOp> lookups;
+  for (Value index : read.getIndices())
+    collectLookups(index, lookups);
+  return lookups;
+}
+
+/// As `indexAt`, with the values in `known`. Null for one that is chosen
+/// between others.
+static std::optional<Index>
+indexWith(Value index, ArrayRef<Index> point,
+          const llvm::SmallDenseMap<Value, Index> &known) {
+  if (auto found = known.find(index); found != known.end())
+    return found->second;
+  auto sum = index.getDefiningOp<IndexOp>();
+  if (!sum)
+    return isa<BlockArgument>(index) || index.getDefiningOp<arith::ConstantOp>()
+               ? std::optional(indexAt(index, point))
+               : std::nullopt;
+  Indices inputs;
+  for (Value input : sum.getInputs()) {
+    std::optional<Index> each = indexWith(input, point, known);
+    if (!each)
+      return std::nullopt;
+    inputs.push_back(*each);
+  }
+  return evaluate(sum.getMap().getResult(0), inputs);
+}
+
+std::optional<Matrix> tile::describeLookedUp(const Operand &operand) {
+  const MatrixAxes &axes = operand.axes;
+  auto read = operand.factor.element.getDefiningOp<ReadOp>();
+  if (!read || read != operand.factor.read || read.getGuard() || isAffine(read))
+    return std::nullopt;
+  Matrix matrix = matrixOver(axes, read.getType());
+  IndexPool pool;
+  Indices batch = anyPointOf(axes.batch, pool);
+  Index x = pool.below(axes.extent), k = pool.below(axes.depth);
+  Indices point = axes.pointAt(batch, x, k), first = axes.pointAt(batch, 0, 0);
+  auto isOfBatch = [&](Value value) { return isSameAt(value, point, first); };
+  // The copies take only the checks of a matrix's first element.
+  for (CheckOp check : operand.factor.body.getOps<CheckOp>())
+    if (!isOfBatch(check.getCondition()))
+      return std::nullopt;
+  llvm::SmallDenseMap<Value, Index> known;
+  for (AsIndexOp lookup : lookupsOf(read)) {
+    if (!isOfBatch(lookup))
+      return std::nullopt;
+    matrix.batch.push_back(static_cast<int64_t>(lookup.getBound()));
+    batch.push_back(known[lookup] = pool.below(matrix.batch.back()));
+  }
+  matrix.lookups = known.size();
+  Indices element;
+  for (Value index : read.getIndices()) {
+    std::optional<Index> each = indexWith(index, point, known);
+    if (!each)
+      return std::nullopt;
+    element.push_back(*each);
+  }
+  matchOperand(
+      matrix,
+      addressOf(specOf(read.getSource().getType()), element).recombined(),
+      batch, x, k);
+  return matrix.strided && matrix.isAligned() && matrix.batchStrides
+             ? std::optional(matrix)
+             : std::nullopt;
+}
+
+std::optional<std::pair<Operand, Matrix>>
+tile::codesOf(const Operand &operand) {
+  Type type = operand.factor.element.getType();
+  std::optional<Codes> codes = isa<FloatType>(type) && byteWidth(type) == 2
+                                   ? Codes::of(operand.factor.element)
+                                   : std::nullopt;
+  if (!codes)
+    return std::nullopt;
+  Operand stored = operand;
+  stored.factor.element = stored.factor.read = codes->read;
+  MatrixAxes &axes = stored.axes;
+  axes.depth /= codes->pack;
+  axes.pointAt = [ofTerm = operand.axes.pointAt, own = *codes](
+                     ArrayRef<Index> batch, const Index &x, const Index &k) {
+    return ofTerm(batch, x, own.termOf(k));
+  };
+  Matrix matrix = matrixOver(axes, codes->read.getType());
+  matrix.pack = codes->pack;
+  IndexPool pool;
+  Indices batch = anyPointOf(axes.batch, pool);
+  Index x = pool.below(axes.extent), k = pool.below(axes.depth);
+  Index address = addressAt(codes->read, axes.pointAt(batch, x, k));
+  if (codes->run > 1) {
+    // Indices do not see through the runs, unless those have a variable.
+    Index run = pool.below(axes.depth / codes->run),
+          inRun = pool.below(codes->run), own = run * codes->run + inRun;
+    address = addressAt(codes->read, axes.pointAt(batch, x, own));
+    address = address + (k - own) * address.factorOf(inRun);
+    if (address.dependsOn(run) || address.dependsOn(inRun))
+      return std::nullopt;
+  }
+  matchOperand(matrix, address, batch, x, k);
+  if (!matrix.strided) {
+    matrix.alongK = true;
+    matrix.vector =
+        vectorWidthOf(codes->read, specOf(codes->read.getSource().getType()),
+                      pool, axes.depth, [&](const Index &at) {
+                        return axes.pointAt(batch, x, at);
+                      });
+    if (!matrix.isMappable())
+      return std::nullopt;
+  }
+  return std::pair(std::move(stored), std::move(matrix));
 }
 
 Values Epilogue::results() const {

@@ -9,9 +9,9 @@ using kbt::SyncKind;
 
 void PipelineLayout::add(const SharedTile &tile) {
   tiles.push_back(tile);
-  starts.push_back(stageBytes);
-  stageBytes +=
-      roundUp(tile.size * tile.bytes, fillsPanels(tile.copy) ? 1024 : 128);
+  int64_t unit = fillsPanels(tile.copy) ? 1024 : 128;
+  starts.push_back(roundUp(stageBytes, unit));
+  stageBytes = starts.back() + roundUp(tile.size * tile.bytes, unit);
 }
 
 static Values viewsOf(BlockEmitter &out, const PipelineLayout &layout,

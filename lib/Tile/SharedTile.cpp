@@ -50,7 +50,8 @@ const char *SharedTile::layOut(Copy how, const Matrix &matrix, int64_t tileX,
   copy = how;
   alongK = matrix.alongK;
   bytes = matrix.bytes;
-  wordAligned = copy == Copy::Gather || isMapped() || matrix.alignment > 1;
+  wordAligned =
+      copy == Copy::Gather || isMapped() || matrix.alignment * bytes >= 4;
   int64_t x = extent = whole ? tileX : std::min(tileX, matrix.extent);
   int64_t k = depth = whole ? tileK : std::min(tileK, matrix.depth);
   if (fillsPanels(copy)) {
@@ -78,6 +79,9 @@ const char *SharedTile::layOut(Copy how, const Matrix &matrix, int64_t tileX,
     // Four rows of eight 4-byte words are read together.
     if (!alongK && bytes == 4)
       pitch = roundUp(columns, 8) | 8;
+    // And four rows of four doubles.
+    if (bytes == 8)
+      pitch = roundUp(columns, 4) | 4;
     break;
   case Copy::Flat:
   case Copy::Bulk:

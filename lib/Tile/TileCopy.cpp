@@ -12,7 +12,22 @@ Value TileCopy::source() const {
 }
 
 Index TileCopy::batchStart(ArrayRef<Index> batch) const {
-  return addressAt(operand.factor.read, operand.axes.pointAt(batch, 0, 0));
+  Index start =
+      addressAt(operand.factor.read, operand.axes.pointAt(batch, 0, 0));
+  for (size_t axis = batch.size() - matrix.lookups; axis < batch.size(); ++axis)
+    start = start + batch[axis] * (*matrix.batchStrides)[axis];
+  return start;
+}
+
+Origin TileCopy::withLookups(Origin origin) {
+  if (matrix.lookups == 0)
+    return origin;
+  Evaluation first = out.evaluate(
+      operand.factor.body, Point{operand.axes.pointAt(origin.batch, 0, 0), {}});
+  first.check();
+  for (AsIndexOp lookup : lookupsOf(operand.factor.read))
+    origin.batch.push_back(first.indices(lookup)[0]);
+  return origin;
 }
 
 Index TileCopy::shift(ArrayRef<Index> batch) const {
@@ -22,13 +37,13 @@ Index TileCopy::shift(ArrayRef<Index> batch) const {
 void TileCopy::start(const Origin &origin, const TileRef &to,
                      const Mbarriers &barriers, const Index &slot) {
   if (to.tile.copy == Copy::Tma)
-    copyPanels(origin, to, barriers, slot);
+    copyPanels(withLookups(origin), to, barriers, slot);
   else if (to.tile.copy == Copy::Gather)
     gather(origin, to);
   else if (to.tile.isMapped())
     copyPieces(origin, to);
   else
-    copyChunks(origin, to, barriers, slot);
+    copyChunks(withLookups(origin), to, barriers, slot);
 }
 
 void TileCopy::copyChunks(const Origin &origin, const TileRef &to,
@@ -118,7 +133,8 @@ void TileCopy::gather(const Origin &origin, const TileRef &to) {
   }
   Evaluation evaluation = out.evaluate(operand.factor.body, points);
   evaluation.prefetch();
-  Values elements = evaluation.yielded();
+  evaluation.check();
+  Values elements = evaluation.values(operand.factor.element);
   if (options.zeroesTail)
     for (auto [each, point] : llvm::zip_equal(elements, points))
       each = out.select(point.guard, each, out.zero(each.getType()));

@@ -24,16 +24,17 @@ void WarpGroupMma::group(function_ref<void()> startAll) {
   out.sync(kbt::SyncKind::WgmmaCommit);
 }
 
-void WarpGroupMma::start(const TileRef &a, const TileRef &b, int64_t depth,
+void WarpGroupMma::start(const TileRef &a, const TileRef &b, Span span,
                          Fragments &sums) {
   const FragmentLayout &layout = sums.layout;
   size_t count = 4 * layout.across;
-  SmallVector<Type> types(count, out.builder.getF32Type());
-  for (int64_t term = 0; term < depth; term += kbt::infoOf(type).depth()) {
+  SmallVector<Type> types(
+      count, elementTypeFor(kbt::infoOf(type).sums, out.builder.getContext()));
+  for (int64_t term = 0; term < span.depth; term += kbt::infoOf(type).depth()) {
     Values next;
     for (int64_t i = 0; i < layout.down; ++i) {
-      Value rows = descriptor(a, layout.rowOf(i) / 64 * 64, term);
-      Value columns = descriptor(b, layout.firstColumn, term);
+      Value rows = descriptor(a, layout.rowOf(i) / 64 * 64, span.a + term);
+      Value columns = descriptor(b, layout.firstColumn, span.b + term);
       ValueRange own = sums.values;
       llvm::append_range(next,
                          out.emit<kbt::WgmmaOp>(
@@ -46,16 +47,17 @@ void WarpGroupMma::start(const TileRef &a, const TileRef &b, int64_t depth,
   }
 }
 
-void WarpGroupMma::start(ValueRange a, const TileRef &b, int64_t depth,
+void WarpGroupMma::start(ValueRange a, const TileRef &b, Span span,
                          Fragments &sums) {
   SmallVector<Type> types(sums.layout.size(), out.builder.getF32Type());
   int64_t slice = kbt::infoOf(type).depth();
-  for (int64_t term = 0; term < depth; term += slice)
-    sums.values = out.emit<kbt::WgmmaOp>(
-                         types, type, Value(), a.slice(term / slice * 4, 4),
-                         false, descriptor(b, sums.layout.firstColumn, term),
-                         !b.tile.alongK, sums.values)
-                      .getResults();
+  for (int64_t term = 0; term < span.depth; term += slice)
+    sums.values =
+        out.emit<kbt::WgmmaOp>(
+               types, type, Value(), a.slice(term / slice * 4, 4), false,
+               descriptor(b, sums.layout.firstColumn, span.b + term),
+               !b.tile.alongK, sums.values)
+            .getResults();
 }
 
 void WarpGroupMma::wait(MutableArrayRef<Fragments> sums, int64_t pending) {

@@ -1,5 +1,6 @@
 // Multiplies by mma.sync, or by each thread alone.
 
+#include "kb/Emit/Float8.h"
 #include "kb/Tile/Mma.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -18,16 +19,45 @@ Value tile::centreTruncation(Emitter &out, Value word) {
   return out.make<arith::BitcastOp>(word.getType(), grown);
 }
 
-/// Gives a register for each 8 of `height` in each half of a slice, the halves
-/// one after the other. Terms from `valid` on are zero: they may be NaN in both
-/// tiles.
+Value tile::keepTermsBelow(Emitter &out, Value word, int64_t count,
+                           const Index &first, int64_t end) {
+  Values isKept(count);
+  for (int64_t term = count; term-- > 0;)
+    isKept[term] = out.less(first + term, end);
+  Value mask = out.i32(0);
+  for (int64_t kept = 1; kept <= count; ++kept)
+    mask = out.select(
+        isKept[kept - 1],
+        out.i32(kept == count ? -1 : (1 << 32 / count * kept) - 1), mask);
+  return out.make<arith::AndIOp>(word, mask);
+}
+
+/// A lane has one term of a slice. Its two words stand for the slice's halves.
+Values WarpMma::loadDoubles(const TileRef &from, const Index &x, int64_t height,
+                            const Index &term, int64_t valid) {
+  Values words(height / 4);
+  for (int64_t i = 0; i < height / 8; ++i) {
+    Value both =
+        out.load(from.buffer,
+                 {from.at(x + i * 8 + out.lane / 4, term + out.lane % 4), {}},
+                 VectorType::get({2}, out.builder.getI32Type()));
+    for (int64_t half : {0, 1})
+      words[half * height / 8 + i] =
+          keepTermsBelow(out, out.element(both, half), 1, out.lane % 4, valid);
+  }
+  return words;
+}
+
 Values WarpMma::loadFragment(const TileRef &from, const Index &x,
                              int64_t height, const Index &term, int64_t valid) {
   const SharedTile &tile = from.tile;
+  if (tile.bytes == 8)
+    return loadDoubles(from, x, height, term, valid);
   const Index &lane = out.lane;
   int64_t half = tile.chunk(), perWord = 4 / tile.bytes;
   int64_t across = height / 8, count = across * ceilDiv(valid, half);
-  Type word = out.builder.getI32Type(), halfWord = out.builder.getI16Type();
+  Type word = out.builder.getI32Type(),
+       part = out.builder.getIntegerType(8 * tile.bytes);
   Values words;
   if (tile.aligned && (tile.alongK || tile.bytes == 2)) {
     Index which = lane / 8 % count;
@@ -46,19 +76,17 @@ Values WarpMma::loadFragment(const TileRef &from, const Index &x,
       words.push_back(out.load(from.buffer, at, word));
       continue;
     }
-    Value low = out.load(from.buffer, at, halfWord);
-    words.push_back(packPair(
-        out, low,
-        out.load(from.buffer, {from.at(own, first + 1), {}}, halfWord)));
+    Values parts;
+    for (int64_t j = 0; j < perWord; ++j)
+      parts.push_back(
+          out.load(from.buffer, {from.at(own, first + j), {}}, part));
+    words.push_back(reinterpret(out, out.vectorOf(parts), word));
   }
   for (auto [i, each] : llvm::enumerate(words)) {
     if (type == kbt::MmaType::TF32)
       each = centreTruncation(out, each);
     Index first = lane % 4 * perWord + static_cast<int64_t>(i) / across * half;
-    each = out.make<arith::AndIOp>(
-        each, out.select(out.less(first + (perWord - 1), valid), out.i32(-1),
-                         out.select(out.less(first, valid), out.i32(0xffff),
-                                    out.i32(0))));
+    each = keepTermsBelow(out, each, perWord, first, valid);
   }
   words.resize(2 * across, out.i32(0));
   return words;

@@ -11,11 +11,24 @@ namespace kb {
 /// counts it once.
 constexpr llvm::StringLiteral kRepeatAttr = "kb.repeat";
 
+/// On a contraction whose bodies yield `extf(element)`, or that times a scale
+/// which is the same over blocks of this many terms. Schedules may multiply the
+/// elements on the tensor cores, and scale each block's sum.
+constexpr llvm::StringLiteral kScaledAttr = "kb.scaled";
+/// See kb/Emit/Pieces.h.
+constexpr llvm::StringLiteral kPiecesAttr = "kb.pieces";
+
+/// The value of one of those, or 0.
+int64_t numberOn(Operation *contract, StringRef attribute);
+
 /// The most that one access moves.
 constexpr int64_t kVectorBytes = 16;
 
 /// Whether `read` hardly repeats itself over a matrix of so many elements.
 bool isLarge(ReadOp read, int64_t elements);
+
+/// Whether `value` is sure to be the same at two points of its body.
+bool isSameAt(Value value, ArrayRef<Index> a, ArrayRef<Index> b);
 
 /// The widest vector, aligned and under one guard, that `read` has at each
 /// multiple of it among `extent` positions, if its tensor has this `layout`.
@@ -28,6 +41,8 @@ struct Factor {
   Factor(ContractOp contract, unsigned region);
 
   Block &body;
+  /// What the body yields; or with `kb.scaled`, its two parts.
+  Value element, scale;
   /// The body's arguments that it depends on.
   llvm::SmallBitVector uses;
   /// Its distinct elements, and how many results each is a term of.

@@ -47,6 +47,8 @@ struct Matrix {
   /// The strides are null unless each axis of the batch is evenly spaced.
   Shape batch;
   std::optional<Shape> batchStrides;
+  /// How many of the last axes of `batch` are indices that come from data.
+  size_t lookups = 0;
   /// Strided or not, its rows are whole aligned vectors of this many elements.
   /// It is 0 if neighbours in a row are not side by side.
   int64_t vector = 0;
@@ -57,6 +59,8 @@ struct Matrix {
   int64_t largeBytes = 0;
   /// For an operand: whether its elements are more than a copy of its read.
   bool computed = false;
+  /// For a matrix of codes, the terms in each element. It is 0 for any other.
+  int64_t pack = 0;
 
   int64_t rows() const { return alongK ? extent : depth; }
   int64_t columns() const { return alongK ? depth : extent; }
@@ -75,6 +79,16 @@ struct Matrix {
 
 /// With `allowsIndirect`, rows whose place is read from data count as vectors.
 Matrix describeOperand(const Operand &operand, bool allowsIndirect = false);
+
+/// The indices from data that `read` uses, in order.
+SmallVector<AsIndexOp> lookupsOf(ReadOp read);
+/// For an operand that is aligned rows, but for indices that are looked up once
+/// for each matrix of the batch, such as an expert's number.
+std::optional<Matrix> describeLookedUp(const Operand &operand);
+
+/// The codes that an operand of 16 bits is decoded from, as an operand of their
+/// own. Null unless they are narrower, and strided rows or vectors along k.
+std::optional<std::pair<Operand, Matrix>> codesOf(const Operand &operand);
 
 /// What a kernel does with the accumulators of a product: maps that read them
 /// one-to-one, and the stores of those or of the product itself.

@@ -21,6 +21,16 @@ namespace kb::tile {
 /// product. This first adds about half of what they can drop.
 Value centreTruncation(Emitter &out, Value word);
 
+/// Zeroes those of a register's `count` terms, from `first` on, that are not
+/// below `end`.
+Value keepTermsBelow(Emitter &out, Value word, int64_t count,
+                     const Index &first, int64_t end);
+
+/// `depth` terms, which start at `a` in one tile and at `b` in the other.
+struct Span {
+  int64_t a = 0, b = 0, depth = 0;
+};
+
 class WarpMma {
 public:
   /// With no `type`, threads multiply alone.
@@ -34,9 +44,15 @@ public:
   /// `a` is as `Fragments::asOperand` gives it, for one fragment down.
   void multiply(ValueRange a, const TileRef &b, int64_t depth, Fragments &sums);
 
-private:
+  /// Gives a register for each 8 of `height` in each half of a slice, the
+  /// halves one after the other. Terms from `valid` on are zero: they may be
+  /// NaN in both tiles.
   Values loadFragment(const TileRef &from, const Index &x, int64_t height,
                       const Index &term, int64_t valid);
+
+private:
+  Values loadDoubles(const TileRef &from, const Index &x, int64_t height,
+                     const Index &term, int64_t valid);
   void multiplySlice(ArrayRef<Values> rows, const TileRef &b, const Index &term,
                      int64_t valid, Fragments &sums);
   void multiplyByThread(const TileRef &a, const TileRef &b, const Index &term,
@@ -54,10 +70,16 @@ public:
   void group(function_ref<void()> startAll);
   /// Starts to add the product over `depth` terms to `sums`, or to give it if
   /// they have no values. Tiles must be zero from there to a slice's end.
+  void start(const TileRef &a, const TileRef &b, Span span, Fragments &sums);
   void start(const TileRef &a, const TileRef &b, int64_t depth,
-             Fragments &sums);
+             Fragments &sums) {
+    start(a, b, {0, 0, depth}, sums);
+  }
   /// `a` is as `Fragments::asOperand` gives it, for one fragment down.
-  void start(ValueRange a, const TileRef &b, int64_t depth, Fragments &sums);
+  void start(ValueRange a, const TileRef &b, Span span, Fragments &sums);
+  void start(ValueRange a, const TileRef &b, int64_t depth, Fragments &sums) {
+    start(a, b, {0, 0, depth}, sums);
+  }
   /// Waits for all but the last `pending` groups, which must not hold `sums`.
   void wait(llvm::MutableArrayRef<Fragments> sums, int64_t pending = 0);
 

@@ -74,6 +74,8 @@ struct TileRef {
   Index at(const Index &x, const Index &k) const {
     return start + (tile.alongK ? x * tile.pitch + k : k * tile.pitch + x);
   }
+  /// The part from term `k` on, of a tile that is not swizzled.
+  TileRef from(int64_t k) const { return {tile, buffer, at(0, k)}; }
   /// The same memory, with x and k exchanged.
   TileRef transposed() const;
 };

@@ -60,9 +60,7 @@ public:
       : out(out), warps(warps), operand(std::move(operand)), matrix(matrix),
         options(options) {}
 
-  Type elementType() const {
-    return yieldedBy(operand.factor.body)[0].getType();
-  }
+  Type elementType() const { return operand.factor.element.getType(); }
   /// How far into a 16-byte chunk a congruent tile starts. Tiles start at
   /// multiples of 8 both ways, so only the batch moves that.
   Index shift(ArrayRef<Index> batch) const;
@@ -94,6 +92,7 @@ private:
   };
 
   Value source() const;
+  Origin withLookups(Origin origin);
   Index batchStart(ArrayRef<Index> batch) const;
   void copyChunks(const Origin &origin, const TileRef &to,
                   const Mbarriers &barriers, const Index &slot);

@@ -200,10 +200,10 @@ Values KernelLowering::lower(MmaOp op) {
   MmaType kind = op.getKind();
   Values operands = {i32(static_cast<int64_t>(kind))};
   if (kind == MmaType::F64) {
-    for (ValueRange words = op.getOperands().drop_back(4); !words.empty();
-         words = words.drop_front(2)) {
+    for (auto [low, high] : {std::pair(0, 2), {1, 3}, {4, 5}}) {
+      Values words = {op.getOperand(low), op.getOperand(high)};
       Value pair = emit<vector::FromElementsOp>(
-          VectorType::get({2}, builder.getI32Type()), words.take_front(2));
+          VectorType::get({2}, builder.getI32Type()), words);
       operands.push_back(emit<LLVM::BitcastOp>(builder.getF64Type(), pair));
     }
     llvm::append_range(operands, op.getSums());

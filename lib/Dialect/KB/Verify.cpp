@@ -140,6 +140,17 @@ LogicalResult ContractOp::verifyRegions() {
     return emitOpError() << "sums (" << factors << ") in " << sum
                          << ", must sum a narrower float in f32, i8 in i32, or "
                             "a type of 32 or 64 bits in itself";
+  if (auto run = (*this)->getAttrOfType<IntegerAttr>("kb.pieces");
+      run && (!factors[0].isBF16() || getInner().empty() ||
+              !llvm::is_contained({16, 32, 64}, run.getInt()) ||
+              getInner().back() % (3 * run.getInt()) != 0))
+    return emitOpError("must have its pieces as bf16, in runs of 16, 32 or 64 "
+                       "that fill the last axis by threes");
+  if (auto block = (*this)->getAttrOfType<IntegerAttr>("kb.scaled");
+      block && (block.getInt() < 32 || !llvm::isPowerOf2_64(block.getInt())))
+    return emitOpError(
+        "must have scales for blocks of 32 terms, or of a larger "
+        "power of two");
   return verifyResultsCoverDomain(*this);
 }
 

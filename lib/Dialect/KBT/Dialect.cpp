@@ -83,8 +83,7 @@ const MmaInfo &kbt::infoOf(MmaType type) {
 
 std::optional<MmaType> kbt::mmaTypeFor(DType a, DType b, bool allowsTf32) {
   for (auto [row, mma] : llvm::enumerate(kMmas))
-    if (mma.a == a && mma.b == b && a != DType::F64 &&
-        (a != DType::F32 || allowsTf32))
+    if (mma.a == a && mma.b == b && (a != DType::F32 || allowsTf32))
       return static_cast<MmaType>(row);
   return std::nullopt;
 }

@@ -1,7 +1,8 @@
-// The cost model of large products of 16 bits. They wait for the tensor cores,
-// and their configs differ by a few percent: in how much of the last wave is
-// empty, how long the tensor cores stand still for epilogues, and how many
-// bytes they move for each multiply, which costs power and so lowers the clock.
+// The cost model of large products of 8 or 16 bits. They wait for the tensor
+// cores, and their configs differ by a few percent: in how much of the last
+// wave is empty, how long the tensor cores stand still for epilogues, and how
+// many bytes they move for each multiply, which costs power and so lowers the
+// clock.
 
 #include "CostModel.h"
 
@@ -16,10 +17,10 @@ bool contraction::isComputeBound(const Gemm &gemm) {
   constexpr int64_t kLeastSide = 256, kLeastDepth = 512;
   constexpr double kLeastMultiplies = 2e9, kLeastMultipliesPerByte = 100;
   double multiplies = real(gemm.batch * gemm.m) * real(gemm.n) * real(gemm.k);
-  return gemm.operands[A].bytes == 2 && gemm.fitsTma(A) && gemm.fitsTma(B) &&
+  return gemm.operands[A].bytes <= 2 && gemm.fitsTma(A) && gemm.fitsTma(B) &&
          !gemm.keptSide && gemm.result.vector > 1 &&
-         std::min(gemm.m, gemm.n) >= kLeastSide && gemm.k >= kLeastDepth &&
-         multiplies >= kLeastMultiplies &&
+         std::min(gemm.m * (gemm.isGrouped() ? 2 : 1), gemm.n) >= kLeastSide &&
+         gemm.k >= kLeastDepth && multiplies >= kLeastMultiplies &&
          multiplies >= kLeastMultipliesPerByte * gemm.trafficBytes;
 }
 
@@ -46,21 +47,31 @@ std::optional<double> contraction::estimateComputeBound(const Gemm &gemm,
                                                         const Tiling &tiling,
                                                         const Target &target,
                                                         const CostWeights &w) {
-  if (!tiling.wgmma || tiling.tileK != gemm.panel() || tiling.splits() ||
-      tiling.grid.resident > 1 || tiling.pipeline.stages < 3)
+  if (!tiling.wgmma || tiling.tileK != gemm.stepUnit(/*wgmma=*/true) ||
+      tiling.splits() || tiling.grid.resident > 1 ||
+      tiling.pipeline.stages < (gemm.pieceRun > 0 ? 2 : 3))
     return std::nullopt;
+  // All is counted for one panel of k. A step of pieces has three, and
+  // multiplies each twice.
+  double panels = real(tiling.tileK / gemm.panel()),
+         products = gemm.pieceRun > 0 ? 2 : 1;
   double m = real(tiling.tileM), n = real(tiling.tileN);
-  double tensor = m * n / 64;
+  double tensor = products * m * n / 64;
+  // These clocks are halves. A second warp group hides most of a promotion,
+  // unless a barrier keeps the groups in step.
+  tensor += promotionsInStep(gemm, tiling) * promotionClocks(tiling) / 2 /
+            panels *
+            (tiling.warpsM == 4 || tiling.loader == Loader::All ? 1 : 0.2);
   // Rows of 128 bytes: from the L2, and from shared memory.
   double fetched = m + n * (tiling.multicasts() ? w.bigMulticastShare : 1);
-  double read = m + n * m / 64;
-  double inFlight =
-      real(tiling.pipeline.stages) - (tiling.loader == Loader::All ? 1.5 : 1);
+  double read = products * (m + n * m / 64);
+  double inFlight = panels * (real(tiling.pipeline.stages) -
+                              (tiling.loader == Loader::All ? 1.5 : 1));
   double step = tensor + w.bigFetchPower * fetched + w.bigReadPower * read +
                 (tiling.loader == Loader::All ? w.bigStepBarrier : 0) +
                 (tiling.warpsM > 8 ? w.bigManyWarps * tensor : 0) +
                 (tiling.warpsM * tiling.teams() == 4 ? w.bigOneGroup : 0);
-  double mainloop = real(tiling.steps) *
+  double mainloop = real(tiling.steps) * panels *
                     softMax({step, w.bigFetch * fetched,
                              w.bigRoundTrip / inFlight, w.bigRead * read},
                             w.bigSharpness);

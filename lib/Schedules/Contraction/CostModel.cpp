@@ -26,6 +26,15 @@ struct Demand {
 
 static double real(int64_t value) { return static_cast<double>(value); }
 
+/// Three pieces of each factor make six products.
+static double productsForEach(const Gemm &gemm) {
+  return gemm.pieceRun > 0 ? 2 : 1;
+}
+
+static bool widensFloat8(const Gemm &gemm, const Tiling &tiling) {
+  return gemm.mma && isFloat8(kbt::infoOf(*gemm.mma).a) && !tiling.wgmma;
+}
+
 /// Copying one step of a factor, and reading its fragments.
 static Demand operandDemand(const Gemm &gemm, const Tiling &tiling, Side side,
                             const CostWeights &w) {
@@ -34,7 +43,8 @@ static Demand operandDemand(const Gemm &gemm, const Tiling &tiling, Side side,
   // The last tile and the last step may be short.
   double x =
       real(gemm.extent(side)) / real(side == A ? tiling.tilesM : tiling.tilesN);
-  double k = real(gemm.k) / real(tiling.steps),
+  double pack = real(std::max<int64_t>(matrix.pack, 1));
+  double k = real(gemm.k) / real(tiling.steps) / pack,
          bytes = x * k * real(matrix.bytes);
   double rows = matrix.alongK ? x : k;
   bool isSpan =
@@ -49,7 +59,8 @@ static Demand operandDemand(const Gemm &gemm, const Tiling &tiling, Side side,
   if (isTensor)
     demand.linkClocks += w.tensorRow * real(shared.size / gemm.panel());
   // Memory moves 64 bytes at once, and narrower steps fetch those twice.
-  if (matrix.alongK && tiling.steps > 1 && tiling.tileK * matrix.bytes < 64)
+  if (matrix.alongK && tiling.steps > 1 &&
+      real(tiling.tileK * matrix.bytes) < 64 * pack)
     demand.linkClocks += rows * w.sliver;
   if (side == B && tiling.multicasts())
     demand.linkClocks *= w.multicastShare;
@@ -88,13 +99,25 @@ static Demand operandDemand(const Gemm &gemm, const Tiling &tiling, Side side,
   double readers = real(side == A      ? tiling.warpsN
                         : tiling.wgmma ? tiling.tileM / 64
                                        : tiling.warpsM);
-  double registers =
-      real(tiling.tile(side)) * depth * real(matrix.bytes) / 128 * readers;
+  double registers = real(tiling.tile(side)) * depth * real(matrix.bytes) /
+                     pack / 128 * readers * productsForEach(gemm);
+  if (matrix.pack > 0) {
+    // A pair of terms takes about five instructions, and for wgmma a load too.
+    // Cutting takes over twice as many.
+    double pairs = real(tiling.tileM) * depth / 64 * readers;
+    demand.instructions += pairs * (gemm.pieceRun > 0 ? 13
+                                    : tiling.wgmma    ? 6
+                                                      : 5);
+    demand.sharedPasses += tiling.wgmma ? pairs : 0;
+  }
   if (gemm.mma == kbt::MmaType::TF32 && !tiling.wgmma)
     demand.instructions += registers * w.tf32Instructions;
+  // Most targets widen FP8 for mma.sync, and multiply each half.
+  if (widensFloat8(gemm, tiling))
+    demand.instructions += 3 * registers;
   if (tiling.wgmma) {
     demand.sharedPasses += registers * w.wgmmaPasses;
-  } else if (gemm.mma && shared.aligned &&
+  } else if (gemm.mma && shared.aligned && matrix.bytes < 8 &&
              (matrix.bytes == 2 || matrix.alongK)) {
     demand.instructions += registers / 4;
     demand.sharedPasses +=
@@ -102,6 +125,8 @@ static Demand operandDemand(const Gemm &gemm, const Tiling &tiling, Side side,
   } else {
     double loads =
         matrix.bytes == 2 && !(matrix.alongK && matrix.alignment > 1) ? 2 : 1;
+    if (matrix.bytes == 1 && !(matrix.alongK && shared.wordAligned))
+      loads = 4;
     if (!gemm.mma)
       loads = matrix.alongK && shared.aligned ? 1 : 4;
     demand.instructions += registers * (2 * loads - 1) * w.scalarFragment;
@@ -221,8 +246,9 @@ static double estimateAny(const Gemm &gemm, const Tiling &tiling,
                           const Target &target, const CostWeights &w) {
   double warps = real(tiling.roles.consumers) / 32,
          steps = real(tiling.stepsPerBlock);
-  double multiplies = real(tiling.fragmentsInTile()) * steps *
-                      real(ceilDiv(gemm.k, gemm.slice())) / real(tiling.steps);
+  double multiplies =
+      real(tiling.fragmentsInTile()) * steps * productsForEach(gemm) *
+      real(ceilDiv(gemm.k, gemm.operands[B].slice())) / real(tiling.steps);
   Demand tile = resultDemand(gemm, tiling, w);
   for (Side side : {A, B})
     tile.add(operandDemand(gemm, tiling, side, w), steps);
@@ -236,6 +262,11 @@ static double estimateAny(const Gemm &gemm, const Tiling &tiling,
   } else if (!tiling.wgmma) {
     tile.instructions += multiplies;
   }
+  if (gemm.mma == kbt::MmaType::F64 || widensFloat8(gemm, tiling))
+    multiplyClocks *= 2;
+  double promotions = steps * promotionsInStep(gemm, tiling);
+  tile.instructions +=
+      promotions * 4 * real(tiling.fragmentsInTile() * tiling.warpsK);
 
   bool isMapped = tiling.pipeline.hasMappedCopies();
   // Near the limit of registers, addresses are computed again or spilled.
@@ -251,6 +282,9 @@ static double estimateAny(const Gemm &gemm, const Tiling &tiling,
                             : isMapped                   ? w.mappedStep
                             : tiling.wgmma               ? w.wgmmaStep
                                                          : w.barrier);
+  // Only another warp group keeps the tensor cores busy meanwhile.
+  if (tiling.wgmma && tiling.warpsM == 4)
+    working += promotions * promotionClocks(tiling);
   // Between barriers its warps all copy, and then all multiply.
   if (isMapped && tiling.wgmma)
     working +=

@@ -17,6 +17,20 @@ struct CostWeights {
 double estimateUs(const Gemm &gemm, const Tiling &tiling, const Target &target,
                   const CostWeights &weights = {});
 
+/// How often a step waits for fresh sums and then works on them, and an
+/// estimate of how long a warp group of wgmma starts nothing each time.
+inline double promotionsInStep(const Gemm &gemm, const Tiling &tiling) {
+  return gemm.pieceRun > 0 ? 4
+         : gemm.promotes()
+             ? static_cast<double>(
+                   ceilDiv(tiling.tileK,
+                           tiling.run * (gemm.decodes() ? tiling.warpsK : 1)))
+             : 0;
+}
+inline double promotionClocks(const Tiling &tiling) {
+  return static_cast<double>(tiling.fragmentsM * (120 + 4 * tiling.fragmentsN));
+}
+
 /// Whether a product is large enough for a model of its own, and for the
 /// configs that only that model knows: ping-pong, and TMA stores.
 bool isComputeBound(const Gemm &gemm);

@@ -1,6 +1,9 @@
 #include "Gemm.h"
 
 #include "kb/Analysis/Neighbours.h"
+#include "kb/Emit/Pieces.h"
+
+#include <numeric>
 
 using namespace mlir;
 using namespace kb;
@@ -44,6 +47,22 @@ Epilogue Gemm::epilogueOf(const KernelParts &parts) const {
           {{batch}, m, columns(), pointOfDomain}};
 }
 
+/// How many neighbouring positions have one scale, as a power of two.
+static int64_t sharersOfScale(const Operand &operand) {
+  const MatrixAxes &axes = operand.axes;
+  int64_t count = 256;
+  for (; count > 1; count /= 2) {
+    IndexPool pool;
+    Indices batch = anyPointOf(axes.batch, pool);
+    Index first = pool.below(ceilDiv(axes.extent, count)) * count,
+          k = pool.below(axes.depth);
+    if (isSameAt(operand.factor.scale, axes.pointAt(batch, first, k),
+                 axes.pointAt(batch, first + pool.below(count), k)))
+      break;
+  }
+  return count;
+}
+
 /// `batchAxes` go to the batch although only one operand uses them.
 void Gemm::describe(const KernelParts &parts, bool swap,
                     ArrayRef<unsigned> batchAxes) {
@@ -60,14 +79,34 @@ void Gemm::describe(const KernelParts &parts, bool swap,
   }
   result = describeResult(epilogueOf(parts));
   storesTiles = !epilogueOf(parts).results().empty();
-  operands = {describeOperand(operandOf(parts, A)),
-              describeOperand(operandOf(parts, B))};
+  std::array both = {operandOf(parts, A), operandOf(parts, B)};
+  for (auto [matrix, operand] : llvm::zip_equal(operands, both)) {
+    std::optional<Matrix> lookedUp = describeLookedUp(operand);
+    matrix = lookedUp ? *lookedUp : describeOperand(operand);
+  }
+  if (auto codes = codesOf(both[A]))
+    operands[A] = codes->second;
+  auto contract = cast<ContractOp>(parts.anchors[0]);
+  mma = kbt::mmaTypeFor(*dtypeOf(both[A].factor.element.getType()),
+                        *dtypeOf(both[B].factor.element.getType()),
+                        contract.getTf32());
+  if (both[A].factor.scale || both[B].factor.scale)
+    scaleBlock = numberOn(contract, kScaledAttr);
+  scaleSharers = both[B].factor.scale ? sharersOfScale(both[B]) : 0;
+}
+
+/// Only A can come from registers, so the larger matrix of codes becomes A.
+/// This gives false if there are none.
+bool Gemm::orientCodes(const KernelParts &parts) {
+  if (codesOf(operandOf(parts, B)) && (!decodes() || n > m))
+    describe(parts, !swapped, {});
+  return decodes();
 }
 
 /// Makes the result's rows run along n, if they can.
 void Gemm::orient(const KernelParts &parts, ArrayRef<unsigned> batchAxes) {
   describe(parts, /*swap=*/false, batchAxes);
-  if (result.strided)
+  if ((batchAxes.empty() && orientCodes(parts)) || result.strided)
     return;
   Gemm other = *this;
   other.describe(parts, /*swap=*/true, batchAxes);
@@ -119,8 +158,7 @@ Gemm::Gemm(const KernelParts &parts) {
   order = llvm::to_vector<6>(llvm::seq<unsigned>(domain.size()));
   inner = Shape(op.getInner());
   k = product(inner);
-  Type type = yieldedBy(op.getLhs().front())[0].getType();
-  mma = kbt::mmaTypeFor(*dtypeOf(type), op.getTf32());
+  pieceRun = numberOn(op, kPiecesAttr);
   accumulatorBytes = byteWidth(op.getType());
   trafficBytes = trafficOf(op->getParentOfType<KernelOp>());
   if (parts.anchors.size() == 2) {
@@ -151,7 +189,7 @@ Gemm::Gemm(const KernelParts &parts) {
     for (auto [axis, role] : llvm::enumerate(roles))
       if (role == (side == A ? Role::M : Role::N) && domain[axis] > 1)
         own.push_back(axis);
-    if (operands[side].strided || own.size() < 2)
+    if (operands[side].strided || own.size() < 2 || decodes())
       continue;
     Gemm batched = *this;
     batched.orient(parts, own[0]);
@@ -162,12 +200,20 @@ Gemm::Gemm(const KernelParts &parts) {
   }
 }
 
+int64_t Gemm::stepUnit(bool wgmma) const {
+  int64_t least =
+      pieceRun > 0 ? kPieces * pieceRun : std::max<int64_t>(slice(), 8);
+  return wgmma ? std::lcm(least, panel()) : least;
+}
+
 bool Gemm::suitsWgmma(Side side) const {
-  return mma && (kbt::infoOf(*mma).transposes() || operands[side].alongK);
+  return mma && kbt::infoOf(*mma).hasWgmma() &&
+         (kbt::infoOf(*mma).transposes() || operands[side].alongK);
 }
 
 bool Gemm::fitsPanels() const {
   return llvm::all_of(std::array{A, B}, [&](Side side) {
-    return fitsTma(side) || (suitsWgmma(side) && operands[side].isMappable());
+    return operands[side].pack > 0 || fitsTma(side) ||
+           (suitsWgmma(side) && operands[side].isMappable());
   });
 }

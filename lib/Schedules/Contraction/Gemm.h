@@ -25,6 +25,10 @@ struct Gemm {
   bool storesTiles = true;
   /// Null where there is no tensor core for the type.
   std::optional<kbt::MmaType> mma;
+  /// The values of `kb.pieces` and of `kb.scaled`, or 0.
+  int64_t pieceRun = 0, scaleBlock = 0;
+  /// With scales of B: how many neighbouring columns share one.
+  int64_t scaleSharers = 0;
   int64_t accumulatorBytes = 4;
   double trafficBytes = 0;
   /// Whether A is the second body, so that the result's rows run along n.
@@ -40,13 +44,32 @@ struct Gemm {
   int64_t extent(Side side) const { return side == A ? m : n; }
   /// Those of the result.
   int64_t columns() const { return isPair ? n / 2 : n; }
-  int64_t slice() const { return operands[A].slice(); }
-  int64_t panel() const { return operands[A].panel(); }
+  /// Whether data picks each product's matrices, as in a mixture of experts.
+  bool isGrouped() const {
+    return operands[A].lookups + operands[B].lookups > 0;
+  }
+  /// Whether A's tile holds codes. B's never does.
+  bool decodes() const { return operands[A].pack > 0; }
+  /// Whether runs of terms are summed apart, and then added to the totals.
+  bool promotes() const {
+    return pieceRun > 0 || scaleBlock > 0 ||
+           (mma && isFloat8(kbt::infoOf(*mma).a));
+  }
+  /// The terms that a warp takes at once: of an instruction, or in 16 bytes of
+  /// codes.
+  int64_t slice() const {
+    return decodes() && pieceRun == 0 ? operands[A].chunk() * operands[A].pack
+                                      : operands[B].slice();
+  }
+  int64_t panel() const { return operands[B].panel(); }
+  /// What a step's terms must be a multiple of.
+  int64_t stepUnit(bool wgmma) const;
   /// Whether TMA can bring an operand to wgmma.
   bool fitsTma(Side side) const {
-    return suitsWgmma(side) && operands[side].fitsTma();
+    return suitsWgmma(side) && operands[side].fitsTma() &&
+           operands[side].pack == 0;
   }
-  /// Whether both operands can reach the swizzled panels that wgmma reads.
+  /// Whether both operands can reach wgmma: in swizzled panels, or decoded.
   bool fitsPanels() const;
 
   /// A point of the contraction's domain.
@@ -62,6 +85,7 @@ private:
   void describe(const KernelParts &parts, bool swap,
                 ArrayRef<unsigned> batchAxes);
   void orient(const KernelParts &parts, ArrayRef<unsigned> batchAxes);
+  bool orientCodes(const KernelParts &parts);
   bool gainsFromBatches(const Gemm &flat, Side side) const;
   bool suitsWgmma(Side side) const;
   void orderAxes(const KernelParts &parts);

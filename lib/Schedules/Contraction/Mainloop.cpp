@@ -1,5 +1,6 @@
 #include "Mainloop.h"
 #include "Resum.h"
+#include "Step.h"
 
 using namespace mlir;
 using namespace kb;
@@ -11,13 +12,17 @@ static std::vector<TileCopy> copiesOf(KernelEmitter &out, Warps &warps,
                                       const Gemm &gemm, const Tiling &tiling) {
   std::vector<TileCopy> copies;
   // mma.sync masks the tail of k as it loads its fragments.
-  for (Side side : {A, B})
+  for (Side side : {A, B}) {
+    Operand operand = gemm.operandOf(out.parts, side);
     copies.emplace_back(
-        out, warps, gemm.operandOf(out.parts, side), gemm.operands[side],
+        out, warps,
+        gemm.operands[side].pack > 0 ? codesOf(operand)->first : operand,
+        gemm.operands[side],
         TileCopy::Options{.prefetches = tiling.stepsPerBlock > 1,
                           .multicasts = side == B && tiling.multicasts(),
                           .zeroesTail =
                               tiling.wgmma && gemm.k % tiling.tileK != 0});
+  }
   if (gemm.isPair)
     copies[B].twin =
         Factor(cast<ContractOp>(out.parts.anchors[1]), 1).read.getSource();
@@ -87,11 +92,39 @@ void Mainloop::await(const OutputTile &tile, const Index &step,
   pipeline.wait(step);
 }
 
+/// For a product that decodes or promotes. Such a step ends with all its
+/// multiplies done, so the next one may refill its stage at once.
+void Mainloop::runWholeStep(const OutputTile &tile, const Index &step,
+                            const Index &inTile, int64_t depth, Fragments &sums,
+                            const Index &warpK) {
+  Step work(out, gemm, tiling, order.originsAt(tile, inTile), sums.layout,
+            warpK, depth);
+  await(tile, step, inTile);
+  if (tiling.wgmma && tiling.pipeline.hasMappedCopies())
+    out.sync(SyncKind::ProxyFence);
+  if (tiling.pipeline.usesCopyGroups() || tiling.refills())
+    out.barrier();
+  work.multiply(pipeline.tile(A, step, tile.origin.batch),
+                pipeline.tile(B, step, tile.origin.batch), sums, [&] {
+                  if (tiling.refills())
+                    issue(step + tiling.ahead);
+                  else if (tiling.stepsPerBlock > 1)
+                    pipeline.commit();
+                });
+  if (tiling.loader != Loader::All)
+    pipeline.release(step, tiling.grid.cluster);
+}
+
 /// A short last step has code of its own, with masks.
 void Mainloop::multiplyByWarps(const OutputTile &tile, const Index &first,
                                Fragments &sums, const Index &warpK) {
   auto runStep = [&](const Index &j, int64_t depth, ValueRange carried) {
     Index step = first + j;
+    Fragments next{sums.layout, carried};
+    if (gemm.decodes() || gemm.promotes()) {
+      runWholeStep(tile, step, j, depth, next, warpK);
+      return next.values;
+    }
     await(tile, step, j);
     if (tiling.pipeline.usesCopyGroups() || tiling.refills())
       out.barrier();
@@ -99,7 +132,6 @@ void Mainloop::multiplyByWarps(const OutputTile &tile, const Index &first,
       issue(step + tiling.ahead);
     else if (tiling.stepsPerBlock > 1)
       pipeline.commit();
-    Fragments next{sums.layout, carried};
     WarpMma(out, gemm.mma)
         .multiply(pipeline.tile(A, step, tile.origin.batch),
                   pipeline.tile(B, step, tile.origin.batch), depth, next, warpK,
@@ -186,7 +218,16 @@ void Mainloop::multiplyByWarpGroups(const OutputTile &tile, const Index &first,
 void Mainloop::multiply(const OutputTile &tile, const Index &which,
                         Fragments &sums, const Index &warpK, Turns *turns) {
   Index first = which * tiling.stepsPerBlock;
-  if (tiling.wgmma)
+  if (tiling.wgmma && (gemm.decodes() || gemm.promotes()))
+    sums.values =
+        out.loop(0, order.numSteps, 1, sums.values,
+                 [&](const Index &j, ValueRange carried) {
+                   Fragments next{sums.layout, carried};
+                   runWholeStep(tile, first + j, j,
+                                std::min(tiling.tileK, gemm.k), next, warpK);
+                   return next.values;
+                 });
+  else if (tiling.wgmma)
     multiplyByWarpGroups(tile, first, sums, turns);
   else
     multiplyByWarps(tile, first, sums, warpK);

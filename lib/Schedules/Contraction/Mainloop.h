@@ -28,6 +28,9 @@ public:
 private:
   void issue(const Index &step);
   void await(const OutputTile &tile, const Index &step, const Index &inTile);
+  void runWholeStep(const OutputTile &tile, const Index &step,
+                    const Index &inTile, int64_t depth, Fragments &sums,
+                    const Index &warpK);
   void multiplyByWarps(const OutputTile &tile, const Index &first,
                        Fragments &sums, const Index &warpK);
   void multiplyByWarpGroups(const OutputTile &tile, const Index &first,

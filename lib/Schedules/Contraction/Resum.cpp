@@ -1,5 +1,6 @@
 #include "Resum.h"
 
+#include "kb/Emit/Pieces.h"
 #include "kb/Emit/Terms.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -40,12 +41,19 @@ static Value addTerm(KernelEmitter &out, const Indices &point, Value sum) {
   ContractOp contract = contractOf(out);
   Value exists = hasPoint(out, termsOf(contract), point);
   Values factors;
+  int64_t run = numberOn(contract, kPiecesAttr);
   for (Region &body : contract->getRegions()) {
-    Value factor =
-        out.evaluate(body.front(), Point{point, exists}).yielded()[0];
-    factors.push_back(factor.getType() == sum.getType()
-                          ? factor
-                          : out.make<arith::ExtFOp>(sum.getType(), factor));
+    auto factorAt = [&](const Index &term) {
+      Point own{point, exists};
+      own.indices.back() = term;
+      Value factor = out.evaluate(body.front(), own).yielded()[0];
+      return factor.getType() == sum.getType()
+                 ? factor
+                 : out.make<arith::ExtFOp>(sum.getType(), factor);
+    };
+    factors.push_back(
+        run > 0 ? joinPieces(out, run, point.back(), sum.getType(), factorAt)
+                : factorAt(point.back()));
   }
   return out.select(exists, out.make<math::FmaOp>(factors[0], factors[1], sum),
                     sum);

@@ -97,7 +97,8 @@ std::vector<int> Contraction::copiesFor(Side side) const {
     if (applies)
       copies.push_back(static_cast<int>(copy));
   };
-  bool dense = matrix.pitch == (matrix.alongK ? gemm.k : gemm.extent(side));
+  bool dense =
+      matrix.pitch == (!matrix.alongK ? gemm.extent(side) : matrix.depth);
   if (matrix.strided) {
     allow(Copy::Padded, matrix.alignment * matrix.bytes >= 4);
     allow(Copy::Flat, dense);
@@ -110,9 +111,10 @@ std::vector<int> Contraction::copiesFor(Side side) const {
   // ones.
   bool isWorthPanels = !gemm.operands[A].strided || !gemm.operands[B].strided ||
                        std::min({gemm.m, gemm.n, gemm.k}) >= 256 ||
-                       (gemm.fitsTma(A) && gemm.fitsTma(B));
+                       ((gemm.fitsTma(A) || gemm.decodes()) && gemm.fitsTma(B));
   allow(gemm.fitsTma(side) ? Copy::Tma : Copy::Swizzled,
-        target.hasWarpGroups() && gemm.fitsPanels() && isWorthPanels);
+        target.hasWarpGroups() && gemm.fitsPanels() && isWorthPanels &&
+            matrix.pack == 0);
   return copies;
 }
 
@@ -134,9 +136,10 @@ static SmallVector<Gemm, 1> gemmsOf(const KernelParts &parts) {
 Contraction::Contraction(const KernelParts &parts, const Target &target)
     : products(gemmsOf(parts)), gemm(sideBySide(products)), target(target),
       isLarge(target.hasWarpGroups() && isComputeBound(gemm)) {
-  int64_t slice = std::max<int64_t>(gemm.slice(), 8);
-  std::vector<int> depths = powersOfTwo(slice, gemm.k, 256);
-  depths.push_back(gemm.panel());
+  int64_t slice = gemm.stepUnit(/*wgmma=*/false);
+  std::vector<int> depths =
+      powersOfTwo(slice, gemm.k, gemm.decodes() ? 2048 : 256);
+  depths.push_back(gemm.stepUnit(/*wgmma=*/true));
   for (int64_t parts : {1, 2, 3, 4, 8, 16, 32})
     if (int64_t depth = roundUp(ceilDiv(gemm.k, parts), slice);
         depth <= 2048 && (depth >= 4 * slice || parts <= 2))
@@ -188,7 +191,9 @@ Contraction::Contraction(const KernelParts &parts, const Target &target)
 std::vector<double> Contraction::features() const {
   std::vector<double> features = {std::log2(gemm.batch) / 2, std::log2(gemm.m),
                                   std::log2(gemm.n), std::log2(gemm.k),
-                                  gemm.mma ? 0.0 : 4.0};
+                                  !gemm.mma                             ? 4.0
+                                  : gemm.pieceRun > 0 || gemm.decodes() ? 2.0
+                                                                        : 0.0};
   for (const Matrix &matrix : {gemm.operands[A], gemm.operands[B], gemm.result})
     features.insert(features.end(),
                     {matrix.alongK ? 0.5 : 0.0, std::log2(matrix.bytes),
@@ -251,14 +256,16 @@ void Contraction::forEachPipeline(const Values &values, Config config,
       next();
     }
   };
-  int64_t unit = wgmma ? gemm.panel() : std::max<int64_t>(gemm.slice(), 8);
+  int64_t unit = gemm.stepUnit(wgmma);
   auto isUsefulDepth = [&](int64_t depth) {
     if (isLarge && wgmma && (sketch || depth == unit))
       return depth == unit;
     return depth % unit == 0 && depth - unit < gemm.k &&
            depth * 512 >= std::min<int64_t>(gemm.k, 512 * unit) &&
-           (depth > unit || wgmma || gemm.k <= 16 * unit) &&
-           (isTight(depth, gemm.k, unit) || llvm::isPowerOf2_64(depth));
+           (depth > unit || wgmma || gemm.k <= 16 * unit ||
+            gemm.pieceRun > 0) &&
+           (isTight(depth, gemm.k, unit) ||
+            llvm::isPowerOf2_64(depth / unit * (gemm.pieceRun > 0 ? 1 : unit)));
   };
   auto isUsefulSplit = [&](int64_t split) {
     return split == 1 ||
@@ -282,7 +289,8 @@ void Contraction::forEachPipeline(const Values &values, Config config,
     if (config[Resident] == 0 && stages >= steps)
       return stages == steps;
     return stages > 1 &&
-           (sketch ? stages == 3 || (isLarge && wgmma && stages <= 6)
+           (sketch ? stages == 3 || (stages == 2 && gemm.pieceRun > 0) ||
+                         (isLarge && wgmma && stages <= 6)
                    : stages <= 4 || wgmma || stages == 6);
   };
   each(TileK, isUsefulDepth, [&] {
@@ -310,12 +318,13 @@ void Contraction::forEachLayout(const Values &values, Config config,
   auto copies = [&](Side side) {
     const Matrix &matrix = gemm.operands[side];
     KnobId knob = side == A ? CopyA : CopyB;
-    bool wholeRows = config[matrix.alongK ? TileK
-                            : side == A   ? TileM
-                                          : TileN] >= matrix.pitch;
+    int64_t width = matrix.alongK
+                        ? config[TileK] / std::max<int64_t>(matrix.pack, 1)
+                        : config[side == A ? TileM : TileN];
+    bool wholeRows = width >= matrix.pitch;
     SmallVector<int, 6> kept = choices(knob, [&](int value) {
       auto copy = static_cast<Copy>(value);
-      return fillsPanels(copy) == wgmma &&
+      return fillsPanels(copy) == (wgmma && matrix.pack == 0) &&
              (wholeRows || (copy != Copy::Flat && copy != Copy::Bulk));
     });
     if (sketch && kept.size() > 1)
@@ -359,7 +368,8 @@ void Contraction::forEachLayout(const Values &values, Config config,
 /// by a sketch of its pipelines, and only the best are taken further.
 void Contraction::forEachCandidate(const Values &values, Visitor visit) const {
   for (auto [wgmma, kept] : {std::pair<bool, size_t>(false, 32), {true, 12}}) {
-    if (wgmma && llvm::none_of(values[CopyA], [](int copy) {
+    if (wgmma &&
+        llvm::none_of(values[gemm.decodes() ? CopyB : CopyA], [](int copy) {
           return fillsPanels(static_cast<Copy>(copy));
         }))
       continue;

@@ -30,6 +30,12 @@ OutputTile TileOrder::tileAt(const Index &which) {
              (kept == A ? group[1] : member) * tiling.tileM,
              (kept == B ? group[1] : member) * tiling.tileN}};
   }
+  // Neighbours in the batch mostly share B, so they run together.
+  if (gemm.isGrouped()) {
+    Indices at =
+        delinearize(number, {tiling.tilesN, gemm.batch, tiling.tilesM});
+    return {number, {{at[1]}, at[2] * tiling.tileM, at[0] * tiling.tileN}};
+  }
   int64_t band = tiling.multicasts() ? std::max<int64_t>(tiling.bandRows, 2)
                                      : tiling.bandRows;
   Indices at = delinearize(
@@ -42,6 +48,7 @@ OutputTile TileOrder::tileAt(const Index &which) {
 std::array<Origin, 2> TileOrder::originsAt(const OutputTile &tile,
                                            const Index &step) {
   Index term = out.bounded(firstStep + step, tiling.steps) * tiling.tileK;
-  return {Origin{tile.origin.batch, tile.first(A), term},
+  return {Origin{tile.origin.batch, tile.first(A),
+                 term / std::max<int64_t>(gemm.operands[A].pack, 1)},
           Origin{tile.origin.batch, tile.first(B), term}};
 }

@@ -18,6 +18,11 @@ int64_t contraction::fanInFor(int64_t count) {
 /// The registers that a thread needs besides its accumulators, at least.
 static constexpr int64_t kAddressing = 30;
 
+int64_t Tiling::accumulatorRegisters(const Gemm &gemm) const {
+  int64_t fresh = !gemm.promotes() ? 0 : takesRowsInTurn(gemm) ? 1 : fragmentsM;
+  return (fragmentsM + fresh) * fragmentsN * gemm.accumulatorBytes;
+}
+
 const char *Tiling::divide(const Gemm &gemm, int64_t resident,
                            const Target &target) {
   int64_t stages = pipeline.stages;
@@ -25,7 +30,7 @@ const char *Tiling::divide(const Gemm &gemm, int64_t resident,
       1)
     return "tiles, warps, stages and split_k must be at least 1";
   if (tileM % (16 * warpsM) || tileN % (8 * warpsN) ||
-      tileK % std::max<int64_t>(gemm.slice(), 8))
+      tileK % gemm.stepUnit(/*wgmma=*/false))
     return "a warp's part must be whole fragments of 16 x 8, and tile_k whole "
            "slices";
   fragmentsM = tileM / 16 / warpsM;
@@ -33,13 +38,15 @@ const char *Tiling::divide(const Gemm &gemm, int64_t resident,
   roles = {kbt::kWarpSize * warpsM * warpsN * warpsK * teams(),
            loader == Loader::All ? 0 : kbt::kWarpSize, wgmma};
   // A whole group of producers can give the consumers its registers.
-  int64_t accumulators = fragmentsM * fragmentsN * gemm.accumulatorBytes;
+  int64_t accumulators = accumulatorRegisters(gemm);
   if (roles.producers > 0 &&
       (teams() > 1 || accumulators + kAddressing > roles.consumerRegisters(1)))
     roles.producers = kWarpGroupSize;
   grid.threads = roles.threads();
   if (grid.threads > 1024 ||
-      accumulators > (roles.producers == kWarpGroupSize ? 208 : 128))
+      accumulators > (roles.producers == kWarpGroupSize ? 208
+                      : gemm.promotes() && wgmma        ? 192
+                                                        : 128))
     return "a block has at most 1024 threads, and a thread at most 128 "
            "registers of accumulators, or 208 with a loading warp";
 
@@ -69,6 +76,34 @@ const char *Tiling::divide(const Gemm &gemm, int64_t resident,
   return grid.blocks > INT32_MAX ? "the grid has too many blocks" : nullptr;
 }
 
+/// The steps that decode or promote are straight code, so they must be short.
+const char *Tiling::divideStep(const Gemm &gemm) {
+  constexpr int64_t kFloat8Run = 128, kMostRuns = 8, kMostDecoded = 256;
+  if (!gemm.promotes() && !gemm.decodes())
+    return nullptr;
+  if (teams() > 1)
+    return "ping-pong would leave the tensor cores idle while sums are "
+           "promoted";
+  if (gemm.pieceRun > 0)
+    return warpsK > 1 || tileK > 384
+               ? "pieces need warps_k of 1, and tile_k up to 384"
+               : nullptr;
+  int64_t stretch = gemm.decodes() ? tileK / warpsK : tileK;
+  if (gemm.decodes() && (tileK % (warpsK * gemm.slice()) != 0 ||
+                         fragmentsM * stretch / 2 > kMostDecoded))
+    return "each warp must take whole chunks of codes, and a thread decode at "
+           "most 256 terms a step";
+  run = gemm.operands[B].bytes == 1 ? kFloat8Run * warpsK : stretch;
+  if (gemm.scaleBlock > 0)
+    run = std::gcd(run, gemm.scaleBlock);
+  if (gemm.scaleBlock > 0 && gemm.scaleBlock % stretch != 0 &&
+      stretch % gemm.scaleBlock != 0)
+    return "a step must be whole blocks of scales, or divide one";
+  return stretch > kMostRuns * run
+             ? "a step may promote its sums at most 8 times"
+             : nullptr;
+}
+
 const char *Tiling::groupTiles(const Gemm &gemm) {
   if (!gemm.keptSide)
     return nullptr;
@@ -93,9 +128,14 @@ const char *Tiling::checkInstructions(const Gemm &gemm, Copies copies,
               staging.store == Store::Bulk || staging.store == Store::Tma;
   if ((bulk || wgmma) && !target.hasWarpGroups())
     return "bulk and tensor copies need sm_90a";
-  if (wgmma != fillsPanels(copies[B]) || (wgmma && !gemm.fitsPanels()))
+  if ((wgmma && !gemm.decodes()) != fillsPanels(copies[A]) ||
+      wgmma != fillsPanels(copies[B]) || (wgmma && !gemm.fitsPanels()))
     return "wgmma takes both operands by tensor or swizzled copies, as f16 or "
-           "bf16, or as TF32 with rows along k";
+           "bf16, or as TF32 or bytes with rows along k";
+  if (gemm.decodes() && copies[A] == Copy::Gather)
+    return "codes must be copied, and not gathered";
+  if (wgmma && gemm.mma == kbt::MmaType::I8 && tileN > 24 && tileN % 16 != 0)
+    return "wgmma of integers needs tile_n up to 24, or by 16s";
   for (Side side : {A, B})
     if (copies[side] == Copy::Tma && !gemm.fitsTma(side))
       return "a tensor copy needs rows that start on 16 bytes";
@@ -103,9 +143,8 @@ const char *Tiling::checkInstructions(const Gemm &gemm, Copies copies,
                 std::max({tileM, tileN, tileK}) > 256))
     return "wgmma needs warps_m by fours, no other warps, tile_k by 128 "
            "bytes, and tiles up to 256";
-  if (loader != Loader::All &&
-      (!wgmma || llvm::is_contained(copies, Copy::Swizzled) || split > 1 ||
-       staging.store == Store::Bulk))
+  if (loader != Loader::All && (copies != Copies{Copy::Tma, Copy::Tma} ||
+                                split > 1 || staging.store == Store::Bulk))
     return "a loading warp needs tensor copies, no split_k and no bulk store";
   if (teams() > 1 && (!loops || warpsM != 4 ||
                       (staging.store != Store::Direct && !staging.isByWarp())))
@@ -125,9 +164,15 @@ const char *Tiling::checkInstructions(const Gemm &gemm, Copies copies,
 
 const char *Tiling::layOutOperands(const Gemm &gemm, Copies copies) {
   for (Side side : {A, B}) {
+    const Matrix &matrix = gemm.operands[side];
+    if (tile(side) < matrix.extent && tile(side) * matrix.bytes % 16 != 0 &&
+        !(matrix.alongK && matrix.isAligned()))
+      return "tiles of bytes must be 16 wide, unless their rows are aligned "
+             "along k";
     SharedTile shared;
     if (const char *why =
-            shared.layOut(copies[side], gemm.operands[side], tile(side), tileK))
+            shared.layOut(copies[side], matrix, tile(side),
+                          tileK / std::max<int64_t>(matrix.pack, 1)))
       return why;
     pipeline.add(shared);
   }
@@ -168,12 +213,14 @@ void Tiling::planSharedMemory(const Gemm &gemm) {
   else
     plan.overlay(0, staging.bytes);
   // Fragments that overhang the matrix are read past the end of its tile.
-  int64_t k = roundUp(std::min(tileK, gemm.k), gemm.slice());
+  int64_t terms =
+      gemm.decodes() ? tileK : roundUp(std::min(tileK, gemm.k), gemm.slice());
   for (Side side : {A, B}) {
+    int64_t k = terms / std::max<int64_t>(gemm.operands[side].pack, 1);
     const SharedTile &shared = pipeline.tiles[side];
     int64_t reach = ((shared.alongK ? tile(side) : k) - 1) * shared.pitch +
                     (shared.alongK ? k : tile(side));
-    if (!wgmma)
+    if (!fillsPanels(shared.copy))
       plan.overlay(lastStage + pipeline.starts[side],
                    reach * shared.bytes + 16);
   }
@@ -186,7 +233,14 @@ void Tiling::planSharedMemory(const Gemm &gemm) {
 
 const char *Tiling::fitOnChip(const Gemm &gemm, const Target &target) {
   planSharedMemory(gemm);
-  registers = fragmentsM * fragmentsN * gemm.accumulatorBytes + kAddressing;
+  registers = accumulatorRegisters(gemm) + kAddressing;
+  if (gemm.decodes())
+    registers += (gemm.pieceRun > 0 && !wgmma ? 72 : 24) +
+                 (takesRowsInTurn(gemm) ? tileK / 4 : 4 * fragmentsN);
+  if (gemm.scaleBlock > 0)
+    registers += 8 + 12 * fragmentsM;
+  if (gemm.scaleSharers > 0)
+    registers += gemm.scaleSharers % tileN == 0 ? 4 : 2 * fragmentsN;
   if (!wgmma)
     registers += gemm.mma ? 4 * fragmentsM + 4 : 8 * (fragmentsM + fragmentsN);
   for (auto [shared, matrix] : llvm::zip_equal(pipeline.tiles, gemm.operands)) {
@@ -205,8 +259,9 @@ const char *Tiling::fitOnChip(const Gemm &gemm, const Target &target) {
   // Without a loop, totals take the place of the accumulators that they
   // consume.
   registers += totalsPerThread * gemm.statisticsBytes / (loops ? 4 : 8);
-  // An epilogue's values for each column are used again for each row.
-  if (gemm.result.smallReads > 1)
+  // An epilogue's values for each column are used again for each row. They
+  // take the place of fresh sums.
+  if (gemm.result.smallReads > 1 && !gemm.promotes())
     registers += 24;
   auto fitWith = [&](int64_t more) -> int64_t {
     if (roles.producers == kWarpGroupSize)
@@ -244,8 +299,9 @@ Tiling::Tiling(const Gemm &gemm, const Config &config, const Target &target)
   staging.store = static_cast<Store>(config[StoreC]);
   Copies copies = {static_cast<Copy>(config[CopyA]),
                    static_cast<Copy>(config[CopyB])};
-  wgmma = fillsPanels(copies[A]);
+  wgmma = fillsPanels(copies[gemm.decodes() ? B : A]);
   illegal = divide(gemm, config[Resident], target);
+  illegal = illegal ? illegal : divideStep(gemm);
   illegal = illegal ? illegal : groupTiles(gemm);
   illegal = illegal ? illegal : checkInstructions(gemm, copies, target);
   illegal = illegal ? illegal : layOutOperands(gemm, copies);

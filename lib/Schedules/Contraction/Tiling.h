@@ -66,6 +66,8 @@ struct Tiling {
   int64_t tilesM = 0, tilesN = 0, tiles = 0;
   /// Steps of k: in all, for one block, and in flight at once.
   int64_t steps = 0, stepsPerBlock = 0, ahead = 0;
+  /// Where sums are promoted: the terms that go into one set of fresh sums.
+  int64_t run = 0;
   /// Whether the first loads are straight code, and the most steps of wgmma
   /// that are.
   bool unrollsPriming = false;
@@ -100,6 +102,11 @@ struct Tiling {
                ? 2
                : 1;
   }
+  /// Whether a step multiplies one row of fragments at a time, so that they
+  /// share one set of fresh sums, and of A's registers.
+  bool takesRowsInTurn(const Gemm &gemm) const {
+    return wgmma || (gemm.decodes() && gemm.pieceRun > 0);
+  }
   bool splits() const { return split * warpsK > 1; }
   bool refills() const { return ahead < pipeline.stages; }
   int64_t fragmentsInTile() const { return tileM / 16 * (tileN / 8); }
@@ -108,6 +115,8 @@ private:
   using Copies = std::array<Copy, 2>;
 
   const char *divide(const Gemm &gemm, int64_t resident, const Target &target);
+  int64_t accumulatorRegisters(const Gemm &gemm) const;
+  const char *divideStep(const Gemm &gemm);
   const char *groupTiles(const Gemm &gemm);
   const char *checkInstructions(const Gemm &gemm, Copies copies,
                                 const Target &target) const;

@@ -5,6 +5,8 @@
 // Before:  kb.reduce add [64, 32] over [16] { extf(a[i, k]) * extf(b[k, j]) }
 // After:   kb.contract [64, 32] over [16] { a[i, k] } times { b[k, j] }
 
+#include "Products.h"
+
 #include "kb/Analysis/Access.h"
 #include "kb/Analysis/KernelParts.h"
 #include "kb/Emit/Evaluation.h"
@@ -21,6 +23,7 @@ namespace kb {
 
 using namespace mlir;
 using namespace kb;
+using namespace kb::products;
 
 /// The choice between a product and no term at all, if the sum has one.
 static arith::SelectOp choiceOf(ReduceOp reduce) {
@@ -63,9 +66,8 @@ static std::optional<std::array<Value, 2>> factorsOf(ReduceOp reduce) {
   return {{multiply->getOperand(0), multiply->getOperand(1)}};
 }
 
-/// Each product of the batch is m x k times k x n.
-static std::array<int64_t, 3> sizesOf(ReduceOp reduce,
-                                      ArrayRef<Value> factors) {
+std::array<int64_t, 3> products::sizesOf(ReduceOp reduce,
+                                         ArrayRef<Value> factors) {
   llvm::SmallBitVector lhs = axesUsedBy(factors[0]),
                        rhs = axesUsedBy(factors[1]);
   int64_t m = 1, n = 1, k = product(reduce.getInner());
@@ -75,7 +77,7 @@ static std::array<int64_t, 3> sizesOf(ReduceOp reduce,
   return {m, n, k};
 }
 
-static bool hasReuse(ReduceOp reduce, ArrayRef<Value> factors) {
+bool products::hasReuse(ReduceOp reduce, ArrayRef<Value> factors) {
   auto [m, n, k] = sizesOf(reduce, factors);
   // A few filters over a small window share too little to fill a tile.
   bool isWindow = llvm::count_if(reduce.getInner(),
@@ -90,7 +92,7 @@ static bool hasReuse(ReduceOp reduce, ArrayRef<Value> factors) {
 /// A short sum waits for memory even without tensor cores, so rounding its
 /// factors would buy nothing. It would cost the most there too: such sums are a
 /// network's first layers, whose errors all the others magnify.
-static bool gainsFromTf32(ReduceOp reduce, ArrayRef<Value> factors) {
+bool products::gainsFromTf32(ReduceOp reduce, ArrayRef<Value> factors) {
   constexpr int64_t kShort = 32;
   // Multiplies in f32 that take as long as moving one element.
   constexpr double kFreeMultiplies = 24;
@@ -100,6 +102,17 @@ static bool gainsFromTf32(ReduceOp reduce, ArrayRef<Value> factors) {
     elementsPerMultiply += 1 / static_cast<double>(size);
   return factors[0].getType().isF32() &&
          (sizes[2] > kShort || elementsPerMultiply * kFreeMultiplies < 1);
+}
+
+ReduceOp products::inlineAll(ReduceOp reduce,
+                             const std::function<bool(MapOp)> &inlines) {
+  Operation *copy = rebuild(reduce, inlines);
+  while (llvm::any_of(inputsOf(copy), [&](Value input) {
+    auto map = input.getDefiningOp<MapOp>();
+    return map && inlines(map);
+  }))
+    std::exchange(copy, rebuild(copy, inlines))->erase();
+  return cast<ReduceOp>(copy);
 }
 
 static void copySlice(Value factor, Region &region) {
@@ -142,8 +155,13 @@ struct FindContractionsPass
   void runOnOperation() override {
     bool allowsTf32 = getOperation()->hasAttr(kTf32Attr);
     getOperation().walk([&](ReduceOp reduce) {
-      if (isInChain(reduce) || convert(reduce, reduce, allowsTf32))
+      if (isInChain(reduce) || convertNarrow(reduce, allowsTf32) ||
+          convert(reduce, reduce, allowsTf32))
         return;
+      if (ReduceOp bySlots = regroupRows(reduce)) {
+        convert(bySlots, bySlots, allowsTf32);
+        return;
+      }
       // The product may be a map of its own.
       auto read = yieldedBy(*reduce.getBody())[0].getDefiningOp<ReadOp>();
       auto map = read ? read.getSource().getDefiningOp<MapOp>() : MapOp();

@@ -19,7 +19,7 @@ using namespace kb::siblings;
 static std::optional<Shape> stridesOf(const Factor &factor,
                                       ArrayRef<int64_t> sizes) {
   ReadOp read = factor.read;
-  if (!read || !factor.isPlain() || read.getGuard() ||
+  if (!read || !factor.isPlain() || factor.scale || read.getGuard() ||
       byteWidth(read.getType()) != 2 || !isa<FloatType>(read.getType()) ||
       factor.vectorBytesIn(specOf(read.getSource().getType())) != kVectorBytes)
     return std::nullopt;

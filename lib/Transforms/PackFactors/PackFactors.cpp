@@ -3,15 +3,20 @@
 // with zeros to a whole vector, and copies each factor that does not have that
 // axis side by side in memory. A factor whose windows overlap keeps its
 // windows, over a copy of its tensor. A matrix product, which sums over one
-// axis, is left alone: it must take no memory for a copy of an input.
+// axis, is not padded: that would take memory for a copy of an input.
+//
+// Factors of f32 are copied as pieces of bf16 where the tensor cores then save
+// more than that costs, and narrow factors are turned; see Choices.h.
 //
 // Before:  kb.contract [...] over [3, 7] { w[o, c, t] } times { x[c, p + t] }
 // After:   %v = kb.kernel(%w) { kb.map [.., 7, 4] { w[o, c, t] if c < 3 } }
 //          %u = kb.kernel(%x) { kb.map [.., 4] { x[c, p] if c < 3 } }
 //          kb.contract [...] over [7, 4] { v[o, t, c] } times { u[p + t, c] }
 
-#include "kb/Analysis/Factor.h"
+#include "Choices.h"
+
 #include "kb/Analysis/KernelParts.h"
+#include "kb/Emit/Pieces.h"
 #include "kb/Emit/Primitives.h"
 #include "kb/Emit/Terms.h"
 #include "kb/Transforms/Passes.h"
@@ -38,8 +43,11 @@ public:
 private:
   /// Gives a factor's element, at arguments in the old order.
   using Reading = std::function<Value(Emitter &, const Indices &)>;
+  /// Gives a copy's element under a guard.
+  using CopyReading = std::function<Value(Emitter &, Indices, Value)>;
 
   bool chooseAxis();
+  bool cutIntoPieces();
   bool hasOneInnerAxis() const {
     return shape[axis] == product(ArrayRef(shape).drop_front(rank));
   }
@@ -47,10 +55,11 @@ private:
   bool hasAxisInnermost(const Factor &factor) const;
   bool paysOff(ArrayRef<bool> packs) const;
   Value outside(Value tensor) const;
-  Value addCopy(const Factor &factor, const Shape &packed,
-                function_ref<Value(Emitter &, Indices)> element);
+  CopyReading addCopy(const Factor &factor, const Shape &packed, size_t place,
+                      function_ref<Value(Emitter &, Indices)> element);
   Reading packFactor(const Factor &factor);
   Reading packTensor(const Factor &factor);
+  Reading cutInPlace(const Factor &factor);
   void replaceContraction(ArrayRef<Reading> readings);
 
   ContractOp contract;
@@ -62,6 +71,8 @@ private:
   /// The bodies' argument that goes last, and its new size.
   unsigned axis = 0;
   int64_t padded = 0;
+  /// With pieces, how many elements have theirs together.
+  int64_t pieceRun = 0;
 };
 } // namespace
 
@@ -146,16 +157,39 @@ Value Packer::outside(Value tensor) const {
   return owner.getOperand(cast<BlockArgument>(tensor).getArgNumber());
 }
 
-/// Gives the copy as the contraction's kernel sees it.
-Value Packer::addCopy(const Factor &factor, const Shape &packed,
-                      function_ref<Value(Emitter &, Indices)> element) {
+/// The padded axis is at `place`. As pieces it becomes three: the run, the
+/// piece, and the element in the run.
+Packer::CopyReading
+Packer::addCopy(const Factor &factor, const Shape &packed, size_t place,
+                function_ref<Value(Emitter &, Indices)> element) {
   OpBuilder builder(kernel);
-  auto type =
-      RankedTensorType::get(packed, yieldedBy(factor.body)[0].getType());
-  MapOp map = buildMap(builder, contract.getLoc(), type, packed, element);
+  Shape stored = packed, pieces;
+  if (pieceRun > 0) {
+    pieces = {padded / pieceRun, kPieces, pieceRun};
+    stored.insert(stored.erase(stored.begin() + place), pieces.begin(),
+                  pieces.end());
+  }
+  auto type = RankedTensorType::get(
+      stored, pieceRun > 0 ? builder.getBF16Type() : factor.element.getType());
+  MapOp map = buildMap(
+      builder, contract.getLoc(), type, stored, [&](Emitter &out, Indices at) {
+        if (pieceRun == 0)
+          return element(out, at);
+        Index which = at[place + 1];
+        at[place] = at[place] * pieceRun + at[place + 2];
+        at.erase(at.begin() + place + 1, at.begin() + place + 3);
+        return cutPiece(out, element(out, at), which);
+      });
   kernel.getInputsMutable().append(map.getResult());
-  outlineKernel(map.getOperation());
-  return kernel.getBody()->addArgument(type, contract.getLoc());
+  packing::shareCopy(outlineKernel(map.getOperation()));
+  Value copy = kernel.getBody()->addArgument(type, contract.getLoc());
+  return [=](Emitter &out, Indices at, Value guard) {
+    if (!pieces.empty()) {
+      Indices parts = delinearize(at[place], pieces);
+      at.insert(at.erase(at.begin() + place), parts.begin(), parts.end());
+    }
+    return readAt(out, copy, at, guard);
+  };
 }
 
 Packer::Reading Packer::packFactor(const Factor &factor) {
@@ -163,25 +197,36 @@ Packer::Reading Packer::packFactor(const Factor &factor) {
   for (unsigned each : factor.uses.set_bits())
     if (each != axis && shape[each] > 1)
       axes.push_back(each);
+  size_t place = axes.size();
+  // The tensor cores take pieces either way round, so their copy need not turn.
+  constexpr int64_t kLongRow = 64;
+  if (pieceRun > 0 && hasOneInnerAxis() && place > 0 &&
+      strideAlong(factor.read, axes.back()) == 1 &&
+      shape[axes.back()] % 8 == 0 && shape[axes.back()] >= kLongRow &&
+      llvm::count_if(axes, [&](unsigned each) {
+        return !factors[0].uses[each] || !factors[1].uses[each];
+      }) == 1)
+    --place;
+  axes.insert(axes.begin() + place, axis);
   Shape packed(llvm::map_range(axes, [&](unsigned i) { return shape[i]; }));
-  axes.push_back(axis);
-  packed.push_back(padded);
-  Value copy = addCopy(factor, packed, [&](Emitter &out, const Indices &at) {
-    Point point{Indices(shape.size()), out.less(at.back(), shape[axis])};
-    for (auto [each, index] : llvm::zip_equal(axes, at))
-      point.indices[each] = index;
-    Evaluation old(out, factor.body, point,
-                   [&](Value tensor, ArrayRef<Point> places) {
-                     return tensorReader(out)(outside(tensor), places);
-                   });
-    Value element = old.yielded()[0];
-    return out.select(point.guard, element, out.zero(element.getType()));
-  });
+  packed[place] = padded;
+  CopyReading copy =
+      addCopy(factor, packed, place, [&](Emitter &out, const Indices &at) {
+        Point point{Indices(shape.size()), out.less(at[place], shape[axis])};
+        for (auto [each, index] : llvm::zip_equal(axes, at))
+          point.indices[each] = index;
+        Evaluation old(out, factor.body, point,
+                       [&](Value tensor, ArrayRef<Point> places) {
+                         return tensorReader(out)(outside(tensor), places);
+                       });
+        Value element = old.yielded()[0];
+        return out.select(point.guard, element, out.zero(element.getType()));
+      });
   return [=](Emitter &out, const Indices &point) {
     Indices at;
     for (unsigned each : axes)
       at.push_back(point[each]);
-    return readAt(out, copy, at);
+    return copy(out, at, {});
   };
 }
 
@@ -194,11 +239,13 @@ Packer::Reading Packer::packTensor(const Factor &factor) {
   Shape packed(shapeOf(read.getSource()));
   packed.append({packed[walked] / size, padded});
   packed.erase(packed.begin() + walked);
-  Value copy = addCopy(factor, packed, [&](Emitter &out, Indices at) {
-    Index place = at.pop_back_val(), group = at.pop_back_val();
-    at.insert(at.begin() + walked, group * size + place);
-    return readAt(out, outside(read.getSource()), at, out.less(place, size));
-  });
+  CopyReading copy =
+      addCopy(factor, packed, packed.size() - 1, [&](Emitter &out, Indices at) {
+        Index place = at.pop_back_val(), group = at.pop_back_val();
+        at.insert(at.begin() + walked, group * size + place);
+        return readAt(out, outside(read.getSource()), at,
+                      out.less(place, size));
+      });
   return [=, this, &factor](Emitter &out, const Indices &point) mutable {
     Point first{point, {}};
     first.indices[axis] = 0;
@@ -206,21 +253,23 @@ Packer::Reading Packer::packTensor(const Factor &factor) {
     at.append({at[walked] / size, point[axis]});
     at.erase(at.begin() + walked);
     Evaluation old(out, factor.body, first, tensorReader(out));
-    return readAt(out, copy, at,
-                  read.getGuard() ? old.values(read.getGuard())[0] : Value());
+    return copy(out, at,
+                read.getGuard() ? old.values(read.getGuard())[0] : Value());
   };
 }
 
 void Packer::replaceContraction(ArrayRef<Reading> readings) {
   Shape inner(contract.getInner());
   inner.erase(inner.begin() + (axis - rank));
-  inner.push_back(padded);
+  inner.push_back(pieceRun > 0 ? kPieces * padded : padded);
   OpBuilder builder(contract);
   auto fresh =
       ContractOp::create(builder, contract.getLoc(), contract.getType(),
                          contract.getDomain(), inner, contract.getTf32());
   fresh->setDiscardableAttrs(contract->getDiscardableAttrDictionary());
   setTerms(fresh, withAxisLast(termsOf(contract), axis));
+  if (pieceRun > 0)
+    fresh->setAttr(kPiecesAttr, builder.getI64IntegerAttr(pieceRun));
   for (auto [region, reading] :
        llvm::zip_equal(fresh->getRegions(), readings)) {
     Block *body = addBody(region);
@@ -240,11 +289,52 @@ void Packer::replaceContraction(ArrayRef<Reading> readings) {
   }
 }
 
+/// Its body gives the pieces.
+Packer::Reading Packer::cutInPlace(const Factor &factor) {
+  return [this, &factor](Emitter &out, Indices point) {
+    Indices parts =
+        delinearize(point[axis], {padded / pieceRun, kPieces, pieceRun});
+    point[axis] = parts[0] * pieceRun + parts[2];
+    Evaluation old(out, factor.body, Point{point, {}}, tensorReader(out));
+    return cutPiece(out, old.yielded()[0], parts[1]);
+  };
+}
+
+bool Packer::cutIntoPieces() {
+  // Pieces renumber the terms along the axis.
+  if (IntegerSet terms = termsOf(contract);
+      terms && llvm::any_of(terms.getConstraints(), [&](AffineExpr bound) {
+        return bound.isFunctionOfDim(axis);
+      }))
+    return false;
+  std::optional<packing::Cutting> cutting =
+      packing::chooseCutting(factors, shape[axis]);
+  if (!cutting)
+    return false;
+  pieceRun = cutting->run;
+  padded = static_cast<int64_t>(llvm::alignTo(shape[axis], pieceRun));
+  std::array<Reading, 2> readings;
+  for (auto [side, factor, reading] : llvm::enumerate(factors, readings))
+    reading = cutting->inPlace == side   ? cutInPlace(factor)
+              : factor.repeatsElements() ? packTensor(factor)
+                                         : packFactor(factor);
+  replaceContraction(readings);
+  return true;
+}
+
 void Packer::run() {
   auto isWide = [&](const Factor &factor) {
     return vectorBytesOf(factor) == kVectorBytes;
   };
-  if (!chooseAxis())
+  if (!chooseAxis() || cutIntoPieces())
+    return;
+  if (contract.getInner().size() == 1) {
+    for (const Factor &factor : factors)
+      packing::turnNarrowFactor(factor);
+    return;
+  }
+  // Blocks of scales follow the order of k.
+  if (contract->hasAttr(kScaledAttr))
     return;
   bool isLast = product(ArrayRef(shape).drop_front(axis + 1)) == 1;
   // A factor whose vectors lie along m or n does not care for the order of k.
@@ -292,7 +382,7 @@ struct PackFactorsPass : kb::impl::PackFactorsBase<PackFactorsPass> {
     SmallVector<ContractOp> contractions;
     getOperation().walk([&](ContractOp contract) {
       auto kernel = dyn_cast<KernelOp>(contract->getParentOp());
-      if (kernel && !kernel.getConfig() && contract.getInner().size() > 1 &&
+      if (kernel && !kernel.getConfig() && !contract->hasAttr(kPiecesAttr) &&
           !isInChain(contract))
         contractions.push_back(contract);
     });

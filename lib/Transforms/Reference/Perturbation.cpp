@@ -1,6 +1,7 @@
 #include "Perturbation.h"
 
 #include "kb/Analysis/Access.h"
+#include "kb/Emit/Float8.h"
 
 #include <cmath>
 
@@ -99,8 +100,12 @@ static double errorOfSum(Operation *op, Type type, bool hasConstants) {
     error += terms / 8 * unit;
   if (isTf32)
     error += 0.75 * 0x1p-10;
+  // They keep 13 bits of a sum of FP8.
+  if (llvm::count_if(readsOf(op),
+                     [](ReadOp read) { return isFloat8(read.getType()); }) > 1)
+    return error + 0x1p-9;
   // A norm may be folded into constant weights, which rounds them again.
-  if (isNarrow(factor) && hasConstants)
+  if (byteWidth(factor) == 2 && hasConstants)
     error += epsilonOf(factor) / 3;
   return std::min(error, 0x1p-6);
 }

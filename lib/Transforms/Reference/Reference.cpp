@@ -13,7 +13,9 @@
 #include "Prepare.h"
 
 #include "kb/Analysis/Access.h"
+#include "kb/Analysis/Factor.h"
 #include "kb/Emit/BlockEmitter.h"
+#include "kb/Emit/Pieces.h"
 #include "kb/Emit/Terms.h"
 #include "kb/Transforms/Passes.h"
 
@@ -90,6 +92,7 @@ private:
   Values accumulate(Operation *op, ValueRange sums, Values terms,
                     int64_t count);
   Values finishSums(Operation *op, ValueRange sums);
+  Value factorAt(Block &body, Values point, Type type);
   Values reduceFrom(Operation *op, Values point, ValueRange sums);
   Values elementsOf(Operation *op, Value position);
   void runScan(ScanOp scan, Value row);
@@ -249,6 +252,22 @@ Values PlainEmitter::finishSums(Operation *op, ValueRange sums) {
   return results;
 }
 
+Value PlainEmitter::factorAt(Block &body, Values point, Type type) {
+  auto element = [&]() -> Value {
+    Value own = copyBody(body, point)[0];
+    return own.getType().isInteger(8) ? emit<arith::ExtSIOp>(type, own)
+                                      : convert(own, type);
+  };
+  int64_t run = numberOn(body.getParentOp(), kPiecesAttr);
+  if (run == 0)
+    return element();
+  return joinPieces(*this, run, index(point.back()), type,
+                    [&](const Index &term) {
+                      point.back() = value(term);
+                      return element();
+                    });
+}
+
 /// Loops over the inner axes that `point` does not have yet.
 Values PlainEmitter::reduceFrom(Operation *op, Values point, ValueRange sums) {
   Shape shape = iterationShapeOf(op);
@@ -259,15 +278,17 @@ Values PlainEmitter::reduceFrom(Operation *op, Values point, ValueRange sums) {
                   deeper.push_back(value(k));
                   return reduceFrom(op, deeper, carried);
                 });
-  Values terms = copyBody(op->getRegion(0).front(), point);
+  Values terms;
   if (auto contract = dyn_cast<ContractOp>(op)) {
-    Value rhs = copyBody(contract.getRhs().front(), point)[0];
     Type type = sums[0].getType();
-    terms[0] =
-        combine(Combiner::Mul, convert(terms[0], type), convert(rhs, type));
+    Value lhs = factorAt(contract.getLhs().front(), point, type);
+    terms = {combine(Combiner::Mul, lhs,
+                     factorAt(contract.getRhs().front(), point, type))};
     if (IntegerSet existing = termsOf(contract))
       terms[0] = select(hasPoint(*this, existing, analysis.get(point)),
                         terms[0], zero(type));
+  } else {
+    terms = copyBody(op->getRegion(0).front(), point);
   }
   return accumulate(op, sums, terms,
                     product(ArrayRef(shape).drop_front(domainOf(op).size())));
