@@ -1,4 +1,4 @@
-// Sums of products over labelled axes, and the product of quantised matrices.
+// Sums of products over labelled axes.
 
 #include "Definition.h"
 
@@ -162,44 +162,7 @@ static Expected<Tensors> einsum(const Call &call) {
   return Tensors{convert(sums, dtype)};
 }
 
-/// A quantised matrix less its zero point, as i32. A vector of zero points has
-/// one for each row of the left matrix, or each column of the right one.
-static Expected<Tensor> centered(const Call &call, StringRef name,
-                                 StringRef zeroName, bool isLeft) {
-  Tensor x = call.tensor(name), zero = call.tensor(zeroName);
-  if ((x.dtype() != DType::I8 && x.dtype() != DType::U8) || x.rank() == 0)
-    return invalid("'{0}' must be int8 or uint8, and have rank 1 or more",
-                   name);
-  if (!zero)
-    return convert(x, DType::I32);
-  KB_TRY(call.requireType(zeroName, x.dtype()));
-  if (isLeft && zero.rank() == 1 && x.rank() > 1)
-    zero = reshape(zero, {zero.size(0), 1});
-  if (broadcastShapes(x.shape(), zero.shape()) != Shape(x.shape()))
-    return invalid("'{0}' has the shape {1}, must broadcast to {2}", zeroName,
-                   toString(zero.shape()), toString(x.shape()));
-  return map(x.shape(), DType::I32, [&](Idxs i) {
-    return x(i).to(DType::I32) - zero.broadcast(i).to(DType::I32);
-  });
-}
-
-static Expected<Tensors> matMulInteger(const Call &call) {
-  KB_ASSIGN(Tensor a, centered(call, "A", "a_zero_point", true));
-  KB_ASSIGN(Tensor b, centered(call, "B", "b_zero_point", false));
-  std::string rows = a.rank() > 1 ? "m" : "", columns = b.rank() > 1 ? "n" : "";
-  std::optional<Equation> equation = llvm::expectedToOptional(Equation::parse(
-      "..." + rows + "k,...k" + columns + "->..." + rows + columns, {a, b}));
-  if (!equation || a.size(-1) != b.size(b.rank() > 1 ? -2 : -1))
-    return invalid(
-        "'B' has the shape {0}, which does not fit the shape {1} of 'A'",
-        toString(b.shape()), toString(a.shape()));
-  KB_ASSIGN(Tensor sums, equation->evaluate({a, b}));
-  return Tensors{sums};
-}
-
 void ops::registerEinsum(Registry &registry) {
   registry.add("onnx.Einsum", "Inputs: tensors, equation: string -> Output",
                einsum);
-  registry.add("onnx.MatMulInteger", "A, B, a_zero_point?, b_zero_point? -> Y",
-               matMulInteger);
 }

@@ -1,6 +1,6 @@
 // Matrix products, plain and batched, with and without a scaled addend.
 
-#include "Definition.h"
+#include "MatrixProducts.h"
 
 #include <cmath>
 
@@ -60,6 +60,11 @@ static Expected<Tensor> multiply(const Factor &a, const Factor &b) {
     Val right = b.isVector() ? b.tensor(k) : b.at(batch, k[0], i.back());
     return left.to(wide) * right.to(wide);
   });
+}
+
+Expected<Tensor> ops::multiplyMatrices(StringRef left, const Tensor &a,
+                                       StringRef right, const Tensor &b) {
+  return multiply({left, a}, {right, b});
 }
 
 /// `alpha * a * b + beta * addend`, where a factor of 0 ignores its term, even
@@ -130,6 +135,8 @@ static Body atenProduct(int64_t rank, StringRef left, StringRef right,
 }
 
 void ops::registerMatrixProducts(Registry &registry) {
+  registerGroupedProducts(registry);
+  registerQuantizedProducts(registry);
   registry.add("onnx.MatMul", "A, B -> Y", matMul);
   registry.add(
       "onnx.Gemm",

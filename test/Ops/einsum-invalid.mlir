@@ -1,4 +1,4 @@
-// Each refusal of onnx.Einsum and onnx.MatMulInteger.
+// Each refusal of onnx.Einsum.
 // RUN: kb-opt %s --kb-expand-ops --split-input-file --verify-diagnostics
 
 func.func @digit(%a: tensor<2x3xf32>) {
@@ -50,32 +50,5 @@ func.func @mixed_types(%a: tensor<2xf32>, %b: tensor<2xf16>) {
   // expected-error @below {{'Inputs' holds float16, must hold numbers of one type}}
   kb.op "onnx.Einsum"(%a, %b) {equation = "i,i"}
       : (tensor<2xf32>, tensor<2xf16>) -> tensor<1xf32>
-  return
-}
-
-// -----
-
-func.func @floats(%a: tensor<2x3xf32>, %b: tensor<2x3xf32>) {
-  // expected-error @below {{'A' must be int8 or uint8}}
-  kb.op "onnx.MatMulInteger"(%a, %b)
-      : (tensor<2x3xf32>, tensor<2x3xf32>) -> tensor<1xf32>
-  return
-}
-
-// -----
-
-func.func @inner_sizes(%a: tensor<2x3xi8>, %b: tensor<1x3xi8>) {
-  // expected-error @below {{'B' has the shape [1, 3], which does not fit the shape [2, 3] of 'A'}}
-  kb.op "onnx.MatMulInteger"(%a, %b)
-      : (tensor<2x3xi8>, tensor<1x3xi8>) -> tensor<1xf32>
-  return
-}
-
-// -----
-
-func.func @zero_point_for_each_column(%a: tensor<2x3xi8>, %b: tensor<3x2xi8>, %c: tensor<3xi8>) {
-  // expected-error @below {{'a_zero_point' has the shape [3, 1], must broadcast to [2, 3]}}
-  kb.op "onnx.MatMulInteger"(%a, %b, %c)
-      : (tensor<2x3xi8>, tensor<3x2xi8>, tensor<3xi8>) -> tensor<1xf32>
   return
 }

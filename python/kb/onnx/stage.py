@@ -14,6 +14,7 @@ import numpy as np
 
 from kb.errors import InvalidError, UnsupportedError
 from kb.graph import Graph, Value
+from kb.onnx import nibbles
 from kb.onnx.loading import Loaded
 from kb.onnx.nodes import Node
 from kb.onnx.walk import Array, Walk, attributes_of, blaming, defined_body, is_constant
@@ -156,6 +157,11 @@ class Stage(Walk):
         is_plain = not any(isinstance(value, list) for value in inputs)
         if not is_plain or node.op in ("Constant", "Shape", "Size"):
             return super().fold(node, feeds)
+        if (
+            node.op == "DequantizeLinear"
+            and np.size(feeds[node.proto.input[0]]) > _MAX_FOLDED_ELEMENTS
+        ):
+            return None
         if not self.has_operator(node):
             return None if defined_body(node, inputs) else super().fold(node, feeds)
         graph, arrays = Graph(), []
@@ -183,9 +189,28 @@ class Stage(Walk):
         if not self.has_operator(node):
             raise UnsupportedError(f"kb has no operator {node.op!r}")
         with self.graph.located(node.proto.name or next(filter(None, node.proto.output), "")):
+            if node.op == "DequantizeLinear":
+                self._place_nibbles(node)
             arguments = self._arguments(node, inputs, self._tensor)
             results = self.graph.call(f"onnx.{node.op}", **arguments)
         return _named(node, results)
+
+    def _place_nibbles(self, node: Node) -> None:
+        """A product reads its codes best if those that share a byte share a scale."""
+        for place, name in enumerate(node.proto.input):
+            array = self.values[name]
+            if not nibbles.has_nibbles(array) or id(array) in self._placed:
+                continue
+            axis = node.attribute("axis", 1) - (0 if node.attribute("block_size") else 1)
+            axis %= max(array.ndim, 1)
+            is_packed = place == 0 and array.size > 1 and array.shape[axis] % 2 == 0
+            self.weights[name] = (
+                nibbles.packed(array, axis) if is_packed else nibbles.widened(array)
+            )
+            held = self.graph.constant(self.weights[name], name)
+            self._placed[id(array)] = (
+                nibbles.unpacked(self.graph, held, array, axis) if is_packed else held
+            )
 
     def _tensor(self, name: str) -> Value:
         value = self.values[name]

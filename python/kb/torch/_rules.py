@@ -182,6 +182,21 @@ def _grid_sample(call: Call) -> Results:
     return call.graph.call("onnx.GridSample", x, grid, align_corners, *modes)
 
 
+@rule("_scaled_mm_v2")
+def _scaled_product(call: Call) -> Results:
+    """`functional.scaled_mm`. Its recipes 0 and 1 are scales by tensor and by row."""
+    args = call.args
+    recipes, swizzles = args["recipe_a"] + args["recipe_b"], args["swizzle_a"] + args["swizzle_b"]
+    if len(recipes) != 2 or max(recipes) > 1 or any(swizzles) or args["contraction_dim"]:
+        raise kb.UnsupportedError("it has scales by block, which kb takes in torch._scaled_mm")
+    left, right = (
+        call("view", args[name][0], shape)
+        for name, shape in (("scale_a", [-1, 1]), ("scale_b", [1, -1]))
+    )
+    operands = args["self"], args["mat2"], left, right, args["bias"]
+    return [call("_scaled_mm", *operands, out_dtype=call.wanted[0].dtype)]
+
+
 @rule("nll_loss2d_backward")
 def _likelihood_gradient(call: Call) -> Results:
     return call.direct(aten.nll_loss_backward.default)

@@ -107,6 +107,23 @@ def _logcumsumexp(x: Tensor, dim: int) -> Tensor:
     return _scan(combine, [widened(x)], dim)[0].to(x.dtype)
 
 
+def _histc(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Any:
+    """What counts the tokens of each expert. With no range, PyTorch takes the data's."""
+    if not min < max or x.dtype not in (torch.float32, torch.float64, torch.int32, torch.int64):
+        return NotImplemented
+    values = x.flatten()
+    if not x.is_floating_point():
+        values, min, max = values.long(), int(min), int(max)
+    is_inside = (values >= min) & (values <= max)
+    scaled = torch.where(is_inside, values - min, 0) * bins
+    places = torch.div(scaled, max - min, rounding_mode="trunc").long().clamp(0, bins - 1)
+    # Few comparisons take one launch, and no atomics.
+    if x.numel() * bins <= 1 << 22:
+        is_own = places == torch.arange(bins, device=x.device)[:, None]
+        return (is_own & is_inside).sum(1).to(x.dtype)
+    return places.new_zeros(bins).scatter_add(0, places, is_inside.long()).to(x.dtype)
+
+
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.searchsorted.Tensor: searchsorted,
     aten.searchsorted.Scalar: searchsorted,
@@ -115,4 +132,5 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.cummax.default: partial(_running_extreme, torch.ge),
     aten.cummin.default: partial(_running_extreme, torch.le),
     aten.logcumsumexp.default: _logcumsumexp,
+    aten.histc.default: _histc,
 }

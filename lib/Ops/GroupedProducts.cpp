@@ -1,0 +1,139 @@
+// The product of a mixture of experts: groups of rows, whose sizes are data,
+// each times its own matrix. The groups are covered by slots of equal height,
+// so that it becomes one batch of products. With a height of 4:
+//
+//   offsets     5, 5, 9           group 0 has rows 0 to 4, and group 2 the rest
+//   slots       0, 1 | 2 | 3, 4   group g starts at slot offset[g - 1] / 4 + g
+//   first row   0, 4 | 5 | 5, 5   no slot passes the last row
+
+#include "MatrixProducts.h"
+
+using namespace kb;
+using namespace kb::ops;
+
+namespace {
+class Groups {
+public:
+  Groups(const Tensor &offsets, int64_t rows);
+
+  Idx indexOf(const Val &group) const { return clampedIndex(group, count); }
+  /// The first row of a group, or with `count` the end of the last.
+  Val startOf(const Val &group) const {
+    return clamp(offsets.where(group > 0, indexOf(group - 1)), 0, rows);
+  }
+
+  Tensor offsets;
+  int64_t rows, count;
+  /// The group of each row; `count` for one that is past them all.
+  Tensor ofRow;
+};
+} // namespace
+
+Groups::Groups(const Tensor &offsets, int64_t rows)
+    : offsets(offsets), rows(rows), count(offsets.size(0)) {
+  ofRow = sum(rows, count, DType::I32, [&](Idxs i, Idxs g) {
+    Val end = offsets(g), start = offsets.where(g[0] > 0, g[0] - 1);
+    Val isInOrder = start <= end;
+    check(isInOrder && end <= rows,
+          "'offs' must not fall, be negative, or pass the last row");
+    return (end <= i[0].to(DType::I32)).to(DType::I32);
+  });
+}
+
+/// With few rows for each group, each is a product of a vector.
+static Tensor multiplyRows(const Tensor &x, const Tensor &weights,
+                           const Groups &groups, DType dtype) {
+  Tensor sums = sum({x.size(0), weights.size(2)}, x.size(1), x.dtype(),
+                    [&](Idxs i, Idxs k) {
+                      Idx group = groups.indexOf(groups.ofRow(i[0]));
+                      Val left = x({i[0], k[0]});
+                      return left * weights({group, k[0], i[1]});
+                    });
+  return map(sums.shape(), dtype, [&](Idxs i) {
+    Val isInGroup = groups.ofRow(i[0]) < groups.count;
+    return select(isInGroup, sums(i), 0);
+  });
+}
+
+static Tensor multiplySlots(const Tensor &x, const Tensor &weights,
+                            const Groups &groups, DType dtype) {
+  constexpr int64_t kLowest = 16, kHighest = 128;
+  int64_t rows = groups.rows, n = weights.size(2);
+  auto typical =
+      static_cast<int64_t>(llvm::PowerOf2Ceil(3 * rows / (2 * groups.count)));
+  int64_t height = std::min(rows, std::clamp(typical, kLowest, kHighest));
+  int64_t slots = (rows - 1) / height + groups.count;
+  auto firstSlotOf = [&](const Val &group) {
+    return groups.startOf(group) / height + group;
+  };
+  Tensor owners = sum(slots, groups.count, DType::I32, [&](Idxs s, Idxs g) {
+    Val next = firstSlotOf(g[0].to(DType::I32) + 1);
+    return (next <= s[0].to(DType::I32)).to(DType::I32);
+  });
+  auto ownRowOf = [&](const Idx &slot) {
+    Val group = owners(slot), place = slot.to(DType::I32) - firstSlotOf(group);
+    return groups.startOf(group) + place * height;
+  };
+  Tensor starts = map(slots, DType::I32, [&](Idxs s) {
+    return clamp(ownRowOf(s[0]), 0, rows - height);
+  });
+  // A slot that is not needed takes a neighbour's matrix, which is in the
+  // cache.
+  Tensor matrices = map(slots, DType::I32, [&](Idxs s) {
+    return min(groups.ofRow(clampedIndex(ownRowOf(s[0]), rows)),
+               groups.count - 1);
+  });
+  Tensor sums =
+      sum({slots, height, n}, x.size(1), x.dtype(), [&](Idxs i, Idxs k) {
+        Idx row = trustedIndex(starts(i[0]), rows - height + 1) + i[1];
+        Val left = x({row, k[0]});
+        return left * weights({trustedIndex(matrices(i[0]), groups.count), k[0],
+                               i[2]});
+      });
+  Tensor results = convert(sums, dtype);
+  Tensor places = map(rows, DType::I32, [&](Idxs i) {
+    Val group = groups.ofRow(i), row = i[0].to(DType::I32);
+    Val slot = firstSlotOf(group);
+    slot = slot + (row - groups.startOf(group)) / height;
+    Val place = row - starts(clampedIndex(slot, slots));
+    return select(group < groups.count, slot * height + place, -1);
+  });
+  return map({rows, n}, dtype, [&](Idxs i) {
+    Val place = places(i[0]);
+    Idx row = clampedIndex(place, slots * height);
+    return results.where(place >= 0, row * n + i[1]);
+  });
+}
+
+/// Rows past the last group are 0.
+static Expected<Tensors> groupedMm(const Call &call) {
+  Tensor x = call.tensor("self"), weights = call.tensor("mat2");
+  KB_TRY(call.requireFloat("self"));
+  KB_TRY(call.requireType("mat2", x.dtype()));
+  KB_ASSIGN(DType dtype, call.dtype("out_dtype", x.dtype()));
+  if (x.rank() != 2 || weights.rank() != 3 || !call.has("offs") ||
+      call.has("bias"))
+    return unsupported("kb has only groups of the rows of a matrix, by 'offs', "
+                       "times a batch of matrices, with no 'bias'");
+  KB_TRY(call.requireType("offs", DType::I32));
+  KB_TRY(call.requireShape("offs", weights.size(0)));
+  KB_TRY(
+      call.requireShape("mat2", {weights.size(0), x.size(1), weights.size(2)}));
+  int64_t rows = x.size(0), count = weights.size(0);
+  if (rows == 0 || count == 0)
+    return Tensors{full({rows, weights.size(2)}, dtype, 0)};
+  if (rows > 1 << 30 || count > 1 << 20)
+    return unsupported(
+        "there are {0} rows in {1} groups, must be at most 2^30 in 2^20", rows,
+        count);
+  Groups groups(call.tensor("offs"), rows);
+  return Tensors{2 * rows <= count || rows == 1
+                     ? multiplyRows(x, weights, groups, dtype)
+                     : multiplySlots(x, weights, groups, dtype)};
+}
+
+void ops::registerGroupedProducts(Registry &registry) {
+  registry.add("aten._grouped_mm",
+               "self, mat2, offs?, bias?, out_dtype: dtype? -> output",
+               groupedMm);
+}
