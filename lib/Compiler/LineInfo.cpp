@@ -18,8 +18,11 @@ static Location lineOf(Location location, Location otherwise) {
   auto range = dyn_cast<FileLineColRange>(*place);
   std::string file =
       (range ? range.getFilename() : cast<NameLoc>(*place).getName()).str();
-  // LLVM repeats the name in comments, and ptxas takes only ASCII.
-  std::ranges::replace_if(file, std::not_fn(llvm::isPrint), '?');
+  // LLVM repeats the name in comments, and ptxas takes only ASCII, with no
+  // escapes.
+  std::ranges::replace_if(
+      file, [](char c) { return !llvm::isPrint(c) || c == '"' || c == '\\'; },
+      '?');
   return FileLineColLoc::get(location.getContext(), file,
                              range ? range.getStartLine() : 1,
                              range ? range.getStartColumn() : 0);
@@ -27,10 +30,14 @@ static Location lineOf(Location location, Location otherwise) {
 
 LogicalResult kb::addLineInfo(ModuleOp module) {
   Location nowhere = FileLineColLoc::get(module.getContext(), "kb", 0, 0);
-  for (auto function : module.getOps<LLVM::LLVMFuncOp>()) {
-    Location own = lineOf(function.getLoc(), nowhere);
-    function->walk(
-        [&](Operation *op) { op->setLoc(lineOf(op->getLoc(), own)); });
+  Location unknown = UnknownLoc::get(module.getContext());
+  for (Operation &top : module) {
+    Location own = lineOf(top.getLoc(), nowhere);
+    // MLIR's pass crashes on a call site outside LLVM's functions.
+    top.walk([&](Operation *op) {
+      op->setLoc(isa<LLVM::LLVMFuncOp>(top) ? lineOf(op->getLoc(), own)
+                                            : unknown);
+    });
   }
   auto passes = PassManager::on<ModuleOp>(module.getContext());
   passes.addPass(LLVM::createDIScopeForLLVMFuncOpPass(

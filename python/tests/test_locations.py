@@ -1,12 +1,13 @@
 """From a launch back to the Python line, the ONNX node or the line of a definition."""
 
 import inspect
+import re
 
 import numpy as np
 import pytest
 
 import kb
-from helpers import CASES
+from helpers import CASES, kb_run
 from onnx_models import Builder
 
 SPEC = kb.TensorSpec("float32", (4, 8))
@@ -33,6 +34,20 @@ def test_a_defined_operator_adds_its_statements():
     (launch,) = twice.compile(np.ones(4, np.float32)).launches
     assert call in launch.sources
     assert {source.rpartition(":")[2] for source in launch.sources if source != call} == {"2", "4"}
+
+
+def test_the_ptx_of_a_defined_operator_has_its_statements(tmp_path):
+    (source := tmp_path / "total.kb").write_text(
+        "op total(x: [M, N]) -> y: [M]\n t[i, j] = exp(x[i, j])\n y[i] = sum(j: t[i, j])"
+    )
+    (graph := tmp_path / "graph.mlir").write_text("""
+func.func @main(%x: tensor<2x4096xf32>) -> tensor<2xf32> {
+  %y = kb.op "total"(%x) : (tensor<2x4096xf32>) -> tensor<2xf32>
+  return %y : tensor<2xf32>
+}""")
+    ptx = kb_run(graph, "--define", source, "--line-info", "--emit=ptx").stdout
+    (number,) = re.findall(r'\.file\s+(\d+) ".*total.kb"', ptx)
+    assert set(re.findall(rf"\.loc\s+{number} ([1-9]\d*)", ptx)) == {"2", "3"}
 
 
 def test_an_onnx_node_gives_its_name():
@@ -65,6 +80,15 @@ def test_dump_writes_each_stage_with_its_lines(tmp_path):
     graph.compile("sim", dump=tmp_path / "stages", line_info=True)
     assert '"model.py":41' in (tmp_path / "stages" / "2-kernel.mlir").read_text()
     assert '"model.py"' in (tmp_path / "stages" / "5-ptx.ptx").read_text()
+
+
+@pytest.mark.parametrize("name", ['a "quoted" é', "back\\", "ends/", "*/ // %s", "two\nlines"])
+def test_any_name_can_stand_in_a_line_table(name, tmp_path):
+    graph = kb.Graph()
+    with graph.located(name):
+        graph.output(*graph.call("aten.neg", graph.input(SPEC)))
+    graph.compile("sim", dump=tmp_path, line_info=True)
+    assert re.search(r'\.file\s+1 "[^"\\]+"\n', (tmp_path / "5-ptx.ptx").read_text())
 
 
 def test_a_graph_of_primitives_compiles():
