@@ -226,11 +226,13 @@ Error Campaign::searchAll() {
 }
 
 Error Campaign::judgeWhole() {
-  KB_TRY(defaults.complete({/*usesWinners=*/false}));
-  Finalists finalists = {defaults.link(), best.link()};
-  // Nothing but the order of work differs, so nor may one bit.
-  if (whole.numerics.reproducible && !plan.target.simulated &&
-      plan.target.capability >= 90) {
+  bool mayDepend = allowsDependents(plan.target);
+  Selections untuned = mayDepend ? makeSelections() : defaults;
+  KB_TRY(untuned.complete({.usesWinners = false, .dependent = mayDepend}));
+  Finalists finalists = {.defaults = untuned.link(),
+                         .winners = best.link(),
+                         .reproducible = whole.numerics.reproducible};
+  if (mayDepend) {
     Selections dependent = best;
     KB_TRY(dependent.makeDependent());
     finalists.dependent = dependent.link();
@@ -265,11 +267,11 @@ Expected<Chosen> Campaign::run() {
       warn("the whole Program was not timed: " +
            takeFailure(std::move(error)).message);
   if (!decision.usesWinners) {
-    KB_TRY(defaults.complete(decision));
+    KB_TRY(defaults.complete({.usesWinners = false}));
     best = defaults;
-  } else if (decision.dependent) {
-    KB_TRY(best.makeDependent());
   }
+  if (decision.dependent)
+    KB_TRY(best.makeDependent());
   Chosen chosen = best.chosen();
   report.seconds = now() - start;
   chosen.report = std::move(report);

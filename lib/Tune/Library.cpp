@@ -164,9 +164,15 @@ static std::string formatDecision(const Decision &decision) {
                        decision.dependent ? "on" : "off");
 }
 
+bool tune::allowsDependents(const Target &target) {
+  return target.capability >= 90 && !target.simulated &&
+         StringRef(std::getenv("KB_DEPENDENT_LAUNCH")) != "0";
+}
+
 Decision Library::decision(const Plan &plan, const KnobLimits &pins) {
   if (plan.skeleton.launches.size() < 2)
     return {};
+  bool dependent = allowsDependents(plan.target);
   Key key = Key::of(plan, device);
   std::vector<Entry> entries = store.entries(key);
   for (ArrayRef<Entry> list : {ArrayRef(entries), shipped()})
@@ -174,8 +180,8 @@ Decision Library::decision(const Plan &plan, const KnobLimits &pins) {
       if (StringRef text = entry.config;
           entry.key == key && entry.limits == formatLimits(pins))
         return {!text.contains("configs=default"),
-                text.contains("dependent=on"), entry.build};
-  return {.dependent = plan.target.capability >= 90 && !plan.target.simulated};
+                dependent && text.contains("dependent=on"), entry.build};
+  return {.dependent = dependent};
 }
 
 void Library::decide(const Plan &plan, const KnobLimits &pins,

@@ -8,7 +8,9 @@ Expected<Ruling> tune::judgeWholePrograms(const Finalists &finalists,
                                           const Wait &wait) {
   Ruling ruling;
   std::vector<Program> programs = {finalists.defaults, finalists.winners};
-  if (finalists.dependent) {
+  if (finalists.dependent && !finalists.reproducible) {
+    programs.push_back(*finalists.dependent);
+  } else if (finalists.dependent) {
     KB_TRY(evaluator.getReady(wait).takeError());
     std::optional<Outcome> outcome =
         evaluator.evaluate(*finalists.dependent, 0, wait);
@@ -24,12 +26,13 @@ Expected<Ruling> tune::judgeWholePrograms(const Finalists &finalists,
   ruling.drifted = drift > 0;
   ruling.defaultValue = values[0];
   ruling.bestValue = values[1];
-  if (values.size() > 2 && values[2] * kTie < ruling.bestValue) {
+  bool mayDepend = values.size() > 2;
+  if (mayDepend && values[2] <= ruling.bestValue * kTie) {
     ruling.decision.dependent = true;
     ruling.bestValue = values[2];
   }
   if (ruling.defaultValue * kTie < ruling.bestValue) {
-    ruling.decision = {/*usesWinners=*/false};
+    ruling.decision = {.usesWinners = false, .dependent = mayDepend};
     ruling.bestValue = ruling.defaultValue;
   }
   return ruling;

@@ -10,10 +10,13 @@
 namespace kb::tune {
 
 struct Finalists {
+  /// As with no tuning, and so with dependent launch if `dependent` has it.
   Program defaults;
   Program winners;
   /// `winners` with dependent launch, where the GPU has it.
   std::optional<Program> dependent;
+  /// If so, `dependent` differs only in the order of work, and not by one bit.
+  bool reproducible = true;
 };
 
 struct Ruling {

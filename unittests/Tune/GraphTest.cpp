@@ -44,30 +44,38 @@ struct ScriptedWhole : Evaluator {
   Ruling rule(int64_t defaults, int64_t winners, int64_t dependent) {
     return must(judgeWholePrograms({{.workspaceBytes = defaults},
                                     {.workspaceBytes = winners},
-                                    Program{.workspaceBytes = dependent}},
+                                    Program{.workspaceBytes = dependent},
+                                    reproducible},
                                    *this, {}));
   }
   Outcome outcome;
+  bool reproducible = true;
 };
 } // namespace
 
-TEST(WholeProgram, DependentLaunchMustBeRightAndFaster) {
+TEST(WholeProgram, DependentLaunchMustBeRightAndNoSlower) {
   ScriptedWhole device;
   EXPECT_TRUE(device.rule(1000, 900, 800).decision.dependent);
   EXPECT_EQ(device.rule(1000, 900, 800).bestValue, 800);
-  EXPECT_FALSE(device.rule(1000, 900, 899).decision.dependent);
+  EXPECT_TRUE(device.rule(1000, 900, 901).decision.dependent);
+  EXPECT_FALSE(device.rule(1000, 900, 920).decision.dependent);
   device.outcome = {"wrong", "it differs"};
   Ruling ruling = device.rule(1000, 900, 800);
   EXPECT_FALSE(ruling.decision.dependent);
   EXPECT_EQ(ruling.bestValue, 900);
   EXPECT_EQ(ruling.complaint, "it differs");
+  EXPECT_FALSE(device.rule(700, 900, 800).decision.dependent);
+  // Where two runs differ anyway, a difference says nothing.
+  device.reproducible = false;
+  EXPECT_TRUE(device.rule(1000, 900, 800).decision.dependent);
 }
 
 TEST(WholeProgram, WinnersThatLoseTogetherGiveWayToTheDefaults) {
   ScriptedWhole device;
   EXPECT_TRUE(device.rule(1000, 1005, 1005).decision.usesWinners);
   Ruling ruling = device.rule(1000, 1100, 1050);
-  EXPECT_FALSE(ruling.decision.usesWinners || ruling.decision.dependent);
+  EXPECT_FALSE(ruling.decision.usesWinners);
+  EXPECT_TRUE(ruling.decision.dependent);
   EXPECT_EQ(ruling.bestValue, 1000);
 }
 
@@ -186,4 +194,17 @@ TEST_F(GraphTest, TheStoredDecisionShapesLaterPrograms) {
     EXPECT_EQ(StringRef(kernel.ptx).contains("griddepcontrol"),
               decision.dependent);
   }
+}
+
+TEST_F(GraphTest, UntunedLaunchesAreDependentsUnlessTheUserForbidsIt) {
+  DeviceInfo gpu = fakeGpu();
+  plan = must(planGraph(workload.graph, gpu.target));
+  Store store(options.databasePath, options.warn);
+  Library library(gpu, options, store);
+  EXPECT_TRUE(library.decision(plan, {}).dependent);
+  setenv("KB_DEPENDENT_LAUNCH", "0", 1);
+  EXPECT_FALSE(library.decision(plan, {}).dependent);
+  library.decide(plan, {}, {.dependent = true}, 1, "case");
+  EXPECT_FALSE(library.decision(plan, {}).dependent);
+  unsetenv("KB_DEPENDENT_LAUNCH");
 }

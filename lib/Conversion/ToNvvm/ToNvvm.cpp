@@ -107,18 +107,22 @@ void KernelLowering::placeResources() {
   });
 }
 
-static bool usesGlobalMemory(Operation &op) {
-  auto isGlobal = [](Type type) {
-    return isa<kbt::TensorMapType>(type) ||
-           (isa<MemRefType>(type) && !kbt::isShared(type));
-  };
-  return !isa<kbt::TensorMapOp>(op) &&
-         op.walk([&](Operation *each) {
-             return isa<CheckOp, func::ReturnOp>(each) ||
-                            llvm::any_of(each->getOperandTypes(), isGlobal)
-                        ? WalkResult::interrupt()
-                        : WalkResult::advance();
-           }).wasInterrupted();
+/// Whether `op` is known to stay within its block, and to let the thread go on.
+static bool mayPrecedeWait(Operation *op) {
+  SmallVector<Type> memories = llvm::filter_to_vector(
+      op->getOperandTypes(), llvm::IsaPred<MemRefType, kbt::TensorMapType>);
+  if (!memories.empty() && !isa<kbt::TensorMapOp>(op))
+    return llvm::all_of(memories, [](Type type) {
+      return isa<MemRefType>(type) && kbt::isShared(type);
+    });
+  if (!isa<scf::IfOp, scf::ForOp>(op))
+    return isa<kbt::SharedOp, kbt::ScratchOp, kbt::SyncOp, kbt::BarrierOp,
+               kbt::ElectOp, scf::YieldOp>(op) ||
+           (isPure(op) && !op->hasTrait<OpTrait::IsTerminator>());
+  return llvm::all_of(op->getRegions(), [](Region &region) {
+    return llvm::all_of(llvm::make_pointer_range(region.getOps()),
+                        mayPrecedeWait);
+  });
 }
 
 /// Every thread first waits until the launch before has ended and its stores
@@ -127,8 +131,10 @@ static bool usesGlobalMemory(Operation &op) {
 /// once all blocks of this one have, so it takes no room from a grid that must
 /// be resident all at once.
 void KernelLowering::awaitEarlierLaunch() {
-  // Barriers are set up, and addresses found, before the wait.
-  builder.setInsertionPoint(&*llvm::find_if(kernel.front(), usesGlobalMemory));
+  // Barriers are set up, and addresses found, before the wait. No block may end
+  // without it, or the next launch could outrun the one before this.
+  builder.setInsertionPoint(*llvm::find_if_not(
+      llvm::make_pointer_range(kernel.front()), mayPrecedeWait));
   emit<NVVM::GriddepcontrolOp>(NVVM::GridDepActionKind::wait);
   emit<NVVM::GriddepcontrolOp>(NVVM::GridDepActionKind::launch_dependents);
   // An invariant load could move above the wait, and PTX allows one only of

@@ -32,6 +32,26 @@ module attributes {kbt.dependent = "at-end"} {
 
 // -----
 
+// A block with nothing to do waits too, and so does code that kb does not know.
+// CHECK-LABEL: llvm.func @idle_blocks
+// CHECK-NOT:     llvm.cond_br
+// CHECK:         nvvm.griddepcontrol wait
+// CHECK:         llvm.cond_br
+// CHECK:         llvm.inline_asm
+module attributes {kbt.dependent} {
+  func.func @idle_blocks() attributes {kbt.grid = #kbt.grid<blocks = 4, threads = 32>} {
+    %block = nvvm.read.ptx.sreg.ctaid.x : i32
+    %two = arith.constant 2 : i32
+    %idle = arith.cmpi uge, %block, %two : i32
+    scf.if %idle {
+      llvm.inline_asm has_side_effects "exit;", "" : () -> ()
+    }
+    return
+  }
+}
+
+// -----
+
 module attributes {kbt.dependent, kb.target = "sm_80"} {
   // expected-error @below {{the kernel is launched as a dependent, and sm_80 has no such launch}}
   func.func @too_old() attributes {kbt.grid = #kbt.grid<blocks = 1, threads = 32>} {
