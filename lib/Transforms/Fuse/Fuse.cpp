@@ -22,6 +22,7 @@
 #include "mlir/Analysis/TopologicalSortUtils.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Matchers.h"
+#include "llvm/ADT/MapVector.h"
 
 #include <list>
 
@@ -103,6 +104,9 @@ struct Group {
   bool anchored = false;
 };
 
+/// Why a primitive stays out of some groups, by the first of each.
+using Refusals = llvm::SmallMapVector<Operation *, const char *, 2>;
+
 class Fuser {
 public:
   explicit Fuser(func::FuncOp function) : function(function) {}
@@ -111,7 +115,7 @@ public:
 private:
   void place(Operation *op);
   void remarkLoads(Operation *op, Origin origin) const;
-  bool tryToAttach(Operation *op, Origin origin);
+  bool tryToAttach(Operation *op, Origin origin, Refusals &refusals);
   const char *join(Operation *op, Group &group);
   bool tryToJoin(Operation *op, Group &group) { return !join(op, group); }
   bool tryToJoinReshaped(MapOp map);
@@ -275,7 +279,7 @@ bool Fuser::tryToJoinReshaped(MapOp map) {
   return false;
 }
 
-bool Fuser::tryToAttach(Operation *op, Origin origin) {
+bool Fuser::tryToAttach(Operation *op, Origin origin, Refusals &refusals) {
   auto reduce = dyn_cast<ReduceOp>(op);
   llvm::SetVector<Group *> candidates;
   for (ReadOp read : readsOf(op)) {
@@ -285,18 +289,15 @@ bool Fuser::tryToAttach(Operation *op, Origin origin) {
         (map && reduce && hasLongRows(reduce) && !inlines(map, op, origin)))
       candidates.insert(groupOf.lookup(source));
   }
-  SmallVector<std::pair<Group *, const char *>> refusals;
-  for (Group *group : llvm::reverse(candidates))
-    if (!refusals.emplace_back(group, join(op, *group)).second)
+  for (Group *group : llvm::reverse(candidates)) {
+    const char *why = join(op, *group);
+    if (!why)
       return true;
+    if (group->anchored)
+      refusals[group->ops[0]] = why;
+  }
   auto map = dyn_cast<MapOp>(op);
-  if (map && tryToJoinReshaped(map))
-    return true;
-  // A view costs nothing where it is read.
-  if (!map || costOf(map) > 0)
-    for (auto [group, why] : refusals)
-      remarkRefusal(op, "fused with", group->ops[0], why);
-  return false;
+  return map && tryToJoinReshaped(map);
 }
 
 void Fuser::remarkLoads(Operation *op, Origin origin) const {
@@ -312,18 +313,30 @@ void Fuser::place(Operation *op) {
   Origin origin = originOf(op);
   auto followsProduct = [&](Operation *source) {
     Group *group = anchoredGroupOf(source);
-    return group && isa<ContractOp>(group->ops[0]);
+    return group && (isa<ContractOp>(group->ops[0]) ||
+                     isMatrixTimesVector(group->ops[0]));
   };
+  Refusals refusals;
   if (!isBetterInReaders(op, followsProduct) && !isReadSparsely(op) &&
-      tryToAttach(op, origin))
+      tryToAttach(op, origin, refusals))
     return;
   if (op->getContext()->getRemarkEngine())
     remarkLoads(op, origin);
   // An epilogue stays with its anchor, which then need not store wide sums.
   Operation *alone =
       rebuild(op, [&](MapOp map) { return inlines(map, op, origin); });
-  add(alone, groups.emplace_back());
+  bool readsOthers = inputsOf(alone) != inputsOf(op);
   replace(op, alone);
+  // Behind a view of a saved tensor, an activation can be an epilogue too.
+  auto map = dyn_cast<MapOp>(alone);
+  if (map && readsOthers && needsStoring(map) &&
+      tryToAttach(alone, origin, refusals))
+    return;
+  add(alone, groups.emplace_back());
+  // A view costs nothing where it is read.
+  if (!map || costOf(map) > 0)
+    for (auto [group, why] : refusals)
+      remarkRefusal(alone, "fused with", group, why);
 }
 
 /// A result that reads what a reduction reads goes into that kernel, so that

@@ -10,15 +10,37 @@ using namespace kb;
 
 static constexpr int64_t kCheap = 24, kReadCost = 4;
 
+static int64_t arithmeticOf(Operation &op) {
+  if (isa<math::MathDialect>(op.getDialect()) || isa<arith::DivFOp>(op))
+    return isa<math::FmaOp>(op) ? 1 : 12;
+  return !isa<ReadOp, IndexOp, arith::ConstantOp, YieldOp>(op);
+}
+
 static int64_t arithmeticOf(MapOp map) {
   int64_t cost = 0;
-  for (Operation &op : *map.getBody()) {
-    if (isa<math::MathDialect>(op.getDialect()) || isa<arith::DivFOp>(op))
-      cost += isa<math::FmaOp>(op) ? 1 : 12;
-    else if (!isa<ReadOp, IndexOp, arith::ConstantOp, YieldOp>(op))
-      ++cost;
-  }
+  for (Operation &op : *map.getBody())
+    cost += arithmeticOf(op);
   return cost;
+}
+
+/// Whether `map` has long rows, loads only once for each, and does little for
+/// each element, as the gradient of a loss does.
+static bool isCheapAlongRows(MapOp map) {
+  constexpr int64_t kLongRow = 256, kFew = 8;
+  if (map.getDomain().empty() || map.getDomain().back() < kLongRow)
+    return false;
+  llvm::DenseSet<Value> varying = {map.getBody()->getArguments().back()};
+  int64_t cost = 0;
+  for (Operation &op : *map.getBody()) {
+    if (llvm::none_of(op.getOperands(),
+                      [&](Value input) { return varying.contains(input); }))
+      continue;
+    if (isa<ReadOp>(op))
+      return false;
+    varying.insert_range(op.getResults());
+    cost += arithmeticOf(op);
+  }
+  return cost > 0 && cost <= kFew;
 }
 
 int64_t kb::costOf(MapOp map) {
@@ -123,9 +145,28 @@ const char *kb::whyNotInlined(MapOp map, Operation *reader) {
       static_cast<double>(product(iterationShapeOf(reader))) *
       static_cast<double>(readsHere) /
       static_cast<double>(std::max<int64_t>(product(map.getDomain()), 1));
-  return cost <= kCheap || (repeats <= 1 && readers.size() == 1)
+  return cost <= kCheap || (repeats <= 1 &&
+                            (readers.size() == 1 || isCheapAlongRows(map)))
              ? nullptr
              : "it is costly, and would be computed more than once";
+}
+
+bool kb::needsStoring(MapOp map) {
+  int64_t cost = costOf(map);
+  return cost > 0 &&
+         (isReturned(map) || (isStoredAnyway(map, map) &&
+                              (cost > kCheap || bytesReadPerByte(map) > 1.5)));
+}
+
+bool kb::isMatrixTimesVector(Operation *op) {
+  auto reduce = dyn_cast<ReduceOp>(op);
+  return reduce && product(reduce.getDomain()) > 1 &&
+         llvm::any_of(readsOf(op),
+                      [&](ReadOp read) {
+                        return elementsTouched(read) ==
+                               product(reduce.getInner());
+                      }) &&
+         yieldedBy(*reduce.getBody())[0].getDefiningOp<arith::MulFOp>();
 }
 
 bool kb::isReadSparsely(Operation *op) {

@@ -16,6 +16,11 @@ int64_t costOf(MapOp map);
 /// Why `map` is better stored than computed in `reader`, or null.
 const char *whyNotInlined(MapOp map, Operation *reader);
 
+/// Whether `map` computes something, and ends in memory wherever it is placed.
+bool needsStoring(MapOp map);
+
+bool isMatrixTimesVector(Operation *op);
+
 /// Whether `op` is a cheap map of which its readers take only a few elements,
 /// as a loss does of a log-softmax.
 bool isReadSparsely(Operation *op);

@@ -18,7 +18,8 @@ bool Draft::canStart(KernelOp first, KernelOp second) {
   return parts && !parts->anchors.empty() && !parts->producer &&
          !parts->statistics && first.getOps<ScatterOp>().empty() &&
          !isAnchor(innerOf(second.getResult(0)).getDefiningOp()) &&
-         clobberedBy(first).empty() && canSink(first, second);
+         clobberedBy(first).empty() &&
+         variesByRun(first) == variesByRun(second) && canSink(first, second);
 }
 
 Draft::Draft(KernelOp first, KernelOp second) : first(first), second(second) {

@@ -166,13 +166,21 @@ static bool joinInPairs(KernelOp first, KernelOp second, int64_t apart) {
 }
 
 static bool join(KernelOp first, KernelOp second) {
+  constexpr int64_t kMostPoints = 1 << 18;
   Operation *anchor = &first.getBody()->front(),
             *reader = &second.getBody()->front();
   if (!hasFewRows(anchor) || neighboursOf(anchor) ||
       product(domainOf(reader)) > product(iterationShapeOf(anchor)) ||
       !Draft::canStart(first, second))
     return false;
-  if (isa<ScatterOp>(reader)) {
+  // After a norm of each head, all of the row is at hand.
+  if (isa<ScatterOp>(reader) ||
+      (isa<ReduceOp>(anchor) && product(domainOf(reader)) <= kMostPoints &&
+       product(domainOf(reader)) > product(domainOf(anchor)) &&
+       llvm::any_of(KernelParts::match(first)->consumers,
+                    [](const Consumer &each) {
+                      return each.attachment.fanOut() > 1;
+                    }))) {
     Draft draft(first, second);
     SmallVector<Operation *> ops = draft.anchors;
     ops.push_back(draft.result);

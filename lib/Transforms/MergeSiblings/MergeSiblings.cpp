@@ -92,6 +92,21 @@ void siblings::merge(ArrayRef<KernelOp> kernels) {
   outlineKernel(primitives);
 }
 
+bool siblings::variesByRun(KernelOp kernel) {
+  auto graph = cast<func::FuncOp>(kernel->getParentOp());
+  llvm::SmallPtrSet<Operation *, 8> seen;
+  for (SmallVector<Operation *> pending = {kernel}; !pending.empty();) {
+    for (Value input : pending.pop_back_val()->getOperands()) {
+      auto argument = dyn_cast<BlockArgument>(input);
+      if (argument && !graph.getArgAttr(argument.getArgNumber(), kConstantAttr))
+        return true;
+      if (!argument && seen.insert(input.getDefiningOp()).second)
+        pending.push_back(input.getDefiningOp());
+    }
+  }
+  return false;
+}
+
 bool siblings::updatesInPlace(KernelOp kernel) {
   return llvm::any_of(kernel.getResults(), [](Value result) {
     return isa<BlockArgument>(firstInMemoryOf(result));
@@ -120,6 +135,7 @@ void siblings::mergeFamilies(
         pair(own->kernels[0], kernel)) {
       own->kernels.clear();
     } else if (isKin && own->kernels.size() < most &&
+               variesByRun(kernel) == variesByRun(own->kernels[0]) &&
                canHoist(kernel, own->kernels[0])) {
       own->kernels.push_back(kernel);
     } else {

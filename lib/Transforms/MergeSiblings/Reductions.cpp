@@ -1,7 +1,7 @@
 // Finds the reductions that can share a launch: matrices times one vector, and
 // totals of whole tensors. Where one product's epilogue needs the other's
 // result, as in a gated layer, the two become one reduction with two results.
-// A write into a cache shares the launch of a like kernel just before it.
+// A write into a cache shares a launch with like kernels just before it.
 
 #include "Draft.h"
 #include "Siblings.h"
@@ -93,29 +93,73 @@ static bool pair(KernelOp first, KernelOp second) {
   return draft.commit({both, draft.result}) != nullptr;
 }
 
+/// The reduction of a kernel that takes the total of one input, or null.
+static ReduceOp totalOf(KernelOp kernel) {
+  ReduceOp reduce = onlyReductionOf(kernel);
+  return reduce && product(reduce.getDomain()) == 1 &&
+                 product(reduce.getInner()) > 0 &&
+                 readsOf(reduce).size() == 1 && isAffine(readsOf(reduce)[0]) &&
+                 llvm::all_of(kernel.getInputs(), llvm::IsaPred<BlockArgument>)
+             ? reduce
+             : ReduceOp();
+}
+
+/// Whether each term of `total` lies after the last, if its input has `layout`.
+static bool walksInOrder(ReduceOp total, const TensorSpec &layout) {
+  IndexPool pool;
+  Index term = pool.below(product(total.getInner()));
+  return addressAt(readsOf(total)[0],
+                   delinearize(term, iterationShapeOf(total)), layout) == term;
+}
+
+/// A total may take its terms in any order, such as with channels last.
+static void walkAsStored(ReduceOp total) {
+  TensorSpec spec = specOf(readsOf(total)[0].getSource().getType());
+  if (total.getNumResults() > 1 || !spec.isDense() || spec.isContiguous() ||
+      spec.numElements() != product(total.getInner()) ||
+      !walksInOrder(total, TensorSpec::rowMajor(spec.dtype, spec.shape)))
+    return;
+  auto axes = llvm::to_vector(llvm::seq(spec.shape.size()));
+  llvm::sort(axes, [&](size_t a, size_t b) {
+    return std::pair(spec.strides[a], b) > std::pair(spec.strides[b], a);
+  });
+  Shape inner(llvm::map_range(axes, [&](size_t i) { return spec.shape[i]; }));
+  OpBuilder builder(total);
+  auto turned =
+      ReduceOp::create(builder, total.getLoc(), total.getResultTypes(),
+                       total.getCombiners(), total.getDomain(), inner);
+  fillBody(turned, [&](Emitter &out, const Indices &at) {
+    Indices element(axes.size());
+    for (auto [place, axis] : llvm::enumerate(axes))
+      element[axis] = at[total.getDomain().size() + place];
+    Point point{
+        delinearize(linearize(element, spec.shape), iterationShapeOf(total)),
+        {}};
+    return Evaluation(out, *total.getBody(), point, tensorReader(out))
+        .yielded();
+  });
+  total->replaceAllUsesWith(turned);
+  total.erase();
+}
+
 /// Totals are alike if their terms lie side by side and are as wide.
 static std::optional<Kinship> kinshipOfTotal(KernelOp kernel) {
-  ReduceOp reduce = onlyReductionOf(kernel);
-  if (!reduce || product(reduce.getDomain()) != 1 ||
-      readsOf(reduce).size() != 1 ||
-      !llvm::all_of(kernel.getInputs(), llvm::IsaPred<BlockArgument>))
+  ReduceOp total = totalOf(kernel);
+  if (!total)
     return std::nullopt;
-  ReadOp read = readsOf(reduce)[0];
-  auto input = cast<BlockArgument>(outerOf(read));
-  auto graph = cast<func::FuncOp>(kernel->getParentOp());
-  IndexPool pool;
-  Index term = pool.below(product(reduce.getInner()));
-  if (graph.getArgAttr(input.getArgNumber(), kConstantAttr) ||
-      !isAffine(read) ||
-      addressAt(read, delinearize(term, iterationShapeOf(reduce))) != term)
+  ReadOp read = readsOf(total)[0];
+  if (!walksInOrder(total, specOf(read.getSource().getType())))
     return std::nullopt;
-  return Kinship{{}, {byteWidth(input.getType())}};
+  return Kinship{{}, {byteWidth(read.getType())}};
 }
 
 void siblings::mergeReductions(func::FuncOp graph) {
   // They bound a kernel's parameters, and its time to compile.
   constexpr size_t kMostTotals = 64;
   mergeFamilies(graph, kMostProducts, kinshipOfProduct, pair);
+  for (KernelOp kernel : graph.getOps<KernelOp>())
+    if (ReduceOp total = totalOf(kernel))
+      walkAsStored(total);
   mergeFamilies(graph, kMostTotals, kinshipOfTotal);
 }
 
@@ -137,22 +181,19 @@ static std::optional<Shape> kindOf(KernelOp kernel) {
 }
 
 void siblings::mergeCacheWrites(func::FuncOp graph) {
-  SmallVector<SmallVector<KernelOp>> runs;
-  for (KernelOp kernel : graph.getOps<KernelOp>()) {
-    // An unrelated kernel might be one that needs to run only once.
-    auto isRelated = [&](KernelOp first) {
-      return updatesInPlace(first) ||
-             llvm::any_of(first.getInputs(), [&](Value input) {
-               return llvm::is_contained(kernel.getInputs(), input);
-             });
-    };
-    if (!runs.empty() && updatesInPlace(kernel) && isRelated(runs.back()[0]) &&
-        runs.back().size() < kMostProducts && kindOf(kernel) &&
-        kindOf(kernel) == kindOf(runs.back()[0]) &&
-        canHoist(kernel, runs.back()[0]))
-      runs.back().push_back(kernel);
-    else
-      runs.push_back({kernel});
+  SmallVector<KernelOp> kernels(graph.getOps<KernelOp>());
+  for (ArrayRef<KernelOp> rest = kernels; !rest.empty();) {
+    size_t count = 1;
+    std::optional<Shape> kind =
+        updatesInPlace(rest.back()) ? kindOf(rest.back()) : std::nullopt;
+    for (; kind && count < std::min(rest.size(), kMostProducts); ++count) {
+      KernelOp first = rest.drop_back(count).back();
+      if (kindOf(first) != kind || !variesByRun(first) ||
+          !llvm::all_of(rest.take_back(count),
+                        [&](KernelOp later) { return canHoist(later, first); }))
+        break;
+    }
+    merge(rest.take_back(count));
+    rest = rest.drop_back(count);
   }
-  llvm::for_each(runs, merge);
 }

@@ -17,6 +17,8 @@ struct Kinship {
   bool operator==(const Kinship &) const = default;
 };
 
+/// Whether `kernel` depends on more than constants, and so is part of each run.
+bool variesByRun(KernelOp kernel);
 /// Whether `kernel` scatters into the memory of one of the graph's inputs.
 bool updatesInPlace(KernelOp kernel);
 /// Whether a result of `kernel` takes the memory of a tensor that others read.

@@ -128,6 +128,23 @@ def test_a_transposed_cache_and_repeated_positions():
     assert program.bytes_moved < cache.nbytes / 4
 
 
+@pytest.mark.parametrize("kind", ["position", "booleans", "added"])
+def test_attention_reads_only_the_filled_part_of_a_cache(kind):
+    def attend(q, keys, values, at, mask):
+        mask = (torch.arange(keys.shape[2]) <= at)[None] if kind == "position" else mask
+        return nn.functional.scaled_dot_product_attention(q, keys, values, mask, enable_gqa=True)
+
+    q, (keys, values) = torch.randn(1, 4, 1, 32).half(), torch.randn(2, 1, 2, 1024, 32).half()
+    at, mask = torch.tensor([20]), torch.arange(1024)[None] <= 20
+    if kind == "added":
+        mask = torch.where(mask, 0.0, -torch.inf).half()
+    want = attend(q, keys, values, at, mask)
+    # Even with a weight of 0, these would spoil the sums.
+    values[:, :, 256:] = torch.nan
+    got = under_kb(attend)(q, keys, values, at, mask)
+    torch.testing.assert_close(got, want, rtol=2e-3, atol=2e-3)
+
+
 class Layer(nn.Module):
     """Llama's, with 4 heads of 32 that share 2 of keys."""
 

@@ -55,6 +55,25 @@ def test_an_optimiser_is_one_program_of_few_launches(kind, options):
     assert len(program.launches) <= 5, program.launches
 
 
+@pytest.mark.parametrize("limit", [0.5, 1e6])
+def test_clipping_takes_few_launches_for_many_gradients(limit):
+    def clip(weights):
+        return torch.nn.utils.clip_grad_norm_(weights, limit, foreach=True)
+
+    def clipped(function):
+        weights = [each for _ in range(4) for each in parameters()]
+        for scale, weight in enumerate(weights):
+            weight.grad = weight.detach() * scale
+        return function(weights), [x.grad for x in weights]
+
+    with kb.torch.observe() as report:
+        got = clipped(torch.compile(clip, backend="kb"))
+    torch.testing.assert_close(got, clipped(clip))
+    (program,) = report.programs
+    assert not report.left
+    assert len(program.launches) <= 5, program.launches
+
+
 def test_tensors_that_update_each_other_take_one_launch_and_no_copy():
     def step(weights, gradients, speeds):
         for weight, gradient, speed in zip(weights, gradients, speeds, strict=True):
