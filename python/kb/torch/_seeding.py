@@ -28,6 +28,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 import kb
 from kb.torch import _nodes as nodes
 from kb.torch._call import Call
+from kb.torch._losses import save_logits
 from kb.torch._lowering import Translator
 from kb.torch._nodes import aten
 from kb.torch._partition import uses_gpu
@@ -44,6 +45,7 @@ def seeded(module: fx.GraphModule) -> fx.GraphModule:
 
 def partition_seeded(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
     """Rewrite the forward pass's random calls, and cut the graph into its two passes."""
+    save_logits(joint)
     has_seed = _seed(joint, _is_forward)
     for node in joint.graph.nodes:
         if nodes.is_operator(node) and node.target._opname.removesuffix("_backward") in ATTENTIONS:
