@@ -66,8 +66,12 @@ Error Builder::plan(CaseRun &run) const {
     KB_ASSIGN(module, buildModule(run.workload.graph));
   }
   KB_ASSIGN(module, withPasses(module, options.addedPasses));
-  KB_ASSIGN(run.plan, planModule(module, device.target,
-                                 {tuner.byteStore(), options.lineInfo}));
+  KB_ASSIGN(
+      run.plan,
+      options.useDatabase && needsChosenConfigs() && !options.randomConfigs
+          ? tuner.plan(module, device.target, options.lineInfo, knobsOf(run))
+          : planModule(module, device.target,
+                       {tuner.byteStore(), options.lineInfo}));
   KB_ASSIGN(run.problem, bench::describeProblem(*run.plan, run.workload.fills,
                                                 run.workload.outputs));
   return Error::success();
@@ -288,8 +292,11 @@ CaseRun Builder::prepare(const Case &selected) const {
 
 void Builder::search(CaseRun &run) const {
   const Workload &workload = run.workload;
+  std::string source = run.plan->source;
   Error error = tuner.tune(workload, *run.plan, workload.where(), knobsOf(run))
                     .moveInto(run.chosen);
+  if (run.plan->source != source)
+    run.launchCheck = {};
   run.compileSeconds += run.chosen.compileSeconds;
   if (!error && needsTrace())
     error = trace(run);

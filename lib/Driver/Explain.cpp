@@ -30,7 +30,7 @@ Expected<std::vector<KernelCounts>> Explainer::count(const CaseRun &run) {
     KB_ASSIGN(simulator, openSimulator({target.arch}));
     simulatorHarness.emplace(*simulator, simulatorPrograms.emplace(target));
   }
-  KB_ASSIGN(Plan plan, planModule(run.workload.module, target));
+  KB_ASSIGN(Plan plan, planModule(run.plan->module, target));
   std::vector<Kernel> kernels;
   for (auto [kernel, choice] :
        llvm::zip_equal(plan.kernels, run.chosen.kernels)) {

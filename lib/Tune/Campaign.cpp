@@ -8,6 +8,8 @@
 
 #include "llvm/Support/Path.h"
 
+#include <set>
+
 using namespace kb;
 using namespace kb::tune;
 using Stop = TuneReport::Stop;
@@ -20,26 +22,42 @@ static constexpr double kPatienceSeconds = 10;
 /// Timing the whole Program may overrun the budget, up to this.
 static constexpr double kWholeGraceSeconds = 20;
 
+/// The candidates of one operator face its own tolerance, not a graph's.
+static bool isTunedAlone(const Plan &plan, const bench::TestProblem &whole) {
+  return whole.numerics.isComposite &&
+         llvm::count_if(plan.skeleton.launches, [](const Launch &launch) {
+           return !launch.setUp;
+         }) > kMostLaunchesInPlace;
+}
+
+Allowance Allowance::of(const Plan &plan, const bench::TestProblem &whole,
+                        double seconds) {
+  std::set<unsigned> kernels;
+  if (isTunedAlone(plan, whole))
+    for (const Launch &launch : plan.skeleton.launches)
+      if (!launch.setUp)
+        kernels.insert(launch.kernel);
+  if (seconds == 0)
+    seconds =
+        std::max(kDefaultSeconds,
+                 kDefaultSecondsAKernel * static_cast<double>(kernels.size()));
+  return {now(), seconds};
+}
+
 Campaign::Campaign(Workshop &shop, const Workload &workload, const Plan &plan,
                    bench::TestProblem problem, std::vector<KnobLimits> all,
-                   const KnobLimits &pins, StringRef label)
+                   const KnobLimits &pins, StringRef label,
+                   const Allowance &allowance, double share, bool retunes)
     : shop(shop), workload(workload), plan(plan), whole(std::move(problem)),
       limits(std::move(all)), pins(pins), label(label),
-      launches(plan.kernels.size()), configs(plan.kernels.size()), start(now()),
-      budgetSeconds(shop.options.budgetSeconds), best(makeSelections()),
-      defaults(makeSelections()) {
+      launches(plan.kernels.size()), configs(plan.kernels.size()),
+      tunesAlone(isTunedAlone(plan, whole)), retunes(retunes),
+      start(allowance.start), budgetSeconds(allowance.seconds),
+      best(makeSelections()), defaults(makeSelections()) {
   for (const Launch &launch : plan.skeleton.launches)
     launches[launch.kernel] += launch.setUp ? 0 : 1;
-  // The candidates of one operator face its own tolerance, not a graph's.
-  tunesAlone = whole.numerics.isComposite &&
-               llvm::sum_of(launches) > kMostLaunchesInPlace;
-  auto kernels =
-      static_cast<double>(launches.size() - llvm::count(launches, 0));
-  if (budgetSeconds == 0)
-    budgetSeconds = std::max(kDefaultSeconds,
-                             tunesAlone ? kDefaultSecondsAKernel * kernels : 0);
   double forWhole = llvm::sum_of(launches) > 1 ? budgetSeconds / 10 : 0;
-  deadline = start + budgetSeconds - std::min(forWhole, 4.0);
+  deadline = allowance.timeAt(share) - std::min(forWhole, 4.0);
   report.strategy = shop.options.strategy;
   report.simulated = shop.device.target.simulated;
 }
@@ -96,9 +114,9 @@ Error Campaign::findWinners() {
   size_t count = plan.kernels.size();
   auto isSettled = [&](size_t index) {
     return best[index] && best[index]->entry && best[index]->entry->finished &&
-           !shop.options.retune;
+           !retunes;
   };
-  if (!shop.options.retune)
+  if (!retunes)
     KB_TRY(forEachInParallel(count, shop.options.jobs, [&](size_t index) {
       best[index] = shop.library.stored(plan.kernels[index], limits[index]);
       return Error::success();
@@ -157,7 +175,7 @@ void Campaign::keep(size_t index, const SearchRequest &request, Winner winner,
                  winner.finished,          buildId()};
   // A `--retune` that is cut short must not cost the winner of a whole search.
   bool losesBetter =
-      !entry.finished && shop.options.retune &&
+      !entry.finished && retunes &&
       llvm::any_of(shop.store.entries(entry.key), [&](const Entry &old) {
         return old.finished && old.limits == entry.limits;
       });
@@ -237,11 +255,7 @@ Error Campaign::judgeWhole() {
     KB_TRY(dependent.makeDependent());
     finalists.dependent = dependent.link();
   }
-  bench::TestProblem problem = whole;
-  problem.outputs.clear();
-  problem.reference = std::make_shared<Program>(finalists.winners);
-  problem.numerics = {.work = whole.numerics.work, .movesOnly = true};
-  begin(std::move(problem));
+  begin(comparedWith(whole, finalists.winners));
   KB_ASSIGN(Ruling ruling, judgeWholePrograms(finalists, shop.worker,
                                               {now() + kWholeGraceSeconds}));
   if (!ruling.complaint.empty())

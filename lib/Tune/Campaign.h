@@ -19,6 +19,10 @@ namespace kb::tune {
 struct Workshop {
   Workshop(DeviceInfo info, TunerOptions given);
 
+  /// For `Worker::begin`.
+  std::function<Error(bench::TestProblem &)>
+  referencesFor(const Target &target);
+
   DeviceInfo device;
   TunerOptions options;
   Store store;
@@ -27,12 +31,28 @@ struct Workshop {
   std::optional<CompilePool> pool;
 };
 
+/// The time for all searches of one Plan.
+struct Allowance {
+  /// Starts now. `seconds` is as `TunerOptions::budgetSeconds`.
+  static Allowance of(const Plan &plan, const bench::TestProblem &whole,
+                      double seconds);
+
+  double timeAt(double share) const { return start + share * seconds; }
+
+  double start = 0, seconds = 0;
+};
+
+/// The inputs of `whole`, for which the results must be those of `program`.
+bench::TestProblem comparedWith(bench::TestProblem whole, Program program);
+
 class Campaign {
 public:
-  /// `limits` is what `pins` and the case's hints ask of each kernel.
+  /// `limits` is what `pins` and the case's hints ask of each kernel. It ends
+  /// once `share` of the allowance has passed.
   Campaign(Workshop &shop, const Workload &workload, const Plan &plan,
            bench::TestProblem problem, std::vector<KnobLimits> limits,
-           const KnobLimits &pins, StringRef label);
+           const KnobLimits &pins, StringRef label, const Allowance &allowance,
+           double share, bool retunes);
   ~Campaign();
 
   Expected<Chosen> run();
@@ -65,7 +85,7 @@ private:
   /// For each kernel: its launches in one run, and the configs to search.
   std::vector<int> launches;
   std::vector<std::vector<Config>> configs;
-  bool tunesAlone = false;
+  bool tunesAlone = false, retunes = false;
   double start = 0, budgetSeconds = 0;
   /// When the searches must end.
   double deadline = 0;

@@ -10,15 +10,27 @@
 using namespace kb;
 using namespace kb::tune;
 
+std::function<Error(bench::TestProblem &)>
+Workshop::referencesFor(const Target &target) {
+  return [this, target](bench::TestProblem &bare) -> Error {
+    bench::ProgramCache programs(target, library.binaries());
+    return bare.reference ? Error::success() : addReferences(bare, programs);
+  };
+}
+
+bench::TestProblem tune::comparedWith(bench::TestProblem whole,
+                                      Program program) {
+  whole.outputs.clear();
+  whole.reference = std::make_shared<Program>(std::move(program));
+  whole.numerics = {.work = whole.numerics.work, .movesOnly = true};
+  return whole;
+}
+
 void Campaign::begin(bench::TestProblem problem, std::optional<size_t> launch) {
   usesWorker = true;
   holdsWhole = false;
-  auto complete = [this](bench::TestProblem &bare) -> Error {
-    bench::ProgramCache programs(plan.target, shop.library.binaries());
-    return bare.reference ? Error::success() : addReferences(bare, programs);
-  };
   // A candidate's patience follows the budget, of which a part has a little.
-  shop.worker.begin(std::move(problem), complete,
+  shop.worker.begin(std::move(problem), shop.referencesFor(plan.target),
                     launch ? std::min(budgetSeconds, 20.0) : budgetSeconds,
                     launch);
 }

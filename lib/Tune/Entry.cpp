@@ -46,6 +46,12 @@ Key Key::of(const Plan &plan, const DeviceInfo &device) {
   return {nameOf(device), "graph", /*version=*/1, digestOf(parts)};
 }
 
+Key Key::ofKnobs(const Plan &plan, const DeviceInfo &device) {
+  // Knobs are named by the numbers of the source's operators.
+  return {nameOf(device), "graph-knobs", /*version=*/1,
+          digestOf({of(plan, device).ir, plan.source})};
+}
+
 bool Key::isSimulated() const {
   return StringRef(device).split('/').first == kSimulator;
 }

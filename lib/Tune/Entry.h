@@ -24,11 +24,16 @@ struct Key {
   static Key of(const KernelPlan &kernel, const DeviceInfo &device);
   /// Of a whole Program, whose schedule is called "graph".
   static Key of(const Plan &plan, const DeviceInfo &device);
+  /// Of the graph's own knobs, where `plan` has none set by the tuner.
+  static Key ofKnobs(const Plan &plan, const DeviceInfo &device);
   bool isSimulated() const;
   /// Whether configs of `other` are worth starting a search from.
   bool isKinOf(const Key &other) const;
   bool operator==(const Key &) const = default;
 };
+
+/// The config of a graph with no knob set.
+constexpr llvm::StringLiteral kDefaultGraph = "default";
 
 /// Gives "items=4,threads=64|128".
 std::string formatLimits(const KnobLimits &limits);

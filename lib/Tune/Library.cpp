@@ -191,6 +191,16 @@ void Library::decide(const Plan &plan, const KnobLimits &pins,
                   /*finished=*/true, buildId()});
 }
 
+std::optional<Entry> Library::graphEntry(const Plan &plan) {
+  Key key = Key::ofKnobs(plan, device);
+  std::vector<Entry> entries = store.entries(key);
+  for (ArrayRef<Entry> list : {ArrayRef(entries), shipped()})
+    for (const Entry &entry : list)
+      if (entry.key == key)
+        return entry;
+  return std::nullopt;
+}
+
 std::vector<std::string> Library::neighbours(const KernelPlan &kernel) {
   Key key = Key::of(kernel, device);
   std::vector<double> features = kernel.space->features();

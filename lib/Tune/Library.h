@@ -58,6 +58,9 @@ public:
   void decide(const Plan &plan, const KnobLimits &pins,
               const Decision &decision, double value, StringRef label);
 
+  /// What tuning has found for the graph's own knobs, from the same two places.
+  std::optional<Entry> graphEntry(const Plan &plan);
+
   /// Configs of the most similar tuned kernels, the nearest first.
   std::vector<std::string> neighbours(const KernelPlan &kernel);
 

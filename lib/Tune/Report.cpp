@@ -52,6 +52,8 @@ std::string TuneReport::summary() const {
       legalConfigs, seconds, candidatesPerSecond(), nameOf(stop));
   if (resumed > 0)
     text += llvm::formatv(", {0} resumed", resumed);
+  if (!graphConfig.empty())
+    text += ", with a changed graph";
   if (!parts.empty())
     text += llvm::formatv(", {0} kernels searched", parts.size());
   if (unreached > 0)
@@ -78,6 +80,8 @@ nlohmann::ordered_json TuneReport::toJson() const {
                {"drifted", drifted},
                {"failures", Json::array()},
                {"curve", Json::array()}};
+  if (graphTrials > 0 || !graphConfig.empty())
+    json["graph"] = {{"trials", graphTrials}, {"config", graphConfig}};
   if (defaultValue > 0)
     json["default" + unit] = defaultValue;
   if (bestValue > 0)

@@ -121,6 +121,11 @@ struct TuneReport {
   /// A point for each trial that improved on the best.
   std::vector<Point> curve;
 
+  /// Changes of the graph's own knobs that were tried, and the knobs that are
+  /// set, as "fuse.3=off,pack.7=on".
+  int graphTrials = 0;
+  std::string graphConfig;
+
   /// Where kernels were tuned alone: each search, and how many kernels the
   /// budget did not reach. The counts above are then their sums, the values are
   /// those of the whole Program, and only the parts have curves.
@@ -158,22 +163,29 @@ public:
   Tuner(DeviceInfo device, TunerOptions options);
   ~Tuner();
 
+  /// `planModule`, with the graph's own knobs as a search has set them. Pins
+  /// are for the kernels that the passes form by default, so any pin keeps
+  /// those. Several threads may call it at once.
+  Expected<Plan> plan(const GraphModule &module, const Target &target,
+                      bool lineInfo, const KnobRequest &knobs = {});
+
   /// Never searches. Each kernel's config comes from the pins, the database,
   /// the shipped configs or the cost model, in that order. It compiles on all
   /// cores, and several threads may call it at once.
   Expected<Chosen> choose(const Plan &plan, const KnobRequest &knobs = {});
 
-  /// Searches for each kernel that the database has no winner for. `plan` is
-  /// that of `workload`. The worker has buffers of its own, so free the
-  /// device's memory first. If no candidate passes, the result is `choose`'s.
-  /// `label` names the case in warnings.
-  Expected<Chosen> tune(const Workload &workload, const Plan &plan,
-                        StringRef label, const KnobRequest &knobs = {});
+  /// Searches for each kernel that the database has no winner for, and then the
+  /// graph's knobs, which may change `plan`. That is the plan of `workload`.
+  /// The worker has buffers of its own, so free the device's memory first. If
+  /// no candidate passes, the result is `choose`'s. `label` names the case in
+  /// warnings.
+  Expected<Chosen> tune(const Workload &workload, Plan &plan, StringRef label,
+                        const KnobRequest &knobs = {});
 
-  /// Records that `plan` is wrong with its winners, so that `choose` gives the
-  /// default configs from now on.
-  void rejectWinners(const Workload &workload, const Plan &plan,
-                     const KnobRequest &knobs);
+  /// Records that `plan` is wrong with its winners, so that it has the default
+  /// graph, and `choose` the default configs, from now on.
+  Error rejectWinners(const Workload &workload, Plan &plan,
+                      const KnobRequest &knobs);
 
   /// The binary cache, for a `bench::ProgramCache`: references and services
   /// are then compiled once for the caller, the tuner and all later runs. It

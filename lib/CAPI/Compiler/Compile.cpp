@@ -145,7 +145,7 @@ static Workload workloadOf(const kb_graph &source, const GraphModule &module) {
 /// The tuner has one flag for interrupts, and searches would spoil each other's
 /// timings, so they take turns.
 static Expected<Chosen> search(Tuner &tuner, const Workload &workload,
-                               const Plan &plan, const Request &request) {
+                               Plan &plan, const Request &request) {
   constexpr std::chrono::milliseconds kPoll(20);
   static std::timed_mutex mutex;
   std::unique_lock lock(mutex, std::defer_lock);
@@ -198,8 +198,7 @@ static Expected<bench::Verdict> check(Site &site, const Plan &plan,
 /// A search may have seen each kernel alone, so the whole Program is checked
 /// here. If it is wrong, the default configs take its place.
 static Error checkTuned(Site &site, Tuner &tuner, const Workload &workload,
-                        const Plan &plan, const Request &request,
-                        Chosen &chosen) {
+                        Plan &plan, const Request &request, Chosen &chosen) {
   using Kind = bench::Verdict::Kind;
   KB_ASSIGN(bench::TestProblem problem,
             bench::describeProblem(plan, workload.fills));
@@ -229,7 +228,7 @@ static Error checkTuned(Site &site, Tuner &tuner, const Workload &workload,
   KB_ASSIGN(std::string fault, findFault());
   if (fault.empty())
     return Error::success();
-  tuner.rejectWinners(workload, plan, request.knobs);
+  KB_TRY(tuner.rejectWinners(workload, plan, request.knobs));
   std::optional<TuneReport> report = std::move(chosen.report);
   KB_ASSIGN(chosen, tuner.choose(plan, request.knobs));
   chosen.report = std::move(report);
@@ -326,8 +325,8 @@ compile(const kb_graph &source, StringRef options,
     };
   Chosen chosen;
   std::optional<Tuner> tuner(std::in_place, device, request.tuner);
-  KB_ASSIGN(Plan plan, planModule(module, device.target,
-                                  {tuner->byteStore(), request.lineInfo}));
+  KB_ASSIGN(Plan plan, tuner->plan(module, device.target, request.lineInfo,
+                                   request.knobs));
   if (request.tune) {
     Workload workload = workloadOf(source, module);
     KB_ASSIGN(chosen, search(*tuner, workload, plan, request));

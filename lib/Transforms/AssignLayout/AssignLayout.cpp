@@ -17,6 +17,7 @@
 #include "kb/Analysis/Factor.h"
 #include "kb/Analysis/KernelParts.h"
 #include "kb/Emit/Primitives.h"
+#include "kb/Transforms/GraphKnobs.h"
 #include "kb/Transforms/Passes.h"
 
 #include <numeric>
@@ -246,6 +247,11 @@ void LayoutAssigner::assign(OpResult result) {
       cast<KernelOp>(result.getOwner()).getConfig() ||
       !llvm::all_of(result.getUses(), isOnlyRead))
     return;
+  if (wishes.contains(result) &&
+      withInnermost(result, wishes.lookup(result)) !=
+          specOf(result.getType()) &&
+      !decide(inner.getDefiningOp(), "layout", true))
+    wishes.erase(result);
   std::optional<TensorSpec> spec;
   if (wishes.contains(result))
     spec = withInnermost(result, wishes.lookup(result));

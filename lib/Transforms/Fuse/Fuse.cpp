@@ -17,6 +17,7 @@
 #include "kb/Analysis/Factor.h"
 #include "kb/Analysis/KernelParts.h"
 #include "kb/Emit/Primitives.h"
+#include "kb/Transforms/GraphKnobs.h"
 #include "kb/Transforms/Passes.h"
 
 #include "mlir/Analysis/TopologicalSortUtils.h"
@@ -40,6 +41,28 @@ static bool hasLongRows(ReduceOp reduce) {
   return product(reduce.getInner()) > kLongestRowInRegisters;
 }
 
+static constexpr const char *kKnobIsOff = "its knob is off";
+
+/// Whether the last of `parts` reads no result of the others.
+static bool isUnrelated(const KernelParts &parts) {
+  if (parts.statistics)
+    return false;
+  // A map that the reduction does not read is left to `joinBeside`.
+  return !parts.siblings.empty() ||
+         (isa<ReduceOp>(parts.anchors[0]) && parts.producer &&
+          !llvm::is_contained(inputsOf(parts.anchors[0]),
+                              parts.producer->map->getResult(0)));
+}
+
+/// Whether `last` may well slow `parts` down by more than a launch and a trip
+/// to memory would: it takes the registers or the configs that a product needs.
+static bool isBurden(Operation *last, const KernelParts &parts) {
+  constexpr int64_t kLight = 12;
+  auto map = dyn_cast<MapOp>(last);
+  return map ? isa<ContractOp>(parts.anchors[0]) && costOf(map) >= kLight
+             : isa<ReduceOp>(last) && (parts.statistics || parts.producer);
+}
+
 /// Why `parts` run faster as two kernels, or null.
 static const char *whyApart(const KernelParts &parts) {
   // Statistics rule out a split of k and a loading warp, which deep products
@@ -53,15 +76,9 @@ static const char *whyApart(const KernelParts &parts) {
     return product(cast<ContractOp>(parts.anchors[0]).getInner()) > kDeepest
                ? "the product is too deep to do without a split of k"
                : nullptr;
-  if (!parts.siblings.empty())
-    return "it would not read that kernel's results";
   auto reduce = dyn_cast<ReduceOp>(parts.anchors[0]);
   if (!reduce)
     return nullptr;
-  // A map that the reduction does not read is left to `joinBeside`.
-  if (parts.producer &&
-      !llvm::is_contained(inputsOf(reduce), parts.producer->map->getResult(0)))
-    return "it would not read that kernel's results";
   if (parts.producer)
     return hasLongRows(reduce) ? nullptr : kShortRows;
   bool walksAgain = parts.anchors.size() > 1 ||
@@ -109,7 +126,8 @@ using Refusals = llvm::SmallMapVector<Operation *, const char *, 2>;
 
 class Fuser {
 public:
-  explicit Fuser(func::FuncOp function) : function(function) {}
+  explicit Fuser(func::FuncOp function)
+      : function(function), hasKnobs(hasGraphKnobs(function)) {}
   void run();
 
 private:
@@ -133,6 +151,7 @@ private:
   Origin originOf(Operation *op) const;
 
   func::FuncOp function;
+  bool hasKnobs;
   std::list<Group> groups;
   llvm::DenseMap<Operation *, Group *> groupOf;
 };
@@ -176,7 +195,10 @@ const char *Fuser::whyLoaded(MapOp map, Operation *reader,
         return elementsTouched(read) >= product(map.getDomain());
       }))
     return "it depends only on constants, and is computed once";
-  return whyNotInlined(map, reader);
+  const char *why = whyNotInlined(map, reader);
+  if (!hasKnobs || !isInliningInDoubt(map, reader))
+    return why;
+  return decide(map, "inline", !why) ? nullptr : why ? why : kKnobIsOff;
 }
 
 /// Whether `op` reads another kernel that needs a result of `group` first. It
@@ -239,9 +261,16 @@ const char *Fuser::join(Operation *op, Group &group) {
   SmallVector<Operation *, 4> ops = group.ops;
   ops.push_back(joined);
   std::optional<KernelParts> parts = KernelParts::match(ops);
-  const char *why = parts ? whyApart(*parts) : whyNoSchedule(joined);
-  if (!why && waitsFor(joined, group))
+  const char *why = nullptr;
+  if (!parts)
+    why = whyNoSchedule(joined);
+  else if (isUnrelated(*parts))
+    why = "it would not read that kernel's results";
+  else if (waitsFor(joined, group))
     why = "it also reads a kernel that must run after that one";
+  else if (why = whyApart(*parts);
+           hasKnobs && (why || isBurden(joined, *parts)))
+    why = decide(joined, "fuse", !why) ? nullptr : why ? why : kKnobIsOff;
   if (why) {
     joined->erase();
     return why;
@@ -379,10 +408,12 @@ void Fuser::joinRepeat(MapOp map) {
     if (!contract || first->origin != own->origin ||
         !KernelParts::match(first->ops)->statistics ||
         (source != contract && !isEpilogueOf(contract, source)) ||
-        !isWorthRepeating(contract, input) ||
-        llvm::any_of(input.getUses(), [&](OpOperand &use) {
-          return readerOf(use) != map && groupOf.lookup(readerOf(use)) != first;
-        }))
+        llvm::any_of(input.getUses(),
+                     [&](OpOperand &use) {
+                       return readerOf(use) != map &&
+                              groupOf.lookup(readerOf(use)) != first;
+                     }) ||
+        !decide(contract, "repeat", isWorthRepeating(contract, input)))
       continue;
     OpBuilder builder(map);
     IRMapping repeated;

@@ -151,6 +151,20 @@ const char *kb::whyNotInlined(MapOp map, Operation *reader) {
              : "it is costly, and would be computed more than once";
 }
 
+bool kb::isInliningInDoubt(MapOp map, Operation *reader) {
+  int64_t cost = costOf(map);
+  int64_t readsHere = llvm::count_if(
+      map->getUses(), [&](OpOperand &use) { return readerOf(use) == reader; });
+  if (cost == 0 || cost * readsHere > kLargestBody || readsOf(map).empty() ||
+      hasLongIndex(map))
+    return false;
+  if (auto contract = dyn_cast<ContractOp>(reader))
+    return suitsFactor(map, contract);
+  return cost > kReadCost &&
+         (!map->hasOneUse() ||
+          product(iterationShapeOf(reader)) > product(map.getDomain()));
+}
+
 bool kb::needsStoring(MapOp map) {
   int64_t cost = costOf(map);
   return cost > 0 &&

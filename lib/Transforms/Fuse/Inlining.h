@@ -16,6 +16,9 @@ int64_t costOf(MapOp map);
 /// Why `map` is better stored than computed in `reader`, or null.
 const char *whyNotInlined(MapOp map, Operation *reader);
 
+/// Whether the other answer than that of `whyNotInlined` could be the faster.
+bool isInliningInDoubt(MapOp map, Operation *reader);
+
 /// Whether `map` computes something, and ends in memory wherever it is placed.
 bool needsStoring(MapOp map);
 

@@ -19,6 +19,7 @@
 #include "kb/Emit/Pieces.h"
 #include "kb/Emit/Primitives.h"
 #include "kb/Emit/Terms.h"
+#include "kb/Transforms/GraphKnobs.h"
 #include "kb/Transforms/Passes.h"
 
 namespace kb {
@@ -149,7 +150,7 @@ bool Packer::paysOff(ArrayRef<bool> packs) const {
     cost +=
         isPacked ? static_cast<double>(2 * bytes * elements) / kBytesPerUs : 0;
   }
-  return saved > 1.25 * cost;
+  return saved > 0 && decide(contract, "pack", saved > 1.25 * cost);
 }
 
 Value Packer::outside(Value tensor) const {
