@@ -51,20 +51,39 @@ llvm::SmallBitVector kb::axesUsedBy(Value value) {
   return used;
 }
 
-static bool isAffineValue(Value value) {
+static bool dividesInput(IndexOp op, unsigned input) {
+  bool divides = false;
+  op.getMap().getResult(0).walk([&](AffineExpr expr) {
+    divides |= isa<AffineBinaryOpExpr>(expr) && expr.isFunctionOfDim(input) &&
+               expr.getKind() != AffineExprKind::Add &&
+               expr.getKind() != AffineExprKind::Mul;
+  });
+  return divides;
+}
+
+/// With `addsSizes`, multiples of sizes may be added to indices.
+static bool isAffineValue(Value value, bool addsSizes) {
   Operation *op = value.getDefiningOp();
-  if (!op)
-    return true;
+  if (!op || isa<SizeOp>(op))
+    return !op || addsSizes;
   bool isLogic =
       isa<arith::CmpIOp, arith::AndIOp, arith::OrIOp, arith::XOrIOp>(op) &&
       value.getType().isInteger(1);
-  return (isLogic || isa<IndexOp, arith::ConstantOp>(op)) &&
-         llvm::all_of(op->getOperands(), isAffineValue);
+  auto index = dyn_cast<IndexOp>(op);
+  return (isLogic || index || isa<arith::ConstantOp>(op)) &&
+         llvm::all_of(op->getOpOperands(), [&](OpOperand &input) {
+           return isAffineValue(
+               input.get(),
+               addsSizes &&
+                   !(index && dividesInput(index, input.getOperandNumber())));
+         });
 }
 
 bool kb::isAffine(ReadOp read) {
-  return llvm::all_of(read.getIndices(), isAffineValue) &&
-         (!read.getGuard() || isAffineValue(read.getGuard()));
+  return llvm::all_of(
+             read.getIndices(),
+             [](Value index) { return isAffineValue(index, false); }) &&
+         (!read.getGuard() || isAffineValue(read.getGuard(), true));
 }
 
 Index kb::indexAt(Value index, ArrayRef<Index> point) {
@@ -72,6 +91,8 @@ Index kb::indexAt(Value index, ArrayRef<Index> point) {
     return point[axis.getArgNumber()];
   if (APInt constant; matchPattern(index, m_ConstantInt(&constant)))
     return constant.getSExtValue();
+  if (auto size = index.getDefiningOp<SizeOp>())
+    return static_cast<int64_t>(size.getHigh() / size.getMultiple());
   auto op = index.getDefiningOp<IndexOp>();
   if (!op)
     return 0;

@@ -49,6 +49,9 @@ Interval IndexAnalysis::rangeOf(Value value) {
     return {constant.getSExtValue(), constant.getSExtValue()};
   if (auto asIndex = dyn_cast<AsIndexOp>(op))
     return below(static_cast<int64_t>(asIndex.getBound()));
+  if (auto size = dyn_cast<SizeOp>(op))
+    return Interval{size.getLowAttr().getInt(), size.getHighAttr().getInt()}
+        .floorDiv(static_cast<int64_t>(size.getMultiple()));
   if (isa<kbt::ThreadIdOp>(op))
     return below(kbt::gridOf(op).getThreads());
   if (isa<kbt::BlockIdOp>(op))

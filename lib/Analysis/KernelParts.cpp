@@ -1,4 +1,5 @@
 #include "kb/Analysis/KernelParts.h"
+#include "kb/Analysis/Extents.h"
 #include "kb/Analysis/Factor.h"
 #include "kb/Analysis/Neighbours.h"
 
@@ -48,7 +49,8 @@ static bool fanOutFits(const KernelParts &parts, Operation *op,
     return fanOut == 1 ||
            (fanOut == product(reduce.getInner()) && !parts.producer);
   if (isa<ContractOp>(anchor))
-    return fanOut == 1 && (isa<MapOp>(op) || op->getNumOperands() > 0);
+    return fanOut == 1 &&
+           (isa<MapOp>(op) || op->getNumOperands() > 0 || makesDense(op));
   if (attachment.readsTotal())
     return fanOut == 1 && isa<MapOp>(op);
   return llvm::all_of(parts.consumers, [&](const Consumer &other) {

@@ -78,7 +78,7 @@ static Error checkScalar(Operation *op) {
   if (name == "vector.print")
     return unsupported("vector.print must stand in a block's program, at the "
                        "stage kbt");
-  if (!isa<IndexOp, AsIndexOp, CheckOp, YieldOp>(op) &&
+  if (!isa<IndexOp, AsIndexOp, SizeOp, CheckOp, YieldOp>(op) &&
       (!llvm::isa_and_nonnull<arith::ArithDialect, math::MathDialect>(
            op->getDialect()) ||
        lacksLowering(op)))

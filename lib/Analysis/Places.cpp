@@ -1,4 +1,5 @@
 #include "kb/Analysis/Places.h"
+#include "kb/Analysis/Extents.h"
 
 using namespace mlir;
 using namespace kb;
@@ -53,6 +54,7 @@ static Error readReplaced(Attribute attr, func::FuncOp graph,
 
 static Error readPlace(func::FuncOp graph, unsigned result,
                        ResultPlace &place) {
+  place.padded = graph.getResultAttr(result, kPaddedAttr) != nullptr;
   Attribute strides = graph.getResultAttr(result, kStridesAttr);
   Attribute replaced = graph.getResultAttr(result, kReplacesAttr);
   if (!strides && !replaced)

@@ -26,8 +26,9 @@ Shape kb::weightsOf(KernelOp kernel) {
     for (ReadOp read : reads) {
       auto input = dyn_cast<BlockArgument>(read.getSource());
       TensorSpec spec = specOf(read.getSource().getType());
-      if (input && isAffine(read) && spec.isDense() && spec.offset == 0 &&
-          spec.storageBytes() >= kLeastBytes &&
+      // A guard may hide that the buffer is shorter at a run's sizes.
+      if (input && isAffine(read) && !read.getGuard() && spec.isDense() &&
+          spec.offset == 0 && spec.storageBytes() >= kLeastBytes &&
           elementsTouched(read) > kFewRows * terms &&
           elementsTouched(read) >= spec.numElements() &&
           !llvm::is_contained(numbers, input.getArgNumber()))

@@ -1,6 +1,7 @@
 // Makes a plan of one kernel, so that it can be checked and timed without the
 // rest of its graph.
 
+#include "kb/Analysis/Extents.h"
 #include "kb/Analysis/Overwrites.h"
 #include "kb/BenchIR/Reference.h"
 #include "kb/Compiler/Job.h"
@@ -15,7 +16,7 @@ Expected<Plan> kb::planAlone(const KernelPlan &alone, const Target &target) {
     KB_ASSIGN(func::FuncOp graph, graphOf(*job.module));
     KernelOp kernel = *graph.getOps<KernelOp>().begin();
     for (ScatterOp scatter : kernel.getOps<ScatterOp>())
-      if (!scatter.getInit())
+      if (!scatter.getInit() && !makesDense(scatter))
         return unsupported("the kernel may leave elements unwritten");
     for (auto [index, type] : llvm::enumerate(kernel.getResultTypes())) {
       TensorSpec spec = specOf(type);

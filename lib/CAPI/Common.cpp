@@ -62,6 +62,27 @@ kb_buffer capi::describe(const ProgramBuffer &buffer) {
   return described;
 }
 
+void capi::describeSizes(const Program &program, std::vector<Shape> &shapes,
+                         std::vector<kb_buffer> &buffers) {
+  shapes.resize(program.sizes.size());
+  for (auto [size, shape] : llvm::zip_equal(program.sizes, shapes)) {
+    shape = {size.low, size.high, size.multiple};
+    kb_buffer &buffer = buffers.emplace_back(describe(TensorSpec{DType::I64}));
+    buffer.name = size.name.c_str();
+    buffer.role = KB_ROLE_SIZE;
+    buffer.shape = buffer.strides = shape.data();
+    buffer.storage_bytes = 0;
+  }
+}
+
+void capi::narrow(const ProgramBuffer &buffer, ArrayRef<int64_t> steps,
+                  TensorSpec &spec, kb_buffer &described) {
+  spec = buffer.specAt(steps);
+  described.shape = spec.shape.data();
+  described.strides = spec.strides.data();
+  described.storage_bytes = buffer.bytesAt(steps);
+}
+
 Error capi::bufferAt(ArrayRef<kb_buffer> buffers, int32_t index,
                      kb_buffer &buffer) {
   if (index < 0 || std::cmp_greater_equal(index, buffers.size()))

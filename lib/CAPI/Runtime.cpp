@@ -12,6 +12,7 @@ using namespace kb::capi;
 struct kb_program {
   std::unique_ptr<cuda::LoadedProgram> loaded;
   std::vector<kb_buffer> buffers;
+  std::vector<Shape> ranges;
   /// Kept, so that a run allocates nothing.
   std::vector<Span> bound;
 };
@@ -23,6 +24,7 @@ static Error load(StringRef bytes, int device, kb_program &handle) {
   KB_ASSIGN(handle.loaded, cuda::LoadedProgram::load(context, program));
   for (size_t i = 0, count = program->numBound(); i < count; ++i)
     handle.buffers.push_back(describe(program->buffers[i]));
+  describeSizes(*program, handle.ranges, handle.buffers);
   return Error::success();
 }
 
@@ -49,6 +51,30 @@ kb_status kb_program_buffer(const kb_program *program, int32_t index,
   if (!program || !buffer)
     return reportNull(__func__);
   return report(bufferAt(program->buffers, index, *buffer));
+}
+
+static Error describeAt(const kb_program &handle, int32_t index,
+                        ArrayRef<uint64_t> pointers, kb_buffer &buffer) {
+  static thread_local TensorSpec spec;
+  const Program &program = handle.loaded->program();
+  if (pointers.size() != handle.buffers.size())
+    return invalid("{0} buffers are bound, and the program needs {1}",
+                   pointers.size(), handle.buffers.size());
+  KB_TRY(bufferAt(handle.buffers, index, buffer));
+  KB_ASSIGN(Shape steps,
+            stepsOf(program, pointers.take_back(program.sizes.size())));
+  if (buffer.role != KB_ROLE_SIZE)
+    narrow(program.buffers[index], steps, spec, buffer);
+  return Error::success();
+}
+
+kb_status kb_program_buffer_at(const kb_program *program, int32_t index,
+                               const uint64_t *pointers, int32_t count,
+                               kb_buffer *buffer) {
+  if (!program || !pointers || !buffer)
+    return reportNull(__func__);
+  return report(describeAt(*program, index,
+                           ArrayRef(pointers, std::max(count, 0)), *buffer));
 }
 
 int32_t kb_program_num_launches(const kb_program *program) {

@@ -3,6 +3,7 @@
 
 #include "kb/Compiler/Job.h"
 
+#include "kb/Analysis/Extents.h"
 #include "kb/Analysis/Locations.h"
 #include "kb/Analysis/Overwrites.h"
 #include "kb/Analysis/Places.h"
@@ -24,6 +25,7 @@ public:
 
 private:
   unsigned add(Value tensor, Role role, std::string name);
+  Error addFormulas(ProgramBuffer &buffer, DictionaryAttr attrs) const;
 
   llvm::DenseMap<Value, unsigned> bufferOf;
   /// For a tensor that a launch overwrites, the last one to take its buffer.
@@ -31,6 +33,8 @@ private:
   Value ownerOf(Value tensor) const { return heirs.lookup_or(tensor, tensor); }
   /// For each launch, how many of its operands it reads.
   std::vector<unsigned> numInputs;
+  /// The buffers that launches write from a run's sizes.
+  SmallVector<unsigned> sized;
 };
 } // namespace
 
@@ -44,12 +48,33 @@ unsigned BufferPlanner::add(Value tensor, Role role, std::string name) {
   return bufferOf[tensor] = program.buffers.size() - 1;
 }
 
+/// Kernels see such a buffer as flat, and callers with its axes.
+Error BufferPlanner::addFormulas(ProgramBuffer &buffer,
+                                 DictionaryAttr attrs) const {
+  if (!attrs || !attrs.contains(kShapeAttr))
+    return Error::success();
+  KB_ASSIGN(buffer.shape, formulasOf(attrs.get(kShapeAttr), program.sizes));
+  KB_ASSIGN(buffer.strides,
+            formulasOf(attrs.get(kLiveStridesAttr), program.sizes));
+  buffer.padded = attrs.contains(kPaddedAttr);
+  TensorSpec highest = buffer.specAt(highestSteps(program.sizes));
+  if (highest.strides.size() != highest.shape.size() ||
+      llvm::errorToBool(highest.validate()) ||
+      highest.storageBytes() != buffer.spec.storageBytes())
+    return invalid("the formulas of '{0}' must give its storage at the upper "
+                   "bounds",
+                   buffer.name);
+  buffer.spec = highest;
+  return Error::success();
+}
+
 static bool isStatic(Value value) {
   auto type = dyn_cast<RankedTensorType>(value.getType());
   return type && type.hasStaticShape() && dtypeOf(type.getElementType());
 }
 
 Error BufferPlanner::addBound(func::FuncOp graph) {
+  KB_ASSIGN(program.sizes, sizeRangesOf(graph));
   for (auto [i, input] : llvm::enumerate(graph.getArguments())) {
     if (!isStatic(input))
       return invalid(
@@ -57,6 +82,7 @@ Error BufferPlanner::addBound(func::FuncOp graph) {
     add(input, Role::Input,
         nameOf(graph.getArgAttr(i, kNameAttr), "input" + Twine(i)));
     program.buffers[i].constant = graph.getArgAttr(i, kConstantAttr) != nullptr;
+    KB_TRY(addFormulas(program.buffers[i], graph.getArgAttrDict(i)));
   }
   KB_ASSIGN(std::vector<ResultPlace> places, placesOf(graph));
   SmallVector<std::pair<unsigned, TrimOp>> trimmed;
@@ -71,6 +97,7 @@ Error BufferPlanner::addBound(func::FuncOp graph) {
     unsigned buffer =
         add(stored, Role::Output,
             nameOf(graph.getResultAttr(i, kNameAttr), "output" + Twine(i)));
+    KB_TRY(addFormulas(program.buffers[buffer], graph.getResultAttrDict(i)));
     if (std::optional<unsigned> input = places[i].replaces)
       program.buffers[buffer].replaces = static_cast<int>(*input);
     if (trim)
@@ -128,6 +155,14 @@ Error BufferPlanner::addTie(OpResult result) {
   return Error::success();
 }
 
+static bool takesSizes(Operation *op) {
+  auto launch = dyn_cast<kbt::LaunchOp>(op);
+  Operation *function =
+      launch ? SymbolTable::lookupNearestSymbolFrom(op, launch.getKernelAttr())
+             : nullptr;
+  return usesSizes(op) || (function && usesSizes(function));
+}
+
 Error BufferPlanner::addLaunch(Operation *op) {
   if (!isa<KernelOp, kbt::LaunchOp>(op)) {
     std::string place = describeLocation(op->getLoc());
@@ -146,6 +181,9 @@ Error BufferPlanner::addLaunch(Operation *op) {
   for (OpResult result : op->getResults())
     if (int64_t into = intoOf(result); into >= 0)
       launch.operands[into] = bufferOf[ownerOf(result)];
+  if (!program.sizes.empty() && takesSizes(op))
+    llvm::append_range(sized,
+                       llvm::drop_begin(launch.operands, op->getNumOperands()));
   program.launches.push_back(std::move(launch));
   numInputs.push_back(op->getNumOperands());
   return Error::success();
@@ -160,7 +198,7 @@ void BufferPlanner::markSetUp() {
     for (unsigned buffer : launch.operands)
       launchesOf[buffer].push_back(i);
   }
-  SmallVector<unsigned> changing;
+  SmallVector<unsigned> changing = sized;
   for (auto [i, buffer] : llvm::enumerate(program.buffers))
     if (buffer.role != Role::Temporary && !buffer.constant)
       changing.push_back(i);

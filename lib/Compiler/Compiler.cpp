@@ -2,6 +2,7 @@
 
 #include "AddedPasses.h"
 
+#include "kb/Analysis/Extents.h"
 #include "kb/Analysis/Factor.h"
 #include "kb/Analysis/Locations.h"
 #include "kb/Ops/Notation.h"
@@ -18,6 +19,10 @@ static void copyAlone(KernelOp kernel, Job &job) {
   if (Attribute added =
           kernel->getParentOfType<ModuleOp>()->getAttr(kPassesAttr))
     job.module.get()->setAttr(kPassesAttr, added);
+  if (Attribute sizes =
+          kernel->getParentOfType<ModuleOp>()->getAttr(kSizesAttr);
+      sizes && usesSizes(kernel))
+    job.module.get()->setAttr(kSizesAttr, sizes);
   Location loc = kernel.getLoc();
   OpBuilder builder = OpBuilder::atBlockEnd(job.module->getBody());
   auto graph = func::FuncOp::create(

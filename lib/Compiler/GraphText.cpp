@@ -2,6 +2,7 @@
 
 #include "kb/Compiler/GraphText.h"
 
+#include "kb/Analysis/Extents.h"
 #include "kb/Compiler/Job.h"
 
 #include "kb/Analysis/Locations.h"
@@ -103,6 +104,7 @@ private:
   StringRef spellingOf(BlockArgument argument) const;
   Error readValue(BlockArgument argument, Attribute value);
   Error nameArguments();
+  Expected<std::string> readFormulas(Attribute attr) const;
   Error readInput(BlockArgument argument);
   Error readCall(CallOp call);
   Error readResults();
@@ -176,8 +178,8 @@ Error FunctionReader::nameArguments() {
   SmallVector<DictionaryAttr> all;
   for (BlockArgument argument : function.getArguments()) {
     DictionaryAttr given = function.getArgAttrDict(argument.getArgNumber());
-    KB_TRY(checkAttrNames(given,
-                          {kNameAttr, kRangeAttr, kConstantAttr, kValueAttr}));
+    KB_TRY(checkAttrNames(given, {kNameAttr, kRangeAttr, kConstantAttr,
+                                  kValueAttr, kShapeAttr, kLiveStridesAttr}));
     NamedAttrList attrs(given);
     KB_TRY(at(argument.getLoc(), readValue(argument, attrs.erase(kValueAttr))));
     attrs.set(kNameAttr, builder.getStringAttr(uniqueName(
@@ -186,6 +188,11 @@ Error FunctionReader::nameArguments() {
   }
   function.setAllArgAttrs(all);
   return Error::success();
+}
+
+Expected<std::string> FunctionReader::readFormulas(Attribute attr) const {
+  KB_ASSIGN(Formulas formulas, formulasOf(attr, out.graph.sizes));
+  return toString(formulas, out.graph.sizes);
 }
 
 Error FunctionReader::readInput(BlockArgument argument) {
@@ -197,6 +204,8 @@ Error FunctionReader::readInput(BlockArgument argument) {
   if (input.constant && !attrs.getAs<UnitAttr>(kConstantAttr))
     return invalid("{0} of '{1}' must have no value", kConstantAttr,
                    input.name);
+  KB_ASSIGN(input.shape, readFormulas(attrs.get(kShapeAttr)));
+  KB_ASSIGN(input.strides, readFormulas(attrs.get(kLiveStridesAttr)));
   if (!attrs.contains(kRangeAttr))
     return Error::success();
   double low = NAN, high = NAN;
@@ -226,6 +235,11 @@ Error FunctionReader::readCall(CallOp call) {
                      param.getName().getValue());
     node.attrs[param.getName().str()] = *value;
   }
+  for (NamedAttribute param :
+       NamedAttrList(call->getAttrOfType<DictionaryAttr>(kFormulasAttr))) {
+    KB_ASSIGN(node.formulas[param.getName().str()],
+              readFormulas(param.getValue()));
+  }
   for (Value result : call.getResults()) {
     node.results.push_back(dtypeOf(getElementTypeOrSelf(result.getType())));
     numbers.try_emplace(result, numbers.size());
@@ -237,7 +251,8 @@ Error FunctionReader::readResults() {
   SmallVector<DictionaryAttr> all;
   for (auto [place, result] : llvm::enumerate(yieldedBy(function.front()))) {
     DictionaryAttr given = function.getResultAttrDict(place);
-    KB_TRY(checkAttrNames(given, {kNameAttr, kStridesAttr, kReplacesAttr}));
+    KB_TRY(checkAttrNames(given, {kNameAttr, kStridesAttr, kReplacesAttr,
+                                  kShapeAttr, kLiveStridesAttr, kPaddedAttr}));
     NamedAttrList attrs(given);
     if (cast<ShapedType>(result.getType()).hasStaticShape())
       out.results.push_back(
@@ -267,6 +282,7 @@ Error FunctionReader::read() {
                           "to --from, beside the case that it came from"));
   if (std::optional<Refusal> refusal = importLinalg(function))
     return at(refusal->location, makeError(refusal->failure));
+  KB_ASSIGN(out.graph.sizes, sizeRangesOf(function));
   KB_TRY(nameArguments());
   if (std::optional<Refusal> refusal = whyNotLowerable(function))
     return at(refusal->location, makeError(refusal->failure));
@@ -277,7 +293,8 @@ Error FunctionReader::read() {
   KB_TRY(readResults());
   if (!llvm::all_of(function.front().without_terminator(),
                     llvm::IsaPred<CallOp>))
-    out.graph = {.inputs = std::move(out.graph.inputs)};
+    out.graph = {.inputs = std::move(out.graph.inputs),
+                 .sizes = std::move(out.graph.sizes)};
   return Error::success();
 }
 
@@ -287,6 +304,8 @@ static GraphModule isolate(const Job &file, func::FuncOp function,
   Job job = file.sibling();
   if (allowTf32)
     job.module.get()->setAttr(kTf32Attr, UnitAttr::get(function.getContext()));
+  if (Attribute sizes = function->getParentOp()->getAttr(kSizesAttr))
+    job.module.get()->setAttr(kSizesAttr, sizes);
   function->remove();
   function.setName("main");
   job.module->push_back(function);

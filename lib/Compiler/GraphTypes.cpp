@@ -5,17 +5,22 @@
 #include "kb/Compiler/Job.h"
 
 #include "kb/Ops/Registry.h"
+#include "kb/Transforms/Ranged.h"
 
 using namespace mlir;
 using namespace kb;
 
 const Signature *kb::signatureOf(StringRef op) { return findSignature(op); }
 
-Expected<std::vector<ValueType>>
-kb::inferResults(const Node &node, ArrayRef<TensorSpec> operands) {
+Expected<std::vector<ValueType>> kb::inferResults(const Node &node,
+                                                  ArrayRef<ValueType> operands,
+                                                  SizeRanges sizes) {
   Graph graph{.nodes = {node}};
-  for (const TensorSpec &spec : operands)
-    graph.inputs.push_back({"operand", spec});
+  std::vector<Formulas> shapes;
+  for (const ValueType &type : operands) {
+    graph.inputs.push_back({"operand", type.spec});
+    shapes.push_back(type.formulas());
+  }
   Job job{Target()};
   KB_TRY(importGraph(graph, *job.module));
   KB_ASSIGN(func::FuncOp function, graphOf(*job.module));
@@ -36,6 +41,12 @@ kb::inferResults(const Node &node, ArrayRef<TensorSpec> operands) {
     else
       types.push_back({specOf(result.getType())});
   }
+  if (node.formulas.empty() && llvm::none_of(shapes, anyVaries))
+    return types;
+  KB_ASSIGN(shapes, inferRangedShapes(call, shapes, sizes));
+  for (auto [type, shape] : llvm::zip_equal(types, shapes))
+    if (anyVaries(shape))
+      type.shape = shape;
   return types;
 }
 

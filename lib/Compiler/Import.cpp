@@ -2,6 +2,7 @@
 
 #include "kb/Compiler/Job.h"
 
+#include "kb/Analysis/Extents.h"
 #include "kb/Analysis/Places.h"
 #include "kb/Compiler/GraphText.h"
 #include "kb/Ops/Registry.h"
@@ -62,8 +63,14 @@ static Expected<CallOp> importNode(OpBuilder &builder, const Node &node,
       return invalid("an attribute has an empty name");
     list.set(name, std::visit(ToAttribute{builder}, value));
   }
-  return buildCall(builder, locationOf(node.location, builder), node.op,
-                   operands, list, node.results);
+  KB_ASSIGN(CallOp call, buildCall(builder, locationOf(node.location, builder),
+                                   node.op, operands, list, node.results));
+  NamedAttrList formulas;
+  for (const auto &[name, text] : node.formulas)
+    formulas.set(name, builder.getStringAttr(text));
+  if (!formulas.empty())
+    call->setAttr(kFormulasAttr, formulas.getDictionary(builder.getContext()));
+  return call;
 }
 
 StringAttr kb::resultNameOf(Value result) {
@@ -92,6 +99,10 @@ static Error annotate(const Graph &graph, func::FuncOp function,
     if (input.range)
       attrs.set(kRangeAttr, builder.getF64ArrayAttr(
                                 {input.range->first, input.range->second}));
+    if (!input.shape.empty())
+      attrs.set(kShapeAttr, builder.getStringAttr(input.shape));
+    if (!input.strides.empty())
+      attrs.set(kLiveStridesAttr, builder.getStringAttr(input.strides));
     all.push_back(attrs.getDictionary(builder.getContext()));
   }
   function.setAllArgAttrs(std::exchange(all, {}));
@@ -102,6 +113,8 @@ static Error annotate(const Graph &graph, func::FuncOp function,
     ResultPlace place = graph.places.empty() ? ResultPlace() : graph.places[i];
     if (!place.strides.empty())
       attrs.set(kStridesAttr, builder.getI64ArrayAttr(place.strides));
+    if (place.padded)
+      attrs.set(kPaddedAttr, builder.getUnitAttr());
     if (place.replaces)
       attrs.set(kReplacesAttr, builder.getI64IntegerAttr(*place.replaces));
     all.push_back(attrs.getDictionary(builder.getContext()));
@@ -117,6 +130,8 @@ Error kb::importGraph(const Graph &graph, ModuleOp module) {
   OpBuilder builder = OpBuilder::atBlockEnd(module.getBody());
   if (graph.allowTf32)
     module->setAttr(kTf32Attr, builder.getUnitAttr());
+  KB_TRY(validate(graph.sizes));
+  setSizeRanges(module, graph.sizes);
   SmallVector<Type> inputs;
   for (const GraphInput &input : graph.inputs) {
     KB_TRY(withContext("input '" + input.name + "'", input.spec.validate()));

@@ -80,8 +80,11 @@ Job::Job(std::shared_ptr<MLIRContext> shared, const Target &target,
 }
 
 Error Job::diagnosed() {
-  return makeError({isUsers ? ErrorKind::Invalid : ErrorKind::Internal,
-                    std::exchange(diagnostics, "")});
+  ErrorKind kind = isUsers ? ErrorKind::Invalid : ErrorKind::Internal;
+  // As `needsNumber` words it.
+  if (StringRef(diagnostics).ends_with("' as a number"))
+    kind = ErrorKind::Unsupported;
+  return makeError({kind, std::exchange(diagnostics, "")});
 }
 
 Error Job::parse(StringRef text, StringRef fileName) {

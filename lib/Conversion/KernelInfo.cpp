@@ -9,8 +9,24 @@ static constexpr llvm::StringLiteral kChecksAttr = "kbt.checks";
 static constexpr llvm::StringLiteral kSitesAttr = "kbt.sites";
 static constexpr llvm::StringLiteral kCollectivesAttr = "kbt.collectives";
 
-static constexpr std::array<llvm::StringLiteral, 4> kParamKinds = {
-    "buffer", "scratch", "error_word", "tensor_map"};
+static constexpr std::array<llvm::StringLiteral, 5> kParamKinds = {
+    "buffer", "scratch", "error_word", "tensor_map", "size"};
+
+/// A list for each formula, of a list for each term: its factor, then its
+/// sizes.
+static Attribute encode(Builder &builder, ArrayRef<Formula> formulas) {
+  SmallVector<Attribute> all;
+  for (const Formula &formula : formulas) {
+    SmallVector<Attribute> terms;
+    for (const Formula::Term &term : formula.terms) {
+      Shape numbers = {term.factor};
+      llvm::append_range(numbers, term.sizes);
+      terms.push_back(builder.getDenseI64ArrayAttr(numbers));
+    }
+    all.push_back(builder.getArrayAttr(terms));
+  }
+  return builder.getArrayAttr(all);
+}
 
 static Attribute encode(Builder &builder, const KernelParam &param) {
   NamedAttrList fields;
@@ -22,6 +38,9 @@ static Attribute encode(Builder &builder, const KernelParam &param) {
                          kParamKinds[static_cast<size_t>(param.kind)]));
   number("operand", param.operand);
   number("bytes", param.scratchBytes);
+  number("bound", param.bound);
+  if (!param.map.liveSizes.empty())
+    fields.set("live", encode(builder, param.map.liveSizes));
   if (param.kind == KernelParam::Kind::TensorMap) {
     fields.set("dtype", builder.getStringAttr(toString(param.map.dtype)));
     number("offset", param.map.offsetBytes);
@@ -68,6 +87,14 @@ static KernelParam decodeParam(DictionaryAttr fields) {
                listOf(fields.get("box")),
                static_cast<int>(numberOf(fields.get("swizzle")))};
   param.map.roundsToTf32 = numberOf(fields.get("tf32")) != 0;
+  param.bound = numberOf(fields.get("bound"));
+  for (Attribute terms : itemsOf(fields.get("live"))) {
+    Formula &formula = param.map.liveSizes.emplace_back();
+    for (Attribute term : itemsOf(terms))
+      if (Shape numbers = listOf(term); !numbers.empty())
+        formula.terms.push_back(
+            {numbers[0], {numbers.begin() + 1, numbers.end()}});
+  }
   return param;
 }
 

@@ -4,6 +4,7 @@
 
 #include "Artifacts.h"
 #include "Exporter.h"
+#include "SizeCheck.h"
 
 #include "kb/Bench/Walk.h"
 #include "kb/Compiler/Parallel.h"
@@ -92,14 +93,15 @@ Error Builder::limitWork(CaseRun &run) const {
   std::string reason = llvm::formatv(
       "its work is {0:e1}, and --max-work is {1:e1}", work, limit);
 
-  if (!options.shrink) {
+  bool canShrink = run.workload.graph.sizes.empty();
+  if (!options.shrink || !canShrink) {
     // A case file's tensor that no ordinary GPU holds is a mistake to point
     // out.
     constexpr int64_t kOrdinaryGpuBytes = int64_t(16) << 30;
     if (run.workload.line == 0)
       KB_TRY(bench::checkMemory(
           run.problem, std::max(device.memoryBytes, kOrdinaryGpuBytes)));
-    run.settle(Status::Skipped, run.workload.graph.nodes.empty()
+    run.settle(Status::Skipped, run.workload.graph.nodes.empty() || !canShrink
                                     ? reason
                                     : reason + "; --shrink runs it smaller");
     return Error::success();
@@ -245,9 +247,18 @@ Error Builder::compile(CaseRun &run) const {
   return error;
 }
 
+static Error vary(Workload &workload, ArrayRef<AxisRange> ranges) {
+  KB_TRY(addRanges(workload, ranges));
+  KB_ASSIGN(workload.module, buildModule(workload.graph));
+  refillIntegers(workload.fills, workload.graph, workload.module);
+  return Error::success();
+}
+
 Error Builder::prepareSteps(CaseRun &run) const {
   if (run.workload.failure)
     return makeError(*run.workload.failure);
+  if (!options.ranges.empty())
+    KB_TRY(withContext("--range", vary(run.workload, options.ranges)));
   KB_TRY(plan(run));
   KB_TRY(withContext("--config",
                      limitsOfKernels(*run.plan, {options.pins}).takeError()));

@@ -31,6 +31,14 @@ struct Explanation {
   std::optional<double> sectorEfficiency() const;
 };
 
+/// A Program whose sizes vary, at one value of each.
+struct SizeResult {
+  Shape values;
+  /// False also where the inputs could not tell right from wrong.
+  bool isConfirmed = false;
+  std::optional<double> latencyUs;
+};
+
 struct CaseRun {
   /// After `--shrink`.
   Workload workload;
@@ -62,6 +70,7 @@ struct CaseRun {
 
   std::optional<double> maxError;
   std::vector<Shape> outputShapes;
+  std::vector<SizeResult> sizes;
   int configsChecked = 0;
   int configsFailed = 0;
   /// The config that a failure came with, if it is not the chosen one.

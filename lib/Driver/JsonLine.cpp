@@ -142,6 +142,14 @@ static void addExtras(Json &line, const CaseRun &run) {
     line["configs_checked"] = run.configsChecked;
     line["configs_failed"] = run.configsFailed;
   }
+  for (const SizeResult &result : run.sizes) {
+    Json item = {{"confirmed", result.isConfirmed},
+                 {"latency_us", orNull(result.latencyUs)}};
+    for (auto [size, value] :
+         llvm::zip_equal(run.chosen.program->sizes, result.values))
+      item["at"][size.name] = value;
+    line["sizes"].push_back(item);
+  }
   for (const Explanation &explanation : run.explanations)
     line["explain"].push_back(describe(explanation, run));
   if (run.profile)

@@ -46,6 +46,10 @@ struct Flags {
   Flag<double> maxWork{cases, "max-work", "N",
                        "Skip cases that visit more elements; 0 is no limit"};
   Switch shrink{cases, "shrink", "", "Run such cases smaller instead"};
+  cl::list<std::string> ranges{
+      "range", cl::value_desc("INPUT.AXIS,...=LOW:HIGH[:MULTIPLE]"),
+      cl::cat(cases),
+      cl::desc("Let these axes vary together; may be repeated")};
   Flag<uint64_t> seed{cases, "seed", "N",
                       "Draw other random inputs and samples"};
   Switch signedInputs{cases, "signed", "",
@@ -169,6 +173,9 @@ static Error readCaseFlags(const Flags &flags, Options &options) {
   for (const std::string &path : flags.definitions)
     if (!llvm::is_contained(options.definitionFiles, path))
       options.definitionFiles.push_back(path);
+  for (const std::string &text : flags.ranges)
+    KB_TRY(withContext("--range", AxisRange::parse(text).moveInto(
+                                      options.ranges.emplace_back())));
   if (options.files.empty() && !options.listOps && !options.coverage)
     return invalid("no file is given; --help lists the flags");
   if (flags.maxWork.given()) {

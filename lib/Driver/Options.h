@@ -6,6 +6,7 @@
 #include "kb/Bench/Timer.h"
 #include "kb/Compiler/Plugins.h"
 #include "kb/Tune/Tuner.h"
+#include "kb/Workload/Ranges.h"
 
 namespace kb::driver {
 
@@ -25,6 +26,7 @@ struct Options {
   /// 0 lifts the limit. If it is absent, the device and the file decide.
   std::optional<double> maxWork;
   bool shrink = false;
+  std::vector<AxisRange> ranges;
   uint64_t seed = 0;
   bool signedInputs = false;
   bool tf32 = false;

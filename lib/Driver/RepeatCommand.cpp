@@ -34,6 +34,8 @@ std::string driver::repeatCommand(const Options &options,
   for (const std::string &path : options.definitionFiles)
     add("define", path);
   add("op", options.op);
+  for (const AxisRange &range : options.ranges)
+    add("range", range.text);
   add("device", device.id);
   add("arch", options.arch);
   add("seed", options.seed ? std::to_string(options.seed) : "");

@@ -5,6 +5,7 @@
 #include "Artifacts.h"
 #include "PassCheck.h"
 #include "ResultFile.h"
+#include "SizeCheck.h"
 #include "Sweep.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -91,6 +92,7 @@ Error Runner::checkAndTime(CaseRun &run) {
   if (Error error = dumpTensors(run, *harness, *instance))
     console.error(takeFailure(std::move(error)).message);
   KB_TRY(checkRepeats(run));
+  KB_TRY(checkSizes(run, deviceHarness, options));
   if (options.allConfigs && run.status == Status::Passed)
     KB_TRY(sweepConfigs(run, device, options, console, [&](Instance &variant) {
       return check(run, *harness, variant, /*isVariant=*/true);

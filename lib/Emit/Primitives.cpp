@@ -1,5 +1,6 @@
 #include "kb/Emit/Primitives.h"
 #include "kb/Analysis/Access.h"
+#include "kb/Analysis/Extents.h"
 #include "kb/Analysis/Locations.h"
 
 using namespace mlir;
@@ -96,6 +97,8 @@ Value kb::innerOf(Value result) {
 }
 
 void kb::setResultType(Value result, Type type) {
+  if (cast<ShapedType>(type).getShape() == shapeOf(result))
+    type = withLiveNote(type, liveNoteOf(result.getType()));
   result.setType(type);
   innerOf(result).setType(type);
   for (OpOperand &use : result.getUses())

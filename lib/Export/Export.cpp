@@ -102,6 +102,12 @@ static StringRef roleOf(const ProgramBuffer &buffer) {
   return buffer.role == Role::Output ? "output" : "count";
 }
 
+static std::string shapeText(ArrayRef<Formula> formulas,
+                             ArrayRef<int64_t> fixed, const Program &program) {
+  return formulas.empty() ? toString(fixed)
+                          : "[" + toString(formulas, program.sizes) + "]";
+}
+
 /// For the header's comment.
 static std::string describeBuffers(const Program &program,
                                    const Weights &weights) {
@@ -110,9 +116,11 @@ static std::string describeBuffers(const Program &program,
     const TensorSpec &spec = buffer.spec;
     text += formatv("\n//   {0}: {1} {2}, {3} {4}", i, roleOf(buffer),
                     cString(buffer.name), toString(spec.dtype),
-                    toString(spec.shape));
-    if (!spec.isContiguous())
-      text += ", strides " + toString(spec.strides);
+                    shapeText(buffer.shape, spec.shape, program));
+    if (!spec.isContiguous() || !buffer.shape.empty())
+      text += ", strides " + shapeText(buffer.strides, spec.strides, program);
+    if (buffer.padded)
+      text += ", with storage for the largest sizes";
     if (spec.offset != 0)
       text += formatv(", offset {0}", spec.offset);
     if (buffer.constant)
@@ -123,6 +131,11 @@ static std::string describeBuffers(const Program &program,
       text += formatv(", axis {0} cut by {1}", buffer.countAxis,
                       buffer.countBuffer);
   }
+  for (auto [i, size] : llvm::enumerate(program.sizes))
+    text += formatv("\n//   {0}: the size {1}, as (void *)(uintptr_t){1}: a "
+                    "multiple of {2} from {3} to {4}",
+                    program.numBound() + i, size.name, size.multiple, size.low,
+                    size.high);
   return text;
 }
 
@@ -141,7 +154,33 @@ static Table bufferTable(const Program &program, const Weights &weights) {
         static_cast<int>(buffer.constant), buffer.replaces,
         weight == weights.offsets.end() ? -1 : weight->second);
   }
+  for (const SizeRange &size : program.sizes)
+    table.rows += formatv(
+        "    {{{0}, \"int64\", (const int64_t[]){1}, NULL, 0, "
+        "0, KBX_SIZE, 0, -1, -1, 0, -1, -1},\n",
+        cString(size.name), cList({size.low, size.high, size.multiple}));
   return table;
+}
+
+/// An expression of C, in which `s` has the steps of the sizes.
+static std::string cFormula(const Formula &formula) {
+  std::string text = "0";
+  for (const Formula::Term &term : formula.terms) {
+    text += " + " + std::to_string(term.factor);
+    for (unsigned size : term.sizes)
+      text += formatv(" * s[{0}]", size);
+  }
+  return text;
+}
+
+/// The cases of `is_empty`.
+static std::string emptyCases(const Program &program) {
+  std::string text;
+  for (auto [i, buffer] : llvm::enumerate(boundOf(program)))
+    if (!buffer.shape.empty() && !buffer.padded)
+      text += formatv("\n  case {0}:\n    return {1} == 0;", i,
+                      cFormula(productOf(buffer.shape)));
+  return text;
 }
 
 static Table kernelTable(const Program &program) {
@@ -171,15 +210,26 @@ static Table kernelTable(const Program &program) {
   return table;
 }
 
-static std::string mapOf(const KernelParam &param) {
+/// Adds what the map needs to `definitions`, under `name`.
+static std::string mapOf(const KernelParam &param, const Program &program,
+                         StringRef name, std::string &definitions) {
   if (param.kind != KernelParam::Kind::TensorMap)
     return "NULL";
   const TensorMapSpec &map = param.map;
-  return formatv("&(const struct map){{{0}, {1}, {2}, {3}, {4}, {5}, {6}}",
+  bool varies = !program.sizes.empty() && anyVaries(map.liveSizes);
+  if (varies) {
+    definitions += formatv(
+        "static void {0}(const int64_t *s, uint64_t *sizes) {{\n", name);
+    for (auto [axis, size] : llvm::enumerate(map.liveSizes))
+      definitions +=
+          formatv("  sizes[{0}] = (uint64_t)({1});\n", axis, cFormula(size));
+    definitions += "}\n";
+  }
+  return formatv("&(const struct map){{{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}}",
                  cuda::tensorMapType(map.dtype, map.roundsToTf32),
                  cuda::tensorMapSwizzle(map.swizzleBytes), map.sizes.size(),
                  map.offsetBytes, cList(map.sizes), cList(map.strideBytes),
-                 cList(map.box));
+                 cList(map.box), varies ? name : "NULL");
 }
 
 static Table launchTable(const Program &program, const InstanceLayout &layout) {
@@ -190,8 +240,11 @@ static Table launchTable(const Program &program, const InstanceLayout &layout) {
     Table params;
     for (size_t k = 0; k < kernel.params.size() && kernel.blocks > 0; ++k) {
       InstanceLayout::Origin origin = layout.originOf(i, k);
-      params.rows += formatv("    {{{0}, {1}, {2}},\n", origin.buffer,
-                             origin.offset, mapOf(kernel.params[k]));
+      std::string map =
+          mapOf(kernel.params[k], program, formatv("live{0}_{1}", i, k).str(),
+                params.definitions);
+      params.rows +=
+          formatv("    {{{0}, {1}, {2}},\n", origin.buffer, origin.offset, map);
     }
     table.definitions +=
         params.finish("static const struct param params" + llvm::Twine(i)) +
@@ -244,7 +297,9 @@ kb::exportProgram(const Program &program, const ExportRequest &request) {
       {"capability", to_string(target.capability)},
       {"only_that", target.hasWarpGroups() ? "1" : "0"},
       {"buffer_list", describeBuffers(program, weights)},
-      {"num_buffers", to_string(program.numBound())},
+      {"num_buffers", to_string(program.numBound() + program.sizes.size())},
+      {"num_sizes", to_string(program.sizes.size())},
+      {"empty_cases", emptyCases(program)},
       {"num_kernels", to_string(program.kernels.size())},
       {"num_launches", to_string(program.launches.size())},
       {"num_error_words", to_string(layout.numErrorWords())},

@@ -52,6 +52,10 @@ typedef struct kbx_buffer {
 #error "exports of two format versions cannot be included in one file"
 #endif
 
+// A size that varies is given in place of a pointer. Its shape is its lowest value, its highest,
+// and what it is a multiple of. Buffers that vary with it are described at the highest.
+#define KBX_SIZE 3
+
 enum { $NAME$_NUM_BUFFERS = $num_buffers$ };
 extern const kbx_buffer $name$_buffers[];
 

@@ -7,12 +7,26 @@ static uint64_t address_of(const program *p, void *const *pointers, int buffer) 
   return (uintptr_t)pointers[buffer];
 }
 
+static kbx_status read_sizes(void *const *pointers, int64_t *s) {
+  for (int i = NUM_BUFFERS - NUM_SIZES; i < NUM_BUFFERS; ++i) {
+    const int64_t *range = $name$_buffers[i].shape, value = (int64_t)(uintptr_t)pointers[i];
+    if (value < range[0] || value > range[1] || value % range[2] != 0)
+      return fail(KBX_INVALID, "the size '%s' is %lld, must be a multiple of %lld from %lld to %lld",
+                  $name$_buffers[i].name, (long long)value, (long long)range[2],
+                  (long long)range[0], (long long)range[1]);
+    *s++ = value / range[2];
+  }
+  return KBX_OK;
+}
+
 static kbx_status check_pointers(const program *p, void *const *pointers) {
   if (!p || !pointers)
     return fail(KBX_INVALID, "the program or the list of pointers is null");
+  int64_t s[NUM_SIZES + 1] = {0};
+  TRY(read_sizes(pointers, s));
   for (int i = 0; i < NUM_BUFFERS; ++i) {
     uint64_t address = address_of(p, pointers, i);
-    if ($name$_buffers[i].storage_bytes > 0 && (address == 0 || address % 16 != 0))
+    if (!is_empty(i, s) && (address == 0 || address % 16 != 0))
       return fail(KBX_INVALID,
                   "buffer '%s' is bound to address 0x%llx, must be a non-zero multiple of 16",
                   $name$_buffers[i].name, (unsigned long long)address);
@@ -35,9 +49,17 @@ static kbx_status launch(const program *p, const struct launch *l, void *const *
         param->buffer < 0 ? p->memory + param->offset : address_of(p, pointers, param->buffer);
     arguments[i] = &slots[i];
     slots[i].opaque[0] = address;
-    if (m)
-      TRY(CUDA(cuTensorMapEncodeTiled, &slots[i], m->type, m->rank, address + m->offset, m->sizes,
-               m->strides, m->box, steps, NO_INTERLEAVE, m->swizzle, PROMOTE_128, FILL_ZEROS));
+    if (!m)
+      continue;
+    uint64_t sizes[5];
+    memcpy(sizes, m->sizes, sizeof sizes);
+    if (m->live) {
+      int64_t s[NUM_SIZES + 1] = {0};
+      TRY(read_sizes(pointers, s));
+      m->live(s, sizes);
+    }
+    TRY(CUDA(cuTensorMapEncodeTiled, &slots[i], m->type, m->rank, address + m->offset, sizes,
+             m->strides, m->box, steps, NO_INTERLEAVE, m->swizzle, PROMOTE_128, FILL_ZEROS));
   }
   struct attribute attributes[2];
   unsigned count = 0;

@@ -28,9 +28,10 @@ struct map {
   uint32_t rank;
   uint64_t offset, sizes[5], strides[5];
   uint32_t box[5];
+  void (*live)(const int64_t *s, uint64_t *sizes); // Null if its sizes are fixed.
 };
 
-// A bound buffer, or with -1 an offset in the program's own memory; or a map of either.
+// A bound buffer or size, or with -1 an offset in the program's own memory; or a map of either.
 struct param {
   int buffer;
   uint64_t offset;
@@ -48,6 +49,7 @@ enum {
   CAPABILITY = $capability$,
   ONLY_THAT_CAPABILITY = $only_that$,
   NUM_BUFFERS = $num_buffers$,
+  NUM_SIZES = $num_sizes$,
   NUM_KERNELS = $num_kernels$,
   NUM_LAUNCHES = $num_launches$,
   NUM_ERROR_WORDS = $num_error_words$,
@@ -62,6 +64,15 @@ static const size_t weight_bytes = $weight_bytes$;
 static const char weight_header[] = $weight_header$;
 
 $buffers$
+
+// Here and in the maps, `s` has each size of a run divided by its multiple.
+static int is_empty(int buffer, const int64_t *s) {
+  (void)s;
+  switch (buffer) {$empty_cases$
+  default:
+    return $name$_buffers[buffer].storage_bytes == 0;
+  }
+}
 
 // The outputs of which a run writes only a part, and then -1.
 static const int updated_in_place[] = $updated_in_place$;

@@ -13,17 +13,24 @@ static thread_local const FormChooser *currentForms = nullptr;
 
 const FormChooser &FormChooser::current() { return *currentForms; }
 
+Expected<Values> kb::expandWith(const FormChooser &forms, OpBuilder &builder,
+                                Location loc, StringRef name,
+                                ValueRange operands, DictionaryAttr params,
+                                ArrayRef<std::optional<DType>> wanted) {
+  llvm::SaveAndRestore chooser(currentForms, &forms);
+  return expandDefinition(builder, loc, name, operands, params, wanted);
+}
+
 Expected<Values> kb::expandCall(OpBuilder &builder, Location loc, CallOp call,
                                 const FormChooser &forms) {
-  llvm::SaveAndRestore chooser(currentForms, &forms);
   if (call.getNumResults() == 0)
     return invalid("a kb.op must have a result");
   SmallVector<std::optional<DType>> wanted;
   for (Type type : call.getResultTypes())
     wanted.push_back(dtypeOf(getElementTypeOrSelf(type)));
   KB_ASSIGN(Values results,
-            expandDefinition(builder, loc, call.getCallee(), call.getInputs(),
-                             call.getParamsAttr(), wanted));
+            expandWith(forms, builder, loc, call.getCallee(), call.getInputs(),
+                       call.getParamsAttr(), wanted));
   for (auto [given, written] : llvm::zip_equal(results, call.getResults()))
     if (given.getType() != written.getType())
       return invalid("{0} gives {1}, not {2}", call.getCallee(),
@@ -46,10 +53,8 @@ Expected<CallOp> kb::buildCall(OpBuilder &builder, Location loc, StringRef name,
   Block scratch;
   OpBuilder aside(builder.getContext());
   aside.setInsertionPointToEnd(&scratch);
-  const FormChooser plain{};
-  llvm::SaveAndRestore chooser(currentForms, &plain);
   KB_ASSIGN(Values results,
-            expandDefinition(aside, loc, name, operands, dictionary, wanted));
+            expandWith({}, aside, loc, name, operands, dictionary, wanted));
   return CallOp::create(builder, loc, ValueRange(results).getTypes(), name,
                         operands, dictionary);
 }

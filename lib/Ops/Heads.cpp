@@ -82,7 +82,9 @@ Heads::Attended Heads::attend(const Tensor &logits, bool wantsLogSumExp) const {
   };
   // So few keys gain nothing from tensor cores, nor do their errors average
   // out.
-  DType dtype = key.size(2) < kShortestStream ? wide() : query.dtype();
+  DType dtype = FormChooser::current().prefers(key.size(2) < kShortestStream)
+                    ? wide()
+                    : query.dtype();
   Tensor weights = rows.perElement(dtype, [&](const Element &e) {
     return select(isBlind(e.row), 0, dropped(*this, e.at, softmax(e)));
   });

@@ -5,6 +5,8 @@
 
 #include "Definition.h"
 
+#include "kb/Ops/Forms.h"
+
 namespace kb::ops {
 
 /// Element `i` is `x(source(i))`. For an empty result `source` is not called,
@@ -52,8 +54,9 @@ inline Val inBand(Idxs i, ArrayRef<int64_t> shape, int64_t axis, int64_t start,
 /// Whether writing only `part` of `whole` saves enough to be worth a launch.
 inline bool isSmallPart(ArrayRef<int64_t> part, const Tensor &whole) {
   constexpr int64_t kFewestElements = 4096;
-  return whole.numElements() >= kFewestElements &&
-         product(part) <= whole.numElements() / 4;
+  return FormChooser::current().prefers(
+      whole.numElements() >= kFewestElements &&
+      product(part) <= whole.numElements() / 4);
 }
 
 inline Shape axesBelow(int64_t rank) {

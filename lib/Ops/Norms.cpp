@@ -225,11 +225,15 @@ struct BatchNorm {
     });
   }
 
-  /// `kept * running + added * batch`.
+  /// `kept * running + added * batch`, in which a variance may be unbiased.
   Tensor update(const Tensor &running, double kept, const Tensor &batch,
-                double added) const {
+                double added, bool isUnbiased = false) const {
     return rows.perRow(running.dtype(), [&](Idxs row) {
-      return running(row).wide() * kept + batch(row) * added;
+      Val old = running(row).wide() * kept, own = batch(row);
+      if (!isUnbiased)
+        return old + own * added;
+      Val length = constant(rows.length, own.dtype);
+      return old + own * (length / (length - 1) * added);
     });
   }
 };
@@ -282,10 +286,9 @@ static Expected<Tensors> atenBatchNorm(const Call &call) {
   if (!norm.runningMean)
     return results;
   double added = call.real("momentum");
-  auto length = static_cast<double>(norm.rows.length);
   results.push_back(norm.update(norm.runningMean, 1 - added, z.mean, added));
   results.push_back(norm.update(norm.runningVariance, 1 - added, z.variance,
-                                added * length / (length - 1)));
+                                added, /*isUnbiased=*/true));
   return results;
 }
 

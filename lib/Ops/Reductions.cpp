@@ -156,9 +156,11 @@ static Body atenVariance(bool takesRoot, bool givesMean) {
     Tensor x = call.tensor("self");
     KB_ASSIGN(RowView rows, rowsAlong(call, "dim", x));
     Moments moments(rows, x);
-    auto length = static_cast<double>(rows.length);
-    double freedom = std::max(length - call.real("correction", 1), 0.0);
-    Tensor spread = rows.perRow(computedIn(x.dtype()), [&](Idxs row) {
+    DType wide = computedIn(x.dtype());
+    Tensor spread = rows.perRow(wide, [&](Idxs row) {
+      // As operations, so that the length may vary.
+      Val length = constant(rows.length, wide);
+      Val freedom = max(length - call.real("correction", 1), 0);
       Val variance = moments.variance(row) * (length / freedom);
       return takesRoot ? sqrt(variance) : variance;
     });

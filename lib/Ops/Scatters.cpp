@@ -83,7 +83,7 @@ Tensor Update::replaceInPlace() const {
   Shape rivals =
       meetAlong ? Shape{selection.points[*meetAlong]} : selection.points;
   Tensor overridden, last;
-  if (product(rivals) > kMostRivals)
+  if (FormChooser::current().prefers(product(rivals) > kMostRivals))
     last = lastPointOfEachSlot();
   else if (product(rivals) > 1)
     overridden = isOverridden(rivals);

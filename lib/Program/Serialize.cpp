@@ -22,12 +22,14 @@ constexpr llvm::StringLiteral kProgramMagic = "KBPG", kKernelMagic = "KBKN";
 
 namespace kb {
 static auto fieldsOf(MaybeConst<TensorMapSpec> auto &x) {
-  return std::tuple_cat(std::tie(x.dtype, x.offsetBytes, x.sizes, x.strideBytes,
-                                 x.box, x.swizzleBytes),
-                        std::tuple(Since{3, x.roundsToTf32}));
+  return std::tuple_cat(
+      std::tie(x.dtype, x.offsetBytes, x.sizes, x.strideBytes, x.box,
+               x.swizzleBytes),
+      std::tuple(Since{3, x.roundsToTf32}, Since{3, x.liveSizes}));
 }
 static auto fieldsOf(MaybeConst<KernelParam> auto &x) {
-  return std::tie(x.kind, x.operand, x.scratchBytes, x.map);
+  return std::tuple_cat(std::tie(x.kind, x.operand, x.scratchBytes, x.map),
+                        std::tuple(Since{3, x.bound}));
 }
 static auto fieldsOf(MaybeConst<SimSite> auto &x) {
   return std::tie(x.kind, x.shared, x.bytes, x.param, x.location);
@@ -44,13 +46,17 @@ static auto fieldsOf(MaybeConst<Kernel> auto &x) {
 static auto fieldsOf(MaybeConst<Launch> auto &x) {
   return std::tie(x.kernel, x.operands, x.setUp);
 }
+static auto fieldsOf(MaybeConst<SizeRange> auto &x) {
+  return std::tie(x.name, x.low, x.high, x.multiple);
+}
 static auto fieldsOf(MaybeConst<Program> auto &x) {
-  return std::tie(x.arch, x.simulated, x.buffers, x.workspaceBytes, x.kernels,
-                  x.launches);
+  return std::tuple_cat(std::tie(x.arch, x.simulated, x.buffers,
+                                 x.workspaceBytes, x.kernels, x.launches),
+                        std::tuple(Since{3, x.sizes}));
 }
 
 static constexpr auto lastOf(KernelParam::Kind) {
-  return KernelParam::Kind::TensorMap;
+  return KernelParam::Kind::Size;
 }
 static constexpr auto lastOf(SimSite::Kind) {
   return SimSite::Kind::Instruction;

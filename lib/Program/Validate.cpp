@@ -107,9 +107,32 @@ static Error validateReplacement(const ProgramBuffer &output,
   return Error::success();
 }
 
+/// They must give `bounds` at the upper bounds, and nothing larger or negative.
+static Error validateFormulas(ArrayRef<Formula> formulas,
+                              ArrayRef<int64_t> bounds, SizeRanges sizes) {
+  if (formulas.size() != bounds.size())
+    return invalid("it has {0} formulas, must have {1}", formulas.size(),
+                   bounds.size());
+  for (auto [formula, bound] : llvm::zip_equal(formulas, bounds)) {
+    for (const Formula::Term &term : formula.terms)
+      for (unsigned size : term.sizes)
+        KB_TRY(isIndex("a formula's size", size, sizes.size()));
+    if (!formula.neverFalls(sizes) || formula.bounds(sizes).first < 0 ||
+        formula.at(highestSteps(sizes)) != bound)
+      return invalid("the formula '{0}' must rise from 0 or more to {1}",
+                     formula.toString(sizes), bound);
+  }
+  return Error::success();
+}
+
 static Error validateBuffer(const ProgramBuffer &buffer, bool isBound,
                             const Program &program) {
   KB_TRY(buffer.spec.validate());
+  if (!buffer.shape.empty()) {
+    KB_TRY(validateFormulas(buffer.shape, buffer.spec.shape, program.sizes));
+    KB_TRY(
+        validateFormulas(buffer.strides, buffer.spec.strides, program.sizes));
+  }
   if (isBound == (buffer.role == ProgramBuffer::Role::Temporary))
     return invalid("temporaries must come after all other buffers");
   if (buffer.constant && buffer.role != ProgramBuffer::Role::Input)
@@ -137,11 +160,23 @@ static Error validateLaunch(const Launch &launch, const Program &program) {
       return invalid("it sets up, so '{0}' must be a constant or a temporary",
                      buffer.name);
   }
-  for (const KernelParam &param : program.kernels[launch.kernel].params)
+  for (const KernelParam &param : program.kernels[launch.kernel].params) {
     if (param.kind == KernelParam::Kind::Buffer ||
         param.kind == KernelParam::Kind::TensorMap)
       KB_TRY(isIndex("a parameter's operand", param.operand,
                      launch.operands.size()));
+    if (program.sizes.empty())
+      continue;
+    if (!param.map.liveSizes.empty())
+      KB_TRY(validateFormulas(param.map.liveSizes, param.map.sizes,
+                              program.sizes));
+    if (param.kind == KernelParam::Kind::Size)
+      KB_TRY(
+          isIndex("a parameter's size", param.operand, program.sizes.size()));
+    if (launch.setUp &&
+        (param.kind == KernelParam::Kind::Size || !param.map.liveSizes.empty()))
+      return invalid("it sets up, so it must take no size");
+  }
   return Error::success();
 }
 
@@ -163,6 +198,7 @@ static Error validateOrder(const Program &program) {
 
 Error kb::validate(const Program &program) {
   KB_TRY(inRange("'workspaceBytes'", program.workspaceBytes, 0, kMaxBytes));
+  KB_TRY(validate(program.sizes));
   size_t numBound = program.numBound();
   for (size_t i = 0; i < program.buffers.size(); ++i)
     KB_TRY(

@@ -56,16 +56,22 @@ void InstanceLayout::splitWorkspace() {
 }
 
 Error InstanceLayout::checkBound(ArrayRef<Span> bound) const {
-  if (bound.size() != boundBytes.size())
+  size_t count = boundBytes.size() + program.sizes.size();
+  if (bound.size() != count)
     return invalid("{0} buffers are bound, and the program needs {1}",
-                   bound.size(), boundBytes.size());
-  for (size_t i = 0; i < bound.size(); ++i) {
+                   bound.size(), count);
+  for (auto [size, span] :
+       llvm::zip_equal(program.sizes, bound.drop_front(boundBytes.size())))
+    KB_TRY(size.check(static_cast<int64_t>(span.address)));
+  Shape steps = stepsIn(program, bound);
+  for (size_t i = 0; i < boundBytes.size(); ++i) {
     const ProgramBuffer &buffer = program.buffers[i];
-    int64_t needed = boundBytes[i];
+    int64_t needed =
+        buffer.shape.empty() ? boundBytes[i] : buffer.bytesAt(steps);
     if (bound[i].bytes < needed)
       return invalid("buffer '{0}' is bound to {1} bytes, and needs {2}",
                      buffer.name, bound[i].bytes, needed);
-    if (bound[i].bytes > 0 &&
+    if ((buffer.shape.empty() ? bound[i].bytes : needed) > 0 &&
         (bound[i].address == 0 || bound[i].address % 16 != 0))
       return invalid("buffer '{0}' is bound to address {1:x}, must be a "
                      "non-zero multiple of 16",
@@ -94,6 +100,10 @@ InstanceLayout::Origin InstanceLayout::originOf(size_t launch,
     return {-1, static_cast<int64_t>(launch) * kWordBytes, kWordBytes};
   if (info.kind == KernelParam::Kind::Scratch)
     return {-1, scratchOffsets[launch][param], info.scratchBytes};
+  if (info.kind == KernelParam::Kind::Size && program.sizes.empty())
+    return {.offset = info.bound, .isValue = true};
+  if (info.kind == KernelParam::Kind::Size)
+    return {static_cast<int>(boundBytes.size() + info.operand)};
   unsigned index = call.operands[info.operand];
   if (index < boundBytes.size())
     return {static_cast<int>(index)};
@@ -106,7 +116,8 @@ Span InstanceLayout::spanOf(size_t launch, size_t param, ArrayRef<Span> bound,
                             uint64_t base) const {
   Origin origin = originOf(launch, param);
   return origin.buffer >= 0 ? bound[origin.buffer]
-                            : Span{base}.slice(origin.offset, origin.bytes);
+                            : Span{origin.isValue ? 0 : base}.slice(
+                                  origin.offset, origin.bytes);
 }
 
 Error InstanceLayout::failedCheck(ArrayRef<uint32_t> words) const {
@@ -114,6 +125,25 @@ Error InstanceLayout::failedCheck(ArrayRef<uint32_t> words) const {
     if (word != 0)
       return makeError(checkFailure(program.kernels[launch.kernel], word));
   return Error::success();
+}
+
+SmallVector<Span> kb::withSizes(const Program &program,
+                                ArrayRef<Span> buffers) {
+  SmallVector<Span> all(buffers);
+  if (!program.sizes.empty() && buffers.size() == program.numBound())
+    for (const SizeRange &size : program.sizes)
+      all.push_back({static_cast<uint64_t>(size.high)});
+  return all;
+}
+
+Shape kb::stepsIn(const Program &program, ArrayRef<Span> bound) {
+  Shape steps;
+  if (program.sizes.empty())
+    return steps;
+  for (auto [size, span] :
+       llvm::zip_first(program.sizes, bound.drop_front(program.numBound())))
+    steps.push_back(static_cast<int64_t>(span.address) / size.multiple);
+  return steps;
 }
 
 Failure kb::checkFailure(const Kernel &kernel, uint32_t word) {

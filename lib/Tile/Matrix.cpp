@@ -1,5 +1,7 @@
 #include "kb/Tile/Matrix.h"
+
 #include "kb/Analysis/Codes.h"
+#include "kb/Analysis/Extents.h"
 
 #include <numeric>
 
@@ -11,9 +13,10 @@ bool Matrix::fitsTma() const {
   constexpr int64_t kLargestSize = 1 << 30, kLargestStride = int64_t(1) << 38;
   constexpr int kMostBatchAxes = 3;
   auto fits = [](int64_t stride) { return stride < kLargestStride; };
-  return std::max({product(batch), extent, depth}) < kLargestSize && strided &&
-         isAligned() && pitch > 0 && offset >= 0 && batchStrides &&
-         fits(pitch) && llvm::all_of(*batchStrides, fits) &&
+  return std::max({product(batch), extent, depth}) < kLargestSize &&
+         (strided || !live.empty()) && isAligned() && pitch > 0 &&
+         offset >= 0 && batchStrides && fits(pitch) &&
+         llvm::all_of(*batchStrides, fits) &&
          std::ssize(*batchStrides) - llvm::count(*batchStrides, 0) <=
              kMostBatchAxes;
 }
@@ -92,6 +95,47 @@ static bool isIndirectRow(const Factor &factor, ArrayRef<Index> point,
   });
 }
 
+/// Lowers the entries of `live`, one for each of `axes`, to what `guard` lets
+/// through. It fails if that is no box at the origin, or may be empty.
+static bool narrowTo(Value guard, ArrayRef<Index> point, ArrayRef<Index> axes,
+                     Formulas &live) {
+  if (auto both = guard.getDefiningOp<arith::AndIOp>())
+    return narrowTo(both.getLhs(), point, axes, live) &&
+           narrowTo(both.getRhs(), point, axes, live);
+  std::optional<SizeBound> bound = SizeBound::match(guard, point);
+  if (!bound || bound->lowest < 1)
+    return false;
+  for (auto [axis, size] : llvm::zip_equal(axes, live)) {
+    int64_t whole = axis.range().max + 1, unit = whole / bound->highest;
+    if (whole % bound->highest == 0 && bound->index == axis / unit &&
+        (!size.varies() || size == bound->size * unit)) {
+      size = bound->size * unit;
+      return true;
+    }
+  }
+  return false;
+}
+
+/// Fills in the layout of a plain operand, if it is rows but for sizes.
+static void matchGuarded(Matrix &matrix, ReadOp read, ArrayRef<Index> point,
+                         ArrayRef<Index> batch, const Index &x,
+                         const Index &k) {
+  Matrix rows = matrix;
+  matchOperand(rows, addressAt(read, point), batch, x, k);
+  rows.strided = false;
+  Indices axes = {rows.alongK ? k : x, rows.alongK ? x : k};
+  llvm::append_range(axes, batch);
+  rows.live = {rows.columns(), rows.rows()};
+  llvm::append_range(rows.live, rows.batch);
+  if (!rows.batchStrides || !narrowTo(read.getGuard(), point, axes, rows.live))
+    return;
+  for (auto [size, stride] :
+       llvm::zip_equal(llvm::drop_begin(rows.live, 2), *rows.batchStrides))
+    if (size.varies() && stride == 0)
+      return;
+  matrix = rows;
+}
+
 Matrix tile::describeOperand(const Operand &operand, bool allowsIndirect) {
   const Factor &factor = operand.factor;
   const MatrixAxes &axes = operand.axes;
@@ -104,7 +148,9 @@ Matrix tile::describeOperand(const Operand &operand, bool allowsIndirect) {
   IndexPool pool;
   Indices batch = anyPointOf(axes.batch, pool), firstBatch(batch.size());
   Index x = pool.below(axes.extent), k = pool.below(axes.depth);
-  if (factor.isPlain() && !read.getGuard())
+  if (factor.isPlain() && read.getGuard())
+    matchGuarded(matrix, read, axes.pointAt(batch, x, k), batch, x, k);
+  else if (factor.isPlain())
     matchOperand(matrix, addressAt(read, axes.pointAt(batch, x, k)), batch, x,
                  k);
   auto distance = [&](int64_t dx, int64_t dk) {
@@ -125,7 +171,7 @@ Matrix tile::describeOperand(const Operand &operand, bool allowsIndirect) {
     return vectorWidthOf(read, specOf(read.getSource().getType()), pool,
                          alongK ? axes.depth : axes.extent, pointAt);
   };
-  if (!matrix.strided) {
+  if (!matrix.strided && matrix.live.empty()) {
     // With no vectors, threads gather along the axis that moves least.
     int64_t alongK = vectorAlong(true), alongX = vectorAlong(false);
     matrix.alongK = std::max(alongK, alongX) > 1

@@ -64,7 +64,8 @@ const char *SharedTile::layOut(Copy how, const Matrix &matrix, int64_t tileX,
   columns = alongK ? k : x;
   if (isMapped() && !matrix.isMappable())
     return "a mapped copy needs vectors of at least 4 bytes";
-  if (!matrix.strided && copy != Copy::Gather && !isMapped())
+  if (!matrix.strided && copy != Copy::Gather && !isMapped() &&
+      (copy != Copy::Tma || matrix.live.empty()))
     return "an operand that is not rows of neighbouring elements must be "
            "mapped "
            "or gathered";

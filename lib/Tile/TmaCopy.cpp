@@ -1,5 +1,6 @@
 // Copies by TMA. A tile is panels of 128 bytes, one after another.
 
+#include "kb/Analysis/Extents.h"
 #include "kb/Tile/TileCopy.h"
 
 using namespace mlir;
@@ -15,7 +16,8 @@ TensorMap::TensorMap(BlockEmitter &out, Value buffer, const Matrix &matrix,
       batchAxes.insert(batchAxes.begin(), axis);
   constexpr size_t kMostAxes = 5;
   hasPanelAxis = startOnPanels && panels > 1 && matrix.columns() % width == 0 &&
-                 batchAxes.size() + 3 <= kMostAxes;
+                 batchAxes.size() + 3 <= kMostAxes &&
+                 (matrix.live.empty() || !matrix.live[0].varies());
   Shape sizes = {hasPanelAxis ? width : matrix.columns(), matrix.rows()};
   Shape strides = {matrix.pitch}, box = {width, rows};
   auto addAxis = [&](int64_t size, int64_t stride, int64_t count) {
@@ -30,6 +32,16 @@ TensorMap::TensorMap(BlockEmitter &out, Value buffer, const Matrix &matrix,
   OpBuilder start = OpBuilder::atBlockBegin(&out.function.front());
   map = kbt::TensorMapOp::create(start, out.loc, buffer, matrix.offset, sizes,
                                  strides, box, roundsToTf32);
+  if (matrix.live.empty())
+    return;
+  Formulas live = {hasPanelAxis ? width : matrix.live[0], matrix.live[1]};
+  if (hasPanelAxis)
+    live.emplace_back(sizes[2]);
+  for (unsigned axis : batchAxes)
+    live.push_back(matrix.live[2 + axis]);
+  map.getDefiningOp()->setAttr(
+      kShapeAttr, start.getStringAttr(toString(
+                      live, llvm::cantFail(sizeRangesOf(out.function)))));
 }
 
 void TensorMap::forEachBox(

@@ -18,6 +18,7 @@ from kb.errors import (
 from kb.graph import Graph, Value, infer
 from kb.program import Buffer, Launch, Options, Program
 from kb.signatures import Parameter, Signature, operators
+from kb.sizes import Size, SizeRange
 from kb.spec import TensorSpec
 
 if TYPE_CHECKING:
@@ -65,6 +66,8 @@ __all__ = [
     "Parameter",
     "Program",
     "Signature",
+    "Size",
+    "SizeRange",
     "TensorSpec",
     "UnsupportedError",
     "Value",

@@ -193,6 +193,19 @@ class _CuPy(_NumPy):
         pass
 
 
+def empty_strided(torch: Any, device: Any) -> Callable[..., Any]:
+    """Return a quick function of a shape, strides and a dtype that makes a tensor."""
+    # Inductor's way takes half the time, and knows only the current device.
+    if device.type == "cpu" or torch.cuda.device_count() == 1:
+        quick: Callable[..., Any] = getattr(
+            torch._C._dynamo.guards, f"_empty_strided_{device.type}"
+        )
+        return quick
+    return lambda shape, strides, dtype: torch.empty_strided(
+        shape, strides, dtype=dtype, device=device
+    )
+
+
 class _PyTorch(Library):
     def __init__(self, module: Any) -> None:
         super().__init__(module)
@@ -240,11 +253,7 @@ class _PyTorch(Library):
         where = torch.device("cpu") if device == HOST else torch.device("cuda", device)
         options = {"dtype": getattr(torch, spec.dtype), "device": where}
         if spec.offset == 0 or spec.storage_bytes == 0:
-            # Inductor's way takes half the time, and knows only the current device.
-            if device == HOST or torch.cuda.device_count() == 1:
-                quick = getattr(torch._C._dynamo.guards, f"_empty_strided_{where.type}")
-                return partial(quick, spec.shape, spec.strides, options["dtype"])
-            return partial(torch.empty_strided, spec.shape, spec.strides, **options)
+            return partial(empty_strided(torch, where), spec.shape, spec.strides, options["dtype"])
         count = spec.storage_bytes // ITEM_BYTES[spec.dtype]
         return lambda: torch.empty(count, **options).as_strided(
             spec.shape, spec.strides, spec.offset

@@ -15,8 +15,8 @@ from kb._install import find
 from kb.spec import TensorSpec
 
 ABI_VERSION = 1
-ROLE_INPUT, ROLE_OUTPUT, ROLE_COUNT = range(3)
-VALUES, INTEGER, REAL, INTEGERS, REALS, STRING = range(6)
+ROLE_INPUT, ROLE_OUTPUT, ROLE_COUNT, ROLE_SIZE = range(4)
+VALUES, INTEGER, REAL, INTEGERS, REALS, STRING, FORMULA, FORMULAS = range(8)
 
 _Result = TypeVar("_Result")
 _ERRORS = {
@@ -61,6 +61,10 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "kb_graph_create": (_INT, _P),
     "kb_graph_parse": (_TEXT, _TEXT, _P),
     "kb_graph_add_input": (_P, _P, POINTER(c_double), _P, _P),
+    "kb_graph_add_size": (_P, _TEXT, c_int64, c_int64, c_int64),
+    "kb_graph_add_ranged_input": (_P, _P, _TEXT, _TEXT, POINTER(c_double), _P),
+    "kb_graph_value_shape": (_P, _INT, _P),
+    "kb_graph_pad_outputs": (_P,),
     "kb_graph_add_call": (_P, _TEXT, _P, _INT, _P, _P, _P),
     "kb_graph_set_location": (_P, _TEXT, _TEXT, ctypes.c_uint32),
     "kb_graph_value": (_P, _INT, _P),
@@ -113,6 +117,8 @@ def check(status: int) -> None:
     """Call it on the thread that got `status`."""
     if status != 0:
         message = library().kb_last_error().decode(errors="replace")
+        if _ERRORS.get(status) is errors.UnsupportedError and errors.SizeNeededError.read(message):
+            raise errors.SizeNeededError(message)
         raise _ERRORS.get(status, errors.InternalError)(message)
 
 

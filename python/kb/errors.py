@@ -18,16 +18,18 @@ class UnsupportedError(Error, NotImplementedError):
 class SizeNeededError(UnsupportedError):
     """A size that varies is needed as a number. The same graph may compile with it fixed."""
 
-    _NAME = re.compile("needs the size '(\\w+)' as a number")
+    _WORDS = re.compile(r"needs the size '(\w+)' as a number(?:, or as a multiple of (\d+))?")
 
     @classmethod
-    def of(cls, name: str) -> "SizeNeededError":
-        return cls(f"it needs the size '{name}' as a number")
+    def of(cls, name: str, multiple: int = 1) -> "SizeNeededError":
+        other = f", or as a multiple of {multiple}" * (multiple > 1)
+        return cls(f"it needs the size '{name}' as a number{other}")
 
     @classmethod
-    def size_in(cls, error: object) -> str | None:
-        found = cls._NAME.search(str(error))
-        return found[1] if found else None
+    def read(cls, message: object) -> tuple[str, int] | None:
+        """Return the size that a message names, and the multiple that would do, or 1."""
+        found = cls._WORDS.search(str(message))
+        return (found[1], int(found[2] or 1)) if found else None
 
 
 class OutOfMemoryError(Error, MemoryError):

@@ -9,6 +9,8 @@ result = graph.compile()(array)[0]
 
 import ctypes
 import inspect
+import keyword
+import operator
 import sys
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,6 +26,7 @@ from kb._native import CArgument, CBuffer, c_integers, c_text, check, library
 from kb.errors import InvalidError
 from kb.program import Options, Program, compile_graph
 from kb.signatures import Signature, find_signature
+from kb.sizes import Dim, Size, SizeRange, parse, ranges_in, varies
 from kb.spec import TensorSpec, dtype_name
 
 
@@ -35,7 +38,7 @@ class Value:
     number: int
     dtype: str
     #: Along `dynamic_axis`, whose size depends on data, an upper bound.
-    shape: tuple[int, ...]
+    shape: tuple[Any, ...]
     dynamic_axis: int | None = None
 
 
@@ -47,8 +50,15 @@ def _line_of_caller() -> tuple[str, int]:
     return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
 
 
+def _integer(value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise InvalidError(f"a list with a size in it holds {value!r:.60}, no integer") from None
+
+
 class Graph:
-    """Operator calls with fixed shapes. A method that raises leaves the graph as it was.
+    """Operator calls. A method that raises leaves the graph as it was.
 
     One thread at a time may change a graph.
     """
@@ -70,6 +80,7 @@ class Graph:
         self._handle = handle
         weakref.finalize(self, library().kb_graph_destroy, handle).atexit = False
         self._num_inputs = 0
+        self._ranges: tuple[SizeRange, ...] = ()
         self._location: tuple[str, str, int] | None = None
 
     def __reduce__(self) -> Any:
@@ -84,6 +95,31 @@ class Graph:
         graph = Graph.__new__(Graph)
         graph._adopt(_native.get_handle(library().kb_graph_parse, c_text(text), c_text(file_name)))
         return graph
+
+    def size(self, name: str, low: int, high: int, multiple: int = 1) -> Size:
+        """Add a size that varies: the multiples of `multiple` from `low` to `high`, both included.
+
+        It, and sums and products of sizes, can stand in shapes and in the arguments of calls.
+        """
+        try:
+            values = SizeRange(name, *map(operator.index, (low, high, multiple)))
+        except TypeError:
+            raise InvalidError(f"the size {name!r} must have a range of integers") from None
+        self._declare([size := Size.of(values)])
+        return size
+
+    def _declare(self, dims: Sequence[object]) -> None:
+        for values in ranges_in(dims):
+            if values not in self._ranges:
+                if not str(values.name).isidentifier() or keyword.iskeyword(values.name):
+                    raise InvalidError(f"a size's name must be an identifier, not {values.name!r}")
+                numbers = c_integers([values.low, values.high, values.multiple])
+                check(library().kb_graph_add_size(self._handle, c_text(values.name), *numbers))
+                self._ranges += (values,)
+
+    def _formulas(self, dims: Sequence[object]) -> bytes:
+        self._declare(dims)
+        return ", ".join(repr(x if isinstance(x, Size) else _integer(x)) for x in dims).encode()
 
     def input(
         self,
@@ -124,20 +160,24 @@ class Graph:
         value_range: tuple[float, float] | None,
         data: int | None,
     ) -> Value:
+        highest = spec.at()
         buffer = CBuffer(
             name=c_text(name or f"input{self._num_inputs}"),
             dtype=spec.dtype.encode(),
-            shape=c_integers(spec.shape),
-            strides=c_integers(spec.strides),
+            shape=c_integers(highest.shape),
+            strides=c_integers(highest.strides),
             offset=c_integers([spec.offset])[0],
             rank=len(spec.shape),
             constant=bool(constant),
         )
         bounds = None if value_range is None else (c_double * 2)(*value_range)
         number = c_int32()
-        check(
-            library().kb_graph_add_input(self._handle, byref(buffer), bounds, data, byref(number))
-        )
+        if spec.varies:
+            add = library().kb_graph_add_ranged_input
+            rest: Any = self._formulas(spec.shape), self._formulas(spec.strides), bounds
+        else:
+            add, rest = library().kb_graph_add_input, (bounds, data)
+        check(add(self._handle, byref(buffer), *rest, byref(number)))
         self._num_inputs += 1
         return Value(self, number.value, spec.dtype, spec.shape)
 
@@ -161,8 +201,8 @@ class Graph:
         """Add a call of `op`, such as "onnx.Gemm" or "aten.addmm", and return its results.
 
         Arguments follow the operator's `Signature`, by position or by name. Each is a `Value`,
-        a list of them (with `None` for holes), a number, a string, a dtype, a list of numbers,
-        or `None` for one that is left out. `results` is how many are wanted, by default all;
+        a list of them (with `None` for holes), a number or a `Size`, a list of those, a string,
+        a dtype, or `None` for one left out. `results` is how many are wanted, by default all;
         or a dtype or `None` for each, by which indices can be int32.
 
         Raises `UnsupportedError` or `InvalidError` if kb does not take the call.
@@ -206,6 +246,10 @@ class Graph:
         if kind == "tensors" or any(isinstance(item, Value) for item in items):
             numbers = [-1 if item is None else self._number(item, f"'{name}'") for item in items]
             return _native.VALUES, c_integers(numbers)
+        if varies(items):
+            text = self._formulas(items)
+            form = _native.FORMULAS if items is value else _native.FORMULA
+            return form, (ctypes.c_char * len(text)).from_buffer_copy(text)
         if kind == "tensor" and getattr(value, "ndim", 0) > 0:
             raise InvalidError(f"'{name}' is an array: add it with Graph.input or Graph.constant")
         return encode_attribute(name, value)
@@ -219,13 +263,17 @@ class Graph:
         buffer = CBuffer()
         check(library().kb_graph_value(self._handle, number, byref(buffer)))
         axis = buffer.count_axis if buffer.count_axis >= 0 else None
-        return Value(self, number, buffer.dtype.decode(), tuple(buffer.shape[: buffer.rank]), axis)
+        shape = tuple(buffer.shape[: buffer.rank])
+        if self._ranges:
+            formulas = _native.get_text(library().kb_graph_value_shape, self._handle, number)
+            shape = parse(formulas, self._ranges)
+        return Value(self, number, buffer.dtype.decode(), shape, axis)
 
     def output(
         self,
         value: Value,
         *,
-        strides: Sequence[int] | None = None,
+        strides: Sequence[Dim] | None = None,
         replaces: Value | None = None,
     ) -> None:
         """Add a result of the program: row-major, or with `strides` that leave no gaps.
@@ -236,8 +284,12 @@ class Graph:
         replaced = -1 if replaces is None else self._number(replaces, "'replaces'")
         steps = None
         if strides is not None:
-            steps = c_integers(TensorSpec(value.dtype, value.shape, strides).strides)
+            steps = c_integers(TensorSpec(value.dtype, value.shape, strides).at().strides)
         check(library().kb_graph_add_output(self._handle, number, steps, replaced))
+
+    def _pad_outputs(self) -> None:
+        """Save the copy of a result whose strides do not vary. It is then `Buffer.padded`."""
+        check(library().kb_graph_pad_outputs(self._handle))
 
     def mlir(self) -> str:
         """Return the text of a graph file. Its arguments are in the order they were added."""

@@ -7,7 +7,7 @@ import struct
 import time
 import warnings
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from ctypes import byref, c_int32, c_size_t, c_void_p
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,6 +18,7 @@ from kb._calls import WarmCall, call_program
 from kb._memory import release_idle_memory, retry_with_idle_memory
 from kb._native import CBuffer, c_text, check, get_handle, interruptibly, library
 from kb.errors import InvalidError, OutOfMemoryError
+from kb.sizes import SizeRange, parse
 from kb.spec import TensorSpec
 
 if TYPE_CHECKING:
@@ -71,6 +72,8 @@ class Buffer:
     replaces: int | None = None
     #: With `dynamic_axis`: which of the program's counts has the true size.
     count: int | None = None
+    #: For a result whose size varies: whether it needs the storage of its highest size anyway.
+    padded: bool = False
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,8 @@ class Program:
     device: str
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]
+    #: Those that vary from call to call.
+    sizes: tuple[SizeRange, ...]
     #: How many sizes of outputs depend on data.
     num_counts: int
     #: Those of one call, without what is computed once from constants.
@@ -144,7 +149,10 @@ class Program:
         self.borrowed_bytes = transient_bytes if transient_bytes > _MOST_KEPT_BYTES else 0
         self.profile = facts.get("profile")
         self._warnings: list[str] = facts.get("warnings", [])
-        self._read_buffers()
+        self.sizes = tuple(
+            SizeRange(x["name"], x["low"], x["high"], x["multiple"]) for x in facts.get("sizes", ())
+        )
+        self._read_buffers({x["buffer"]: x for x in facts.get("formulas", ())})
         self._pack = struct.Struct(f"={self._num_buffers}Q").pack
         self._address_array = ctypes.c_uint64 * self._num_buffers
         self._enqueue = library().kb_executable_launch_in
@@ -153,27 +161,36 @@ class Program:
         self._constant_places = [at for at, buffer in enumerate(self.inputs) if buffer.constant]
         self._warm: tuple[object, WarmCall] | None = None
 
-    def _read_buffers(self) -> None:
+    def _read_buffers(self, formulas: dict[int, Any]) -> None:
         self._num_buffers: int = library().kb_executable_num_buffers(self._handle)
-        raw = [CBuffer() for _ in range(self._num_buffers)]
+        raw = [CBuffer() for _ in range(self._num_buffers - len(self.sizes))]
         for index, buffer in enumerate(raw):
             check(library().kb_executable_buffer(self._handle, index, byref(buffer)))
         self.num_counts = sum(buffer.role == _native.ROLE_COUNT for buffer in raw)
         first_count = len(raw) - self.num_counts
 
-        def read(buffer: CBuffer) -> Buffer:
-            is_dynamic = buffer.count_buffer >= 0
+        def read(index: int) -> Buffer:
+            buffer, ranged = raw[index], formulas.get(index, {})
+            spec, is_dynamic = buffer.spec(), buffer.count_buffer >= 0
+            if ranged:
+                shape, strides = (
+                    parse(", ".join(ranged[name]), self.sizes) for name in ("shape", "strides")
+                )
+                spec = TensorSpec(spec.dtype, shape, strides, spec.offset)
             return Buffer(
                 buffer.name.decode(errors="replace"),
-                buffer.spec(),
+                spec,
                 bool(buffer.constant),
                 buffer.count_axis if is_dynamic else None,
                 buffer.replaces if buffer.replaces >= 0 else None,
                 buffer.count_buffer - first_count if is_dynamic else None,
+                ranged.get("padded", False),
             )
 
-        self.inputs = tuple(read(buffer) for buffer in raw if buffer.role == _native.ROLE_INPUT)
-        self.outputs = tuple(read(buffer) for buffer in raw if buffer.role == _native.ROLE_OUTPUT)
+        self.inputs, self.outputs = (
+            tuple(read(index) for index, buffer in enumerate(raw) if buffer.role == role)
+            for role in (_native.ROLE_INPUT, _native.ROLE_OUTPUT)
+        )
 
     def __repr__(self) -> str:
         return f"<kb.Program on {self.device}, with {len(self.launches)} launches>"
@@ -196,23 +213,28 @@ class Program:
         return Program(get_handle(library().kb_executable_load, bytes(data), len(data), name))
 
     def __call__(
-        self, *inputs: Any, out: Sequence[Any] | None = None, stream: int | None = None
+        self,
+        *inputs: Any,
+        out: Sequence[Any] | None = None,
+        stream: int | None = None,
+        sizes: Mapping[str, int] | None = None,
     ) -> tuple[Any, ...]:
         """Run on PyTorch, CuPy or NumPy arrays, and return arrays of the first input's library.
 
         On a GPU the work is enqueued on `stream`, a `CUstream`, by default the library's current
         one. It waits only if an output's size depends on data, or for arrays on the host, which
         are copied there and back. An input in another layout than its spec is copied first.
-        `out` has an array, or `None`, for each output.
+        `out` has an array, or `None`, for each output. `sizes` gives those that no input shows.
         """
-        return call_program(self, inputs, out, stream)
+        return call_program(self, inputs, out, stream, sizes)
 
     def launch(self, addresses: "Addresses", stream: int = 0, workspace: int = 0) -> None:
         """Run on the addresses of element 0 of each input and each output, such as `data_ptr()`.
 
         This is the quickest way: nothing but alignment is checked, and nothing is allocated.
-        After those comes the address of an int64 for each of `num_counts`. `workspace` is 0, or the
-        address of `borrowed_bytes` at a multiple of 256, which later work on `stream` may reuse.
+        After those comes the address of an int64 for each of `num_counts`, and the value of each of
+        `sizes`. `workspace` is 0, or the address of `borrowed_bytes` at a multiple of 256, which
+        later work on `stream` may reuse.
         """
         if self._gpu == _arrays.HOST:
             self._run_on_host(addresses, None)

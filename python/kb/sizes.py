@@ -7,9 +7,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any, NoReturn
 
-from kb.errors import InvalidError, SizeNeededError
+from kb.errors import SizeNeededError
 
 
 @dataclass(frozen=True, order=True)
@@ -55,8 +56,14 @@ class Size:
 
     def at(self, sizes: Mapping[str, int]) -> int:
         """Return its value when the sizes have these."""
-        terms = self._terms.items()
-        return int(sum(c * math.prod(sizes[x.name] for x in factors) for factors, c in terms))
+        return int(self.at_steps({x.name: sizes[x.name] // x.multiple for x in self.ranges}))
+
+    def at_steps(self, steps: Mapping[str, Any]) -> Any:
+        """The same for each size divided by its multiple, which needs only `+` and `*`."""
+        return sum(
+            math.prod((steps[x.name] for x in factors), start=_step_factor(factors, c))
+            for factors, c in self._terms.items()
+        )
 
     def __repr__(self) -> str:
         """It is a formula of the C interface too."""
@@ -103,11 +110,11 @@ class Size:
 
     def __floordiv__(self, divisor: "Dim") -> "Dim":
         """The divisor must go into every term but the constant: `(n + 1) // 2` needs an even n."""
-        if not isinstance(divisor, int):
+        if not isinstance(divisor, int) or divisor < 1:
             self._as_number()
         for factors, c in self._terms.items():
-            if factors and c * math.prod(x.multiple for x in factors) % divisor:
-                raise SizeNeededError.of(factors[0].name)
+            if factors and (lacking := divisor // math.gcd(_step_factor(factors, c), divisor)) > 1:
+                raise SizeNeededError.of(factors[0].name, factors[0].multiple * lacking)
         return _sum(
             (f, c / divisor if f else Fraction(c // divisor)) for f, c in self._terms.items()
         )
@@ -161,6 +168,10 @@ class Size:
 Dim = int | Size
 
 
+def _step_factor(factors: tuple[SizeRange, ...], c: Fraction) -> int:
+    return int(c * math.prod(x.multiple for x in factors))
+
+
 def _sum(terms: Iterable[tuple[tuple[SizeRange, ...], Fraction]]) -> Dim:
     total: dict[tuple[SizeRange, ...], Fraction] = defaultdict(Fraction)
     for factors, c in terms:
@@ -171,6 +182,10 @@ def _sum(terms: Iterable[tuple[tuple[SizeRange, ...], Fraction]]) -> Dim:
 
 def varies(dims: Iterable[object]) -> bool:
     return any(isinstance(x, Size) for x in dims)
+
+
+def ranges_in(dims: Iterable[object]) -> list[SizeRange]:
+    return sorted({each for x in dims if isinstance(x, Size) for each in x.ranges})
 
 
 def same(a: object, b: object) -> bool:
@@ -190,11 +205,10 @@ def at(value: Any, sizes: Mapping[str, int]) -> Any:
     return value.at(sizes) if isinstance(value, Size) else value
 
 
-def evaluator(dims: object, ranges: Sequence[SizeRange]) -> Callable[[Sequence[int]], Any]:
-    """Return a quick function from the sizes, in order, to nested tuples or lists of `dims`."""
-    names = "".join(f"{x.name}, " for x in ranges)
-    function = eval(f"lambda {names}: {dims!r}")
-    return lambda sizes: function(*sizes)
+def evaluator(dims: object, ranges: Sequence[SizeRange]) -> Callable[..., Any]:
+    """Return a quick function of the sizes, in order, that gives the nested tuples `dims`."""
+    function: Callable[..., Any] = eval(f"lambda {', '.join(x.name for x in ranges)}: {dims!r}")
+    return function
 
 
 _OPERATORS = {
@@ -205,7 +219,8 @@ _OPERATORS = {
 }
 
 
-def parse(formulas: str, ranges: Iterable[SizeRange]) -> tuple[Dim, ...]:
+@lru_cache(maxsize=1024)
+def parse(formulas: str, ranges: tuple[SizeRange, ...]) -> tuple[Dim, ...]:
     """Read a list such as "8, n + 1" that the library gave."""
     sizes = {x.name: Size.of(x) for x in ranges}
 
@@ -216,17 +231,18 @@ def parse(formulas: str, ranges: Iterable[SizeRange]) -> tuple[Dim, ...]:
             return -read(node.operand)
         return sizes[node.id] if isinstance(node, ast.Name) else ast.literal_eval(node)
 
-    items = ast.parse(f"[{formulas}]", mode="eval").body
-    if not isinstance(items, ast.List):
-        raise InvalidError(f"'{formulas}' is no list of formulas")
+    items: Any = ast.parse(f"[{formulas}]", mode="eval").body
     return tuple(map(read, items.elts))
 
 
-def range_around(value: int, name: str, *, smallest_high: int = 1) -> SizeRange:
+#: One program may serve all of these, where its tensors are small anyway.
+SMALL_SIZES = SizeRange("", 2, 64)
+
+
+def range_around(value: int, name: str) -> SizeRange:
     """Return the range up to the next power of two, from just above the one before.
 
-    Configs are chosen for a range's high end, and temporaries have its size. With `smallest_high`,
-    the values from 2 up to that are one range.
+    It is no wider, since configs are chosen for its high end, and temporaries have that size.
     """
-    high = max(1 << (value - 1).bit_length(), smallest_high)
-    return SizeRange(name, 2 if high == smallest_high else high // 2 + 1, high)
+    high = 1 << (value - 1).bit_length()
+    return SizeRange(name, high // 2 + 1, high)

@@ -1,10 +1,11 @@
 """The type and the layout of a tensor."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from kb.errors import InvalidError, UnsupportedError
+from kb.sizes import Dim, Size, at, bound, varies
 
 #: Bytes of an element, by the names that kb gives to types.
 ITEM_BYTES = {
@@ -39,12 +40,17 @@ def dtype_name(dtype: object) -> str:
     return name
 
 
-def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    strides, step = [], 1
+def row_major_strides(shape: Sequence[Any]) -> tuple[Any, ...]:
+    strides: list[Dim] = []
+    step: Dim = 1
     for size in reversed(shape):
         strides.append(step)
-        step *= max(size, 1)
+        step *= size if isinstance(size, Size) else max(size, 1)
     return tuple(reversed(strides))
+
+
+def _dim(number: Any) -> Dim:
+    return number if isinstance(number, Size) else int(number)
 
 
 @dataclass(frozen=True, init=False)
@@ -52,15 +58,16 @@ class TensorSpec:
     """Index `j` lies `offset + sum(j[k] * strides[k])` elements past a multiple of 16 bytes."""
 
     dtype: str
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
+    #: Integers, or a `Size` for each that varies.
+    shape: tuple[Any, ...]
+    strides: tuple[Any, ...]
     offset: int
 
     def __init__(
         self,
         dtype: object,
-        shape: Sequence[int],
-        strides: Sequence[int] | None = None,
+        shape: Sequence[Dim],
+        strides: Sequence[Dim] | None = None,
         offset: int = 0,
     ) -> None:
         """`dtype` is a name, or a type of NumPy or PyTorch. Strides default to row-major."""
@@ -68,8 +75,8 @@ class TensorSpec:
         if len(steps) != len(shape):
             raise InvalidError(f"the shape {tuple(shape)} cannot have the strides {tuple(steps)}")
         object.__setattr__(self, "dtype", dtype_name(dtype))
-        object.__setattr__(self, "shape", tuple(map(int, shape)))
-        object.__setattr__(self, "strides", tuple(map(int, steps)))
+        object.__setattr__(self, "shape", tuple(map(_dim, shape)))
+        object.__setattr__(self, "strides", tuple(map(_dim, steps)))
         object.__setattr__(self, "offset", int(offset))
 
     @staticmethod
@@ -83,6 +90,20 @@ class TensorSpec:
         return view_of(array).spec
 
     @property
+    def varies(self) -> bool:
+        return varies(self.shape) or varies(self.strides)
+
+    def at(self, sizes: Mapping[str, int] | None = None) -> "TensorSpec":
+        """Return it for these values of its sizes, by default the highest."""
+        if not self.varies:
+            return self
+        shape, strides = (
+            [bound(x) if sizes is None else at(x, sizes) for x in dims]
+            for dims in (self.shape, self.strides)
+        )
+        return TensorSpec(self.dtype, shape, strides, self.offset)
+
+    @property
     def overlaps_itself(self) -> bool:
         """Whether two of its elements may share memory."""
         reach = 0
@@ -94,7 +115,9 @@ class TensorSpec:
 
     @property
     def storage_bytes(self) -> int:
-        """From the aligned address to just past the last element."""
+        """From the aligned address to just past the last element, at the highest sizes."""
+        if self.varies:
+            return self.at().storage_bytes
         if 0 in self.shape:
             return 0
         last = sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))

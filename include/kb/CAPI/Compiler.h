@@ -41,7 +41,7 @@ kb_status kb_operators(const char **json);
 /// "name@2". Messages call the text `file_name`.
 kb_status kb_define(const char *text, const char *file_name, const char **json);
 
-/// Operator calls with fixed shapes. Its inputs and the results of its calls
+/// Operator calls on tensors. Its inputs and the results of its calls
 /// are values, numbered from 0 as they are added. A failure changes nothing.
 typedef struct kb_graph kb_graph;
 
@@ -64,6 +64,25 @@ kb_status kb_graph_add_input(kb_graph *graph, const kb_buffer *input,
                              const double *range, const void *data,
                              int32_t *value);
 
+/// Adds a size that varies from run to run, which formulas may name. A formula
+/// is as in Python: integers, sizes, `+`, `-`, `*`, parentheses, and `//` by
+/// what divides exactly. A list of them has commas.
+///
+/// Where an operator serves only one value of a size, adding it or compiling
+/// fails with `KB_UNSUPPORTED` and "needs the size 'NAME' as a number".
+kb_status kb_graph_add_size(kb_graph *graph, const char *name, int64_t low,
+                            int64_t high, int64_t multiple);
+
+/// As `kb_graph_add_input`, with lists of formulas for the shape and the
+/// strides. Null strides are row-major.
+kb_status kb_graph_add_ranged_input(kb_graph *graph, const kb_buffer *input,
+                                    const char *shape, const char *strides,
+                                    const double *range, int32_t *value);
+
+/// Promises storage for the upper bounds, at every size, for each output that
+/// the executable's description calls "padded". That saves a copy of those.
+kb_status kb_graph_pad_outputs(kb_graph *graph);
+
 typedef enum kb_argument_kind {
   /// `count` int64 numbers of values. In a list of tensors, -1 is a hole.
   KB_ARGUMENT_VALUES = 0,
@@ -71,7 +90,9 @@ typedef enum kb_argument_kind {
   KB_ARGUMENT_REAL = 2,     ///< One double.
   KB_ARGUMENT_INTEGERS = 3, ///< `count` of int64.
   KB_ARGUMENT_REALS = 4,    ///< `count` doubles.
-  KB_ARGUMENT_STRING = 5    ///< `count` bytes. A dtype goes by its name.
+  KB_ARGUMENT_STRING = 5,   ///< `count` bytes. A dtype goes by its name.
+  KB_ARGUMENT_FORMULA = 6,  ///< `count` bytes of a formula, for one integer.
+  KB_ARGUMENT_FORMULAS = 7  ///< Likewise, for a list.
 } kb_argument_kind;
 
 typedef struct kb_argument {
@@ -103,8 +124,14 @@ kb_status kb_graph_set_location(kb_graph *graph, const char *name,
 kb_status kb_graph_value(const kb_graph *graph, int32_t value,
                          kb_buffer *buffer);
 
-/// Adds an output. `strides` is null for row-major, or leaves no gaps.
-/// `replaces` is -1, or the value of an input that it may be written over.
+/// Its shape as a list of formulas. `kb_graph_value` gives the upper bounds.
+kb_status kb_graph_value_shape(const kb_graph *graph, int32_t value,
+                               const char **text);
+
+/// Adds an output. One that varies is dense at each size, with its axes in the
+/// order of its strides at the upper bounds. `strides` is null for row-major,
+/// or leaves no gaps. `replaces` is -1, or the value of an input that it may be
+/// written over.
 kb_status kb_graph_add_output(kb_graph *graph, int32_t value,
                               const int64_t *strides, int32_t replaces);
 
@@ -135,18 +162,20 @@ kb_status kb_executable_serialize(const kb_executable *executable,
                                   const void **bytes, size_t *size);
 
 /// A JSON object: its device, launches, workspace_bytes, transient_bytes,
-/// bytes, flops, tuning, profile and warnings.
+/// bytes, flops, tuning, profile and warnings; its sizes, and the formulas of
+/// the buffers that vary with them.
 kb_status kb_executable_describe(const kb_executable *executable,
                                  const char **json);
 
-/// Inputs, then outputs, then counts.
+/// Inputs, then outputs, counts and sizes.
 int32_t kb_executable_num_buffers(const kb_executable *executable);
 kb_status kb_executable_buffer(const kb_executable *executable, int32_t index,
                                kb_buffer *buffer);
 
 /// Runs on `count` pointers to DLPack's `DLTensor`, one for each buffer, whose
-/// types, shapes and strides must match. Tensors on the GPU go to
-/// `kb_executable_launch`, and those on the host to `kb_executable_run_host`.
+/// types, shapes and strides must match; for a size, it is a pointer to an
+/// int64. Tensors on the GPU go to `kb_executable_launch`, and those on the
+/// host to `kb_executable_run_host`.
 kb_status kb_executable_call(kb_executable *executable,
                              const void *const *tensors, int32_t count,
                              void *stream);

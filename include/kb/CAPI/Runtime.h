@@ -33,7 +33,10 @@ typedef enum kb_role {
   KB_ROLE_INPUT = 0,
   KB_ROLE_OUTPUT = 1,
   /// One int64: the true size of an axis of some output.
-  KB_ROLE_COUNT = 2
+  KB_ROLE_COUNT = 2,
+  /// A size that varies. In place of an address, a run takes its value. Its
+  /// `shape` is the lowest value, the highest, and what each is a multiple of.
+  KB_ROLE_SIZE = 3
 } kb_role;
 
 /// A buffer that the caller binds. Index `j` lies `offset + sum(j[k] *
@@ -78,10 +81,17 @@ const char *kb_last_error(void);
 kb_status kb_program_load(const void *bytes, size_t size, int32_t device,
                           kb_program **program);
 
-/// Inputs, then outputs, then counts.
+/// Inputs, then outputs, counts and sizes. Buffers that vary with the sizes are
+/// described at the upper bounds.
 int32_t kb_program_num_buffers(const kb_program *program);
 kb_status kb_program_buffer(const kb_program *program, int32_t index,
                             kb_buffer *buffer);
+/// The same at the sizes among the `count` `pointers` of a run, whose other
+/// entries it ignores. Its shape and strides last until this thread's next such
+/// call.
+kb_status kb_program_buffer_at(const kb_program *program, int32_t index,
+                               const uint64_t *pointers, int32_t count,
+                               kb_buffer *buffer);
 /// The kernel launches of one run, without those of `kb_program_prepare`.
 int32_t kb_program_num_launches(const kb_program *program);
 

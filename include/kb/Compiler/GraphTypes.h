@@ -13,6 +13,14 @@ struct ValueType {
   TensorSpec spec;
   /// The axis whose size depends on data, or -1.
   int dynamicAxis = -1;
+  /// Empty unless it varies with the graph's sizes; `spec` is then at the upper
+  /// bounds.
+  Formulas shape;
+
+  Formulas formulas() const {
+    return shape.empty() ? Formulas(spec.shape.begin(), spec.shape.end())
+                         : shape;
+  }
 };
 
 /// Null for an operator that kb lacks.
@@ -20,8 +28,8 @@ const Signature *signatureOf(StringRef op);
 
 /// The results of `node`, whose operands are numbers of `operands`. It refuses
 /// a call as `planGraph` does.
-Expected<std::vector<ValueType>> inferResults(const Node &node,
-                                              ArrayRef<TensorSpec> operands);
+Expected<std::vector<ValueType>>
+inferResults(const Node &node, ArrayRef<ValueType> operands, SizeRanges sizes);
 
 /// The text of a graph file, with no locations.
 Expected<std::string> printModule(const GraphModule &module);

@@ -41,6 +41,9 @@ public:
   }
   /// Whether a variance first takes a pass over each row for its mean.
   virtual bool takesMeanFirst(int64_t rowLength) const { return true; }
+  /// For a definition's own choice by sizes, between forms that mean the same.
+  /// Where sizes vary, the answer at their upper bounds holds for all.
+  virtual bool prefers(bool choice) const { return choice; }
 
   /// That of the call which this thread is expanding.
   static const FormChooser &current();

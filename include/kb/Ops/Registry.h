@@ -21,6 +21,12 @@ Expected<Values> expandDefinition(OpBuilder &builder, Location loc,
                                   mlir::DictionaryAttr params,
                                   ArrayRef<std::optional<DType>> wanted);
 
+/// The same, with these forms.
+Expected<Values> expandWith(const FormChooser &forms, OpBuilder &builder,
+                            Location loc, StringRef name, ValueRange operands,
+                            mlir::DictionaryAttr params,
+                            ArrayRef<std::optional<DType>> wanted);
+
 /// Builds the primitives of `call`, whose results must have the definition's
 /// types.
 Expected<Values> expandCall(OpBuilder &builder, Location loc, CallOp call,

@@ -37,9 +37,15 @@ template <typename T> struct Since {
 auto fieldsOf(MaybeConst<TensorSpec> auto &x) {
   return std::tie(x.dtype, x.shape, x.strides, x.offset);
 }
+auto fieldsOf(MaybeConst<Formula::Term> auto &x) {
+  return std::tie(x.factor, x.sizes);
+}
+auto fieldsOf(MaybeConst<Formula> auto &x) { return std::tie(x.terms); }
 auto fieldsOf(MaybeConst<ProgramBuffer> auto &x) {
-  return std::tie(x.role, x.name, x.spec, x.countBuffer, x.countAxis,
-                  x.workspaceOffset, x.constant, x.replaces);
+  return std::tuple_cat(
+      std::tie(x.role, x.name, x.spec, x.countBuffer, x.countAxis,
+               x.workspaceOffset, x.constant, x.replaces),
+      std::tuple(Since{3, x.shape}, Since{3, x.strides}, Since{3, x.padded}));
 }
 constexpr auto lastOf(DType) { return kLastDType; }
 constexpr auto lastOf(ProgramBuffer::Role) {

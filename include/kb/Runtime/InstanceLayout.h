@@ -29,7 +29,8 @@ public:
   /// 0 if no kernel has an error word, else one for each launch.
   size_t numErrorWords() const { return errorWords; }
 
-  /// Refuses too few or too many spans, and short or misaligned ones.
+  /// Refuses too few or too many spans, and short or misaligned ones. After the
+  /// buffers comes a span for each size, whose address is the value.
   Error checkBound(ArrayRef<Span> bound) const;
 
   /// What a run must copy first: the inputs of the outputs that are updated in
@@ -41,11 +42,14 @@ public:
 
   /// The memory behind a parameter. For a tensor map it is the buffer.
   struct Origin {
-    /// A bound buffer; or -1, for `bytes` at `offset` in the allocation.
+    /// A bound buffer or size; or -1, for `bytes` at `offset` in the
+    /// allocation.
     int buffer = -1;
     int64_t offset = 0;
     int64_t bytes = 0;
     bool isTransient = false;
+    /// For a size that nobody binds: `offset` is the value itself.
+    bool isValue = false;
   };
   Origin originOf(size_t launch, size_t param) const;
   /// The same in an Instance whose allocation starts at `base`.
@@ -69,6 +73,11 @@ private:
   /// By buffer: whether a set-up launch touches it.
   std::vector<bool> isKept;
 };
+
+/// `buffers`, and then the upper bounds of the sizes if it has none.
+SmallVector<Span> withSizes(const Program &program, ArrayRef<Span> buffers);
+/// Those of the sizes in a binding that `checkBound` has passed.
+Shape stepsIn(const Program &program, ArrayRef<Span> bound);
 
 /// What `kernel` reports by storing `word`, which is not 0, to its error word.
 Failure checkFailure(const Kernel &kernel, uint32_t word);

@@ -15,6 +15,7 @@
 
 #include "kb/Analysis/Factor.h"
 #include "kb/Emit/KernelEmitter.h"
+#include "kb/Support/Sizes.h"
 
 namespace kb::tile {
 
@@ -61,6 +62,10 @@ struct Matrix {
   bool computed = false;
   /// For a matrix of codes, the terms in each element. It is 0 for any other.
   int64_t pack = 0;
+  /// For an operand that would be strided, but is 0 past sizes that vary: the
+  /// live columns, the live rows, and the live size of each axis of the batch.
+  /// Of the copies for strided rows, only TMA can leave the rest out.
+  Formulas live;
 
   int64_t rows() const { return alongK ? extent : depth; }
   int64_t columns() const { return alongK ? depth : extent; }

@@ -69,6 +69,32 @@ static void listBuffers(kb_executable &executable) {
     for (int32_t *other : {&buffer.count_buffer, &buffer.replaces})
       if (*other >= 0)
         *other = indexOf[*other];
+  describeSizes(*executable.program, executable.ranges, executable.buffers);
+}
+
+static void describeFormulas(kb_executable &executable) {
+  const Program &program = *executable.program;
+  json::Array sizes, formulas;
+  for (auto [i, size] : llvm::enumerate(program.sizes))
+    sizes.push_back(json::Object{{"name", size.name},
+                                 {"low", size.low},
+                                 {"high", size.high},
+                                 {"multiple", size.multiple},
+                                 {"buffer", executable.places.size() + i}});
+  auto listOf = [&](ArrayRef<Formula> list) {
+    return json::Array(llvm::map_range(list, [&](const Formula &each) {
+      return each.toString(program.sizes);
+    }));
+  };
+  for (auto [index, place] : llvm::enumerate(executable.places))
+    if (const ProgramBuffer &buffer = program.buffers[place];
+        !buffer.shape.empty())
+      formulas.push_back(json::Object{{"buffer", index},
+                                      {"shape", listOf(buffer.shape)},
+                                      {"strides", listOf(buffer.strides)},
+                                      {"padded", buffer.padded}});
+  executable.description["sizes"] = std::move(sizes);
+  executable.description["formulas"] = std::move(formulas);
 }
 
 Expected<std::unique_ptr<kb_executable>>
@@ -79,6 +105,7 @@ kb_executable::create(Site &site, std::shared_ptr<const Program> program,
   listBuffers(*executable);
   executable->description =
       describeProgram(*executable->program, site.device->info());
+  describeFormulas(*executable);
   executable->onHost = std::make_unique<HostRunner>(*executable);
   if (site.context)
     executable->onStreams = std::make_unique<StreamRunner>(*executable);
@@ -200,13 +227,36 @@ kb_status kb_executable_run_host(kb_executable *executable,
   return report(runOnHost(*executable, addresses));
 }
 
+static Expected<Located> locate(const kb_executable &executable,
+                                const void *const *tensors) {
+  size_t count = executable.places.size();
+  if (executable.program->sizes.empty())
+    return locateTensors(tensors, executable.buffers, executable.site.ordinal);
+  SmallVector<uint64_t> sizes;
+  for (auto [i, size] : llvm::enumerate(executable.program->sizes)) {
+    if (!tensors[count + i])
+      return invalid("the size '{0}' is a null pointer", size.name);
+    sizes.push_back(*static_cast<const int64_t *>(tensors[count + i]));
+  }
+  KB_ASSIGN(Shape steps, stepsOf(*executable.program, sizes));
+  std::vector<TensorSpec> specs(count);
+  std::vector<kb_buffer> buffers =
+      ArrayRef(executable.buffers).take_front(count);
+  for (auto [place, spec, buffer] :
+       llvm::zip_equal(executable.places, specs, buffers))
+    narrow(executable.program->buffers[place], steps, spec, buffer);
+  KB_ASSIGN(Located located,
+            locateTensors(tensors, buffers, executable.site.ordinal));
+  located.addresses.append(sizes);
+  return located;
+}
+
 kb_status kb_executable_call(kb_executable *executable,
                              const void *const *tensors, int32_t count,
                              void *stream) {
   if (Error error = checkCount(__func__, executable, tensors, count))
     return report(std::move(error));
-  Expected<Located> located =
-      locateTensors(tensors, executable->buffers, executable->site.ordinal);
+  Expected<Located> located = locate(*executable, tensors);
   if (!located)
     return report(located.takeError());
   const uint64_t *addresses = located->addresses.data();

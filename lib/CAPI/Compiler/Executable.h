@@ -38,11 +38,18 @@ struct kb_executable {
   /// For the `addresses` of a call. Empty if no constant matters.
   kb::capi::ConstantsKey constantsKey(const uint64_t *addresses) const;
 
+  /// The sizes' values among the `addresses` of a call.
+  llvm::ArrayRef<uint64_t> sizesIn(const uint64_t *addresses) const {
+    return {addresses + places.size(), program->sizes.size()};
+  }
+
   kb::capi::Site &site;
   const std::shared_ptr<const kb::Program> program;
   /// What callers bind, and the place of each among the program's buffers.
+  /// The sizes come last, and have no place.
   std::vector<kb_buffer> buffers;
   std::vector<unsigned> places;
+  std::vector<kb::Shape> ranges;
   /// For each bound buffer of the program: null, or the constant that is held.
   /// CUDA graphs that captured the executable share them.
   std::vector<std::shared_ptr<kb::Allocation>> held;

@@ -8,6 +8,7 @@
 
 #include "kb/Compiler/Compiler.h"
 #include "kb/Compiler/GraphText.h"
+#include "kb/Support/Words.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -28,6 +29,8 @@ Expected<GraphModule> kb_graph::finish() const {
   for (Node &node : graph.nodes)
     renumber(node.operands);
   renumber(graph.results);
+  for (ResultPlace &place : graph.places)
+    place.padded |= padsOutputs;
   return buildModule(graph);
 }
 
@@ -50,16 +53,32 @@ static Expected<DType> dtypeNamed(StringRef name) {
   return unsupported("kb has no element type '{0}'", name);
 }
 
-static void addInput(kb_graph &graph, GraphInput input,
-                     std::optional<std::string> data) {
+static Error addInput(kb_graph &graph, GraphInput input,
+                      std::optional<std::string> data) {
   auto place = static_cast<unsigned>(graph.draft.inputs.size());
-  graph.values.push_back({{input.spec}, true, place});
+  ValueType type{input.spec};
+  KB_ASSIGN(type.shape, parseFormulas(input.shape, graph.draft.sizes));
+  if (!anyVaries(type.shape))
+    type.shape.clear();
+  graph.values.push_back({type, true, place});
   graph.draft.inputs.push_back(std::move(input));
   graph.held.push_back(std::move(data));
+  return Error::success();
+}
+
+/// Refuses formulas that do not give `bounds` at the upper bounds.
+static Error checkFormulas(const kb_graph &graph, StringRef text,
+                           ArrayRef<int64_t> bounds) {
+  KB_ASSIGN(Formulas formulas, parseFormulas(text, graph.draft.sizes));
+  if (valuesAt(formulas, highestSteps(graph.draft.sizes)) != Shape(bounds))
+    return invalid("the formulas {0} must give {1} at the upper bounds",
+                   quote(text), toString(bounds));
+  return Error::success();
 }
 
 static Error addInput(kb_graph &graph, const kb_buffer &given,
-                      const double *range, const void *data) {
+                      const double *range, const void *data,
+                      StringRef shape = "", StringRef strides = "") {
   KB_TRY(checkOpen(graph));
   if (given.rank < 0 || std::cmp_greater(given.rank, kMaxRank))
     return invalid("its rank is {0}, must be at most {1}", given.rank,
@@ -81,22 +100,31 @@ static Error addInput(kb_graph &graph, const kb_buffer &given,
   GraphInput input{given.name, spec, given.constant != 0 || data};
   if (range)
     input.range = {range[0], range[1]};
-  addInput(graph, std::move(input), std::move(bytes));
-  return Error::success();
+  if (!shape.empty()) {
+    if (input.constant)
+      return invalid("a constant's sizes must not vary");
+    KB_TRY(checkFormulas(graph, shape, spec.shape));
+    if (!strides.empty())
+      KB_TRY(checkFormulas(graph, strides, spec.strides));
+    input.shape = shape;
+    input.strides = strides;
+  }
+  return addInput(graph, std::move(input), std::move(bytes));
 }
 
 /// `node` has the builder's numbers.
 static Error addNode(kb_graph &graph, Node node) {
   Node alone = node;
-  std::vector<TensorSpec> operands;
+  std::vector<ValueType> operands;
   for (unsigned &number : alone.operands) {
     const ValueType &type = graph.values[number].type;
     if (type.dynamicAxis >= 0)
       return unsupported("no operand's size may depend on data");
     number = operands.size();
-    operands.push_back(type.spec);
+    operands.push_back(type);
   }
-  KB_ASSIGN(std::vector<ValueType> types, inferResults(alone, operands));
+  KB_ASSIGN(std::vector<ValueType> types,
+            inferResults(alone, operands, graph.draft.sizes));
   node.results.resize(types.size());
   for (const ValueType &type : types)
     graph.values.push_back({type, false,
@@ -123,6 +151,24 @@ static Expected<AttrValue> attributeOf(const kb_argument &argument) {
   if (argument.kind == KB_ARGUMENT_STRING)
     return llvm::toStringRef(itemsOf<char>(argument)).str();
   return invalid("'{0}' has no data, or an unknown kind", argument.name);
+}
+
+/// The attribute is the formulas' value at the upper bounds.
+static Error bindFormulas(const kb_graph &graph, const kb_argument &argument,
+                          Node &node) {
+  SizeRanges sizes = graph.draft.sizes;
+  StringRef text = llvm::toStringRef(itemsOf<char>(argument));
+  KB_ASSIGN(Formulas formulas, parseFormulas(text, sizes));
+  Shape highest = valuesAt(formulas, highestSteps(sizes));
+  if (argument.kind == KB_ARGUMENT_FORMULAS)
+    node.attrs[argument.name] = ArrayRef(highest).vec();
+  else if (highest.size() == 1)
+    node.attrs[argument.name] = highest[0];
+  else
+    return invalid("'{0}' must be one formula", argument.name);
+  if (anyVaries(formulas))
+    node.formulas[argument.name] = toString(formulas, sizes);
+  return Error::success();
 }
 
 /// `isLast` says that no later parameter is given a tensor.
@@ -163,6 +209,11 @@ static Expected<Node> bind(const kb_graph &graph, StringRef op,
       return invalid("'{0}' is given twice", argument.name);
     if (argument.kind == KB_ARGUMENT_VALUES) {
       tensors[argument.name] = itemsOf<int64_t>(argument);
+      continue;
+    }
+    if (argument.kind == KB_ARGUMENT_FORMULA ||
+        argument.kind == KB_ARGUMENT_FORMULAS) {
+      KB_TRY(bindFormulas(graph, argument, node));
       continue;
     }
     KB_ASSIGN(node.attrs[argument.name], attributeOf(argument));
@@ -226,8 +277,9 @@ static Error parse(StringRef text, StringRef fileName, kb_graph &graph) {
   if (function.failure)
     return withContext(fileName, makeError(*function.failure));
   Graph &read = function.graph;
+  graph.draft.sizes = read.sizes;
   for (auto [input, bytes] : llvm::zip_equal(read.inputs, function.values))
-    addInput(graph, input, std::move(bytes));
+    KB_TRY(addInput(graph, input, std::move(bytes)));
   if (read.results.empty())
     graph.parsed = std::move(function.module);
   for (Node &node : read.nodes)
@@ -269,6 +321,41 @@ kb_status kb_graph_add_input(kb_graph *graph, const kb_buffer *input,
                             addInput(*graph, *input, range, data)));
 }
 
+static Error addSize(kb_graph &graph, SizeRange size) {
+  KB_TRY(checkOpen(graph));
+  std::vector<SizeRange> sizes = graph.draft.sizes;
+  sizes.push_back(std::move(size));
+  KB_TRY(validate(sizes));
+  graph.draft.sizes = std::move(sizes);
+  return Error::success();
+}
+
+kb_status kb_graph_add_size(kb_graph *graph, const char *name, int64_t low,
+                            int64_t high, int64_t multiple) {
+  if (!graph || !name)
+    return reportNull(__func__);
+  return report(addSize(*graph, {name, low, high, multiple}));
+}
+
+kb_status kb_graph_add_ranged_input(kb_graph *graph, const kb_buffer *input,
+                                    const char *shape, const char *strides,
+                                    const double *range, int32_t *value) {
+  if (!graph || !input || !input->name || !input->dtype || !value || !shape ||
+      (input->rank > 0 && !input->shape))
+    return reportNull(__func__);
+  *value = static_cast<int32_t>(graph->values.size());
+  return report(
+      withContext("input '" + StringRef(input->name) + "'",
+                  addInput(*graph, *input, range, nullptr, shape, strides)));
+}
+
+kb_status kb_graph_pad_outputs(kb_graph *graph) {
+  if (!graph)
+    return reportNull(__func__);
+  graph->padsOutputs = true;
+  return KB_OK;
+}
+
 kb_status kb_graph_add_call(kb_graph *graph, const char *op,
                             const kb_argument *arguments, int32_t num_arguments,
                             const char *const *dtypes, int32_t *num_results,
@@ -303,6 +390,17 @@ kb_status kb_graph_value(const kb_graph *graph, int32_t value,
   *buffer = describe((*found)->type.spec);
   buffer->role = (*found)->isInput ? KB_ROLE_INPUT : KB_ROLE_OUTPUT;
   buffer->count_axis = (*found)->type.dynamicAxis;
+  return KB_OK;
+}
+
+kb_status kb_graph_value_shape(const kb_graph *graph, int32_t value,
+                               const char **text) {
+  if (!graph || !text)
+    return reportNull(__func__);
+  Expected<const kb_graph::Value *> found = valueAt(*graph, value);
+  if (!found)
+    return report(found.takeError());
+  *text = keepText(toString((*found)->type.formulas(), graph->draft.sizes));
   return KB_OK;
 }
 

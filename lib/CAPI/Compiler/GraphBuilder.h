@@ -27,6 +27,8 @@ struct kb_graph {
   /// For each input: its storage, if the executable is to hold it.
   std::vector<std::optional<std::string>> held;
 
+  bool padsOutputs = false;
+
   kb::Expected<kb::GraphModule> finish() const;
 };
 

@@ -14,9 +14,14 @@ Expected<std::vector<Span>> HostRunner::copyIn(const uint64_t *addresses) {
   spans.reserve(executable.held.size());
   for (const std::shared_ptr<Allocation> &memory : executable.held)
     spans.push_back(memory ? memory->span() : Span());
-  for (auto [index, buffer, place, copy] :
-       llvm::enumerate(executable.buffers, executable.places, copies)) {
-    if (addresses[index] == 0 && buffer.storage_bytes > 0)
+  KB_ASSIGN(Shape steps,
+            stepsOf(*executable.program, executable.sizesIn(addresses)));
+  for (uint64_t size : executable.sizesIn(addresses))
+    spans.push_back({size});
+  for (auto [index, place, copy] : llvm::enumerate(executable.places, copies)) {
+    const kb_buffer &buffer = executable.buffers[index];
+    int64_t bytes = executable.program->buffers[place].bytesAt(steps);
+    if (addresses[index] == 0 && bytes > 0)
       return invalid("buffer '{0}' is bound to a null pointer", buffer.name);
     // An update in place stays one, so that the simulator tests it.
     if (buffer.replaces >= 0 &&
@@ -26,16 +31,15 @@ Expected<std::vector<Span>> HostRunner::copyIn(const uint64_t *addresses) {
     }
     bool isCurrent = copy && prepared;
     if (!copy) {
-      KB_ASSIGN(copy, device.allocate(buffer.storage_bytes));
+      KB_ASSIGN(copy, device.allocate(bytes));
     }
     spans[place] = copy->span();
-    if (isCurrent || buffer.role != KB_ROLE_INPUT || buffer.storage_bytes == 0)
+    if (isCurrent || buffer.role != KB_ROLE_INPUT || bytes == 0)
       continue;
     const TensorSpec &spec = executable.program->buffers[place].spec;
     int64_t skipped = spec.offset * byteWidth(spec.dtype);
-    KB_TRY(device.upload(
-        spans[place].slice(skipped, buffer.storage_bytes - skipped),
-        pointerTo(addresses[index])));
+    KB_TRY(device.upload(spans[place].slice(skipped, bytes - skipped),
+                         pointerTo(addresses[index])));
   }
   return spans;
 }
@@ -56,9 +60,8 @@ Error HostRunner::runOnCopies(const uint64_t *addresses) {
   KB_TRY(instance->run(spans));
   KB_TRY(instance->finish());
   prepared = std::move(constants);
-  for (auto [index, buffer, place] :
-       llvm::enumerate(executable.buffers, executable.places))
-    if (buffer.role != KB_ROLE_INPUT)
+  for (auto [index, place] : llvm::enumerate(executable.places))
+    if (executable.buffers[index].role != KB_ROLE_INPUT)
       KB_TRY(device.download(pointerTo(addresses[index]), spans[place]));
   return Error::success();
 }
@@ -66,7 +69,7 @@ Error HostRunner::runOnCopies(const uint64_t *addresses) {
 Error HostRunner::run(const uint64_t *addresses) {
   Site::Turn turn(executable.site);
   Error error = runOnCopies(addresses);
-  for (auto [buffer, copy] : llvm::zip_equal(executable.buffers, copies))
+  for (auto [buffer, copy] : llvm::zip(executable.buffers, copies))
     if (!buffer.constant)
       copy.reset();
   return error;

@@ -11,7 +11,7 @@ namespace kb::capi {
 class HostRunner {
 public:
   explicit HostRunner(const kb_executable &executable)
-      : executable(executable), copies(executable.buffers.size()) {}
+      : executable(executable), copies(executable.places.size()) {}
 
   Error run(const uint64_t *addresses);
 

@@ -12,7 +12,7 @@ StreamRunner::StreamRunner(const kb_executable &executable)
   for (auto [memory, buffer] : llvm::zip_first(executable.held, buffers))
     spans.push_back(
         {memory ? memory->span().address : 0, buffer.spec.storageBytes()});
-  spans.emplace_back();
+  spans.resize(spans.size() + executable.program->sizes.size() + 1);
   for (unsigned place : executable.places)
     offsetBytes.push_back(buffers[place].spec.offset *
                           byteWidth(buffers[place].spec.dtype));
@@ -137,6 +137,8 @@ Error StreamRunner::run(const uint64_t *addresses, cuda::Stream stream,
   for (auto [index, place, offset] :
        llvm::enumerate(executable.places, offsetBytes))
     spans[place].address = addresses[index] - offset;
+  for (auto [i, size] : llvm::enumerate(executable.sizesIn(addresses)))
+    spans[executable.held.size() + i].address = size;
   spans.back().address = lent;
   ConstantsKey constants;
   if (hasSetUp) {

@@ -30,6 +30,7 @@ struct Torch {
   void *(*typeOf)(void *) = nullptr;
   int (*isSubtype)(void *, void *) = nullptr;
   void (*release)(void *) = nullptr;
+  long long (*integerIn)(void *) = nullptr;
 
   Getter<int32_t> dtype = nullptr, deviceType = nullptr, deviceIndex = nullptr,
                   layout = nullptr;
@@ -51,6 +52,13 @@ struct Entry {
   SmallVector<int64_t, 8> layout;
   Extent extent;
 };
+
+/// A size or a stride that each call gives.
+struct Varying {
+  int64_t *number;
+  /// In the tuple of a call.
+  int64_t place;
+};
 } // namespace
 
 struct kb_torch_check {
@@ -58,6 +66,7 @@ struct kb_torch_check {
   /// Those that must not overlap, by their addresses in the latest call, which
   /// the next one mostly repeats. Empty if none is written.
   std::vector<Entry *> apart;
+  std::vector<Varying> varying;
 };
 
 static Torch torch;
@@ -95,6 +104,7 @@ kb_status kb_torch_connect(void *library, void *tensor_type,
   find(found.typeOf, RTLD_DEFAULT, "PyObject_Type");
   find(found.isSubtype, RTLD_DEFAULT, "PyType_IsSubtype");
   find(found.release, RTLD_DEFAULT, "Py_DecRef");
+  find(found.integerIn, RTLD_DEFAULT, "PyLong_AsLongLong");
   find(found.dtype, library, "aoti_torch_get_dtype");
   find(found.deviceType, library, "aoti_torch_get_device_type");
   find(found.deviceIndex, library, "aoti_torch_get_device_index");
@@ -127,6 +137,10 @@ kb_torch_check *kb_torch_check_create(const kb_torch_expectation *expectations,
     check->entries.push_back(
         {expected, SmallVector<int64_t, 8>(ArrayRef(
                        expected.layout, 2 * std::max(expected.rank, 0L)))});
+  for (Entry &entry : check->entries)
+    for (int64_t &number : entry.layout)
+      if (number < 0)
+        check->varying.push_back({&number, -1 - number});
   if (llvm::any_of(check->entries, [](const Entry &entry) {
         return entry.expected.written == 1;
       }))
@@ -222,6 +236,12 @@ int32_t kb_torch_check_run(kb_torch_check *check, void *tuple,
     if (verdicts)
       verdicts[&entry - check->entries.data()] |= verdict;
   };
+  for (auto [number, place] : check->varying) {
+    void *object = torch.tupleItem(tuple, place);
+    if (!object)
+      return KB_TORCH_DIFFERS;
+    *number = torch.integerIn(object);
+  }
   for (Entry &entry : check->entries) {
     void *object = torch.tupleItem(tuple, entry.expected.place);
     // Python raises the IndexError when this returns.

@@ -29,7 +29,8 @@ struct kb_torch_expectation {
   /// of it, and its address modulo 16 must be `misalignment`.
   int64_t slot, misalignment;
   int64_t rank;
-  /// `rank` sizes, and then as many strides.
+  /// `rank` sizes, and then as many strides. One that varies is `-1 - k`, and
+  /// its value is the integer at place `k` of the tuple.
   const int64_t *layout;
 };
 

@@ -60,6 +60,7 @@ private:
   Value swapUntilCombined(kbt::AtomicOp op, Value pointer);
   std::optional<Values> lower(arith::ExtFOp op);
   Values lower(CheckOp op);
+  Values lower(SizeOp op);
   Values lower(kbt::LoadOp op);
   Values lower(kbt::StoreOp op);
   Values lower(kbt::AtomicOp op);
@@ -92,6 +93,8 @@ private:
   Kernel info;
   Values params;
   Value errorWord;
+  /// The parameter of each size, by its number.
+  llvm::SmallDenseMap<uint64_t, Value> sizes;
   llvm::DenseMap<Value, Value> pointers;
   llvm::DenseSet<Value> writtenBuffers;
   /// How many barriers come after the operation being lowered.

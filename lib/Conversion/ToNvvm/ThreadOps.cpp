@@ -141,6 +141,12 @@ Values KernelLowering::lower(AccumulateOp op) {
   return {};
 }
 
+Values KernelLowering::lower(SizeOp op) {
+  Value steps = emit<LLVM::UDivOp>(resize(sizes.at(op.getNumber()), 32),
+                                   i32(static_cast<int64_t>(op.getMultiple())));
+  return {resize(steps, op->getResult(0).getType().getIntOrFloatBitWidth())};
+}
+
 Values KernelLowering::lower(CheckOp op) {
   auto known = llvm::find(info.checks, op.getMessage());
   int64_t code = known - info.checks.begin() + 1;
@@ -241,9 +247,9 @@ std::optional<Values> KernelLowering::lower(Operation *op) {
         resize(id, op->getResult(0).getType().getIntOrFloatBitWidth())};
   };
   return llvm::TypeSwitch<Operation *, std::optional<Values>>(op)
-      .Case<CheckOp, LoadOp, StoreOp, AtomicOp, AccumulateOp, BarrierOp, SyncOp,
-            ShuffleOp, BallotOp, WarpSumOp, CopyAsyncOp, MbarrierOp, BulkLoadOp,
-            BulkStoreOp, TensorLoadOp, TensorStoreOp, StoreAsyncOp,
+      .Case<CheckOp, SizeOp, LoadOp, StoreOp, AtomicOp, AccumulateOp, BarrierOp,
+            SyncOp, ShuffleOp, BallotOp, WarpSumOp, CopyAsyncOp, MbarrierOp,
+            BulkLoadOp, BulkStoreOp, TensorLoadOp, TensorStoreOp, StoreAsyncOp,
             StoreMatrixOp, NamedBarrierOp, SetRegistersOp, LoadMatrixOp, MmaOp,
             DescriptorOp, WgmmaOp, WgmmaDoneOp>(
           [&](auto typed) { return lower(typed); })

@@ -10,6 +10,8 @@
 #include "Lowering.h"
 #include "Prefetch.h"
 
+#include "kb/Analysis/Extents.h"
+
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/LLVMCommon/TypeConverter.h"
@@ -38,8 +40,10 @@ KernelLowering::KernelLowering(func::FuncOp kernel, const Target &target)
 Value KernelLowering::addParam(const KernelParam &param) {
   info.params.push_back(param);
   bool byValue = param.kind == KernelParam::Kind::TensorMap;
-  return params.emplace_back(kernel.front().addArgument(
-      LLVM::LLVMPointerType::get(builder.getContext(), byValue ? 0 : 1), loc));
+  Type type = LLVM::LLVMPointerType::get(builder.getContext(), byValue ? 0 : 1);
+  if (param.kind == KernelParam::Kind::Size)
+    type = builder.getI64Type();
+  return params.emplace_back(kernel.front().addArgument(type, loc));
 }
 
 static KernelParam paramFor(kbt::TensorMapOp op) {
@@ -55,6 +59,7 @@ static KernelParam paramFor(kbt::TensorMapOp op) {
                op.getTf32()};
   for (int64_t &stride : param.map.strideBytes)
     stride *= width;
+  param.map.liveSizes = liveShapeOf(op);
   return param;
 }
 
@@ -78,6 +83,12 @@ void KernelLowering::placeResources() {
           addParam({KernelParam::Kind::Scratch, 0, bytesOf(scratch.getType())});
     if (auto map = dyn_cast<kbt::TensorMapOp>(op))
       pointers[map] = addParam(paramFor(map));
+    if (auto size = dyn_cast<SizeOp>(op);
+        size && !sizes.contains(size.getNumber()))
+      sizes[size.getNumber()] =
+          addParam({.kind = KernelParam::Kind::Size,
+                    .operand = static_cast<unsigned>(size.getNumber()),
+                    .bound = size.getHighAttr().getInt()});
     if (isa<CheckOp>(op) && !errorWord)
       errorWord = addParam({KernelParam::Kind::ErrorWord});
     if (isa<kbt::StoreOp, kbt::AtomicOp, kbt::AccumulateOp, kbt::BulkStoreOp>(

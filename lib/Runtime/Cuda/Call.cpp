@@ -9,18 +9,22 @@ static bool isMap(const KernelParam &param) {
   return param.kind == KernelParam::Kind::TensorMap;
 }
 
-static Error encode(const Current &cuda, const TensorMapSpec &spec,
-                    DevicePointer base, TensorMap &map) {
+static Error encode(const Current &cuda, ArrayRef<int64_t> steps,
+                    const TensorMapSpec &spec, DevicePointer base,
+                    TensorMap &map) {
   constexpr int kNoInterleave = 0, kPromote128Bytes = 2, kFillZeros = 0;
   std::array<uint64_t, 5> sizes = {}, strides = {};
-  std::array<uint32_t, 5> box = {}, steps = {1, 1, 1, 1, 1};
-  llvm::copy(spec.sizes, sizes.begin());
+  std::array<uint32_t, 5> box = {}, ones = {1, 1, 1, 1, 1};
+  llvm::copy(steps.empty() || spec.liveSizes.empty()
+                 ? spec.sizes
+                 : valuesAt(spec.liveSizes, steps),
+             sizes.begin());
   llvm::copy(spec.strideBytes, strides.begin());
   llvm::copy(spec.box, box.begin());
   return cuda->check(cuda->encodeTensorMap(
                          &map, tensorMapType(spec.dtype, spec.roundsToTf32),
                          spec.sizes.size(), base + spec.offsetBytes,
-                         sizes.data(), strides.data(), box.data(), steps.data(),
+                         sizes.data(), strides.data(), box.data(), ones.data(),
                          kNoInterleave, tensorMapSwizzle(spec.swizzleBytes),
                          kPromote128Bytes, kFillZeros),
                      "encoding a tensor map");
@@ -35,6 +39,10 @@ Call::Call(const Modules &modules, unsigned kernelIndex, ArrayRef<Place> places,
   for (auto [param, place, argument] :
        llvm::zip_equal(kernel.params, places, arguments)) {
     argument = {place.offset, place};
+    if (!param.map.liveSizes.empty()) {
+      sizes = modules.program->sizes;
+      firstSize = modules.program->numBound();
+    }
     values.push_back(isMap(param) ? static_cast<void *>(nextMap++)
                                   : &argument.address);
   }
@@ -45,24 +53,36 @@ Call::Call(const Modules &modules, unsigned kernelIndex, ArrayRef<Place> places,
            .arguments = values.data()};
 }
 
+Shape Call::stepsOf(ArrayRef<Span> bound) const {
+  Shape steps;
+  for (auto [size, span] : llvm::zip_first(sizes, bound.drop_front(firstSize)))
+    steps.push_back(static_cast<int64_t>(span.address) / size.multiple);
+  return steps;
+}
+
 bool Call::differs(ArrayRef<Span> a, ArrayRef<Span> b) const {
-  return llvm::any_of(arguments, [&](const Argument &argument) {
-    int buffer = argument.place.buffer;
-    return buffer >= 0 && a[buffer].address != b[buffer].address;
-  });
+  return stepsOf(a) != stepsOf(b) ||
+         llvm::any_of(arguments, [&](const Argument &argument) {
+           int buffer = argument.place.buffer;
+           return buffer >= 0 && a[buffer].address != b[buffer].address;
+         });
 }
 
 Error Call::bind(const Current &cuda, ArrayRef<Span> bound) {
+  Shape steps = stepsOf(bound);
   for (auto [param, argument, value] :
        llvm::zip(kernel.params, arguments, values)) {
     if (auto [buffer, offset] = argument.place; buffer >= 0)
       argument.address = bound[buffer].address + offset;
-    if (!isMap(param) || argument.encodedFor == argument.address)
+    if (!isMap(param) ||
+        (argument.encodedFor == argument.address &&
+         (param.map.liveSizes.empty() || argument.encodedSteps == steps)))
       continue;
     argument.encodedFor.reset();
-    KB_TRY(encode(cuda, param.map, argument.address,
+    KB_TRY(encode(cuda, steps, param.map, argument.address,
                   *static_cast<TensorMap *>(value)));
     argument.encodedFor = argument.address;
+    argument.encodedSteps = steps;
   }
   return Error::success();
 }

@@ -37,14 +37,22 @@ private:
   struct Argument {
     DevicePointer address = 0;
     Place place;
-    /// For a tensor map: the address that it was last encoded for.
+    /// For a tensor map: the address and the sizes that it was last encoded
+    /// for.
     std::optional<DevicePointer> encodedFor;
+    Shape encodedSteps;
   };
 
   Error bind(const Current &cuda, ArrayRef<Span> bound);
   LaunchAttribute clusterSize() const;
 
+  /// The steps of the sizes in a binding, if a tensor map depends on them.
+  Shape stepsOf(ArrayRef<Span> bound) const;
+
   const Kernel &kernel;
+  /// Empty unless a tensor map depends on them.
+  SizeRanges sizes;
+  size_t firstSize = 0;
   bool overlaps;
   KernelNode shape;
   std::vector<Argument> arguments;

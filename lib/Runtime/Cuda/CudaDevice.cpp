@@ -32,10 +32,10 @@ public:
 
   const Program &program() const override { return loaded->program(); }
   Error prepare(ArrayRef<Span> buffers) override {
-    return loaded->prepare(buffers, stream);
+    return loaded->prepare(withSizes(program(), buffers), stream);
   }
   Error run(ArrayRef<Span> buffers) override {
-    return loaded->run(buffers, stream);
+    return loaded->run(withSizes(program(), buffers), stream);
   }
   Error finish() override { return loaded->finish(stream); }
   std::vector<KernelResources> resources() const override {

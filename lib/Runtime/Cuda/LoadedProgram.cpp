@@ -76,14 +76,15 @@ Error LoadedProgram::allocate() {
 }
 
 void LoadedProgram::addCalls(ArrayRef<DevicePointer> errorWords) {
-  auto workspace = static_cast<int>(program().numBound());
+  auto workspace =
+      static_cast<int>(program().numBound() + program().sizes.size());
   auto placeOf = [&](const InstanceLayout::Origin &origin) -> Call::Place {
     if (origin.buffer >= 0)
       return {origin.buffer};
     if (origin.isTransient && borrowsWorkspace)
       return {workspace,
               static_cast<uint64_t>(origin.offset - layout.transientOffset())};
-    return {-1, memory + origin.offset};
+    return {-1, (origin.isValue ? 0 : memory) + origin.offset};
   };
   for (auto [i, launch] : llvm::enumerate(program().launches)) {
     const Kernel &kernel = program().kernels[launch.kernel];

@@ -14,7 +14,7 @@ struct Binding {
   Span span;
   StringRef name;
   bool isInput = false;
-  const TensorMapSpec *map = nullptr;
+  std::optional<TensorMapSpec> map;
 };
 
 struct Grid {

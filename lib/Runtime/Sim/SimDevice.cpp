@@ -38,12 +38,12 @@ public:
   Error run(ArrayRef<Span> buffers) override;
   Error finish() override;
   std::vector<KernelResources> resources() const override { return {}; }
-  Expected<std::vector<KernelCounts>> count(ArrayRef<Span> buffers) override;
+  Expected<std::vector<KernelCounts>> count(ArrayRef<Span> given) override;
 
 private:
   Error checkBound(ArrayRef<Span> buffers) const;
   Grid makeGrid(size_t launch, ArrayRef<Span> buffers) const;
-  Error runLaunches(bool setUp, ArrayRef<Span> buffers);
+  Error runLaunches(bool setUp, ArrayRef<Span> given);
   bool steersLaterLaunch(size_t launch) const;
   /// After a launch that did not run to its end has left its counters midway.
   void resetState() {
@@ -163,7 +163,8 @@ Error SimInstance::load(const CodeLoader &loader) {
 
 Error SimInstance::checkBound(ArrayRef<Span> buffers) const {
   KB_TRY(layout.checkBound(buffers));
-  for (auto [span, buffer] : llvm::zip_first(buffers, source->buffers))
+  for (auto [span, buffer] : llvm::zip_first(
+           buffers.drop_back(source->sizes.size()), source->buffers))
     KB_TRY(withContext("buffer '" + llvm::Twine(buffer.name) + "'",
                        machine.heap.check(span)));
   return Error::success();
@@ -173,6 +174,7 @@ Grid SimInstance::makeGrid(size_t launch, ArrayRef<Span> buffers) const {
   const Launch &call = source->launches[launch];
   Grid grid = {source->kernels[call.kernel], code[call.kernel].entry,
                machine.options};
+  Shape steps = stepsIn(*source, buffers);
   grid.bindings.resize(grid.kernel.params.size());
   for (auto [index, param, binding] :
        llvm::enumerate(grid.kernel.params, grid.bindings)) {
@@ -182,6 +184,8 @@ Grid SimInstance::makeGrid(size_t launch, ArrayRef<Span> buffers) const {
       binding.name = "scratch";
     } else if (param.kind == KernelParam::Kind::ErrorWord) {
       binding.name = "error word";
+    } else if (param.kind == KernelParam::Kind::Size) {
+      binding.name = "size";
     } else {
       const ProgramBuffer &buffer =
           source->buffers[call.operands[param.operand]];
@@ -189,14 +193,17 @@ Grid SimInstance::makeGrid(size_t launch, ArrayRef<Span> buffers) const {
       binding.isInput = buffer.role == ProgramBuffer::Role::Input;
     }
     if (param.kind == KernelParam::Kind::TensorMap)
-      binding.map = &param.map;
+      binding.map = param.map;
+    if (!steps.empty() && !param.map.liveSizes.empty())
+      binding.map->sizes = valuesAt(param.map.liveSizes, steps);
     grid.params.push_back(binding.map ? reinterpret_cast<uint64_t>(&binding)
                                       : binding.span.address);
   }
   return grid;
 }
 
-Error SimInstance::runLaunches(bool setUp, ArrayRef<Span> buffers) {
+Error SimInstance::runLaunches(bool setUp, ArrayRef<Span> given) {
+  SmallVector<Span> buffers = withSizes(*source, given);
   KB_TRY(checkBound(buffers));
   if (!setUp)
     for (auto [to, from] : layout.copiesFor(buffers))
@@ -249,7 +256,8 @@ bool SimInstance::steersLaterLaunch(size_t launch) const {
   });
 }
 
-Expected<std::vector<KernelCounts>> SimInstance::count(ArrayRef<Span> buffers) {
+Expected<std::vector<KernelCounts>> SimInstance::count(ArrayRef<Span> given) {
+  SmallVector<Span> buffers = withSizes(*source, given);
   KB_TRY(checkBound(buffers));
   prepared = false;
   std::vector<KernelCounts> all(source->launches.size());

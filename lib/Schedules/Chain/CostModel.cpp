@@ -13,7 +13,7 @@ static double real(int64_t value) { return static_cast<double>(value); }
 
 /// The steps of an average tile. A mask's edge cuts through steps, which are
 /// computed whole.
-static double stepsOf(const ChainShape &shape, const Tiling &tiling) {
+static double stepsInTile(const ChainShape &shape, const Tiling &tiling) {
   double steps = real(tiling.steps), n = real(tiling.tileN);
   if (shape.visibleShare < 1) {
     double past = tiling.tileM % tiling.tileN == 0 ? 0 : 0.5;
@@ -69,7 +69,7 @@ double chain::estimateUs(const ChainShape &shape, const Tiling &tiling,
   double perSm = real(ceilDiv(tiling.units * tiling.split, target.numSms));
   double resident = std::min(real(tiling.grid.resident), perSm);
   perSm *= real(tiling.tilesPerUnit);
-  double steps = stepsOf(shape, tiling);
+  double steps = stepsInTile(shape, tiling);
   double sweep = steps * stepClocks(shape, tiling, resident, steps, w);
 
   Store store =

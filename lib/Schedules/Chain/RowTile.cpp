@@ -1,5 +1,7 @@
 #include "RowTile.h"
 
+#include "kb/Emit/Sizes.h"
+
 using namespace mlir;
 using namespace kb;
 using namespace kb::chain;
@@ -38,9 +40,12 @@ RowTile::RowTile(KernelEmitter &out, const ChainShape &shape,
     conditions =
         conditionsOf(yieldedBy(*visible.getBody())[0], chain.rows.size(),
                      visible.getBody()->getArguments().back());
-  if (llvm::any_of(conditions, [](const Condition &each) {
-        return each.kind == Condition::Kind::Bound;
-      }))
+  if (llvm::any_of(conditions,
+                   [](const Condition &each) {
+                     return each.kind == Condition::Kind::Bound;
+                   }) ||
+      llvm::any_of(chain.firsts[0]->getParentOp()->getResultTypes(),
+                   liveNoteOf))
     findSteps();
   if (tiling.split > 1) {
     auto startOf = [&](const Index &part) {
@@ -144,13 +149,46 @@ Values RowTile::holdAt(ArrayRef<Point> points) const {
   return all;
 }
 
+Value RowTile::isNeeded(const Indices &row) const {
+  const Chain &chain = *out.parts.chain;
+  Value any = out.boolean(false);
+  size_t covered = 0;
+  auto add = [&](Operation *map, const Indices &point, const Index &column) {
+    Index position = linearize(point, domainOf(map));
+    SmallVector<Extent, 2> extents = extentsOf(map->getResult(0));
+    llvm::erase_if(extents, [&](const Extent &extent) {
+      return extent.digitOf(position).dependsOn(column);
+    });
+    any = out.make<arith::OrIOp>(any,
+                                 out.both(isLive(out, extents, position), {}));
+    ++covered;
+  };
+  for (auto [second, epilogue] :
+       llvm::zip_equal(chain.seconds, chain.epilogues)) {
+    Indices point = row;
+    point.push_back(out.analysis.pool.below(domainOf(second).back()));
+    for (const Consumer &consumer : epilogue)
+      add(consumer.op, consumer.attachment.point(point, 0), point.back());
+  }
+  for (MapOp map : chain.rowMaps)
+    add(map, row, 0);
+  return covered == chain.firsts[0]->getParentOp()->getNumResults() &&
+                 !Emitter::isTrue(any)
+             ? any
+             : Value();
+}
+
 /// Every warp looks at all of the tile's rows, so all find the same steps.
 void RowTile::findSteps() {
   int64_t length = shape.length;
   Index first = length, end = 0;
   for (int64_t row = 0; row < std::min(tiling.tileM, shape.m);
        row += kbt::kWarpSize) {
-    Span span = spanOf(rowAt(out.min(out.lane + row, tiling.tileM - 1)));
+    Indices own = rowAt(out.min(out.lane + row, tiling.tileM - 1));
+    Span span = spanOf(own);
+    if (Value needed = isNeeded(own))
+      span.end =
+          out.index(out.select(needed, out.value(span.end), out.value(0)));
     Value seesAny = out.less(span.first, span.end);
     auto orElse = [&](const Index &bound, int64_t none) {
       return out.index(out.select(seesAny, out.value(bound), out.value(none)));

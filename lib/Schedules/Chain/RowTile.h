@@ -48,6 +48,8 @@ public:
   Index numSteps;
 
 private:
+  /// Whether any result of the row is live. Null if all are.
+  Value isNeeded(const Indices &row) const;
   void findSteps();
 
   KernelEmitter &out;

@@ -52,7 +52,7 @@ void Mainloop::initBarriers() {
 void Mainloop::issue(const Index &step) {
   Index which = tiling.loops ? step / tiling.stepsPerBlock : 0;
   Value exists = tiling.loops ? out.less(out.block + which * tiling.grid.blocks,
-                                         tiling.tiles)
+                                         order.allTiles)
                               : out.less(step, order.numSteps);
   out.when(exists, [&] {
     Index inTile = tiling.loops ? step % tiling.stepsPerBlock : step;

@@ -43,11 +43,9 @@ static void writePair(TileStore &store, Value second, Origin origin,
   store.write(origin, left, inWarp);
 }
 
-void contraction::emitContraction(KernelEmitter &out, const Gemm &gemm,
-                                  const Tiling &tiling) {
+static void emitTiles(KernelEmitter &out, TileOrder &order, const Gemm &gemm,
+                      const Tiling &tiling) {
   Operation *contract = out.parts.anchors[0];
-  out.loc = contract->getLoc();
-  TileOrder order(out, gemm, tiling);
   Warps warps(out, tiling.roles);
   Mainloop mainloop(out, warps, order, gemm, tiling);
   TileStore store(out, warps, gemm.epilogueOf(out.parts), gemm.result,
@@ -118,4 +116,11 @@ void contraction::emitContraction(KernelEmitter &out, const Gemm &gemm,
     warps.specialize(consume,
                      [&] { warps.electLane([&] { mainloop.produce(); }); });
   }
+}
+
+void contraction::emitContraction(KernelEmitter &out, const Gemm &gemm,
+                                  const Tiling &tiling) {
+  out.loc = out.parts.anchors[0]->getLoc();
+  TileOrder order(out, gemm, tiling);
+  out.when(order.hasTiles, [&] { emitTiles(out, order, gemm, tiling); });
 }

@@ -4,18 +4,24 @@ using namespace mlir;
 using namespace kb;
 using namespace kb::contraction;
 
-TileOrder::TileOrder(BlockEmitter &out, const Gemm &gemm, const Tiling &tiling)
+TileOrder::TileOrder(KernelEmitter &out, const Gemm &gemm, const Tiling &tiling)
     : part(out.block % tiling.split), firstStep(part * tiling.stepsPerBlock),
       numSteps(out.min(tiling.stepsPerBlock, tiling.steps - firstStep)),
-      numTiles(tiling.loops
-                   ? (tiling.tiles - 1 - out.block) / tiling.grid.blocks + 1
-                   : 1),
-      out(out), gemm(gemm), tiling(tiling) {}
+      out(out), gemm(gemm), tiling(tiling),
+      live(LiveTiles::find(out, gemm, tiling)) {
+  allTiles = live ? live->count : tiling.tiles;
+  numTiles =
+      tiling.loops ? (allTiles - 1 - out.block) / tiling.grid.blocks + 1 : 1;
+  if (live)
+    hasTiles = out.less(out.block / tiling.split, allTiles);
+}
 
 OutputTile TileOrder::tileAt(const Index &which) {
   const Index &block = out.block;
   Index number = out.bounded(block / tiling.split + which * tiling.grid.blocks,
                              tiling.tiles);
+  if (live)
+    return {number, live->originOf(out, number)};
   if (gemm.keptSide) {
     // Written by the block's number, it is the same for all the block's tiles.
     Side kept = *gemm.keptSide;

@@ -3,7 +3,7 @@
 #ifndef KB_LIB_SCHEDULES_CONTRACTION_TILEORDER_H
 #define KB_LIB_SCHEDULES_CONTRACTION_TILEORDER_H
 
-#include "Tiling.h"
+#include "LiveTiles.h"
 
 namespace kb::contraction {
 
@@ -19,7 +19,7 @@ struct OutputTile {
 
 class TileOrder {
 public:
-  TileOrder(BlockEmitter &out, const Gemm &gemm, const Tiling &tiling);
+  TileOrder(KernelEmitter &out, const Gemm &gemm, const Tiling &tiling);
 
   /// The block's `which`-th tile.
   OutputTile tileAt(const Index &which);
@@ -28,11 +28,16 @@ public:
 
   /// Which part of a split k the block has, and where its steps are.
   Index part, firstStep, numSteps, numTiles;
+  /// How many tiles the grid has at the run's sizes, and whether the block has
+  /// any.
+  Index allTiles;
+  Value hasTiles;
 
 private:
   BlockEmitter &out;
   const Gemm &gemm;
   const Tiling &tiling;
+  std::optional<LiveTiles> live;
 };
 
 } // namespace kb::contraction

@@ -2,6 +2,8 @@
 
 #include "llvm/ADT/MapVector.h"
 
+#include "kb/Emit/Sizes.h"
+
 #include <cmath>
 #include <list>
 #include <numeric>
@@ -279,10 +281,14 @@ void Pointwise::emitBlock(KernelEmitter &out, const Config &config) const {
       addPoints(at, starts.back(), width,
                 item == 0 ? Value() : out.less(vectorAt(item), vectors));
     }
-    Evaluation evaluation = out.evaluate(op->getRegion(0).front(), at);
-    if (width > 2 && isa<MapOp>(op) && strip.length == 1)
-      shareRuns(out, evaluation, starts, width);
-    write(out, evaluation);
+    Value isNeeded =
+        bundled.empty() ? skipDead(out, op->getResult(0), at, width) : Value();
+    out.when(isNeeded, [&] {
+      Evaluation evaluation = out.evaluate(op->getRegion(0).front(), at);
+      if (width > 2 && isa<MapOp>(op) && strip.length == 1)
+        shareRuns(out, evaluation, starts, width);
+      write(out, evaluation);
+    });
   });
   out.when(
       out.both(out.less(out.thread, points % width), out.equal(out.block, 0)),

@@ -3,6 +3,7 @@
 #include "Order.h"
 #include "Tiling.h"
 
+#include "kb/Emit/Sizes.h"
 #include "kb/Tile/Merge.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -29,11 +30,16 @@ private:
 
   std::optional<Index> findRaggedStart(ReduceOp reduce) const;
   SmallVector<Term> oneTermOfEachRow() const;
+  /// So many terms in a row of those of a sweep's step lie side by side.
+  int64_t pointsInVector() const {
+    return (tiling.columns ? 1 : tiling.vector) * std::ssize(rows);
+  }
   Values sweep(ValueRange inits, StepBody body);
   void bindResults(Evaluation &evaluation, ArrayRef<Term> terms);
   void hoist(Operation *op,
              function_ref<Indices(const Point &, int64_t)> pointAt);
   Values produce(const Producer &producer, SmallVector<Point> points);
+  void skipDeadTerms(ReduceOp reduce, MutableArrayRef<Point> points);
   Values reduceLocally(ReduceOp reduce);
   Values reduceLanes(ReduceOp reduce, ValueRange values);
   void mergeSplits(ReduceOp reduce, ValueRange values);
@@ -42,6 +48,7 @@ private:
   void readForConsumers();
   void writeConsumer(const Consumer &consumer, ArrayRef<Term> terms);
   void writeResults();
+  void reduceRows();
 
   Tiling tiling;
   Order order;
@@ -178,6 +185,22 @@ Values ReductionEmitter::produce(const Producer &producer,
   return evaluation.yielded();
 }
 
+/// Where the rows' length varies, no vector past their ends is read.
+void ReductionEmitter::skipDeadTerms(ReduceOp reduce,
+                                     MutableArrayRef<Point> points) {
+  SmallVector<Value> masks;
+  for (auto [term, combiner] : llvm::zip_equal(
+           yieldedBy(*reduce.getBody()), combinersOf(reduce.getCombiners())))
+    masks.push_back(MaskedTerm::of(term, combiner).condition);
+  if (parts.producer || !masks[0] || !llvm::all_equal(masks))
+    return;
+  Values live =
+      anyInEachRun(*this, evaluate(*reduce.getBody(), points).values(masks[0]),
+                   pointsInVector());
+  for (auto [point, each] : llvm::zip_equal(points, live))
+    point.guard = both(point.guard, each);
+}
+
 /// Gives the results of the thread's first row, then of its second, and so on.
 Values ReductionEmitter::reduceLocally(ReduceOp reduce) {
   SmallVector<Combiner> combiners = combinersOf(reduce.getCombiners());
@@ -208,6 +231,7 @@ Values ReductionEmitter::reduceLocally(ReduceOp reduce) {
       point.indices.append(delinearize(term.position, reduce.getInner()));
       point.guard = both(point.guard, term.guard);
     }
+    skipDeadTerms(reduce, points);
     Evaluation evaluation = evaluate(*reduce.getBody(), points);
     bindResults(evaluation, terms);
     evaluation.prefetch();
@@ -287,6 +311,8 @@ Evaluation ReductionEmitter::startConsumer(const Consumer &consumer,
     points.push_back(
         {consumer.attachment.point(rows[term.row].indices, term.position),
          both(rows[term.row].guard, term.guard)});
+  if (consumer.attachment.fanOut() > 1)
+    skipDead(*this, consumer.op->getResult(0), points, pointsInVector());
   return evaluate(consumer.op->getRegion(0).front(), points);
 }
 
@@ -334,7 +360,7 @@ void ReductionEmitter::writeResults() {
   }
 }
 
-void ReductionEmitter::run() {
+void ReductionEmitter::reduceRows() {
   if (tiling.readsEarly)
     readForConsumers();
   for (Operation *anchor : parts.anchors) {
@@ -348,6 +374,12 @@ void ReductionEmitter::run() {
   }
   if (tiling.split == 1)
     writeResults();
+}
+
+void ReductionEmitter::run() {
+  when(mayBeLive(*this, extentsOf(parts), rowBlock * tiling.rowsPerBlock,
+                 tiling.rowsPerBlock),
+       [&] { reduceRows(); });
   finish();
 }
 

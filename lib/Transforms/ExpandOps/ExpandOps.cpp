@@ -8,6 +8,7 @@
 #include "kb/Analysis/Locations.h"
 #include "kb/Ops/Registry.h"
 #include "kb/Transforms/Passes.h"
+#include "kb/Transforms/Ranged.h"
 
 #include "llvm/ADT/StringSwitch.h"
 
@@ -95,9 +96,24 @@ struct ExpandOpsPass : kb::impl::ExpandOpsBase<ExpandOpsPass> {
           << "', must be auto, in-place, search or compact-rows";
       return signalPassFailure();
     }
+    Expected<std::vector<SizeRange>> sizes = sizeRangesOf(getOperation());
+    if (!sizes) {
+      emitError(getOperation().getLoc(), llvm::toString(sizes.takeError()));
+      return signalPassFailure();
+    }
+    for (auto graph : getOperation().getOps<func::FuncOp>())
+      if (!sizes->empty() && graph.getBody().hasOneBlock() &&
+          llvm::all_of(graph.front().without_terminator(),
+                       llvm::IsaPred<CallOp>) &&
+          failed(expandRanged(graph, *sizes, forms)))
+        return signalPassFailure();
     llvm::DenseMap<Block *, size_t> counts;
     getOperation().walk([&](CallOp call) {
-      if (failed(expand(call, counts[call->getBlock()]++, forms)))
+      if (!sizes->empty())
+        call.emitError("a graph whose sizes vary must hold only kb.op, or only "
+                       "what kb-expand-ops made of them");
+      if (!sizes->empty() ||
+          failed(expand(call, counts[call->getBlock()]++, forms)))
         signalPassFailure();
     });
   }

@@ -8,6 +8,7 @@
 #include "Products.h"
 
 #include "kb/Analysis/Access.h"
+#include "kb/Analysis/Extents.h"
 #include "kb/Analysis/KernelParts.h"
 #include "kb/Emit/Evaluation.h"
 #include "kb/Emit/Terms.h"
@@ -149,6 +150,14 @@ static bool convert(ReduceOp reduce, ReduceOp old, bool allowsTf32) {
   return true;
 }
 
+static bool convertMasked(ReduceOp reduce, ReduceOp old, bool allowsTf32) {
+  ReduceOp plain = withMaskInFactors(reduce);
+  bool isConverted = convert(plain ? plain : reduce, old, allowsTf32);
+  if (plain)
+    plain.erase();
+  return isConverted;
+}
+
 namespace {
 struct FindContractionsPass
     : kb::impl::FindContractionsBase<FindContractionsPass> {
@@ -156,20 +165,21 @@ struct FindContractionsPass
     bool allowsTf32 = getOperation()->hasAttr(kTf32Attr);
     getOperation().walk([&](ReduceOp reduce) {
       if (isInChain(reduce) || convertNarrow(reduce, allowsTf32) ||
-          convert(reduce, reduce, allowsTf32))
+          convertMasked(reduce, reduce, allowsTf32))
         return;
       if (ReduceOp bySlots = regroupRows(reduce)) {
         convert(bySlots, bySlots, allowsTf32);
         return;
       }
       // The product may be a map of its own.
-      auto read = yieldedBy(*reduce.getBody())[0].getDefiningOp<ReadOp>();
+      auto read = MaskedTerm::of(yieldedBy(*reduce.getBody())[0], Combiner::Add)
+                      .term.getDefiningOp<ReadOp>();
       auto map = read ? read.getSource().getDefiningOp<MapOp>() : MapOp();
       if (!map || isa<KernelOp>(reduce->getParentOp()))
         return;
       auto inlined = cast<ReduceOp>(
           rebuild(reduce, [&](MapOp each) { return each == map; }));
-      convert(inlined, reduce, allowsTf32);
+      convertMasked(inlined, reduce, allowsTf32);
       inlined.erase();
     });
   }

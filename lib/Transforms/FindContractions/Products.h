@@ -16,6 +16,11 @@ bool gainsFromTf32(ReduceOp reduce, ArrayRef<Value> factors);
 /// are inlined to any depth.
 ReduceOp inlineAll(ReduceOp reduce, const std::function<bool(MapOp)> &inlines);
 
+/// Where the summed axis varies, dead terms are 0. A contraction needs both of
+/// their factors to be, since a dead element may be NaN. Gives such a copy of
+/// `reduce`, just before it; or null if it is no sum of that kind.
+ReduceOp withMaskInFactors(ReduceOp reduce);
+
 /// Whether every value that the float `value` can have is a whole number that
 /// the float `type` holds.
 bool isWholeIn(Value value, Type type);

@@ -14,6 +14,7 @@
 #include "Remarks.h"
 #include "Scatters.h"
 
+#include "kb/Analysis/Extents.h"
 #include "kb/Analysis/Factor.h"
 #include "kb/Analysis/KernelParts.h"
 #include "kb/Emit/Primitives.h"
@@ -163,8 +164,10 @@ Group *Fuser::anchoredGroupOf(Operation *op) const {
 }
 
 Origin Fuser::originOf(Operation *op) const {
-  Origin origin = Origin::Nothing;
   func::FuncOp graph = function;
+  Origin origin = graph->getParentOp()->hasAttr(kSizesAttr) && usesSizes(op)
+                      ? Origin::Inputs
+                      : Origin::Nothing;
   for (Value input : inputsOf(op)) {
     Origin own = Origin::Inputs;
     if (Group *group = groupOf.lookup(input.getDefiningOp()))

@@ -1,5 +1,6 @@
 #include "Inlining.h"
 
+#include "kb/Analysis/Extents.h"
 #include "kb/Analysis/Factor.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -13,13 +14,23 @@ static constexpr int64_t kCheap = 24, kReadCost = 4;
 static int64_t arithmeticOf(Operation &op) {
   if (isa<math::MathDialect>(op.getDialect()) || isa<arith::DivFOp>(op))
     return isa<math::FmaOp>(op) ? 1 : 12;
-  return !isa<ReadOp, IndexOp, arith::ConstantOp, YieldOp>(op);
+  return !isa<ReadOp, IndexOp, SizeOp, arith::ConstantOp, YieldOp>(op);
+}
+
+/// A view of a tensor whose sizes vary has such a guard, and is still a view.
+static bool onlyGuardsBySizes(Operation *op) {
+  return isa<arith::CmpIOp, arith::AndIOp>(op) &&
+         isSizeCondition(op->getResult(0)) &&
+         llvm::all_of(op->getUsers(), [](Operation *user) {
+           return isa<ReadOp>(user) || onlyGuardsBySizes(user);
+         });
 }
 
 static int64_t arithmeticOf(MapOp map) {
   int64_t cost = 0;
+  bool hasSizes = !map.getOps<SizeOp>().empty();
   for (Operation &op : *map.getBody())
-    cost += arithmeticOf(op);
+    cost += hasSizes && onlyGuardsBySizes(&op) ? 0 : arithmeticOf(op);
   return cost;
 }
 

@@ -258,6 +258,10 @@ void KernelBuilder::replaceResults() {
     result.tensor.replaceAllUsesWith(map);
 }
 
+bool chains::hasRoundedResults(Tracer &chain, OpSet replaced) {
+  return KernelBuilder(chain, std::move(replaced)).findResults();
+}
+
 bool chains::buildKernel(Tracer &chain, OpSet &replaced,
                          MaskSummaries &summaries) {
   KernelBuilder builder(chain, replaced);

@@ -19,6 +19,9 @@ Operation *findCycle(Tracer &chain);
 /// cannot be a kernel.
 bool buildKernel(Tracer &chain, OpSet &replaced, MaskSummaries &summaries);
 
+/// Whether `buildKernel` would find its results, if just `replaced` were gone.
+bool hasRoundedResults(Tracer &chain, OpSet replaced);
+
 } // namespace kb::chains
 
 #endif // KB_LIB_TRANSFORMS_FUSECHAINS_CHAINKERNEL_H

@@ -121,6 +121,16 @@ static bool paysOff(const Tracer &chain) {
          length >= 2 * widest;
 }
 
+/// A narrow projection of queries and their product with few keys look like a
+/// chain, which would then keep the attention from being one.
+static bool endsInScores(Tracer &chain, ArrayRef<Root> roots) {
+  OpSet replaced;
+  replaced.insert(roots[0].reduce);
+  return roots.size() == 1 && roots[0].product && !chain.score &&
+         chain.firsts.size() == 1 && chain.sums.size() == 1 &&
+         !hasRoundedResults(chain, replaced);
+}
+
 std::optional<Candidate> ChainFuser::trace(ArrayRef<Root> roots, OpSet apart) {
   Axes axes = roots[0].axes();
   if (axes.stream.back() < 2 || product(axes.stream) < kShortestStream ||
@@ -138,6 +148,8 @@ std::optional<Candidate> ChainFuser::trace(ArrayRef<Root> roots, OpSet apart) {
     } else if (Operation *needed = findCycle(chain)) {
       if (!apart.insert(needed))
         return std::nullopt;
+    } else if (endsInScores(chain, roots)) {
+      return std::nullopt;
     } else if (fitsOnChip(chain) && paysOff(chain)) {
       return Candidate{SmallVector<Root, 2>(roots), axes, apart, chain.visited,
                        sweeps};

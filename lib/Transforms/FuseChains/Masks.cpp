@@ -153,7 +153,7 @@ Value chains::extractMask(Tracer &chain, Operation *next,
   // Up to here a row is a tile or two, and a summary's launch saves nothing.
   constexpr int64_t kLongestUnsummarised = 128;
   Emitter &out = chain.out;
-  Value all;
+  Value extent = chain.extent.value_or(Value()), all = extent;
   while (Value condition = takeCondition(chain))
     all = out.both(all, condition);
   size_t rank = chain.row.size();
@@ -173,13 +173,15 @@ Value chains::extractMask(Tracer &chain, Operation *next,
     part = out.both(part, each.value);
   }
   if (irregular) {
-    auto [bounds, isSolid] = summarize(chain, irregular, next, summaries);
+    auto [bounds, isSolid] =
+        summarize(chain, out.both(irregular, extent), next, summaries);
     visible = out.both(out.both(visible, bounds),
                        out.make<arith::OrIOp>(isSolid, irregular));
   }
   for (Value condition : shownByAddends(chain))
     if (isWorthSummary(condition))
-      visible =
-          out.both(visible, summarize(chain, condition, next, summaries).first);
+      visible = out.both(
+          visible,
+          summarize(chain, out.both(condition, extent), next, summaries).first);
   return Emitter::isTrue(visible) ? Value() : visible;
 }

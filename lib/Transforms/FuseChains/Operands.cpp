@@ -3,6 +3,7 @@
 #include "Algebra.h"
 
 #include "kb/Analysis/Access.h"
+#include "kb/Emit/Sizes.h"
 
 using namespace mlir;
 using namespace kb;
@@ -13,7 +14,9 @@ std::optional<Product> Product::match(ReduceOp reduce) {
       !reduce.getOps<CheckOp>().empty())
     return std::nullopt;
   Product product{reduce};
-  Value term = yieldedBy(*reduce.getBody())[0];
+  auto [mask, term] =
+      MaskedTerm::of(yieldedBy(*reduce.getBody())[0], Combiner::Add);
+  product.mask = mask;
   if (!term.getType().isF32())
     return std::nullopt;
   while (isa_and_nonnull<arith::ExtFOp, arith::TruncFOp, ReadOp>(
@@ -54,6 +57,13 @@ Evaluation Product::evaluate(Emitter &out, const Indices &point,
   return ofTerms ? enter(out, outer, ofTerms, reader) : outer;
 }
 
+Value Product::maskAt(Emitter &out, const Indices &point) const {
+  return mask ? Evaluation(out, *ReduceOp(reduce).getBody(), Point{point, {}},
+                           tensorReader(out))
+                    .values(mask)[0]
+              : Value();
+}
+
 /// The number that `value` is everywhere, looking through casts and maps.
 static std::optional<double> uniformValueOf(Value value) {
   if (auto widen = value.getDefiningOp<arith::ExtFOp>())
@@ -89,6 +99,11 @@ std::optional<StoredOperand> StoredOperand::match(Value operand) {
     // A choice between tensors, as in a cache's update, would be gathered
     // element by element for each tile.
     if (deepest && read.getOther() && constantOf(read.getOther()) != 0.0)
+      break;
+    // No fast copy takes strides that come with the run.
+    if (deepest && llvm::any_of(read.getIndices(), [](Value index) {
+          return llvm::any_of(sliceOf(index), llvm::IsaPred<SizeOp>);
+        }))
       break;
     path.reads.push_back(read);
     if (Type type = read.getType(); type.isF16() || type.isBF16()) {

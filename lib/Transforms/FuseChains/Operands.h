@@ -16,6 +16,11 @@ struct Product {
   ReduceOp reduce;
   /// If the terms are a map of their own, the read of it.
   ReadOp ofTerms;
+  /// Where the summed axis varies: which terms are live, in `reduce`'s body.
+  Value mask;
+
+  /// Null with no mask.
+  Value maskAt(Emitter &out, const Indices &point) const;
   /// In the body of `reduce`, or of that map.
   std::array<Value, 2> operands;
 

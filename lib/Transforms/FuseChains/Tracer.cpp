@@ -2,6 +2,7 @@
 #include "../Fuse/Inlining.h"
 
 #include "kb/Analysis/Chain.h"
+#include "kb/Emit/Sizes.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Matchers.h"
@@ -83,7 +84,7 @@ bool Tracer::leadsToProduct(Operation *op) {
   if (reduce && size == rows * length) {
     std::optional<Product> first = Product::match(reduce);
     Shape inner = withoutOnes(reduce.getInner());
-    leadsThere = first && inner.size() == 1 && inner[0] > 1 &&
+    leadsThere = first && !first->mask && inner.size() == 1 && inner[0] > 1 &&
                  inner[0] <= kLargestChainWidth &&
                  llvm::all_of(first->operands, [](Value operand) {
                    return StoredOperand::match(operand).has_value();
@@ -115,6 +116,11 @@ bool Tracer::needsSums(Value value) const {
   return readsAny(value, [&](Operation *op) {
     return op->getBlock() == &members && !llvm::is_contained(firsts, op);
   });
+}
+
+bool Tracer::sharesExtent(Value condition) {
+  extent = extent.value_or(condition);
+  return extent == condition;
 }
 
 bool Tracer::varies(Value value) const {
@@ -354,11 +360,14 @@ Value Tracer::addReduction(ReduceOp reduce, const Indices &at) {
   old.indices.append(delinearize(
       linearize(ArrayRef(point).drop_front(row.size()), axes.stream),
       reduce.getInner()));
-  Value term =
-      simplify(Evaluation(out, *reduce.getBody(), old, reader()).yielded()[0]);
-  if (failed || !needsMembers(term))
-    return {};
   Combiner combiner = combinersOf(reduce.getCombiners())[0];
+  MaskedTerm masked = MaskedTerm::of(yieldedBy(*reduce.getBody())[0], combiner);
+  Evaluation terms(out, *reduce.getBody(), old, reader());
+  Value term = simplify(terms.values(masked.term)[0]);
+  if (failed || !needsMembers(term) ||
+      !sharesExtent(masked.condition ? terms.values(masked.condition)[0]
+                                     : Value()))
+    return {};
   // All of a row is minus infinity if its maximum is.
   if (Value x = combiner == Combiner::UMin ? hiddenIn(term) : Value();
       x && x.getType().isF32() && !needsSums(x))
@@ -416,7 +425,7 @@ bool Tracer::addSecond(const Root &root, unsigned column) {
   Value weight = simplify(root.product->evaluate(out, old, reader())
                               .values(root.product->operands[root.weights])[0]);
   if (failed || !needsMembers(weight) || axesUsedBy(weight)[column] ||
-      !varies(weight))
+      !varies(weight) || !sharesExtent(root.product->maskAt(out, old)))
     return false;
   // f16 has no range to spare for a term that has lost its factor, unless it is
   // the exponential, which is at most 1.
@@ -434,8 +443,10 @@ bool Tracer::addSecond(const Root &root, unsigned column) {
   Indices to = own.analysis.get(second.getRhs().getArguments());
   Index n = to[row.size()];
   to.erase(to.begin() + row.size());
-  own.emit<YieldOp>(
-      streamed->emit(own, *root.product, pointOfRoot(root, axes, to, n)));
+  // A weight of 0 would not hide a NaN in a dead row.
+  Indices term = pointOfRoot(root, axes, to, n);
+  Value element = streamed->emit(own, *root.product, term);
+  own.emit<YieldOp>(zeroUnless(own, root.product->maskAt(own, term), element));
   eraseDeadOps(second.getRhs().front());
   sums.push_back({second, Combiner::Add,
                   parts->isScaled ? algebra.times(exponential, parts->core)

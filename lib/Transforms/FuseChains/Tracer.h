@@ -100,6 +100,9 @@ public:
   Value score, maximum, exponential;
   double scale = 1;
   SmallVector<Sum> sums;
+  /// Where the streamed axis varies: the condition that all terms had, and that
+  /// was taken off them. It is null for a fixed axis, once there is a term.
+  std::optional<Value> extent;
   /// The graph's reductions and roots that the chain computes.
   SmallVector<Element> elements;
   /// The graph's operations that the chain repeats.
@@ -125,6 +128,7 @@ private:
   Value simplify(Value value);
   std::optional<Split> split(Value term, bool hoistsConstants);
   bool needsSums(Value value) const;
+  bool sharesExtent(Value condition);
   Value fail(Operation *culprit = nullptr);
 
   ArrayRef<Root> roots;

@@ -34,9 +34,10 @@ static int64_t lagOf(MapOp map, ScanOp scan) {
 static MapOp align(MapOp map, ScanOp scan, int64_t lag) {
   size_t axis = scan.getAxis();
   OpBuilder builder(scan);
-  auto moved = ScanOp::create(builder, scan.getLoc(),
-                              scan.getType().clone(map.getDomain()),
-                              scan.getCombiner(), map.getDomain(), axis);
+  auto moved = ScanOp::create(
+      builder, scan.getLoc(),
+      RankedTensorType::get(map.getDomain(), scan.getType().getElementType()),
+      scan.getCombiner(), map.getDomain(), axis);
   fillBody(moved, [&](Emitter &out, Indices at) {
     at[axis] = at[axis] - lag;
     Value exists = out.inRange(at[axis], 0, scan.getDomain()[axis]);

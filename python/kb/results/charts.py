@@ -201,3 +201,23 @@ def tuning_curve(tuning: Json, title: Child) -> Element | None:
     trials, legal = (number_at(tuning, key) or 0 for key in ("trials", "legal_configs"))
     note = f"{figure(trials)} of {figure(legal)} configs; stop: {text_at(tuning, 'stop')}"
     return tag("figure", tag("figcaption", title), plot.svg, tag("p", note, class_="legend"))
+
+
+def size_curve(sizes: Sequence[Json], title: Child) -> Element | None:
+    """The time of one program against the first of its sizes that vary."""
+    timed = [
+        (at, us)
+        for item in sizes
+        if isinstance(at := item.get("at"), dict) and at and (us := positive_at(item, "latency_us"))
+    ]
+    if not timed:
+        return None
+    name = next(iter(timed[0][0]))
+    points = [(positive_at(at, name) or 0, us) for at, us in timed]
+    xs, ys = zip(*points, strict=True)
+    plot = _Plot("Time against size", _Axis.linear(name, xs), _Axis.linear("µs", ys), 360, 210)
+    plot.line(sorted(points), "curve")
+    for (at, _), (x, us) in zip(timed, points, strict=True):
+        where = ", ".join(f"{key} = {value}" for key, value in at.items())
+        plot.dot(x, us, "c0 small", f"{where}: {figure(us)} µs")
+    return tag("figure", tag("figcaption", title), plot.svg)

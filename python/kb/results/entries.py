@@ -52,6 +52,7 @@ class Entry:
     explain: list[Json] = field(default_factory=list)
     problem: str = ""
     """For a problem in KernelBench's format: stands for its file and how it was run."""
+    sizes: list[Json] = field(default_factory=list)
 
     @property
     def label(self) -> str:
@@ -89,8 +90,8 @@ def _entry(line: Json, name: str, group: str, implementation: str) -> Entry:
         # A wall-clock time of the CPU has no place under a GPU's roofs.
         entry.device, entry.floor_us, entry.bytes, entry.flops = "host", None, None, None
     entry.launches, entry.max_error = number_at(line, "launches"), number_at(line, "max_error")
-    entry.kernels, entry.profile, entry.explain = (
-        objects_at(line, key) for key in ("kernels", "profile", "explain")
+    entry.kernels, entry.profile, entry.explain, entry.sizes = (
+        objects_at(line, key) for key in ("kernels", "profile", "explain", "sizes")
     )
     if not entry.kernels and text_at(line, "config"):
         entry.kernels = [{"schedule": text_at(line, "schedule"), "config": line["config"]}]

@@ -158,6 +158,12 @@ def _tuning(linked: Sequence[Linked]) -> Element:
     return _section("Tuning curves", _note(note), tag("div", figures, class_="figures curves"))
 
 
+def _sizes(linked: Sequence[Linked]) -> list[Element]:
+    curves = (charts.size_curve(e.sizes, tag("a", e.label, href=link)) for e, link in linked)
+    figures = tag("div", (x for x in curves if x is not None), class_="figures curves")
+    return [_section("Time against size", figures)] if len(figures) else []
+
+
 def _results(linked: Sequence[Linked]) -> Element:
     entries = [entry for entry, _ in linked]
 
@@ -241,6 +247,7 @@ def render(entries: Sequence[Entry], title: str, problems: Sequence[str] = ()) -
     )
     sections = _shares(entries)
     sections += [make(linked) for make in (_speedups, _rooflines, _tuning, _results)]
+    sections[-1:-1] = _sizes(linked)
     sections.append(_section("Kernels", (_details(entry, link) for entry, link in linked)))
     about = " · ".join(dict.fromkeys(entry.device for entry in entries if entry.device))
     is_timed = any(entry.latency_us for entry in entries)

@@ -1,0 +1,86 @@
+#include "LiveTiles.h"
+
+#include "kb/Emit/Sizes.h"
+
+using namespace mlir;
+using namespace kb;
+using namespace kb::contraction;
+
+/// The kernel's extents as those of one axis of the product, from the
+/// innermost.
+static SmallVector<Extent, 2> extentsAlong(const KernelParts &parts,
+                                           const Gemm &gemm, unsigned axis) {
+  Shape sizes = {gemm.batch, gemm.m, gemm.columns()};
+  ArrayRef<int64_t> domain = domainOf(parts.anchors[0]);
+  auto positionAt = [&](const Indices &at) {
+    return linearize(gemm.pointAt(at[0], at[1], at[2]), domain);
+  };
+  IndexPool pool;
+  Indices any = anyPointOf(sizes, pool);
+  SmallVector<Extent, 2> found, all = extentsOf(parts);
+  for (Extent extent : llvm::reverse(all)) {
+    // The stride is the first position at which the digit is 1.
+    int64_t stride = *llvm::partition_point(
+        llvm::seq<int64_t>(1, sizes[axis] + 1), [&](int64_t at) {
+          Indices point(3);
+          point[axis] = at;
+          return at < sizes[axis] &&
+                 positionAt(point).constant() < extent.stride;
+        });
+    Index digit = extent.digitOf(positionAt(any));
+    extent.stride = stride;
+    if (sizes[axis] % (stride * extent.bound) == 0 &&
+        digit == extent.digitOf(any[axis]))
+      found.push_back(extent);
+  }
+  return found;
+}
+
+void LiveTiles::addAxis(KernelEmitter &out, const Gemm &gemm, Axis axis,
+                        int64_t tile) {
+  int64_t size = axis == Batch ? gemm.batch : axis == M ? gemm.m : gemm.n;
+  // What one value of the next digit moves.
+  int64_t step = tile;
+  for (const Extent &extent : extentsAlong(out.parts, gemm, axis)) {
+    int64_t span = extent.stride * extent.bound;
+    if ((axis == N && gemm.isPair) || span <= step ||
+        (span % step != 0 && span != size))
+      continue;
+    Index live = emitFormula(out, extent.size) * extent.stride;
+    digits.push_back({axis, (live + (step - 1)) / step, step});
+    step = span;
+  }
+  digits.push_back({axis, ceilDiv(size, step), step});
+}
+
+std::optional<LiveTiles> LiveTiles::find(KernelEmitter &out, const Gemm &gemm,
+                                         const Tiling &tiling) {
+  if (extentsOf(out.parts).empty())
+    return std::nullopt;
+  LiveTiles live;
+  int64_t together = tiling.multicasts() ? 2 : 1;
+  live.digits.push_back({M, together, tiling.tileM});
+  // The blocks that run together then read all of the smaller operand, which
+  // stays in the L2, and the larger one once.
+  for (Axis axis : gemm.m <= gemm.n ? std::array{M, N} : std::array{N, M})
+    live.addAxis(out, gemm, axis,
+                 axis == M ? together * tiling.tileM : tiling.tileN);
+  live.addAxis(out, gemm, Batch, 1);
+  llvm::erase_if(live.digits,
+                 [](const Digit &digit) { return digit.count == 1; });
+  for (const Digit &digit : live.digits)
+    live.count = multiplyAtRunTime(out, live.count, digit.count);
+  return live.count.isConstant() ? std::nullopt : std::optional(live);
+}
+
+Origin LiveTiles::originOf(Emitter &out, Index number) const {
+  Indices first(3);
+  for (const Digit &digit : digits) {
+    Index own = number;
+    if (&digit != &digits.back())
+      std::tie(number, own) = divideAtRunTime(out, own, digit.count);
+    first[digit.axis] = first[digit.axis] +
+                        out.bounded(own, digit.count.range().max) * digit.step;
+  }
+  return {{first[Batch]}, first[M], first[N]};
+}
