@@ -18,12 +18,10 @@ ProgramCache::Entry &ProgramCache::entryFor(const std::string &key) {
 static ProgramRef loadStored(StringRef bytes, double &flops) {
   if (bytes.size() < sizeof flops)
     return nullptr;
-  Expected<Program> program =
-      deserializeProgram(bytes.drop_front(sizeof flops));
-  if (!program) {
-    llvm::consumeError(program.takeError());
+  std::optional<Program> program = llvm::expectedToOptional(
+      deserializeProgram(bytes.drop_front(sizeof flops)));
+  if (!program)
     return nullptr;
-  }
   std::memcpy(&flops, bytes.data(), sizeof flops);
   return std::make_shared<const Program>(std::move(*program));
 }

@@ -12,10 +12,10 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from kb.errors import InvalidError
+from kb import InvalidError, tool_path
 from kb_bench.arguments import new_parser, positive, run_command
 from kb_bench.commands import Command, run_all
-from kb_bench.soak.parts import PARTS, ROOT, TIMED, Soak, UnavailableError
+from kb_bench.soak.parts import PARTS, TIMED, Soak, UnavailableError
 from kb_bench.soak.tally import Tally
 
 _SHOWN_PROBLEMS = 10
@@ -26,11 +26,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.epilog = "\n".join(f"{name:10} {part.__doc__}" for name, part in PARTS.items())
     parser.set_defaults(command=_soak)
     add = parser.add_argument
-    bundled = ROOT / "bin" / "kb-run"
-    built = Path(os.environ.get("KB_BUILD", ROOT / "build"), "bin", "kb-run")
     add("parts", nargs="*", metavar="PART", help="those below; by default all")
     add("--device", default="cuda", help="cuda, cuda:N or sim")
-    add("--kb-run", type=Path, default=bundled if bundled.exists() else built)
+    add("--kb-run", type=Path, help="by default the one beside this package")
     add("--out", type=Path, default=Path("soak"), help="the folder for cases, results and logs")
     add("--seed", type=int, default=0, help="of the first graph, the inputs and the configs")
     add("--graphs", type=positive, default=2000)
@@ -70,7 +68,7 @@ def _soak(args: argparse.Namespace) -> int:
     if args.seed < 0:
         raise InvalidError(f"--seed is {args.seed}, must be 0 or more")
     soak = Soak(
-        kb_run=args.kb_run.absolute(),
+        kb_run=(args.kb_run or tool_path("kb-run")).absolute(),
         device=args.device,
         out=args.out.absolute(),
         seed=args.seed,
