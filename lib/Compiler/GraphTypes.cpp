@@ -54,5 +54,22 @@ Expected<std::string> kb::printModule(const GraphModule &module) {
   Job job{Target()};
   KB_TRY(job.load(module));
   job.forgetTarget();
-  return job.print();
+  // MLIR prints all locations or none. Each call has a line of its own.
+  std::vector<CallOp> calls;
+  job.module->walk([&](CallOp call) {
+    if (call.getNumResults() > 0)
+      calls.push_back(call);
+  });
+  std::string plain = job.print(), text;
+  llvm::raw_string_ostream stream(text);
+  auto call = calls.begin();
+  for (StringRef line : llvm::split(StringRef(plain).rtrim(), '\n')) {
+    stream << line;
+    if (call != calls.end() && line.split(" = ").second.starts_with("kb.op "))
+      if (auto named = dyn_cast<NameLoc>((call++)->getLoc());
+          named && isa<UnknownLoc>(named.getChildLoc()))
+        stream << " loc(" << named.getName() << ")";
+    stream << '\n';
+  }
+  return text;
 }

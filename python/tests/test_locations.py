@@ -58,6 +58,15 @@ def test_an_onnx_node_gives_its_name():
     assert launch.sources == ("block/relu",)
 
 
+def test_a_graph_file_keeps_the_names_of_nodes():
+    graph = kb.Graph()
+    (y,) = graph.call("aten.exp", graph.input(SPEC))
+    with graph.located('the "last"'):
+        graph.output(*graph.call("aten.neg", y))
+    (launch,) = kb.Graph.parse(graph.mlir()).compile("sim").launches
+    assert set(launch.sources) == {"<text>:3", 'the "last"'}
+
+
 def test_stored_kernels_take_the_lines_of_today(tmp_path):
     def launches(file):
         graph = kb.Graph()

@@ -31,7 +31,7 @@ const Signature *signatureOf(StringRef op);
 Expected<std::vector<ValueType>>
 inferResults(const Node &node, ArrayRef<ValueType> operands, SizeRanges sizes);
 
-/// The text of a graph file, with no locations.
+/// The text of a graph file, whose only locations are the names of nodes.
 Expected<std::string> printModule(const GraphModule &module);
 
 } // namespace kb
