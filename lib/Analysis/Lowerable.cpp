@@ -102,7 +102,7 @@ static Error checkOperation(Operation *op) {
                      op->getName().getStringRef());
 }
 
-std::optional<Refusal> kb::whyNotLowerable(func::FuncOp graph) {
+std::optional<Refusal> kb::whyBodyNotLowerable(func::FuncOp graph) {
   std::optional<Refusal> refusal;
   auto refuses = [&](Location location, Error error) {
     if (error)
@@ -121,7 +121,14 @@ std::optional<Refusal> kb::whyNotLowerable(func::FuncOp graph) {
     return refuses(op->getLoc(), checkOperation(op)) ? WalkResult::interrupt()
                                                      : WalkResult::advance();
   });
-  if (!refusal)
-    refuses(graph.front().back().getLoc(), checkResults(graph));
   return refusal;
+}
+
+std::optional<Refusal> kb::whyNotLowerable(func::FuncOp graph) {
+  if (std::optional<Refusal> refusal = whyBodyNotLowerable(graph))
+    return refusal;
+  if (Error error = checkResults(graph))
+    return Refusal{graph.front().back().getLoc(),
+                   takeFailure(std::move(error))};
+  return std::nullopt;
 }

@@ -1,5 +1,6 @@
 #include "AddedPasses.h"
 
+#include "kb/Analysis/Lowerable.h"
 #include "kb/Support/Words.h"
 
 #include "llvm/Support/SaveAndRestore.h"
@@ -69,32 +70,40 @@ Expected<GraphModule> kb::withPasses(const GraphModule &module,
   return GraphModule{job.bytecode()};
 }
 
-/// The graph's arguments and results. A pass may lay out the results.
-static Expected<SmallVector<Type>> signatureOf(ModuleOp module) {
+/// The graph's arguments and results. An early pass may lay out the results.
+static Expected<SmallVector<Type>> signatureOf(ModuleOp module, Stage stage) {
   KB_ASSIGN(func::FuncOp graph, graphOf(module));
   SmallVector<Type> types(graph.getArgumentTypes());
   for (Type type : graph.getResultTypes()) {
     auto tensor = dyn_cast<RankedTensorType>(type);
-    types.push_back(tensor ? tensor.dropEncoding() : type);
+    types.push_back(tensor && stage < Stage::Kbt ? tensor.dropEncoding()
+                                                 : type);
   }
   return types;
 }
 
 static Error runChecked(Job &job, StringRef text, Stage stage, StringRef name) {
   llvm::SaveAndRestore isUsers(job.isUsers, true);
-  KB_ASSIGN(SmallVector<Type> before, signatureOf(*job.module));
+  KB_ASSIGN(SmallVector<Type> before, signatureOf(*job.module, stage));
   KB_TRY(job.run(
       [&](OpPassManager &passes) {
         llvm::cantFail(parsePasses(text, passes));
-        passes.addPass(createCheckGraph());
+        if (stage < Stage::Kbt)
+          passes.addPass(createCheckGraph());
       },
       name));
-  KB_ASSIGN(SmallVector<Type> after, signatureOf(*job.module));
+  KB_ASSIGN(SmallVector<Type> after, signatureOf(*job.module, stage));
   if (before != after)
     return invalid("they must keep the graph's arguments and results");
   KB_ASSIGN(func::FuncOp graph, graphOf(*job.module));
   if (stage < Stage::Kbt && !graph.getOps<kbt::LaunchOp>().empty())
     return invalid("they must not schedule kernels; --pass-pipeline may");
+  // From here on the graph may be one kernel, cut out of its graph.
+  if (stage >= Stage::Kbt)
+    if (std::optional<Refusal> refusal = whyBodyNotLowerable(graph)) {
+      emitError(refusal->location, refusal->failure.message);
+      return job.diagnosed();
+    }
   return Error::success();
 }
 

@@ -17,6 +17,8 @@ struct Refusal {
 /// The first thing in `graph`, which is verified, that no pass would lower or
 /// that could not run. It does not look into the definition of a kb.op.
 std::optional<Refusal> whyNotLowerable(mlir::func::FuncOp graph);
+/// The same without the places of its results, which a lone kernel lacks.
+std::optional<Refusal> whyBodyNotLowerable(mlir::func::FuncOp graph);
 
 } // namespace kb
 
