@@ -1,1 +1,1 @@
-kb_add_library(KBOps MLIR DEPENDS KBDialect)
+kb_add_library(KBOps MLIR DEPENDS KBAnalysis)

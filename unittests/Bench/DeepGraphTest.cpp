@@ -258,10 +258,10 @@ static Net scatterOfSums() {
   return net;
 }
 
-TEST(DeepGraph, AKernelThatWorksInPlaceStandsAloneBehindACopy) {
+TEST(DeepGraph, AKernelThatWorksInPlaceStandsAlone) {
   Bench bench(scatterOfSums());
   Part part = must(Part::of(bench.plan.kernels.back(), bench.plan.target));
-  EXPECT_EQ(part.helpers.size(), 1U);
+  EXPECT_EQ(part.plan.skeleton.buffers.back().replaces, 0);
   Program program = *bench.compiled.program;
   Verdict verdict = bench.checkAlone(program);
   EXPECT_TRUE(verdict.passed()) << verdict.message;
