@@ -6,6 +6,7 @@ from kb import _native, _torch_hook
 from kb._install import tool_path
 from kb._namespace import ops
 from kb._operator import Operator, OperatorOptions, define
+from kb._ranges import RecompileWarning
 from kb.errors import (
     Error,
     FaultError,
@@ -41,8 +42,8 @@ def compile(
 ) -> "Model":
     """Compile an ONNX model: a file's path, its bytes or a `ModelProto`. See docs/onnx.md.
 
-    `sizes` gives symbolic sizes, or whole shapes by input. Without it, a model that has such
-    sizes is compiled when it is called. New shapes compile again either way.
+    `sizes` gives symbolic sizes, each as a number or a `range`, or whole shapes by input. Without
+    it, a model that has such sizes is compiled when it is called. Other shapes compile either way.
     """
     from kb.onnx import Model
 
@@ -65,6 +66,7 @@ __all__ = [
     "OutOfMemoryError",
     "Parameter",
     "Program",
+    "RecompileWarning",
     "Signature",
     "Size",
     "SizeRange",

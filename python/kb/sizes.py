@@ -196,6 +196,16 @@ def same(a: object, b: object) -> bool:
         return False
 
 
+def maximum(*dims: Dim) -> Dim:
+    """Unlike `max`, this takes one that is never below another but may equal it."""
+    greatest = max(dims, key=bound)
+    return greatest if all(greatest >= x for x in dims) else max(dims)
+
+
+def minimum(*dims: Dim) -> Dim:
+    return -maximum(*(-x for x in dims))
+
+
 def bound(dim: Dim) -> int:
     """Return its value when every size is at its highest."""
     return dim.at({x.name: x.high for x in dim.ranges}) if isinstance(dim, Size) else dim

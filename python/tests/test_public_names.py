@@ -11,8 +11,8 @@ from results_helpers import kb as kb_command
 PUBLIC = {
     "kb": """Benchmark Buffer Error FaultError Graph InternalError InvalidError Launch
         NotInstalledError Operator OperatorOptions Options OutOfMemoryError Parameter Program
-        Signature TensorSpec UnsupportedError Value bench compile define infer operators ops
-        tool_path""",
+        RecompileWarning Signature Size SizeRange TensorSpec UnsupportedError Value bench compile
+        define infer operators ops tool_path""",
     "kb/bench": "Benchmark Input Kernel Skip cases",
     "kb/onnx": "Model",
     "kb/torch": "FallbackWarning Report SlowKernel backend export observe slowest",

@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import fx
 
+from kb.torch._attention import replace_attention
 from kb.torch._guard import Guard
-from kb.torch._masks import hide_by_infinity
 from kb.torch._report import forget_warnings
 from kb.torch._settings import Settings
 
@@ -24,7 +24,7 @@ class _Backend:
         mode: str = "default",
         options: Mapping[str, Any] | None = None,
     ) -> Callable[..., Any]:
-        hide_by_infinity(module)
+        replace_attention(module)
         return Guard(module, examples, Settings.parse(mode, options or {})).__call__
 
     def reset(self) -> None:

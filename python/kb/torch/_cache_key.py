@@ -16,8 +16,8 @@ from torch._functorch import config
 from torch._functorch._aot_autograd.autograd_cache import BypassAOTAutogradCache, check_node_safe
 
 from kb._install import find
-from kb.torch import _masks
 from kb.torch._aliasing import has_memory
+from kb.torch._attention import REPLACEMENTS
 from kb.torch._nodes import is_symbolic
 
 #: What Dynamo notes of a node, beside its code, that the trace or the launches show.
@@ -39,7 +39,7 @@ def _means_one_thing(node: fx.Node, held: set[int]) -> bool:
     if node.op == "call_module" or node.meta.get("is_wrapped"):
         return False
     try:
-        if node.target is not _masks.attention:
+        if node.target not in REPLACEMENTS:
             check_node_safe(node)
     except (BypassAOTAutogradCache, AttributeError):
         return False

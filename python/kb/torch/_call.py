@@ -27,7 +27,7 @@ def find_signature(op: Any) -> kb.Signature | None:
 def _plain(value: object) -> object:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    if value is None or isinstance(value, kb.Value | int | float | str | torch.dtype):
+    if value is None or isinstance(value, kb.Value | kb.Size | int | float | str | torch.dtype):
         return value
     raise kb.UnsupportedError(f"kb takes no argument such as {value!r}")
 

@@ -2,9 +2,9 @@
 
 import ctypes
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from ctypes import POINTER, c_int64, c_void_p, py_object
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 import kb
 from kb._install import find
 from kb._native import c_integers, check
+from kb.sizes import Dim, Size, SizeRange, evaluator
 from kb.torch._nodes import is_symbolic
 
 #: The bits of a verdict.
@@ -31,8 +32,8 @@ class Expectation:
     place: int
     dtype: torch.dtype
     device: torch.device
-    shape: tuple[int, ...] | None
-    strides: tuple[int, ...] | None
+    shape: tuple[Dim, ...] | None
+    strides: tuple[Dim, ...] | None
     negated: bool = False
     requires_grad: bool | None = None
     storage_offset: int | None = None
@@ -52,6 +53,10 @@ class Expectation:
         return Expectation(
             place, tensor.dtype, tensor.device, shape, strides, tensor.is_neg(), **more
         )
+
+    @property
+    def dims(self) -> tuple[Dim, ...]:
+        return *(self.shape or ()), *(self.strides or ())
 
     def other_kind(self, value: object) -> str | None:
         """Say how `value` differs, if a copy in another layout would differ too."""
@@ -108,7 +113,7 @@ def _kind(dtype: torch.dtype, device: torch.device) -> int:
     return int(_library().kb_torch_kind(_empty(dtype, device)))
 
 
-def _encode(expected: Expectation) -> _CExpectation:
+def _encode(expected: Expectation, places: Mapping[Size, int]) -> _CExpectation:
     numbers = (getattr(expected, name) for name in _NUMBERS)
     return _CExpectation(
         expected.place,
@@ -116,7 +121,7 @@ def _encode(expected: Expectation) -> _CExpectation:
         expected.dtype.itemsize,
         *(-1 if number is None else number for number in numbers),
         -1 if expected.shape is None else len(expected.shape),
-        c_integers([*(expected.shape or ()), *(expected.strides or ())]),
+        c_integers([-1 - places[x] if isinstance(x, Size) else x for x in expected.dims]),
     )
 
 
@@ -128,10 +133,16 @@ def refuse_tangents(values: Sequence[Any]) -> None:
 
 
 class Check:
-    def __init__(self, expectations: Sequence[Expectation]) -> None:
+    def __init__(
+        self, expectations: Sequence[Expectation], ranges: Sequence[SizeRange] = (), first: int = 0
+    ) -> None:
+        """With `ranges`, a call's tuple has `dims_at` of its sizes from the place `first` on."""
         self.expectations = expectations
+        dims = {x: None for each in expectations for x in each.dims if isinstance(x, Size)}
+        self._places = {x: place for place, x in enumerate(dims, first)}
+        self.dims_at = evaluator(tuple(dims), ranges)
         library, count = _library(), len(expectations)
-        encoded = (_CExpectation * count)(*map(_encode, expectations))
+        encoded = (_CExpectation * count)(*(_encode(x, self._places) for x in expectations))
         handle = library.kb_torch_check_create(encoded, count)
         weakref.finalize(self, library.kb_torch_check_destroy, handle).atexit = False
         #: Takes a tuple, an array for the slots or None, and None. It gives the union
@@ -142,4 +153,12 @@ class Check:
         """Return the expectations that are not met, each with its verdict."""
         verdicts = (ctypes.c_uint8 * len(self.expectations))()
         self.run(tensors, None, verdicts)
-        return [(self.expectations[i], v) for i, v in enumerate(bytes(verdicts)) if v]
+        pairs = zip(self.expectations, bytes(verdicts), strict=True)
+        return [(self._fixed(x, tensors), verdict) for x, verdict in pairs if verdict]
+
+    def _fixed(self, expected: Expectation, call: tuple[Any, ...]) -> Expectation:
+        shape, strides = (
+            dims and tuple(call[self._places[x]] if isinstance(x, Size) else x for x in dims)
+            for dims in (expected.shape, expected.strides)
+        )
+        return replace(expected, shape=shape, strides=strides)

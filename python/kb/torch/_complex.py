@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.utils._pytree import tree_leaves, tree_map
 
 from kb.torch._nodes import aten, is_symbolic
@@ -41,7 +42,9 @@ def _has_unknown_size(op: Any, args: tuple[Any, ...]) -> bool:
     """Whether data decide the size of an operand or of the result."""
     indices = args[1] if op.overloadpacket is aten.index else ()
     has_mask = any(x is not None and x.dtype in (torch.bool, torch.uint8) for x in indices)
-    return has_mask or any(map(is_symbolic, tree_leaves(args)))
+    return has_mask or any(
+        has_free_unbacked_symbols(x) for x in tree_leaves(args) if is_symbolic(x)
+    )
 
 
 def _product(a: _Parts, b: _Parts) -> _Parts:

@@ -23,10 +23,14 @@ def is_custom(node: fx.Node) -> bool:
 
 class ResultCheck:
     def __init__(
-        self, node: fx.Node, by_position: Collection[fx.Node], changed: Collection[fx.Node]
+        self,
+        node: fx.Node,
+        by_position: Collection[fx.Node],
+        changed: Collection[fx.Node],
+        ranges: Sequence[kb.SizeRange],
     ) -> None:
         """The graph reads the nodes `by_position` by their strides, and writes the `changed`."""
-        self._node, self._is_placed = node, node in by_position
+        self._node, self._is_placed, self._ranges = node, node in by_position, ranges
         self._is_list = isinstance(nodes.example(node), list | tuple)
         # An operator with subgraphs, or one that says so, may return its operand.
         is_fresh = nodes.is_operator(node) and not (nodes.is_view(node) or nodes.mutates(node))
@@ -47,18 +51,18 @@ class ResultCheck:
         for place in self._changed:
             x = nodes.example(operands[place])
             expectations.append(Expectation(place, x.dtype, x.device, None, None, written=True))
-        return Check(expectations)
+        return Check(expectations, self._ranges, len(operands) + len(traced))
 
     def _offset_of(self, traced: Tensor) -> int | None:
         offset = traced.storage_offset()
         return offset if self._is_placed and isinstance(offset, int) else None
 
-    def verified(self, operands: Sequence[Any], result: Any) -> Any:
+    def verified(self, operands: Sequence[Any], result: Any, sizes: Sequence[int]) -> Any:
         """Return `result`, with a copy for each tensor whose layout alone is not the trace's."""
-        values = (*operands, *(result if self._is_list else [result]))
+        results = list(result) if self._is_list else [result]
+        values = (*operands, *results, *self._check.dims_at(*sizes))
         if not self._check.run(values, None, None):
             return result
-        results = list(values[len(operands) :])
         with blaming(f"the result of {nodes.name_of(self._node)}"):
             for expected, verdict in self._check.failures(values):
                 if expected.place >= len(operands):
@@ -84,7 +88,8 @@ class ResultCheck:
                 f"it has the strides {list(value.stride())} and the storage offset "
                 f"{value.storage_offset()}, and is read by those of the trace; {advice}"
             )
-        return copy_as(value, expected.strides or value.stride(), 0, value.device)
+        strides: Any = expected.strides or value.stride()
+        return copy_as(value, strides, 0, value.device)
 
 
 def _shares(operand: Tensor, results: Sequence[Any]) -> bool:

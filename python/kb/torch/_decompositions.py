@@ -1,6 +1,6 @@
 """Rewrites a call that kb lacks as a graph of simpler ones, by tracing a Python function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 import kb
 from kb.torch import _bags, _bits, _resampling, _sequences
-from kb.torch._nodes import aten, example, mutates, span, tensors_of
+from kb.torch._attention import attention
+from kb.torch._nodes import aten, example, is_symbolic, mutates, span, tensors_of
 
 _MASK_OF_PADDING = 1
 
@@ -72,7 +73,10 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *args: Any, **kwargs: Any)
 
     def attend(y: Tensor) -> Tensor:
         parts = functional.linear(y, *into).unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = functional.scaled_dot_product_attention(*parts.unbind(), visible)
+        if is_symbolic(y):
+            mixed = attention(*parts.unbind(), visible, order=(0, 2, 1, 3))
+        else:
+            mixed = functional.scaled_dot_product_attention(*parts.unbind(), visible)
         return functional.linear(mixed.transpose(1, 2).flatten(2), *out_of)
 
     def feed_forward(y: Tensor) -> Tensor:
@@ -214,25 +218,16 @@ def refuse_as_eager(node: fx.Node) -> None:
         raise kb.InvalidError(f"PyTorch refuses it: {error}") from error
 
 
-def decompose(node: fx.Node, function: Callable[..., Any]) -> fx.GraphModule:
-    """The graph takes the tensors among the node's arguments, in order and with repeats."""
-    operands: list[fx.Node] = []
-    fx.map_arg((node.args, node.kwargs), operands.append)
+def traced(function: Callable[..., Any], fakes: Sequence[Any], mode: str) -> fx.GraphModule:
+    """Return the graph of a decomposition, which changes no tensor and gives a list."""
 
-    def run(*tensors: Tensor) -> list[Any]:
-        rest = iter(tensors)
-        args, kwargs = fx.map_arg((node.args, node.kwargs), lambda _: next(rest))
-        results = function(*args, **kwargs)
+    def run(*inputs: Any) -> list[Any]:
+        results = function(*inputs)
         if results is NotImplemented:
             raise NotImplementedError("it does not apply to these arguments")
         return list(results) if isinstance(results, list | tuple) else [results]
 
-    with FakeTensorMode(allow_non_fake_inputs=True):
-        fakes = [
-            torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
-            for x in map(example, operands)
-        ]
-    trace = partial(make_fx, tracing_mode="fake", _allow_non_fake_inputs=True)
+    trace = partial(make_fx, tracing_mode=mode, _allow_non_fake_inputs=True)
     try:
         module = trace(run)(*fakes)
         if any(map(mutates, module.graph.nodes)):
@@ -242,3 +237,21 @@ def decompose(node: fx.Node, function: Callable[..., Any]) -> fx.GraphModule:
         raise kb.UnsupportedError(f"its decomposition fails: {error}") from error
     module.graph.eliminate_dead_code()
     return module
+
+
+def decompose(node: fx.Node, function: Callable[..., Any]) -> fx.GraphModule:
+    """The graph takes the tensors among the node's arguments, in order and with repeats."""
+    operands: list[fx.Node] = []
+    fx.map_arg((node.args, node.kwargs), operands.append)
+
+    def run(*tensors: Tensor) -> Any:
+        rest = iter(tensors)
+        args, kwargs = fx.map_arg((node.args, node.kwargs), lambda _: next(rest))
+        return function(*args, **kwargs)
+
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        fakes = [
+            torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
+            for x in map(example, operands)
+        ]
+    return traced(run, fakes, "fake")

@@ -1,10 +1,12 @@
-"""Traces an aten graph again at fixed sizes, without higher-order or complex operators."""
+"""Traces an aten graph again, without higher-order or complex operators."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, fx
+from torch._guards import detect_fake_mode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_map
 
@@ -58,6 +60,32 @@ class _Expander(fx.Interpreter):  # type: ignore[misc]
 
 def expanded(module: fx.GraphModule, args: Sequence[Any]) -> fx.GraphModule:
     """Return the graph for arguments of these sizes."""
+    return _traced(module, args, "fake")
+
+
+def expanded_for_all_sizes(module: fx.GraphModule) -> fx.GraphModule | None:
+    """Return the graph with its symbolic sizes, if it has any and needs no further guard."""
+    arguments = module.graph.find_nodes(op="placeholder")
+    fakes = list(map(nodes.example, arguments))
+    # Only a real gradient shows whether it is conjugated lazily.
+    if any(x.name.startswith("tangents") and is_complex(nodes.example(x)) for x in arguments):
+        return None
+    mode = detect_fake_mode(fakes)
+    if not any(map(nodes.is_symbolic, fakes)) or not mode:
+        return None
+    try:
+        # PyTorch would log the guard that it cannot add.
+        with (
+            mode.shape_env.error_on_new_guards(),
+            mock.patch.object(mode.shape_env.log, "disabled", True),
+        ):
+            return _traced(module, fakes, "symbolic")
+    except Exception:
+        # Tracing at fixed sizes raises what is wrong with the graph itself.
+        return None
+
+
+def _traced(module: fx.GraphModule, args: Sequence[Any], mode: str) -> fx.GraphModule:
     # Tracing would take one tensor that is passed twice for one argument.
     distinct = [x.detach() if isinstance(x, Tensor) else x for x in args]
 
@@ -69,7 +97,7 @@ def expanded(module: fx.GraphModule, args: Sequence[Any]) -> fx.GraphModule:
         return _Expander(module, complex_tensors).run(*given, enable_io_processing=False)
 
     with torch._C._DisableAutocast():
-        result = make_fx(run, tracing_mode="fake", _allow_non_fake_inputs=True)(*distinct)
+        result = make_fx(run, tracing_mode=mode, _allow_non_fake_inputs=True)(*distinct)
     if needs_expansion(module.graph):
         result.graph.eliminate_dead_code()
     return result

@@ -3,6 +3,8 @@
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import sympy
@@ -15,17 +17,31 @@ from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from kb.errors import SizeNeededError
-from kb.sizes import Dim, Size, bound, varies
+from kb.sizes import Dim, Size, bound, maximum, minimum, varies
 from kb.torch import _nodes as nodes
+from kb.torch._nodes import aten
 from kb.torch._template import Layout, Node, Operand, Result, Symbol, Template
 
-_ON_SIZES: list[tuple[Any, Callable[..., Any]]] = [
+
+def _floor_divide(a: Dim, b: Dim) -> Dim:
+    """The quotient may be the same over a whole range, as a number of blocks is."""
+    with suppress(SizeNeededError, ZeroDivisionError):
+        if 0 <= a - (quotient := bound(a) // bound(b)) * b < b:
+            return quotient
+    return a // b
+
+
+def _remainder(a: Dim, b: Dim) -> Dim:
+    return a - _floor_divide(a, b) * b
+
+
+_ON_SIZES: list[tuple[Any, Any]] = [
     (sympy.Add, lambda *terms: sum(terms)),
     (sympy.Mul, lambda *factors: math.prod(factors)),
-    (functions.FloorDiv, operator.floordiv),
-    ((functions.Mod, functions.PythonMod, sympy.Mod), operator.mod),
-    ((functions.Max, sympy.Max), max),
-    ((functions.Min, sympy.Min), min),
+    (functions.FloorDiv, _floor_divide),
+    ((functions.Mod, functions.PythonMod, sympy.Mod), _remainder),
+    ((functions.Max, sympy.Max), maximum),
+    ((functions.Min, sympy.Min), minimum),
     (sympy.Eq, operator.eq),
     (sympy.Ne, operator.ne),
     (sympy.Lt, operator.lt),
@@ -35,10 +51,19 @@ _ON_SIZES: list[tuple[Any, Callable[..., Any]]] = [
     (sympy.And, lambda *truths: all(truths)),
     (sympy.Or, lambda *truths: any(truths)),
 ]
+_ON_TENSORS: list[tuple[Any, Any]] = [
+    (sympy.Add, aten.add.Tensor),
+    (sympy.Mul, aten.mul.Tensor),
+    ((functions.FloatTrueDiv, functions.IntTrueDiv), aten.div.Tensor),
+    ((functions.FloatPow, sympy.Pow), aten.pow.Tensor_Tensor),
+    (functions.OpaqueUnaryFn_sqrt, aten.sqrt.default),
+]
 
 
 def evaluate(expr: Any, given: Mapping[sympy.Symbol, Dim]) -> Any:
     """Raises `SizeNeededError` if the value is no polynomial of the sizes, and no constant."""
+    if not isinstance(expr, sympy.Basic):
+        return expr
     if isinstance(expr, sympy.Symbol):
         return given[expr]
     varying = [x for x in map(given.get, sorted(expr.free_symbols, key=str)) if isinstance(x, Size)]
@@ -56,6 +81,8 @@ class RangedTensor(FakeTensor):  # type: ignore[misc]
     """Python code sees its sizes as `kb.Size`s, so it cannot take one for a number unnoticed."""
 
     ranged: Layout
+    #: The same with each size at its highest.
+    highest: Tensor
 
     @property
     def shape(self) -> tuple[Dim, ...]:
@@ -96,7 +123,9 @@ class Instance:
             self._add(node)
 
     def _add(self, node: Node) -> None:
-        convert = self._result if node.op == "output" else self._argument
+        results = node.value if isinstance(node.value, list | tuple) else [node.value]
+        device = next((x.device for x in results if isinstance(x, Layout)), None)
+        convert = self._result if node.op == "output" else partial(self._argument, device)
         try:
             args, kwargs = map_aggregate((node.args, node.kwargs), convert)
             is_number = isinstance(node.value, sympy.Basic)
@@ -115,24 +144,44 @@ class Instance:
             self._known[expr] = evaluate(expr, self._given)
         return self._known[expr]
 
-    def _argument(self, item: Any) -> Any:
+    def _argument(self, device: torch.device | None, item: Any) -> Any:
         if isinstance(item, Result):
             return self._made[item.name]
         if not isinstance(item, Operand):
             return self._number(item)
         if self._is_fixed(item.expr):
             return self._number(item.expr)
-        if item.dtype == torch.int64 and item.expr.free_symbols <= self._given.keys():
-            try:
-                return self._number(item.expr)
-            except SizeNeededError:
-                pass
+        if item.expr.free_symbols <= self._given.keys():
+            with suppress(SizeNeededError):
+                is_integer = item.dtype == torch.int64
+                return self._number(item.expr) if is_integer else self._real(item.expr, device)
         return self._computed(item.expr, item.dtype)
+
+    def _real(self, expr: sympy.Basic, device: Any) -> fx.Node:
+        """Add the calls that compute a float of the sizes, such as `1 / sqrt(n)`, on the device."""
+        if isinstance(expr, functions.ToFloat):
+            return self._real(expr.args[0], device)
+        if (expr, device) not in self._made:
+            op = next((op for kinds, op in _ON_TENSORS if isinstance(expr, kinds)), None)
+            if op is None or expr.is_integer or self._is_fixed(expr):
+                number, where = self._number(expr), {"dtype": torch.float64, "device": device}
+                node = self._call(aten.full.default, ([], number), where, device)
+            else:
+                node, *rest = (self._real(x, device) for x in expr.args)
+                for operands in [[x] for x in rest] or [[]]:
+                    node = self._call(op, (node, *operands), {}, device)
+            self._made[expr, device] = node
+        return self._made[expr, device]
+
+    def _call(self, op: Any, args: Any, kwargs: Any, device: torch.device) -> fx.Node:
+        node = self.module.graph.call_function(op, args, kwargs)
+        node.meta["val"] = self._example(Layout(torch.float64, device, (), (), 0))
+        return node
 
     def _result(self, item: Any) -> Any:
         if isinstance(item, sympy.Basic) and not self._is_fixed(item):
             return self._computed(item, None)
-        return self._argument(item)
+        return self._argument(None, item)
 
     def _is_fixed(self, expr: sympy.Basic) -> bool:
         return all(isinstance(self._given.get(x), int) for x in expr.free_symbols)
@@ -173,7 +222,7 @@ class Instance:
         if not varies((*layout.shape, *layout.strides, layout.offset)):
             return FakeTensor(self._mode, meta, layout.device)
         fake = RangedTensor(self._mode, meta, layout.device)
-        fake.ranged = layout
+        fake.ranged, fake.highest = layout, FakeTensor(self._mode, meta, layout.device)
         return fake
 
 

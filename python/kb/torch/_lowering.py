@@ -12,10 +12,13 @@ import torch
 from torch import Tensor, fx
 
 import kb
+from kb.errors import SizeNeededError
+from kb.sizes import same
 from kb.torch import _nodes as nodes
 from kb.torch._call import Call, Results, find_signature
 from kb.torch._decompositions import decompose, find_decomposition, refuse_as_eager
 from kb.torch._positions import counts_from_storage
+from kb.torch._ranged_tracing import at_highest, decompose_ranged
 from kb.torch._rules import RULES, cast
 from kb.torch._settings import Switches
 
@@ -88,6 +91,9 @@ class Translator:
 
         try:
             Lowering(self, graph, declare).value(node)
+        except SizeNeededError as error:
+            name = nodes.name_of(node)
+            raise error if name in str(error) else SizeNeededError(f"{name}: {error}") from None
         except Refusal as error:
             return str(error)
         return None
@@ -136,6 +142,8 @@ class Lowering:
         call.args = Call.bind(call.op, *fx.map_arg((node.args, node.kwargs), self.value))
         try:
             return _as_wanted(call, rule(call) if rule else call.direct())
+        except SizeNeededError:
+            raise
         except Refusal as refusal:
             function = find_decomposition(call.op)
             # A decomposition is traced on tensors that have storages of their own.
@@ -143,6 +151,8 @@ class Lowering:
                 raise
             try:
                 return _as_wanted(call, self._decomposed(call, node, function))
+            except SizeNeededError:
+                raise
             except Refusal:
                 raise refusal from None
 
@@ -151,9 +161,10 @@ class Lowering:
         if key in self.enclosing or len(self.enclosing) >= _MAX_NESTING:
             raise kb.UnsupportedError("its decomposition does not end")
         if key not in known:
+            is_ranged = bool(nodes.ranges_of(node))
             if not self.enclosing:
-                refuse_as_eager(node)
-            known[key] = decompose(node, function)
+                refuse_as_eager(at_highest(node) if is_ranged else node)
+            known[key] = (decompose_ranged if is_ranged else decompose)(node, function)
         parts, operands = known[key].graph, []
         fx.map_arg((node.args, node.kwargs), lambda x: operands.append(self.value(x)))
         given = dict(zip(parts.find_nodes(op="placeholder"), operands, strict=True))
@@ -181,9 +192,9 @@ def _as_wanted(call: Call, results: Results) -> list[kb.Value | None]:
         value = results[place] if place < len(results) else None
         if tensor is None:
             value = None
-        elif tensor.numel() == 0 and (value is None or value.shape != tensor.shape):
+        elif same(tensor.numel(), 0) and not (value and same(value.shape, tensor.shape)):
             value = call.filled(tensor, 0)
-        elif value is None or value.shape != tensor.shape or value.dynamic_axis is not None:
+        elif not (value and same(value.shape, tensor.shape) and value.dynamic_axis is None):
             raise kb.UnsupportedError(f"result {place} has another shape in kb")
         elif "float" in value.dtype and kb.spec.ITEM_BYTES[value.dtype] < tensor.itemsize:
             raise kb.UnsupportedError(f"result {place} is only {value.dtype} in kb")

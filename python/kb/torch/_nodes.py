@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, fx
 from torch.fx.node import map_aggregate
 
+from kb.sizes import SizeRange, bound, ranges_in, same
+
 aten = torch.ops.aten
 #: Set in the `meta` of a node that computes a number in Python.
 ON_HOST = "kb_on_host"
@@ -78,16 +80,29 @@ def is_symbolic(value: object) -> bool:
 def is_dense(tensor: Tensor) -> bool:
     """Whether its elements fill a range of memory, each once."""
     step = 1
-    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
-        if size > 1 and stride != step:
-            return bool(tensor.numel() == 0)
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True), key=_highest):
+        if bound(size) > 1 and not same(stride, step):
+            return same(tensor.numel(), 0)
         step *= size
     return True
 
 
+def _highest(dims: Any) -> list[int]:
+    return list(map(bound, dims))
+
+
 def memory_order(tensor: Tensor) -> list[int]:
     """Return the permutation that makes a dense tensor row-major."""
-    return sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
+    return sorted(range(tensor.dim()), key=_highest(tensor.stride()).__getitem__, reverse=True)
+
+
+def ranges_of(node: fx.Node) -> list[SizeRange]:
+    """Return those of the sizes that its arguments and its results depend on."""
+    dims: list[Any] = []
+    map_aggregate((node.args, node.kwargs), dims.append)
+    for x in (x for each in (node, *node.all_input_nodes) for x in tensors_of(each)):
+        dims += [*x.shape, *x.stride()]
+    return ranges_in(dims)
 
 
 def span(tensor: Tensor) -> int:

@@ -14,6 +14,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import fx
 
+from kb.errors import SizeNeededError
+from kb.sizes import bound
 from kb.torch import _nodes as nodes
 from kb.torch._lowering import Translator, is_literal, operands_of
 from kb.torch._nodes import aten
@@ -21,6 +23,7 @@ from kb.torch._seed_operators import DRAW_SEED
 
 _COPIES = ("aten._to_copy", "aten.copy", "aten.copy_", "prims.device_put")
 _LITERALS = (aten.lift_fresh_copy.default, aten.scalar_tensor.default, aten._to_copy.default)
+_MOST_COPIED_BYTES = 4 << 20
 
 
 @dataclass
@@ -99,7 +102,7 @@ class Partition:
 
     def _is_host_work(self, node: fx.Node) -> bool:
         """Whether it is no kernel of kb's device: host arithmetic, a transfer, or the seed."""
-        if node.target is DRAW_SEED or nodes.ON_HOST in node.meta:
+        if node.target is DRAW_SEED or nodes.ON_HOST in node.meta or _is_ranged_write(node):
             return True
         read = {x.device for operand in node.all_input_nodes for x in nodes.tensors_of(operand)}
         made = {x.device for x in nodes.tensors_of(node)[:1]}
@@ -133,6 +136,20 @@ class Partition:
         self.stages += [Stage(None) for _ in range(len(self.stages), place + 1)]
         self.stages[place].members.append(node)
         self._place[node] = place
+
+
+def _is_ranged_write(node: fx.Node) -> bool:
+    """No program writes over an input whose size varies, so PyTorch copies the result there.
+
+    That would move all of a large cache for the sake of one row. Such a size stays a number.
+    """
+    if node.target is not aten.copy_.default or not (ranges := nodes.ranges_of(node.args[0])):
+        return False
+    target, name = nodes.example(node.args[0]), nodes.name_of(nodes.root_of(node.args[1]))
+    is_partial = "scatter" in name or name.startswith("aten.index_")
+    if is_partial and bound(target.numel()) * target.itemsize > _MOST_COPIED_BYTES:
+        raise SizeNeededError(f"{name} in place: {SizeNeededError.of(ranges[0].name)}")
+    return True
 
 
 def _is_complex_view(node: fx.Node) -> bool:

@@ -1,4 +1,4 @@
-"""An aten graph of fixed shapes as a list of steps: kb programs, and PyTorch's calls."""
+"""An aten graph as a list of steps: kb programs, and PyTorch's calls."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -7,7 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch.fx.node import map_aggregate
 
+from kb.sizes import Size, SizeRange, evaluator
 from kb.torch import _nodes as nodes
 from kb.torch._custom import ResultCheck, is_custom
 from kb.torch._lowering import Translator
@@ -39,13 +41,21 @@ class _Step:
             values[slot] = None
 
 
-def _in_pytorch(node: fx.Node, check: ResultCheck | None = None) -> _Run:
+def _in_pytorch(node: fx.Node, ranges: Sequence[SizeRange], check: ResultCheck | None) -> _Run:
     operands, arguments = node.all_input_nodes, (node.args, node.kwargs)
+    leaves: list[Any] = []
+    map_aggregate(arguments, leaves.append)
+    dims = [x for x in leaves if isinstance(x, Size)]
+    dims_at = evaluator(dims, ranges)
 
     def run(values: Sequence[Any]) -> Sequence[Any]:
-        args, kwargs = fx.map_arg(arguments, dict(zip(operands, values, strict=True)).__getitem__)
+        sizes, given = values[-1] if ranges else (), arguments
+        if dims:
+            numbers = iter(dims_at(*sizes))
+            given = map_aggregate(given, lambda x: next(numbers) if isinstance(x, Size) else x)
+        args, kwargs = fx.map_arg(given, dict(zip(operands, values, strict=False)).__getitem__)
         result = node.target(*args, **kwargs)
-        return [check.verified(values, result) if check else result]
+        return [check.verified(values[: len(operands)], result, sizes) if check else result]
 
     return run
 
@@ -61,10 +71,14 @@ class Plan:
         settings: Settings,
         switches: Switches,
         frozen: Collection[int],
+        ranges: Sequence[SizeRange] = (),
     ) -> None:
-        """`frozen` holds places among the graph's arguments."""
+        """`frozen` holds places among the graph's arguments.
+
+        `ranges` are those of its sizes. With any, each step gets a call's sizes as a last operand.
+        """
         graph = module.graph
-        self._module, self._settings = module, settings
+        self._module, self._settings, self._ranges = module, settings, ranges
         self._translator = Translator(switches)
         self._partition = Partition(graph, self._translator)
         self.refusals = self._partition.refusals
@@ -119,12 +133,14 @@ class Plan:
         reads = attrgetter("all_input_nodes")
         for node in self._partition.floating_behind(reads(reader), reads):
             if node not in self._made:
-                self._add_step(_in_pytorch(node), reads(node), [node])
+                self._add_step(_in_pytorch(node, self._ranges, None), reads(node), [node])
 
     def _add_call(self, node: fx.Node) -> None:
         self._add_floating(node)
-        check = ResultCheck(node, self._by_position, self._changed) if is_custom(node) else None
-        self._add_step(_in_pytorch(node, check), node.all_input_nodes, [node])
+        check = None
+        if is_custom(node):
+            check = ResultCheck(node, self._by_position, self._changed, self._ranges)
+        self._add_step(_in_pytorch(node, self._ranges, check), node.all_input_nodes, [node])
 
     def _add_region(self, stage: Stage, needed: set[fx.Node]) -> None:
         outputs = []
@@ -144,6 +160,7 @@ class Plan:
             translator=self._translator,
             settings=self._settings,
             frozen=self._frozen,
+            ranges=self._ranges,
         )
         self.regions.append(region)
         self._add_step(region, region.inputs, region.outputs)
@@ -151,7 +168,10 @@ class Plan:
     def _add_step(self, run: _Run, reads: list[fx.Node], writes: list[fx.Node]) -> None:
         self._made.update(writes)
         slots = self._slots
-        self._steps.append(_Step(run, [slots[x] for x in reads], [slots[x] for x in writes]))
+        sizes = [len(slots)] if self._ranges else []
+        self._steps.append(
+            _Step(run, [slots[x] for x in reads] + sizes, [slots[x] for x in writes])
+        )
 
     def _free_after_last_use(self, live: set[int]) -> None:
         for step in reversed(self._steps):
@@ -161,9 +181,15 @@ class Plan:
         if self._steps:
             self._steps[-1].frees = []
 
-    def __call__(self, args: list[Any]) -> list[Any]:
+    @property
+    def kept_bytes(self) -> int:
+        """What its programs hold on to between calls."""
+        programs = (region.runner.program for region in self.regions if region.runner)
+        return sum(x.workspace_bytes - x.borrowed_bytes for x in programs)
+
+    def __call__(self, args: list[Any], sizes: Sequence[int] = ()) -> list[Any]:
         """Empties `args`, so that a backward pass can free what the forward pass saved."""
-        values = args + self._constants
+        values = [*args, *self._constants, sizes]
         args.clear()
         for step in self._steps:
             step.store(step.run(step.pick(values)), values)

@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 import kb
 from kb._operator import integer_range
+from kb.sizes import bound, evaluator, same
 from kb.torch import _nodes as nodes
 from kb.torch._copies import allocate
 from kb.torch._lowering import Lowering, Translator
@@ -43,7 +44,11 @@ class Region:
         translator: Translator,
         settings: Settings,
         frozen: Collection[fx.Node],
+        ranges: Sequence[kb.SizeRange],
     ) -> None:
+        """With `ranges`, a call has their sizes after its tensors."""
+        self._ranges = ranges
+        self._prepared: kb.Program | None = None
         self._stage, self._translator, self._settings = stage, translator, settings
         assert stage.device is not None
         self.device = stage.device
@@ -61,9 +66,9 @@ class Region:
         examples = [nodes.example(node) for node in self._fresh]
         self._results = [kb.TensorSpec(x.dtype, x.shape, self._dense_strides(x)) for x in examples]
         self._with_gaps = [
-            (place, x)
+            (place, evaluator((tuple(x.shape), x.stride(), x.storage_offset()), ranges))
             for place, x in enumerate(examples)
-            if x.storage_offset() or not nodes.is_dense(x)
+            if not (same(x.storage_offset(), 0) and nodes.is_dense(x))
         ]
         #: None before the first call.
         self.runner: Runner | None = None
@@ -75,15 +80,17 @@ class Region:
         )
 
     def _spec(self, tensor: Tensor, is_written: bool) -> kb.TensorSpec:
-        if is_written or tensor.device != self.device or tensor.numel() == 0:
+        if is_written or tensor.device != self.device or same(tensor.numel(), 0):
             return kb.TensorSpec(tensor.dtype, tensor.shape, self._dense_strides(tensor))
-        offset = tensor.storage_offset() % (kb.spec.ALIGNMENT // tensor.itemsize)
+        offset = bound(tensor.storage_offset()) % (kb.spec.ALIGNMENT // tensor.itemsize)
         return kb.TensorSpec(tensor.dtype, tensor.shape, tensor.stride(), offset)
 
     def graph(self, names: Mapping[fx.Node, str], samples: Sequence[Tensor] | None) -> kb.Graph:
         """Whoever runs the graph without real inputs draws them from the ranges of `samples`."""
         members = self._stage.members
         graph = kb.Graph(deterministic=self._translator.switches.deterministic)
+        if self._ranges:
+            graph._pad_outputs()
         given = {
             node: graph.input(
                 spec,
@@ -115,21 +122,34 @@ class Region:
     def __call__(self, inputs: Sequence[Tensor], addresses: Any = None) -> list[Tensor]:
         """`addresses` are as for the `runner`."""
         outputs = self.runner(inputs, addresses) if self.runner else self._compile_and_run(inputs)
-        for place, like in self._with_gaps:
-            spaced = allocate(like.shape, like.stride(), like.storage_offset(), outputs[place])
+        for place, layout_at in self._with_gaps:
+            shape, strides, offset = layout_at(*inputs[-1] if self._ranges else ())
+            spaced = allocate(shape, strides, offset, outputs[place])
             outputs[place] = spaced.copy_(outputs[place])
         outputs += self._pick_written(inputs)
         return outputs
 
+    def prepare(self) -> None:
+        """Compile now, so that a size that cannot vary is found before any step has run."""
+        if self._settings.tune:
+            # A search needs the first call's inputs.
+            self.graph({}, None).compile(self.device)
+        else:
+            self._prepared = self._compile(())
+
+    def _compile(self, inputs: Sequence[Tensor]) -> kb.Program:
+        options = self._settings.compile_options(self._translator.switches)
+        return self.graph({}, inputs if options["tune"] else None).compile(self.device, **options)
+
     def _compile_and_run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         with own_work() as programs, _disable_current_modes():
-            options = self._settings.compile_options(self._translator.switches)
-            graph = self.graph({}, inputs if options["tune"] else None)
-            programs.append(program := graph.compile(self.device, **options))
+            programs.append(program := self._prepared or self._compile(inputs))
             frozen = [place for place, node in enumerate(self.inputs) if node in self._frozen]
             # A changed input or a bad index would be a trace of a run on outdated weights.
             leaves_trace = self._writes or _may_decide_indices(self._frozen, self._stage.members)
-            self.runner = Runner(program, self.device, self._results, frozen, not leaves_trace)
+            self.runner = Runner(
+                program, self.device, self._results, frozen, not leaves_trace, self._ranges
+            )
             return self.runner(inputs)
 
 

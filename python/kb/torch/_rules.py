@@ -81,6 +81,7 @@ def _iota(call: Call) -> Results:
 
 _SYNONYMS = {
     "_unsafe_index": "aten.index",
+    "true_divide": "aten.div",
     "__lshift__": "aten.bitwise_left_shift",
     "__rshift__": "aten.bitwise_right_shift",
 }

@@ -4,14 +4,15 @@ import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 import kb
-from kb._arrays import HOST, library_named
+from kb._arrays import HOST, empty_strided, library_named
 from kb._calls import blaming
+from kb.sizes import evaluator
 from kb.torch._checks import Check, Expectation
 from kb.torch._copies import copy_as
 from kb.torch._weights import Weights
@@ -34,6 +35,35 @@ def _expectations(program: kb.Program, device: torch.device) -> list[Expectation
     ]
 
 
+class _Ranged:
+    """What depends on the sizes of a call."""
+
+    def __init__(
+        self,
+        program: kb.Program,
+        device: torch.device,
+        results: Sequence[kb.TensorSpec],
+        ranges: Sequence[kb.SizeRange],
+    ) -> None:
+        pairs = zip(results, program.outputs, strict=False)
+        stored = [spec.at() if buffer.padded else spec for spec, buffer in pairs]
+        self._dtypes = [getattr(torch, spec.dtype) for spec in results]
+        self._empty = empty_strided(torch, device)
+        self._first_size = len(program.inputs) + len(program.outputs)
+        padded = [(i, x.shape, x.strides) for i, x in enumerate(results) if x is not stored[i]]
+        sizes = list(map(kb.Size.of, program.sizes))
+        layouts = [x.shape for x in stored], [x.strides for x in stored]
+        self._at = evaluator((*layouts, padded, sizes), ranges)
+
+    def new_results(self, sizes: Sequence[int], addresses: Any) -> list[Tensor]:
+        """It also puts the sizes among the `addresses`."""
+        shapes, strides, padded, addresses[self._first_size :] = self._at(*sizes)
+        outputs = list(map(self._empty, shapes, strides, self._dtypes))
+        for place, shape, steps in padded:
+            outputs[place].as_strided_(shape, steps)
+        return outputs
+
+
 class Runner:
     def __init__(
         self,
@@ -42,20 +72,24 @@ class Runner:
         results: Sequence[kb.TensorSpec],
         frozen: list[int],
         is_repeatable: bool,
+        ranges: Sequence[kb.SizeRange],
     ) -> None:
         """`results` are the new ones, which come before those that replace an input.
 
         `frozen` holds places among the inputs. A program `is_repeatable` if a run on outdated
-        weights leaves no trace.
+        weights leaves no trace. With `ranges`, a call has their sizes after its tensors.
         """
-        self._program, self._device, self._is_repeatable = program, device, is_repeatable
+        self.program, self._device, self._is_repeatable = program, device, is_repeatable
         library, ordinal = library_named("torch"), device.index if device.type == "cuda" else HOST
-        self._allocators = [library.allocator(spec, ordinal) for spec in results]
+        self._ranged = _Ranged(program, device, results, ranges) if ranges else None
+        self._allocators = [] if ranges else [library.allocator(spec, ordinal) for spec in results]
         self._stream = library.stream_getter(ordinal)
         self._borrow = library.lender(program.borrowed_bytes, ordinal)
         #: Of the inputs. It fills the array that `new_addresses` gives.
-        self.check = Check(_expectations(program, device))
-        self.new_addresses = ctypes.c_uint64 * (len(program.inputs) + len(program.outputs))
+        self.check = Check(_expectations(program, device), ranges, len(program.inputs) + 1)
+        self.new_addresses = ctypes.c_uint64 * sum(
+            map(len, (program.inputs, program.outputs, program.sizes))
+        )
         self._result_slots = slice(len(program.inputs), len(program.inputs) + len(results))
         self._weights = Weights(frozen) if frozen else None
         self._launches_first = False
@@ -68,17 +102,22 @@ class Runner:
         copies = None
         if addresses is None:
             addresses = self.new_addresses()
+            if self._ranged:
+                inputs = (*inputs, *self.check.dims_at(*(sizes := inputs[-1])))
             if self.check.run(tuple(inputs), addresses, None):
                 copies = self._copy_misfits(inputs, addresses)
-        outputs = [allocate() for allocate in self._allocators]
+        if self._ranged:
+            outputs = self._ranged.new_results(sizes, addresses)
+        else:
+            outputs = [allocate() for allocate in self._allocators]
         addresses[self._result_slots] = list(map(_address, outputs))
-        launch = partial(self._program.launch, addresses, self._stream(), lent)
+        launch = partial(self.program.launch, addresses, self._stream(), lent)
         if self._weights is None:
             launch()
         else:
             self._launch_on_current_weights(launch, self._weights, inputs)
         if copies:
-            for place in copies.keys() & (x.replaces for x in self._program.outputs):
+            for place in copies.keys() & (x.replaces for x in self.program.outputs):
                 # The caller counts the change in the tensor's version.
                 inputs[place].data.copy_(copies[place])
         return outputs
@@ -91,7 +130,7 @@ class Runner:
         epoch, launches_first = weights.epoch, self._launches_first
         if launches_first:
             launch()
-        weights.check(inputs, self._program.constants_changed)
+        weights.check(inputs, self.program.constants_changed)
         is_same = weights.epoch is epoch
         self._launches_first = is_same and self._is_repeatable
         if not (launches_first and is_same):
@@ -102,12 +141,12 @@ class Runner:
         misfits = {x.place: x for x, _ in self.check.failures(tuple(inputs))}
         fitted = list(inputs)
         for place, expected in misfits.items():
-            buffer = self._program.inputs[place]
-            spec = buffer.spec
+            buffer = self.program.inputs[place]
+            strides, offset = cast(Any, expected.strides), buffer.spec.offset
             with blaming(f"the tensor '{buffer.name}' of the traced graph"):
                 if difference := expected.other_kind(inputs[place]):
                     raise kb.InvalidError(f"it {difference}")
-                fitted[place] = copy_as(inputs[place], spec.strides, spec.offset, self._device)
+                fitted[place] = copy_as(inputs[place], strides, offset, self._device)
         if self.check.run(tuple(fitted), addresses, None):
             raise kb.InvalidError("kb takes only tensors that have memory of their own")
         return {place: fitted[place] for place in misfits}

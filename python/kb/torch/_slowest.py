@@ -17,9 +17,9 @@ from torch.utils._pytree import tree_leaves
 import kb
 from kb import _kb_run
 from kb._files import write_whole
+from kb.torch._attention import replace_attention
 from kb.torch._checkpoints import recomputing_attention
 from kb.torch._expansion import expanded, needs_expansion
-from kb.torch._masks import hide_by_infinity
 from kb.torch._plan import Plan
 from kb.torch._positions import WHILE_TRACING
 from kb.torch._saved import storing_compactly
@@ -74,7 +74,7 @@ def graphs_of(function: Callable[..., Any], inputs: Sequence[Any]) -> list[kb.Gr
         return _stop
 
     def backend(module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
-        hide_by_infinity(module)
+        replace_attention(module)
         with whole_upsampling(), config.patch(force_non_lazy_backward_lowering=True):
             aot_autograd(
                 fw_compiler=collect,

@@ -83,6 +83,11 @@ def symbols_in(*values: Any) -> set[sympy.Symbol]:
     return found
 
 
+def origin_of(symbol: sympy.Symbol, shape_env: Any) -> str:
+    sources = shape_env.var_to_sources.get(symbol)
+    return str(sources[0].name if sources else symbol)
+
+
 def _bindings(place: int, value: Any) -> list[Symbol]:
     if not isinstance(value, Layout):
         return [Symbol(value, place)]
@@ -194,7 +199,6 @@ class Template:
             if isinstance(x.expr, sympy.Symbol) and x.expr.is_integer and x.expr not in symbols:
                 allowed = self._shape_env.var_to_range[x.expr]
                 low, high = float(allowed.lower), float(allowed.upper)
-                sources = self._shape_env.var_to_sources.get(x.expr)
-                origin = sources[0].name if sources else str(x.expr)
+                origin = origin_of(x.expr, self._shape_env)
                 symbols[x.expr] = replace(x, origin=origin, low=low, high=high)
         return list(symbols.values())

@@ -19,7 +19,7 @@ from kb.torch._aliasing import Aliasing, has_memory, on_traced_bases
 from kb.torch._cache import Compiled, caching
 from kb.torch._checkpoints import recomputing_attention
 from kb.torch._checks import Check, Expectation
-from kb.torch._expansion import needs_expansion
+from kb.torch._expansion import expanded_for_all_sizes, needs_expansion
 from kb.torch._floats import AS_ARITHMETIC
 from kb.torch._function import Function
 from kb.torch._positions import (
@@ -29,6 +29,7 @@ from kb.torch._positions import (
     places_by_offset,
     writes_to_alias,
 )
+from kb.torch._ranges import Variation
 from kb.torch._saved import storing_compactly
 from kb.torch._seeding import partition_seeded, seeded
 from kb.torch._settings import Settings
@@ -79,6 +80,10 @@ class Trace:
         self._settings, self._count = settings, len(examples)
         self._offsets = [x.storage_offset() if has_memory(x) else None for x in examples]
         self._facts, self._function = _Facts(), cast(Function, None)
+        arguments = module.graph.find_nodes(op="placeholder")
+        symbolic = [*examples[:num_held], *(node.meta.get("example_value") for node in arguments)]
+        fakes = examples if is_static else symbolic
+        self._variation = Variation(examples, fakes)
         # PyTorch keeps these functions, so nothing here may keep the first inputs alive.
         trace = aot_autograd(
             fw_compiler=partial(self._forward, False),
@@ -105,9 +110,6 @@ class Trace:
         aliasing = Aliasing(examples, facts.changed)
         #: Set if the trace has inputs that overlap. Otherwise `check` finds any overlap.
         self._aliasing = aliasing if aliasing.traced else None
-        arguments = module.graph.find_nodes(op="placeholder")
-        symbolic = [*examples[:num_held], *(node.meta.get("example_value") for node in arguments)]
-        fakes = examples if is_static else symbolic
         self.check = Check(
             [
                 self._expectation(place, x, fake)
@@ -162,7 +164,8 @@ class Trace:
     def _compile(self, graph: fx.GraphModule, facts: _Facts | None) -> Compiled:
         """A backward pass has no `facts`."""
         with _disable_current_modes():
-            template = None if needs_expansion(graph.graph) else Template.of(seeded(graph))
+            plain = expanded_for_all_sizes(graph) if needs_expansion(graph.graph) else graph
+            template = None if plain is None else Template.of(seeded(plain))
         function = self._function_of(template or graph, facts)
         if facts and facts.is_merged:
             return Compiled(on_traced_bases(function, graph.graph), None, facts)
@@ -170,7 +173,7 @@ class Trace:
 
     def _function_of(self, graph: Template | fx.GraphModule, facts: _Facts | None) -> Function:
         weights = facts.weights if facts and self._settings.freeze else ()
-        function = Function(graph, self._settings, weights=weights)
+        function = Function(graph, self._settings, weights=weights, variation=self._variation)
         if facts:
             self._facts, self._function = facts, function
         return function

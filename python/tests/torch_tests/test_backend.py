@@ -103,7 +103,7 @@ def test_new_shapes_compile_again_and_old_ones_do_not(dynamic):
         return x.flatten() * factor + x.shape[0], x.shape[1] * 2
 
     compiled = under_kb(scaled, dynamic=dynamic)
-    calls = [((2, 3), 0.5), ((4, 5), 0.5), ((6, 5), 1.5), ((4, 5), 0.5), ((6, 5), 1.5)]
+    calls = [((2, 3), 0.5), ((4, 5), 0.5), ((70, 5), 1.5), ((4, 5), 0.5), ((70, 5), 1.5)]
     reports = [check(scaled, torch.rand(shape), f, compiled=compiled) for shape, f in calls]
     assert all(report.programs for report in reports[:3])
     assert not reports[-1].programs
@@ -233,7 +233,7 @@ def test_no_input_or_result_is_kept_alive():
 def test_only_the_latest_sizes_keep_their_programs(monkeypatch):
     monkeypatch.setattr(kb.torch._function, "MAX_PLANS", 2)
     compiled = under_kb(torch.exp, dynamic=True)
-    reports = [check(torch.exp, torch.rand(n), compiled=compiled) for n in (2, 3, 2, 4, 2, 3)]
+    reports = [check(torch.exp, torch.rand(n), compiled=compiled) for n in (2, 70, 2, 130, 2, 70)]
     assert [len(report.programs) for report in reports] == [1, 1, 0, 1, 0, 1]
 
 
