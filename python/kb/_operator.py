@@ -1,4 +1,4 @@
-"""Operators as functions of arrays, compiled at the first call of each layout."""
+"""Operators as functions of arrays, compiled for each layout, or for ranges of sizes that vary."""
 
 import json
 import os
@@ -6,7 +6,8 @@ import re
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Unpack
+from operator import attrgetter
+from typing import Any, NamedTuple, Unpack
 from weakref import WeakValueDictionary
 
 from kb._arguments import by_name
@@ -14,6 +15,8 @@ from kb._arrays import HOST, PROBES, View, current_gpu, library_name, library_of
 from kb._calls import WarmCall, blaming
 from kb._forks import new_lock
 from kb._native import count_gpus
+from kb._ranges import Cover, has_wandered
+from kb._variants import MAX_KEPT_BYTES, AxisRanges, Form, Variants, dims_of, shapes_from
 from kb.errors import InvalidError
 from kb.graph import Graph, Value
 from kb.program import Options, Program
@@ -29,7 +32,8 @@ from kb.signatures import (
 from kb.spec import ALIGNMENT, TensorSpec
 
 #: How many programs an operator keeps. Compiling one again finds its kernels in the database.
-_MAX_PROGRAMS = 1024
+_KEPT_PROGRAMS = range(4, 1025)
+_MAX_WARM_CALLS = 1024
 _PLAIN = frozenset({int, bool, str, type(None)})
 #: How the names of aten's overloads begin. Any other attribute is more likely a misspelling.
 _OVERLOAD = re.compile("[A-Z]|default|dim|int|self|other|src|value|vec|start|correction|dtype")
@@ -73,7 +77,7 @@ class Operator:
         )
         self._follows_pytorch = not {"deterministic", "storage_offset"}.isdisjoint(self._kinds)
         self._lock = new_lock()
-        self._programs: dict[Hashable, Program] = {}
+        self._programs, self._ranges = Variants[_Kept](), AxisRanges(has_wandered)
         self._warm: dict[Hashable, WarmCall] = {}
         #: For a defined operator: its text and options, by which PyTorch's graphs name it.
         self._identity: str | None = None
@@ -182,7 +186,9 @@ class Operator:
         # Only now, since the program may have refused the arrays.
         if warms:
             with self._lock:
-                _remember(self._warm, key, WarmCall(program, views))
+                if len(self._warm) >= _MAX_WARM_CALLS:
+                    del self._warm[next(iter(self._warm))]
+                self._warm[key] = WarmCall(program, views)
         return outputs[0] if len(outputs) == 1 else outputs
 
     def _can_be_warm(
@@ -198,9 +204,12 @@ class Operator:
         )
 
     def _program_for(
-        self, args: Sequence[Any], params: Mapping[str, Any], *, takes_specs: bool = False
+        self, args: Sequence[Any], params: Mapping[str, Any], *, ahead: bool = False
     ) -> tuple[Program, list[View]]:
-        """The program's inputs are in the caller's order, which a warm call relies on."""
+        """The program's inputs are in the caller's order, which a warm call relies on.
+
+        One that is compiled `ahead` serves no other shapes, and needs no data.
+        """
         named = {name: value for name, value in params.items() if name != "results"}
         given = by_name(self.signature, args, named)
         order = [*list(self._kinds)[: len(args)], *named]
@@ -210,7 +219,7 @@ class Operator:
         def convert(name: str, value: Any) -> Any:
             if isinstance(value, list | tuple):
                 return [convert(name, item) for item in value]
-            if takes_specs and (view := self._view_without_data(value)):
+            if ahead and (view := self._view_without_data(value)):
                 views.append(view)
                 names.append(name)
                 return _Input(len(views) - 1)
@@ -227,14 +236,37 @@ class Operator:
             return _Input(len(views) - 1)
 
         given = {name: convert(name, given[name]) for name in order if name in given}
-        results = params.get("results")
-        layouts = [(view.spec, view.device) for view in views]
-        key = (_key_of([list(given.items()), results], []), *layouts)
-        program = self._programs.get(key)
-        if program is None:
-            program = self._compile(given, results, views, names)
-            with self._lock:
-                program = _remember(self._programs, key, program)
+        results, specs = params.get("results"), [view.spec for view in views]
+        if any(spec.varies for spec in specs):
+            return self._compile(given, results, views, names, specs), views
+        forms = [(Form.of(view.spec), view.device) for view in views]
+        kind, dims = (_key_of([list(given.items()), results], []), *forms), dims_of(specs)
+        with self._lock:
+            if (found := self._programs.find(kind, dims)) and not (ahead and found[1]):
+                return found[0].program, views
+            ranges = self._ranges.of(kind, names, specs)
+
+        def build(cover: Cover) -> Program:
+            shapes = zip(forms, shapes_from(cover.given, specs), strict=True)
+            ranged = specs if cover.is_exact else [form.sized(shape) for (form, _), shape in shapes]
+            return self._compile(given, results, views, names, ranged)
+
+        if ahead:
+            program = build(cover := Cover(dims))
+        else:
+            cover, program = ranges.compile(dims, build)
+        is_lent = any(
+            x.library and x.library.lender(program.borrowed_bytes, x.device) for x in views
+        )
+        kept = _Kept(program, program.workspace_bytes - (program.borrowed_bytes if is_lent else 0))
+        with self._lock:
+            self._programs.add(kind, cover, kept)
+            dropped = self._programs.trim(
+                _KEPT_PROGRAMS, MAX_KEPT_BYTES, attrgetter("device_bytes")
+            )
+            # A warm call may hold a program that has gone, or that no longer serves it.
+            if dropped or found:
+                self._warm.clear()
         return program, views
 
     def _view_without_data(self, value: Any) -> View | None:
@@ -249,7 +281,12 @@ class Operator:
         return View(nothing, nothing, current_gpu() if on_gpu else HOST, 0, value, usable=True)
 
     def _compile(
-        self, given: dict[str, Any], results: object, views: list[View], names: list[str]
+        self,
+        given: dict[str, Any],
+        results: object,
+        views: list[View],
+        names: list[str],
+        specs: list[TensorSpec],
     ) -> Program:
         options: dict[str, Any] = dict(self._options)
         graph = Graph(tf32=options.pop("tf32", False))
@@ -258,8 +295,8 @@ class Operator:
             device = f"cuda:{gpus[0]}"
         tunes = options.get("tune") or options.get("retune")
         inputs = [
-            graph.input(view.spec, name, value_range=_range_of(view) if tunes else None)
-            for view, name in zip(views, names, strict=True)
+            graph.input(spec, name, value_range=_range_of(view) if tunes else None)
+            for view, name, spec in zip(views, names, specs, strict=True)
         ]
 
         def convert(value: Any) -> Value | Any:
@@ -274,11 +311,11 @@ class Operator:
         return graph.compile(device, **options)
 
     def compile(self, /, *args: Any, **params: Any) -> Program:
-        """Return the program of a call with these arguments, which takes its arrays in order.
+        """Return the program for just these arguments' shapes, which takes the arrays in order.
 
         A `TensorSpec` or a meta tensor may stand for an array.
         """
-        return self._program_for(args, params, takes_specs=True)[0]
+        return self._program_for(args, params, ahead=True)[0]
 
     def with_options(self, **options: Unpack[OperatorOptions]) -> "Operator":
         """Return the same operator with other options. Keep it: it has its own programs."""
@@ -289,8 +326,10 @@ class Operator:
 
     def synchronize(self) -> None:
         """Wait for all calls on GPUs. Raises `InvalidError` if a kernel has refused its data."""
-        for program in list(self._programs.values()):
-            program.synchronize()
+        with self._lock:
+            kept = list(self._programs.items.values())
+        for each in kept:
+            each.program.synchronize()
         if "_gradient" in self.__dict__:
             self._gradient.synchronize()
 
@@ -325,10 +364,9 @@ def _is_watched(value: Any) -> bool:
     return not is_plain or value.is_meta or (value.requires_grad and torch.is_grad_enabled())
 
 
-def _remember(table: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
-    if len(table) >= _MAX_PROGRAMS:
-        del table[next(iter(table))]
-    return table.setdefault(key, value)
+class _Kept(NamedTuple):
+    program: Program
+    device_bytes: int
 
 
 def integer_range(array: Any) -> tuple[int, int]:

@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any
 from kb._arguments import by_name
 from kb._install import require
 from kb.errors import InvalidError
-from kb.graph import Graph, add_call
-from kb.spec import TensorSpec
 
 if TYPE_CHECKING:
     from kb._operator import Operator
@@ -17,6 +15,7 @@ if TYPE_CHECKING:
 def register(op: "Operator", name: str, params: dict[str, Any]) -> Callable[..., Any]:
     torch, signature = require("torch"), op.signature
     from kb.torch import _operators as operators  # It needs PyTorch.
+    from kb.torch._inferring import inferred_results
 
     results = params.pop("results", None)
     fixed = by_name(signature, (), params)
@@ -53,27 +52,7 @@ def register(op: "Operator", name: str, params: dict[str, Any]) -> Callable[...,
     def fake(*tensors: Any) -> Any:
         if op._identity and results is None:
             return shaped(operators.empty_results(op, arguments(tensors)))
-        devices = []
-
-        def spec_of(value: Any) -> Any:
-            if isinstance(value, list | tuple):
-                return [spec_of(item) for item in value]
-            if not isinstance(value, torch.Tensor):
-                return value
-            devices.append(value.device)
-            # This fixes symbolic sizes, as the kernel does.
-            return TensorSpec(value.dtype, value.shape)
-
-        given = {key: spec_of(value) for key, value in arguments(tensors).items()}
-        outputs = []
-        for value in add_call(Graph(), signature, given, wanted):
-            shape = list(value.shape)
-            if value.dynamic_axis is not None:
-                bound = shape[value.dynamic_axis]
-                shape[value.dynamic_axis] = torch.library.get_ctx().new_dynamic_size(max=bound)
-            dtype = getattr(torch, value.dtype)
-            outputs.append(torch.empty(shape, dtype=dtype, device=devices[0] if devices else None))
-        return shaped(outputs)
+        return shaped(inferred_results(signature, arguments(tensors), wanted))
 
     custom = torch.library.custom_op(name, run, mutates_args=(), schema=schema)
     custom.register_fake(fake)

@@ -16,6 +16,7 @@ from kb._operator import Operator, operator_with
 from kb.graph import add_call
 from kb.signatures import Signature, definition_of
 from kb.torch._call import Call, Results
+from kb.torch._inferring import inferred_results
 from kb.torch._rules import rule
 
 #: `names` has a word for each of `values`, which are the parameters. `steps` has two words for each
@@ -70,11 +71,8 @@ def empty_results(op: Operator, given: Mapping[str, Any]) -> list[Tensor]:
         if isinstance(value, torch.SymInt | torch.SymFloat)
     }
 
-    def infer(size_of: Callable[[Any], int]) -> tuple[kb.Value, ...]:
-        specs = {n: kb.TensorSpec(x.dtype, list(map(size_of, x.shape))) for n, x in tensors.items()}
-        return add_call(kb.Graph(), op.signature, {**given, **fixed, **specs}, None)
-
-    values = infer(_hint)
+    specs = {n: kb.TensorSpec(x.dtype, list(map(_hint, x.shape))) for n, x in tensors.items()}
+    values = add_call(kb.Graph(), op.signature, {**given, **fixed, **specs}, None)
     sizes: dict[str, list[Any]] = {}
     for x, written in zip(tensors.values(), definition.shapes, strict=False):
         rest = list(x.shape)
@@ -82,13 +80,10 @@ def empty_results(op: Operator, given: Mapping[str, Any]) -> list[Tensor]:
             count = x.dim() - len(written) + 1 if text == "..." else 1
             sizes.setdefault(text, rest[:count])
             rest = rest[count:]
-    shapes: list[Sequence[Any]] = []
-    for value, written in zip(values, definition.shapes[len(tensors) :], strict=True):
-        if all(text in sizes for text in written):
-            shapes.append([size for text in written for size in sizes[text]])
-        else:
-            infer(int)
-            shapes.append(value.shape)
+    results = definition.shapes[len(tensors) :]
+    if not all(text in sizes for written in results for text in written):
+        return inferred_results(op.signature, {**given, **fixed}, None)
+    shapes = [[size for text in written for size in sizes[text]] for written in results]
     like = next(iter(tensors.values()))
     return [
         like.new_empty(shape, dtype=getattr(torch, value.dtype))

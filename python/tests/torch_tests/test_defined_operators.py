@@ -151,7 +151,9 @@ def test_a_gather_has_a_deterministic_gradient():
         assert_gradients(op, lambda x, at: x[at % 4], [*leaves((4, 2)), AT])
     finally:
         torch.use_deterministic_algorithms(False)
-    assert not any(b"atom.add.f64" in p.serialize() for p in op._gradient._programs.values())
+    assert not any(
+        b"atom.add.f64" in x.program.serialize() for x in op._gradient._programs.items.values()
+    )
 
 
 def test_the_gradients_of_a_product_are_products_on_the_tensor_cores():
