@@ -44,7 +44,7 @@ def test_a_transformer_block_compiles_once_for_each_shape():
 
 
 def test_the_programs_used_last_are_kept(monkeypatch):
-    monkeypatch.setattr("kb.onnx.model._MAX_KEPT_BYTES", 0)
+    monkeypatch.setattr("kb.onnx.model.MAX_KEPT_BYTES", -1)
     b = Builder()
     compiled = kb.compile(b.model(b.Add(b.input("x", THREE, ["n", 3]), THREE)), device=DEVICE)
 
@@ -52,7 +52,7 @@ def test_the_programs_used_last_are_kept(monkeypatch):
         compiled(np.ones((rows, 3), np.float32))
         return compiled.programs[0]
 
-    first = {rows: program(rows) for rows in (1, 2, 3, 4, 1, 5)}
+    first = {rows: program(rows) for rows in (1, 2, 3, 70, 1, 130)}
     assert program(1) is first[1]
     assert program(2) is not first[2]
 

@@ -157,6 +157,7 @@ def imported(tmp_path, capsys):
     ("build", "flags"),
     [
         (cnn, ["--size=batch=2"]),
+        (cnn, ["--size=batch=2:6:2"]),
         (
             transformer,
             ["--size=ids=2x5", "--size=mask=2x5", "--range=ids=0:20", "--range=mask=1:2"],

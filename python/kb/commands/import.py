@@ -5,17 +5,29 @@ kb-run DIR/model.mlir --tune
 """
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 
 from kb.results.tables import printable
 
 
-def _size(text: str) -> tuple[str, int | list[int]]:
+def _size(text: str) -> tuple[str, int | Sequence[int]]:
     name, _, value = text.rpartition("=")
-    parts = value.replace(",", "x").split("x")
-    if not name or not all(part.strip().isdecimal() for part in parts):
-        raise argparse.ArgumentTypeError(f"{text!r} must be like batch=8 or image=1x3x224x224")
-    return name, int(value) if len(parts) == 1 else [int(part) for part in parts]
+    is_range = ":" in value
+    parts = value.split(":") if is_range else value.replace(",", "x").split("x")
+    if not name or not all(x.strip().isdecimal() for x in parts) or (is_range and len(parts) > 3):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} must be like batch=8, batch=1:64 or image=1x3x224x224"
+        )
+    numbers = [int(part) for part in parts]
+    if not is_range:
+        return name, numbers[0] if len(numbers) == 1 else numbers
+    low, high, multiple = [*numbers, 1][:3]
+    if low > high or multiple == 0 or low % multiple or high % multiple:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} must have its low end first, and both ends must be multiples"
+        )
+    return name, range(low, high + 1, multiple)
 
 
 def _range(text: str) -> tuple[str, tuple[float, float]]:
@@ -38,7 +50,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME=N",
-        help="the value of a symbolic size, or an input's whole shape; it may be repeated",
+        help="a symbolic size as N or LOW:HIGH[:MULTIPLE], or an input's whole shape; it may be "
+        "repeated",
     )
     parser.add_argument(
         "--range",

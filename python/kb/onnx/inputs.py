@@ -1,6 +1,8 @@
 """What a model says of its inputs, and how sizes and arrays are matched with that."""
 
+import keyword
 import operator
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,9 +11,10 @@ import numpy as np
 import onnx
 
 from kb.errors import InvalidError, UnsupportedError
+from kb.sizes import Dim, Size, SizeRange
 from kb.spec import TensorSpec, dtype_name
 
-#: A symbolic size's value by its name, or a whole shape by the input's name.
+#: A symbolic size's value or `range` by its name, or a whole shape by the input's name.
 Sizes = Mapping[str, int | Sequence[int]]
 
 
@@ -68,8 +71,11 @@ class Input:
         return spec
 
     def sized(self, sizes: Sizes) -> TensorSpec:
-        whole = sizes.get(self.name)
-        if whole is not None and not (np.ndim(whole) == 0 and self.name in (self.shape or ())):
+        whole: Any = sizes.get(self.name)
+        is_size = isinstance(whole, range) or np.ndim(whole) == 0
+        if whole is not None and not (is_size and self.name in (self.shape or ())):
+            if isinstance(whole, range):
+                raise InvalidError(f"input {self.name!r}: only a symbolic size takes a range")
             shape = [_size(self.name, size) for size in np.ravel(whole).tolist()]
             return self.check(TensorSpec(self.dtype, shape))
         if self.shape is None or "" in self.shape:
@@ -78,14 +84,29 @@ class Input:
         if missing := [size for size in self.shape if isinstance(size, str) and size not in sizes]:
             listed = " and ".join(map(repr, dict.fromkeys(missing)))
             raise InvalidError(f"input {self.name!r}: no value for the symbolic size {listed}")
-        shape = [size if isinstance(size, int) else _size(size, sizes[size]) for size in self.shape]
-        return TensorSpec(self.dtype, shape)
+        dims = [size if isinstance(size, int) else _dim(size, sizes) for size in self.shape]
+        return TensorSpec(self.dtype, dims)
 
 
 def _size(name: str, value: Any) -> int:
     if not hasattr(value, "__index__") or not 0 <= operator.index(value) < 2**63:
         raise InvalidError(f"the size {name!r} is {value!r}, must be an integer of 0 or more")
     return operator.index(value)
+
+
+def _dim(name: str, sizes: Sizes) -> Dim:
+    values = sizes[name]
+    if not isinstance(values, range):
+        return _size(name, values)
+    if not values or values.step < 1 or values.start % values.step:
+        raise InvalidError(
+            f"the size {name!r} is {values}, must be a rising range of multiples of its step"
+        )
+    low, high = _size(name, values[0]), _size(name, values[-1])
+    # Formulas hold the name.
+    is_plain = re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) and not keyword.iskeyword(name)
+    word = name if is_plain else f"_{list(sizes).index(name)}"
+    return low if low == high else Size.of(SizeRange(word, low, high, values.step))
 
 
 def specs_for(inputs: Sequence[Input], sizes: Sizes) -> dict[str, TensorSpec]:

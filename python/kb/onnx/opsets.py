@@ -46,7 +46,7 @@ def _over_rows(node: Node, inputs: Sequence[Any]) -> Protos:
     return [
         make_node("Flatten", node.proto.input, [rows], axis=axis),
         make_node(node.op, [rows], [result], axis=1),
-        _constant(sizes, shape),
+        make_node("Shape", node.proto.input, [sizes]),
         make_node("Reshape", [result, sizes], node.proto.output, allowzero=1),
     ]
 

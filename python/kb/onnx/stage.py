@@ -12,14 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from kb.errors import InvalidError, UnsupportedError
+from kb.errors import InvalidError, SizeNeededError, UnsupportedError
 from kb.graph import Graph, Value
 from kb.onnx import nibbles
 from kb.onnx.loading import Loaded
 from kb.onnx.nodes import Node
+from kb.onnx.shapes import SizeArray, fold_sizes
 from kb.onnx.walk import Array, Walk, attributes_of, blaming, defined_body, is_constant
 from kb.program import Program
 from kb.signatures import operators
+from kb.sizes import ranges_in
 from kb.spec import TensorSpec, dtype_name
 
 #: Larger constants are left to kb, which fuses them or computes them once on the device.
@@ -49,10 +51,10 @@ class Work:
         return Work(model.nodes, model.outputs, absent | model.initializers)
 
 
-def _numbers(array: Array) -> Any:
-    is_whole = array.dtype.kind in "biu"
-    numbers = array.astype(np.int64 if is_whole else np.float64)
-    return numbers.item() if array.ndim == 0 else numbers.ravel().tolist()
+def _numbers(array: Array | SizeArray) -> Any:
+    kind = np.int64 if array.dtype.kind in "biu" else np.float64
+    numbers = array.items if isinstance(array, SizeArray) else array.astype(kind)
+    return numbers.item() if numbers.ndim == 0 else numbers.ravel().tolist()
 
 
 @lru_cache(maxsize=256)
@@ -86,6 +88,9 @@ class Stage(Walk):
         #: The graph's constant inputs.
         self.weights: dict[str, Array] = {}
         self._placed: dict[int, Value] = {}
+        #: What the device computes from constants and sizes alone, and the name of such a size.
+        #: A shape or a branch that needs it is not worth a wait, since fixed sizes would fold it.
+        self._from_sizes: dict[Value, str] = {}
         self._postponed: list[Node] = []
         self._awaited: set[str] = set()
         self._to_read: dict[str, None] = {}
@@ -110,6 +115,9 @@ class Stage(Walk):
             for name in self._deciding(node)
             if name not in self._awaited and not is_constant(self.values[name])
         ]
+        for name in deciding:
+            if needed := self._from_sizes.get(self.values[name]):
+                raise SizeNeededError.of(needed)
         if waits or deciding:
             self._to_read |= dict.fromkeys(deciding)
             self._awaited.update(node.writes)
@@ -142,7 +150,7 @@ class Stage(Walk):
                 break
             if parameter.kind == "tensor":
                 arguments[parameter.name] = tensor(name)
-            elif value.size > 0 or node.op != "Resize":
+            elif 0 not in value.shape or node.op != "Resize":
                 arguments[parameter.name] = _numbers(value)
         count = 1 + max(place for place, name in enumerate(node.proto.output) if name)
         # Split divides by the number of its outputs, whether or not they have names.
@@ -154,6 +162,8 @@ class Stage(Walk):
     def fold(self, node: Node, feeds: Mapping[str, Any]) -> Sequence[Any] | None:
         """A node on constants means what it would on inputs, so kb's own operator computes it."""
         inputs = [feeds.get(name) for name in node.proto.input]
+        if any(isinstance(value, SizeArray) for value in inputs):
+            return fold_sizes(node, feeds, self.fold) if self.has_operator(node) else None
         is_plain = not any(isinstance(value, list) for value in inputs)
         if not is_plain or node.op in ("Constant", "Shape", "Size"):
             return super().fold(node, feeds)
@@ -193,6 +203,9 @@ class Stage(Walk):
                 self._place_nibbles(node)
             arguments = self._arguments(node, inputs, self._tensor)
             results = self.graph.call(f"onnx.{node.op}", **arguments)
+        names = [self._size_behind(value) for value in inputs]
+        if any(names) and all(n or is_constant(x) for n, x in zip(names, inputs, strict=True)):
+            self._from_sizes |= dict.fromkeys(results, next(filter(None, names)))
         return _named(node, results)
 
     def _place_nibbles(self, node: Node) -> None:
@@ -212,10 +225,22 @@ class Stage(Walk):
                 nibbles.unpacked(self.graph, held, array, axis) if is_packed else held
             )
 
+    def _size_behind(self, value: Any) -> str | None:
+        if isinstance(value, SizeArray):
+            return ranges_in(value.items.flat)[0].name
+        return self._from_sizes.get(value) if isinstance(value, Value) else None
+
+    def _place_sizes(self, sizes: SizeArray) -> Value:
+        parts = [self.graph.call("aten.full", [1], x, sizes.dtype)[0] for x in sizes.items.flat]
+        (joined,) = self.graph.call("aten.cat", parts)
+        return self.graph.call("aten.view", joined, sizes.shape)[0]
+
     def _tensor(self, name: str) -> Value:
         value = self.values[name]
         if isinstance(value, Value):
             return value
+        if isinstance(value, SizeArray):
+            return self._place_sizes(value)
         if not isinstance(value, np.ndarray):
             raise UnsupportedError(f"{name!r} is a sequence or is absent, must be a tensor")
         if id(value) not in self._placed:
@@ -236,11 +261,14 @@ class Stage(Walk):
             return None
         read = dict.fromkeys(name for node in self._postponed for name in node.reads)
         ready = {name: self.values[name] for name in read if name not in self._awaited}
+        # The next stage is built for the values that sizes have in one call.
+        self._to_read |= {name: None for name, x in ready.items() if self._size_behind(x)}
+        ready = {name: value for name, value in ready.items() if name not in self._to_read}
         return Work(
             self._postponed,
             [name for name in work.outputs if name in self._awaited],
             {name: value for name, value in ready.items() if is_constant(value)},
-            [n for n, value in ready.items() if not is_constant(value) and n not in self._to_read],
+            [name for name, value in ready.items() if not is_constant(value)],
             list(self._to_read),
         )
 

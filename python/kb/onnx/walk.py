@@ -17,6 +17,8 @@ from onnx.reference import ReferenceEvaluator
 from kb.errors import Error, InvalidError, UnsupportedError
 from kb.onnx.nodes import Node, inline_branch, inline_function, subgraphs
 from kb.onnx.opsets import refuse_newer, upgraded
+from kb.onnx.shapes import SizeArray, measure
+from kb.sizes import Size, varies
 
 Array = np.ndarray[tuple[int, ...], np.dtype[Any]]
 #: By domain, name and overload.
@@ -41,7 +43,7 @@ def blaming(place: str) -> Iterator[None]:
 
 def is_constant(value: object) -> bool:
     """None is an input that was left out, and a list a sequence of constants."""
-    return value is None or isinstance(value, np.ndarray | list)
+    return value is None or isinstance(value, np.ndarray | SizeArray | list)
 
 
 def is_random(node: Node) -> bool:
@@ -86,7 +88,8 @@ def _type_of(value: Any) -> bytes:
     if value is None:
         return b""
     code = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(value.dtype))
-    return bytes(onnx.helper.make_tensor_type_proto(code, value.shape).SerializeToString())
+    shape = [repr(size) if isinstance(size, Size) else size for size in value.shape]
+    return bytes(onnx.helper.make_tensor_type_proto(code, shape).SerializeToString())
 
 
 def defined_body(node: Node, inputs: Sequence[Any]) -> list[Node] | None:
@@ -183,9 +186,12 @@ class Walk(ABC):
         feeds = {name: self.values[name] for name in node.reads}
         # Of these inputs only the shape or the type counts.
         place = {"Shape": 0, "Size": 0, "CastLike": 1}.get(node.op)
+        if place == 0 and varies(inputs[0].shape):
+            return [measure(node, inputs[0].shape)]
         if place is not None and node.proto.input[place] not in node.proto.input[:place]:
             value = inputs[place]
-            feeds[node.proto.input[place]] = np.broadcast_to(np.zeros((), value.dtype), value.shape)
+            shape = () if varies(value.shape) else value.shape
+            feeds[node.proto.input[place]] = np.broadcast_to(np.zeros((), value.dtype), shape)
         # A loop might never end.
         if is_random(node) or any(subgraphs(node.proto)):
             return None
