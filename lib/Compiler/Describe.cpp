@@ -80,10 +80,9 @@ static void addArithmetic(KernelOp kernel, Arithmetic &arithmetic) {
       arithmetic.dtype = dtype;
     arithmetic.tf32 |= contract.getTf32();
     arithmetic.inPieces |= inPieces;
-    arithmetic.flops +=
-        2 * share *
-        static_cast<double>(product(iterationShapeOf(contract)) /
-                            (inPieces ? kPieces : 1));
+    int64_t multiplies =
+        product(iterationShapeOf(contract)) / (inPieces ? kPieces : 1);
+    arithmetic.flops += 2 * share * static_cast<double>(multiplies);
   }
 }
 

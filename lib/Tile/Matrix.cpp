@@ -278,6 +278,7 @@ tile::codesOf(const Operand &operand) {
   };
   Matrix matrix = matrixOver(axes, codes->read.getType());
   matrix.pack = codes->pack;
+  countWork(matrix, operand.factor.body, codes->read, operand.factor.elements);
   IndexPool pool;
   Indices batch = anyPointOf(axes.batch, pool);
   Index x = pool.below(axes.extent), k = pool.below(axes.depth);

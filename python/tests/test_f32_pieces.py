@@ -139,6 +139,7 @@ def test_special_values_meet_as_in_f32(method):
 @pytest.mark.parametrize(
     ("arch", "op", "shapes", "attrs"),
     [
+        ("sm_90a", "onnx.ConvTranspose", [(2, 64, 9, 9), (64, 32, 3, 3)], {"strides": [2, 2]}),
         ("sm_80", "aten.bmm", [(2, 70, 200), (2, 200, 90)], {}),
         ("sm_90a", "onnx.Gemm", [(250, 130), (250, 75), (75,)], {"transA": 1}),
         ("sm_90a", "onnx.Conv", [(2, 30, 9, 9), (64, 30, 3, 3)], {"pads": [1, 1, 1, 1]}),

@@ -261,3 +261,26 @@ def test_rows_that_look_up_their_weights_are_regrouped(rng):
     with pytest.raises(kb.InvalidError):
         op(x, w, expert)
         op.synchronize()
+
+
+def test_quantised_products_of_one_input_share_a_launch(rng):
+    graph, k, widths = kb.Graph(), 256, (128, 64, 72)
+    x = rng.integers(-2, 3, (3, k))
+    arrays, want = [x.astype(BF16), x.astype(E4M3), np.ones((), np.float32)], []
+    wide_x, narrow_x, one = (graph.input(kb.TensorSpec(a.dtype, a.shape)) for a in arrays)
+    for n in widths:
+        codes = rng.integers(0, 16, (n, k))
+        own = [packed(codes, 4), np.ones((n, 2), BF16), (codes - 8).astype(E4M3)]
+        nibbles, scales, floats = (graph.input(kb.TensorSpec(a.dtype, a.shape)) for a in own)
+        attrs = {"K": k, "N": n, "block_size": 128}
+        (rows,) = graph.call("aten.t", floats)
+        graph.output(
+            *graph.call("onnx.com.microsoft.MatMulNBits", wide_x, nibbles, scales, **attrs)
+        )
+        graph.output(*graph.call("aten._scaled_mm", narrow_x, rows, one, one, out_dtype="bfloat16"))
+        arrays += own
+        want += [(x @ (codes - 8).T).astype(BF16)] * 2
+    program = graph.compile(DEVICE, db="none")
+    assert len(program.launches) == 2
+    for got, expected in zip(program(*arrays), want, strict=True):
+        np.testing.assert_array_equal(got, expected)

@@ -102,11 +102,11 @@ static Demand operandDemand(const Gemm &gemm, const Tiling &tiling, Side side,
   double registers = real(tiling.tile(side)) * depth * real(matrix.bytes) /
                      pack / 128 * readers * productsForEach(gemm);
   if (matrix.pack > 0) {
-    // A pair of terms takes about five instructions, and for wgmma a load too.
+    // A pair of terms takes about five instructions, and eight for wgmma.
     // Cutting takes over twice as many.
     double pairs = real(tiling.tileM) * depth / 64 * readers;
     demand.instructions += pairs * (gemm.pieceRun > 0 ? 13
-                                    : tiling.wgmma    ? 6
+                                    : tiling.wgmma    ? 8
                                                       : 5);
     demand.sharedPasses += tiling.wgmma ? pairs : 0;
   }
@@ -282,6 +282,10 @@ static double estimateAny(const Gemm &gemm, const Tiling &tiling,
                             : isMapped                   ? w.mappedStep
                             : tiling.wgmma               ? w.wgmmaStep
                                                          : w.barrier);
+  // Scales are read a step at a time, and some of those reads miss the caches.
+  if (const Matrix &codes = gemm.operands[A];
+      gemm.decodes() && codes.smallReads + codes.largeReads > 0)
+    working += steps * w.refillTrip / 4;
   // Only another warp group keeps the tensor cores busy meanwhile.
   if (tiling.wgmma && tiling.warpsM == 4)
     working += promotions * promotionClocks(tiling);

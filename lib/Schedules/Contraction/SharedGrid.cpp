@@ -19,7 +19,11 @@ Gemm contraction::sideBySide(ArrayRef<Gemm> products) {
   int64_t results = 0;
   for (const Gemm &each : products)
     results += each.m * each.n;
-  whole.n = whole.operands[B].extent = whole.result.depth = results / whole.m;
+  if (whole.decodes())
+    whole.m = whole.operands[A].extent = whole.result.extent =
+        results / whole.n;
+  else
+    whole.n = whole.operands[B].extent = whole.result.depth = results / whole.m;
   return whole;
 }
 

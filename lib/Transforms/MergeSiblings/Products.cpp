@@ -1,12 +1,13 @@
 // Finds the matrix products that can share a launch and a config: those of one
-// input, whose operands are aligned rows of 16 bits. Where one's epilogue needs
-// the other's result, as in a gated layer, the two become a pair with one
-// epilogue.
+// input, whose operands are aligned rows of 16 bits, of bytes or of codes.
+// Where one's epilogue needs the other's result, as in a gated layer, the two
+// become a pair with one epilogue.
 
 #include "../Fuse/Remarks.h"
 #include "Draft.h"
 #include "Siblings.h"
 
+#include "kb/Analysis/Codes.h"
 #include "kb/Analysis/Factor.h"
 #include "kb/Analysis/Neighbours.h"
 
@@ -19,8 +20,8 @@ using namespace kb::siblings;
 static std::optional<Shape> stridesOf(const Factor &factor,
                                       ArrayRef<int64_t> sizes) {
   ReadOp read = factor.read;
-  if (!read || !factor.isPlain() || factor.scale || read.getGuard() ||
-      byteWidth(read.getType()) != 2 || !isa<FloatType>(read.getType()) ||
+  if (!read || !factor.isPlain() || read.getGuard() ||
+      byteWidth(read.getType()) > 2 ||
       factor.vectorBytesIn(specOf(read.getSource().getType())) != kVectorBytes)
     return std::nullopt;
   IndexPool pool;
@@ -30,13 +31,35 @@ static std::optional<Shape> stridesOf(const Factor &factor,
   for (const Index &axis : point)
     strides.push_back(address.factorOf(axis));
   bool isMatrix = address.isLinear() && strides[3] > 0 &&
+                  (strides[3] == 1 || byteWidth(read.getType()) == 2) &&
                   (strides[1] > 0) != (strides[2] > 0) &&
                   *llvm::min_element(strides) == 0;
   return isMatrix ? std::optional(strides) : std::nullopt;
 }
 
-/// Their left operand, its strides and sizes, and which way the rows of the
-/// right one run.
+/// The bytes of a code and its terms, if a right operand of 16 bits is decoded
+/// from aligned rows along k.
+static std::optional<Shape> packingOf(const Factor &factor,
+                                      ArrayRef<int64_t> sizes) {
+  std::optional<Codes> codes = Codes::of(factor.element);
+  if (!codes || codes->run > 1 || byteWidth(factor.element.getType()) != 2)
+    return std::nullopt;
+  IndexPool pool;
+  Index column = pool.below(sizes[1]),
+        code = pool.below(sizes[2] / codes->pack);
+  Index start = addressAt(codes->read,
+                          {pool.below(sizes[0]), column, code * codes->pack}) -
+                code;
+  int64_t bytes = byteWidth(codes->read.getType());
+  return start.factorOf(column) > 0 &&
+                 (start - column * start.factorOf(column)).isConstant() &&
+                 start.isMultipleOf(kVectorBytes / bytes)
+             ? std::optional(Shape{bytes, codes->pack})
+             : std::nullopt;
+}
+
+/// Their left operand, its strides and sizes, which way the rows of the
+/// right one run, and how that is scaled and packed.
 static std::optional<Kinship> kinshipOf(KernelOp kernel) {
   auto contract = dyn_cast<ContractOp>(kernel.getBody()->front());
   if (!contract || kernel.getConfig() || contract.getDomain().size() != 2 ||
@@ -54,9 +77,14 @@ static std::optional<Kinship> kinshipOf(KernelOp kernel) {
       right.vectorBytesIn(specOf(right.read.getSource().getType())) ==
           kVectorBytes)
     ofRight = Shape{0, 0, sizes[2], 1};
+  std::optional<Shape> packing = packingOf(right, sizes);
+  if (packing)
+    ofRight = Shape{0, 0, sizes[2], 1};
   if (!ofLeft || !ofRight || (*ofLeft)[1] == 0 || (*ofRight)[2] == 0)
     return std::nullopt;
-  ofLeft->append({sizes[0], sizes[2], (*ofRight)[3] == 1});
+  ofLeft->append({sizes[0], sizes[2], (*ofRight)[3] == 1,
+                  numberOn(contract, kScaledAttr)});
+  ofLeft->append(packing.value_or(Shape()));
   auto inner = cast<BlockArgument>(left.read.getSource());
   return Kinship{kernel.getOperand(inner.getArgNumber()), *ofLeft};
 }

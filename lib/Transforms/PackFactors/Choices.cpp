@@ -62,6 +62,10 @@ std::optional<packing::Cutting> packing::chooseCutting(ArrayRef<Factor> factors,
                    kClearly = 1.25, kMostBytes = 0x1p32,
                    kPieceBytes = 2 * kPieces, kCutInRegisters = 1.5;
   auto contract = cast<ContractOp>(factors[0].body.getParentOp());
+  // A shorter plain sum is about as accurate, and leaves pieces no margin.
+  constexpr int64_t kLeastTerms = 96;
+  if (product(contract.getInner()) < kLeastTerms)
+    return std::nullopt;
   FailureOr<Target> target = targetOf(contract);
   // Elsewhere six products of mma.sync are no faster than one of f32.
   if (failed(target) ||

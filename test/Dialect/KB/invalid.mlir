@@ -459,3 +459,35 @@ func.func @positions_too_narrow() {
   }
   return
 }
+
+// -----
+
+func.func @pieces_that_do_not_fill_the_axis() {
+  // expected-error @below {{must have its pieces as bf16, in runs of 16, 32 or 64 that fill the last axis by threes}}
+  %y = kb.contract [2] over [64] -> tensor<2xf32> attributes {kb.pieces = 16} {
+  ^bb0(%i: index, %k: index):
+    %v = arith.constant 1.0 : bf16
+    kb.yield %v : bf16
+  } times {
+  ^bb0(%i: index, %k: index):
+    %v = arith.constant 1.0 : bf16
+    kb.yield %v : bf16
+  }
+  return
+}
+
+// -----
+
+func.func @scales_for_short_blocks() {
+  // expected-error @below {{must have scales for blocks of 32 terms, or of a larger power of two}}
+  %y = kb.contract [2] over [64] -> tensor<2xf32> attributes {kb.scaled = 8} {
+  ^bb0(%i: index, %k: index):
+    %v = arith.constant 1.0 : f32
+    kb.yield %v : f32
+  } times {
+  ^bb0(%i: index, %k: index):
+    %v = arith.constant 1.0 : f32
+    kb.yield %v : f32
+  }
+  return
+}
