@@ -229,11 +229,14 @@ class Ranges:
 
 
 def _groups(histories: Sequence[_History]) -> list[_Group]:
-    """One value shows no step, so variables that have had only one must be equal."""
+    """One value shows no step, so variables that have had only one must be equal.
+
+    The largest leads, since it is the first to outgrow a range.
+    """
     groups = defaultdict(list)
     for x in histories:
         groups[x.tie, x.value if len(x.values) == 1 else None].append(x)
-    return [sorted(group, key=lambda x: (x.variable.role, x.value)) for group in groups.values()]
+    return [sorted(group, key=lambda x: (x.variable.role, -x.value)) for group in groups.values()]
 
 
 def _moved(values: Sequence[int], group: _Group, size: int) -> list[int]:

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from kb._ranges import Cover, Ranges, Variable
-from kb.sizes import Dim
+from kb.sizes import SMALL_SIZES, Dim
 from kb.spec import ITEM_BYTES, TensorSpec, row_major_strides
 
 _Item = TypeVar("_Item")
@@ -116,7 +116,7 @@ class AxisRanges:
             if len(self._known) >= _MAX_HISTORIES:
                 del self._known[next(iter(self._known))]
             variables = [
-                Variable(f"axis {axis} of {name!r}", self._is_due)
+                Variable(f"axis {axis} of {name!r}", self._is_due, low=SMALL_SIZES.low)
                 for name, spec in zip(names, specs, strict=True)
                 for axis in range(len(spec.shape))
             ]

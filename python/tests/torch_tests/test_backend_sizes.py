@@ -80,6 +80,12 @@ def test_a_growing_cache_is_one_size():
     assert [[len(x) for x in call] for call in compiles(step, calls)] == [[0], [1], [], []]
 
 
+def test_sizes_that_move_in_step_outgrow_their_range_together():
+    calls = [[torch.randn(n), torch.randn(n + 1)] for n in (3, 4, 63, 64, 65, 127)]
+    programs = compiles(lambda past, mask: past.sum() + mask.sum(), calls)
+    assert programs[1:] == [[[(2, 64), (2, 64)]], [], [[(65, 128)]], [], []]
+
+
 def test_a_large_cache_is_still_written_in_place():
     def step(cache, x):
         cache[:, 3] = x
