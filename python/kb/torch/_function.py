@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, fx
@@ -61,15 +61,20 @@ class Function:
         has_float32 = any(x.dtype == torch.float32 for x in tensors)
         self._switches = switch_reader(self._gpu is not None and has_float32)
         self._plans = Variants[Plan]()
+        #: The latest call's switches and values, its plan and its sizes.
+        self._latest: tuple[object, Plan, Sequence[int]] = None, cast(Plan, None), ()
         self._lock = new_lock()
 
     def __call__(self, args: list[Any]) -> list[Any]:
         # A backward pass has no other check before it.
         if forward_ad._current_level >= 0:
             refuse_tangents(args)
-        switches, values = self._switches(), self._values_in(args)
-        with self._lock:
-            plan, sizes = self._plans.find(switches, values) or self._add(args, values, switches)
+        call = switches, values = self._switches(), self._values_in(args)
+        latest, plan, sizes = self._latest
+        if call != latest:
+            with self._lock:
+                plan, sizes = self._plans.find(*call) or self._add(args, values, switches)
+                self._latest = call, plan, sizes
         return plan(args, sizes)
 
     def known_plan(self) -> Plan | None:
