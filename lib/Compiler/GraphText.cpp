@@ -12,6 +12,7 @@
 #include "kb/Ops/Registry.h"
 #include "kb/Support/Limits.h"
 #include "kb/Support/Words.h"
+#include "kb/Transforms/GraphKnobs.h"
 #include "kb/Transforms/ImportLinalg.h"
 
 #include "mlir/IR/TypeUtilities.h"
@@ -306,6 +307,8 @@ static GraphModule isolate(const Job &file, func::FuncOp function,
     job.module.get()->setAttr(kTf32Attr, UnitAttr::get(function.getContext()));
   if (Attribute sizes = function->getParentOp()->getAttr(kSizesAttr))
     job.module.get()->setAttr(kSizesAttr, sizes);
+  if (Attribute knobs = file.module.get()->getAttr(kKnobsAttr))
+    job.module.get()->setAttr(kKnobsAttr, knobs);
   function->remove();
   function.setName("main");
   job.module->push_back(function);
@@ -323,6 +326,14 @@ readGraphs(StringRef text, StringRef fileName, bool allowTf32) {
   Attribute weights = job.module.get()->getAttr(kWeightsAttr);
   if (weights && !isa<StringAttr>(weights))
     return invalid("{0}: {1} must be a file's name", fileName, kWeightsAttr);
+  if (Attribute given = job.module.get()->getAttr(kKnobsAttr)) {
+    auto knobs = dyn_cast<DictionaryAttr>(given);
+    if (!knobs || !llvm::all_of(knobs, [](NamedAttribute knob) {
+          return isa<BoolAttr>(knob.getValue());
+        }))
+      return invalid("{0}: {1} must be a dictionary of true and false",
+                     fileName, kKnobsAttr);
+  }
   allowTf32 |= job.module.get()->hasAttr(kTf32Attr);
   std::vector<GraphFunction> graphs;
   for (auto function : llvm::to_vector(job.module->getOps<func::FuncOp>())) {

@@ -63,6 +63,17 @@ def test_equal_layers_change_together_and_the_result_is_stored_like_a_winner(lay
     assert "its tuned graph no longer works: 'inline.3' must be KNOB=on" in done.stderr
 
 
+def test_a_graph_file_sets_knobs(layers):
+    def set_knobs(text):
+        types, function = LAYERS.split("\n", 1)
+        layers.write_text(f"{types}\nmodule attributes {{kb.knobs = {text}}} {{{function}}}")
+
+    set_knobs("{inline.10 = true}")
+    assert run(layers)["launches"] == 3
+    set_knobs('{inline.10 = "on"}')
+    assert "layers.mlir: kb.knobs must be a dictionary of true and false" in kb_run(layers).stderr
+
+
 def test_python_runs_the_tuned_graph():
     x = want = np.random.default_rng(0).normal(size=(4, 4)).astype(np.float32)
     for _ in range(2):

@@ -310,7 +310,7 @@ bool Packer::cutIntoPieces() {
     return false;
   std::optional<packing::Cutting> cutting =
       packing::chooseCutting(factors, shape[axis]);
-  if (!cutting)
+  if (!cutting || !decide(contract, "pieces", true))
     return false;
   pieceRun = cutting->run;
   padded = static_cast<int64_t>(llvm::alignTo(shape[axis], pieceRun));

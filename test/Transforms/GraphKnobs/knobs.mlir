@@ -62,3 +62,16 @@ module attributes {kb.knobs = {layout.0 = false}} {
     return %y : !x
   }
 }
+
+// -----
+
+!m = tensor<2048x2048xf32>
+// CHECK-LABEL: @f32_stays_whole
+// CHECK-NOT:     bf16
+// CHECK:         return
+module attributes {kb.knobs = {pieces.0 = false}} {
+  func.func @f32_stays_whole(%a: !m, %b: !m) -> !m {
+    %p = kb.op "onnx.MatMul"(%a, %b) : (!m, !m) -> !m
+    return %p : !m
+  }
+}
