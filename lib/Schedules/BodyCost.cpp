@@ -1,5 +1,6 @@
 #include "Common.h"
 
+#include "kb/Analysis/Extents.h"
 #include "kb/Analysis/Factor.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -110,6 +111,12 @@ static bool keepsRows(ScatterOp scatter) {
 void BodyCost::addWrite(Value result,
                         function_ref<Indices(const Index &)> pointAt) {
   if (auto scatter = result.getDefiningOp<ScatterOp>()) {
+    if (makesDense(scatter)) {
+      accesses.push_back(describe(result.getType(), [&](const Index &at) {
+        return indexAt(yieldedBy(*scatter.getBody()).back(), pointAt(at));
+      }));
+      return;
+    }
     int64_t bytes = byteWidth(result.getType());
     accesses.push_back({static_cast<double>(bytes), 1,
                         keepsRows(scatter) ? kVectorBytes / bytes : 1});

@@ -53,18 +53,35 @@ void LiveTiles::addAxis(KernelEmitter &out, const Gemm &gemm, Axis axis,
   digits.push_back({axis, ceilDiv(size, step), step});
 }
 
+/// Neighbouring numbers must have the same columns. Where the rows are an even
+/// number of sequences, such a pair is from two of those, and so wastes no tile.
+void LiveTiles::addPairsOfRows(KernelEmitter &out, const Gemm &gemm,
+                               int64_t tile) {
+  size_t before = digits.size();
+  addAxis(out, gemm, M, tile);
+  int64_t apart = tile;
+  if (Digit &last = digits.back(); last.count.constant() % 2 == 0) {
+    apart = last.step;
+    last = {M, last.count / 2, 2 * apart};
+  } else {
+    digits.truncate(before);
+    addAxis(out, gemm, M, 2 * tile);
+  }
+  digits.insert(digits.begin(), {M, 2, apart});
+}
+
 std::optional<LiveTiles> LiveTiles::find(KernelEmitter &out, const Gemm &gemm,
                                          const Tiling &tiling) {
   if (extentsOf(out.parts).empty())
     return std::nullopt;
   LiveTiles live;
-  int64_t together = tiling.multicasts() ? 2 : 1;
-  live.digits.push_back({M, together, tiling.tileM});
   // The blocks that run together then read all of the smaller operand, which
   // stays in the L2, and the larger one once.
   for (Axis axis : gemm.m <= gemm.n ? std::array{M, N} : std::array{N, M})
-    live.addAxis(out, gemm, axis,
-                 axis == M ? together * tiling.tileM : tiling.tileN);
+    if (axis == M && tiling.multicasts())
+      live.addPairsOfRows(out, gemm, tiling.tileM);
+    else
+      live.addAxis(out, gemm, axis, axis == M ? tiling.tileM : tiling.tileN);
   live.addAxis(out, gemm, Batch, 1);
   llvm::erase_if(live.digits,
                  [](const Digit &digit) { return digit.count == 1; });

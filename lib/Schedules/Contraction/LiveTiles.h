@@ -29,6 +29,7 @@ private:
   };
 
   void addAxis(KernelEmitter &out, const Gemm &gemm, Axis axis, int64_t tile);
+  void addPairsOfRows(KernelEmitter &out, const Gemm &gemm, int64_t tile);
 
   /// From the one that changes fastest.
   SmallVector<Digit> digits;
