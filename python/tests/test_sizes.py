@@ -127,6 +127,32 @@ def test_products_leave_out_what_is_past_the_extent(axis, config):
     check(function, expected, shapes, [1, 65, 511], "float16", config, s=(1, 512))
 
 
+@pytest.mark.parametrize(
+    "config",
+    [
+        "",
+        f"{WGMMA},resident=1",
+        f"{WGMMA},resident=1,loader=warp",
+        "tile_m=128,tile_n=128,loader=multicast",
+        "tile_m=128,tile_n=128,loader=pingpong_multicast,resident=1",
+    ],
+)
+def test_a_batch_of_sequences_and_its_weights_gradient(config):
+    def function(o, x, w):
+        rows = o.view(x, [-1, 1024])
+        y = o.mm(rows, w)
+        return y, o.mm(o.t(rows), y)
+
+    def expected(x, w):
+        rows = x.reshape(-1, 1024)
+        return rows @ w, rows.T @ (rows @ w)
+
+    def shapes(n):
+        return [(2, n, 1024), (1024, 768)]
+
+    check(function, expected, shapes, [1, 130], "float16", config, n=(1, 512))
+
+
 def attention(q, k, v, causal):
     scores = q @ k.swapaxes(-1, -2) / np.sqrt(q.shape[-1])
     hidden = np.triu(np.ones(scores.shape[-2:], bool), 1) & causal

@@ -54,7 +54,8 @@ void LiveTiles::addAxis(KernelEmitter &out, const Gemm &gemm, Axis axis,
 }
 
 /// Neighbouring numbers must have the same columns. Where the rows are an even
-/// number of sequences, such a pair is from two of those, and so wastes no tile.
+/// number of sequences, such a pair is from two of those, and so wastes no
+/// tile.
 void LiveTiles::addPairsOfRows(KernelEmitter &out, const Gemm &gemm,
                                int64_t tile) {
   size_t before = digits.size();

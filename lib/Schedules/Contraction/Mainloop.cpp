@@ -2,6 +2,8 @@
 #include "Resum.h"
 #include "Step.h"
 
+#include "kb/Emit/Sizes.h"
+
 using namespace mlir;
 using namespace kb;
 using namespace kb::contraction;
@@ -50,12 +52,13 @@ void Mainloop::initBarriers() {
 }
 
 void Mainloop::issue(const Index &step) {
-  Index which = tiling.loops ? step / tiling.stepsPerBlock : 0;
+  auto [which, inTile] = tiling.loops
+                             ? divideAtRunTime(out, step, order.stepsPerTile)
+                             : std::pair(Index(), step);
   Value exists = tiling.loops ? out.less(out.block + which * tiling.grid.blocks,
                                          order.allTiles)
                               : out.less(step, order.numSteps);
   out.when(exists, [&] {
-    Index inTile = tiling.loops ? step % tiling.stepsPerBlock : step;
     pipeline.fill(step, order.originsAt(order.tileAt(which), inTile));
   });
   pipeline.commit();
@@ -72,7 +75,7 @@ void Mainloop::produce() {
   out.loop(0, order.numTiles, 1, [&](const Index &which) {
     OutputTile tile = order.tileAt(which);
     out.loop(0, order.numSteps, 1, [&](const Index &j) {
-      Index step = which * tiling.stepsPerBlock + j;
+      Index step = order.stepsBefore(which) + j;
       pipeline.acquire(step);
       pipeline.fill(step, order.originsAt(tile, j));
     });
@@ -80,7 +83,7 @@ void Mainloop::produce() {
   // The block must stay until the other's last arrivals have reached it.
   if (tiling.grid.cluster > 1)
     out.loop(0, tiling.pipeline.stages, 1, [&](const Index &i) {
-      pipeline.acquire(order.numTiles * tiling.stepsPerBlock + i);
+      pipeline.acquire(order.stepsBefore(order.numTiles) + i);
     });
 }
 
@@ -217,7 +220,7 @@ void Mainloop::multiplyByWarpGroups(const OutputTile &tile, const Index &first,
 
 void Mainloop::multiply(const OutputTile &tile, const Index &which,
                         Fragments &sums, const Index &warpK, Turns *turns) {
-  Index first = which * tiling.stepsPerBlock;
+  Index first = order.stepsBefore(which);
   if (tiling.wgmma && (gemm.decodes() || gemm.promotes()))
     sums.values =
         out.loop(0, order.numSteps, 1, sums.values,

@@ -1,5 +1,7 @@
 #include "TileOrder.h"
 
+#include "kb/Emit/Sizes.h"
+
 using namespace mlir;
 using namespace kb;
 using namespace kb::contraction;
@@ -7,13 +9,37 @@ using namespace kb::contraction;
 TileOrder::TileOrder(KernelEmitter &out, const Gemm &gemm, const Tiling &tiling)
     : part(out.block % tiling.split), firstStep(part * tiling.stepsPerBlock),
       numSteps(out.min(tiling.stepsPerBlock, tiling.steps - firstStep)),
-      out(out), gemm(gemm), tiling(tiling),
+      stepsPerTile(tiling.stepsPerBlock), out(out), gemm(gemm), tiling(tiling),
       live(LiveTiles::find(out, gemm, tiling)) {
   allTiles = live ? live->count : tiling.tiles;
   numTiles =
       tiling.loops ? (allTiles - 1 - out.block) / tiling.grid.blocks + 1 : 1;
   if (live)
     hasTiles = out.less(out.block / tiling.split, allTiles);
+  // mma.sync has code of its own for a short last step.
+  if (!tiling.wgmma && gemm.k % tiling.tileK != 0)
+    return;
+  for (const Matrix &operand : gemm.operands)
+    if (!operand.live.empty() && operand.live[!operand.alongK].varies()) {
+      takeStepsUpTo(emitFormula(out, operand.live[!operand.alongK]));
+      break;
+    }
+}
+
+/// The terms from `depth` on are 0. Every part of a split still takes a step.
+void TileOrder::takeStepsUpTo(const Index &depth) {
+  Index steps =
+      out.max((depth + (tiling.tileK - 1)) / tiling.tileK, tiling.split);
+  Index before = multiplyAtRunTime(out, part, steps);
+  firstStep = before / tiling.split;
+  numSteps = out.bounded((before + steps) / tiling.split - firstStep - 1,
+                         tiling.stepsPerBlock) +
+             1;
+  stepsPerTile = numSteps;
+}
+
+Index TileOrder::stepsBefore(const Index &which) {
+  return multiplyAtRunTime(out, which, stepsPerTile);
 }
 
 OutputTile TileOrder::tileAt(const Index &which) {

@@ -25,15 +25,21 @@ public:
   OutputTile tileAt(const Index &which);
   /// Of both operands, at the block's `step`-th step of a tile.
   std::array<Origin, 2> originsAt(const OutputTile &tile, const Index &step);
+  /// Those that the pipeline has taken before the block's `which`-th tile.
+  Index stepsBefore(const Index &which);
 
   /// Which part of a split k the block has, and where its steps are.
   Index part, firstStep, numSteps, numTiles;
+  /// How far the pipeline moves on with each of the block's tiles.
+  Index stepsPerTile;
   /// How many tiles the grid has at the run's sizes, and whether the block has
   /// any.
   Index allTiles;
   Value hasTiles;
 
 private:
+  void takeStepsUpTo(const Index &depth);
+
   BlockEmitter &out;
   const Gemm &gemm;
   const Tiling &tiling;

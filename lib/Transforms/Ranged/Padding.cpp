@@ -1,5 +1,7 @@
 #include "Padding.h"
 
+#include "kb/Emit/Primitives.h"
+
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
@@ -292,6 +294,8 @@ private:
   std::vector<Digits> choicesFor(Operation *old, size_t axis) const;
   PaddedTensor resultOf(Operation *old, ArrayRef<Digits> axes) const;
   Operation *cloneAtBounds(Operation *old);
+  PaddedTensor withoutGaps(const PaddedTensor &tensor, size_t axis);
+  void closeGapsInTerms(ReduceOp old);
 
   OpBuilder &builder;
   Location loc;
@@ -343,10 +347,46 @@ Operation *CallPadder::cloneAtBounds(Operation *old) {
   return fresh;
 }
 
+/// A copy in which `axis` has one digit.
+PaddedTensor CallPadder::withoutGaps(const PaddedTensor &tensor, size_t axis) {
+  PaddedTensor copy = tensor;
+  copy.axes[axis] = {productOf(tensor.axes[axis])};
+  ArrayRef<int64_t> shape = shapeOf(tensor.value);
+  Type type = RankedTensorType::get(shape, getElementTypeOrSelf(tensor.value));
+  copy.value =
+      buildMap(builder, loc, noted(type, copy.digits(), sizes), shape,
+               [&](Emitter &out, Indices point) {
+                 LiveIndices indices(out, sizes);
+                 Value live;
+                 point[axis] = indices.placeOf(
+                     indices.indexAt(point[axis], copy.axes[axis], live),
+                     tensor.axes[axis]);
+                 return readAt(out, tensor.value, point, live);
+               });
+  return copy;
+}
+
+/// A product over all tokens of a batch, as a weight's gradient is, has fast
+/// copies and a short loop only if the live terms come first.
+void CallPadder::closeGapsInTerms(ReduceOp old) {
+  if (old.getInner().size() != 1 || readsOf(old).size() != 2 ||
+      !yieldedBy(*old.getBody())[0].getDefiningOp<arith::MulFOp>())
+    return;
+  const Formula &terms = general.numbers.at(old)[old.getDomain().size()];
+  for (Value input : inputsOf(old)) {
+    PaddedTensor &tensor = tensors.at(input);
+    for (size_t axis = 0; axis < tensor.axes.size(); ++axis)
+      if (tensor.axes[axis].size() > 1 && productOf(tensor.axes[axis]) == terms)
+        tensor = withoutGaps(tensor, axis);
+  }
+}
+
 bool CallPadder::add(Operation *old) {
   constexpr int64_t kMostTrials = 32;
   if (!isa<ScatterOp>(old) && domainOf(old) != shapeOf(old->getResult(0)))
     return false;
+  if (auto reduce = dyn_cast<ReduceOp>(old))
+    closeGapsInTerms(reduce);
   std::vector<std::vector<Digits>> choices;
   Shape counts;
   for (size_t axis = 0; axis < iterationShapeOf(old).size(); ++axis)
