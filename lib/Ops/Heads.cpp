@@ -59,10 +59,8 @@ static Val dropped(const Heads &heads, Idxs i, const Val &x) {
   if (!heads.dropout)
     return x;
   auto pairOf = [](const Idx &place) { return place / 16 * 8 + place % 8; };
-  Shape counters = heads.scoreShape();
-  for (int64_t &size : llvm::drop_begin(counters, 2))
-    size = llvm::divideCeilSigned(size, 16) * 8;
-  Idx counter = flatten({i[0], i[1], pairOf(i[2]), pairOf(i[3])}, counters);
+  Idx counter =
+      flatten({i[0], i[1], pairOf(i[2]), pairOf(i[3])}, heads.scoreShape());
   auto [philox, p] = *heads.dropout;
   Val keeps = philox.chance(1 - p, counter, i[2] / 8 % 2, i[3] / 8 % 2);
   return x * select(keeps, constant(dropoutScale(p), heads.wide()), 0);

@@ -128,29 +128,32 @@ def test_products_leave_out_what_is_past_the_extent(axis, config):
 
 
 @pytest.mark.parametrize(
-    "config",
-    [
-        "",
-        f"{WGMMA},resident=1",
-        f"{WGMMA},resident=1,loader=warp",
-        "tile_m=128,tile_n=128,loader=multicast",
-        "tile_m=128,tile_n=128,loader=pingpong_multicast,resident=1",
-    ],
+    ("batch", "config"),
+    [(2, ""), *((batch, "tile_m=64,tile_n=128,loader=multicast") for batch in (2, 3))],
 )
-def test_a_batch_of_sequences_and_its_weights_gradient(config):
+def test_a_batch_of_sequences_and_its_weights_gradient(batch, config):
     def function(o, x, w):
-        rows = o.view(x, [-1, 1024])
+        rows = o.view(x, [-1, 128])
         y = o.mm(rows, w)
         return y, o.mm(o.t(rows), y)
 
     def expected(x, w):
-        rows = x.reshape(-1, 1024)
+        rows = x.reshape(-1, 128)
         return rows @ w, rows.T @ (rows @ w)
 
     def shapes(n):
-        return [(2, n, 1024), (1024, 768)]
+        return [(batch, n, 128), (128, 128)]
 
-    check(function, expected, shapes, [1, 130], "float16", config, n=(1, 512))
+    check(function, expected, shapes, [1, 130], "float16", config, n=(1, 256))
+
+
+@pytest.mark.parametrize("loader", ["all", "warp", "pingpong"])
+def test_blocks_that_loop_over_tiles_take_only_live_steps(loader):
+    def function(o, x):
+        return o.mm(o.t(x), x)
+
+    config = f"{WGMMA},resident=1,loader={loader}"
+    check(function, lambda x: x.T @ x, lambda n: [(n, 768)], [70], "float16", config, n=(1, 192))
 
 
 def attention(q, k, v, causal):
@@ -181,6 +184,16 @@ def test_a_layer_with_attention_stays_fused(batch, queries, causal):
 
     program = check(function, expected, shapes, [2, 70, 191], "float16", n=(2, 192))
     assert [x.schedule for x in program.launches].count("chain") == 1
+
+
+def test_a_definition_may_reshape_its_result():
+    def function(o, x):
+        return o.native_group_norm(x, None, None, x.shape[0], 6, x.shape[2], 2, 1e-5)
+
+    def expected(x):
+        return norm(x.reshape(len(x), 2, -1)).reshape(x.shape)
+
+    check(function, expected, lambda b, n: [(b, 6, n)], [(1, 2), (3, 17)], b=(1, 4), n=(2, 20))
 
 
 def test_two_sizes_vary_apart_and_may_be_0():

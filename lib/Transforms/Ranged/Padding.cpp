@@ -383,8 +383,6 @@ void CallPadder::closeGapsInTerms(ReduceOp old) {
 
 bool CallPadder::add(Operation *old) {
   constexpr int64_t kMostTrials = 32;
-  if (!isa<ScatterOp>(old) && domainOf(old) != shapeOf(old->getResult(0)))
-    return false;
   if (auto reduce = dyn_cast<ReduceOp>(old))
     closeGapsInTerms(reduce);
   std::vector<std::vector<Digits>> choices;

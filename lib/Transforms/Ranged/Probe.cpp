@@ -1,6 +1,6 @@
 #include "Probe.h"
 
-#include "kb/Emit/Emitter.h"
+#include "kb/Emit/Primitives.h"
 #include "kb/Ops/Registry.h"
 
 #include "mlir/IR/TypeUtilities.h"
@@ -169,6 +169,32 @@ Formulas Prober::givens() const {
   return all;
 }
 
+/// Gives each primitive's results the shape of its domain, and a view any
+/// other.
+static void separateReshapes(Block &block) {
+  for (Operation &op : llvm::make_early_inc_range(block)) {
+    if (!isa<MapOp, ReduceOp, ScanOp, SortOp>(op))
+      continue;
+    for (Value result : op.getResults()) {
+      auto type = cast<RankedTensorType>(result.getType());
+      ArrayRef<int64_t> shape = type.getShape();
+      if (shape == domainOf(&op))
+        continue;
+      SmallVector<OpOperand *> uses(llvm::make_pointer_range(result.getUses()));
+      result.setType(type.clone(domainOf(&op)));
+      OpBuilder builder(op.getNextNode());
+      auto view = MapOp::create(builder, op.getLoc(), type, shape);
+      fillBody(view, [&](Emitter &out, const Indices &point) {
+        return Values{out.make<ReadOp>(type.getElementType(), result,
+                                       out.value(linearize(point, shape)),
+                                       Value(), Value())};
+      });
+      for (OpOperand *use : uses)
+        use->set(view);
+    }
+  }
+}
+
 Expected<Probe> Prober::at(ArrayRef<int64_t> steps) {
   Probe probe;
   OpBuilder builder(call.getContext());
@@ -199,6 +225,7 @@ Expected<Probe> Prober::at(ArrayRef<int64_t> steps) {
         return isa<MapOp, ReduceOp, ScanOp, ScatterOp, SortOp>(op);
       }))
     return unsupported("the size of a result depends on data");
+  separateReshapes(*probe.block);
   Dissector(probe).add(*probe.block);
   return probe;
 }
