@@ -2,9 +2,9 @@
 // each times its own matrix. The groups are covered by slots of equal height,
 // so that it becomes one batch of products. With a height of 4:
 //
-//   offsets     5, 5, 9           group 0 has rows 0 to 4, and group 2 the rest
-//   slots       0, 1 | 2 | 3, 4   group g starts at slot offset[g - 1] / 4 + g
-//   first row   0, 4 | 5 | 5, 5   no slot passes the last row
+//   offsets     5, 5, 9        group 0 has rows 0 to 4, and group 2 the rest
+//   slots       0, 1 | | 2     there is room for a fourth, which is not filled
+//   first row   0, 4 | | 5     no slot passes the last row
 
 #include "MatrixProducts.h"
 
@@ -62,33 +62,39 @@ static Tensor multiplySlots(const Tensor &x, const Tensor &weights,
   auto typical =
       static_cast<int64_t>(llvm::PowerOf2Ceil(3 * rows / (2 * groups.count)));
   int64_t height = std::min(rows, std::clamp(typical, kLowest, kHighest));
-  int64_t slots = (rows - 1) / height + groups.count;
+  int64_t slots = (rows + std::min(rows, groups.count) * (height - 1)) / height;
+  auto slotsOf = [&](const Idx &index) {
+    Val group = index.to(DType::I32), start = groups.startOf(group);
+    Val size = max(groups.startOf(group + 1) - start, 0);
+    return (size + (height - 1)) / height;
+  };
+  Tensor firsts =
+      sum(groups.count + 1, groups.count, DType::I32, [&](Idxs i, Idxs g) {
+        Val own = slotsOf(g[0]);
+        return select(g[0] < i[0], own, 0);
+      });
+  // Offsets that fall can ask for more slots than there are.
+  int64_t mostFilled = groups.count * (rows / height + 1);
   auto firstSlotOf = [&](const Val &group) {
-    return groups.startOf(group) / height + group;
+    return firsts(groups.indexOf(group));
   };
   Tensor owners = sum(slots, groups.count, DType::I32, [&](Idxs s, Idxs g) {
-    Val next = firstSlotOf(g[0].to(DType::I32) + 1);
-    return (next <= s[0].to(DType::I32)).to(DType::I32);
+    Val hasBegun = firsts(g) <= s[0].to(DType::I32);
+    return (hasBegun && g[0] > 0).to(DType::I32);
   });
-  auto ownRowOf = [&](const Idx &slot) {
-    Val group = owners(slot), place = slot.to(DType::I32) - firstSlotOf(group);
-    return groups.startOf(group) + place * height;
-  };
   Tensor starts = map(slots, DType::I32, [&](Idxs s) {
-    return clamp(ownRowOf(s[0]), 0, rows - height);
-  });
-  // A slot that is not needed takes a neighbour's matrix, which is in the
-  // cache.
-  Tensor matrices = map(slots, DType::I32, [&](Idxs s) {
-    return min(groups.ofRow(clampedIndex(ownRowOf(s[0]), rows)),
-               groups.count - 1);
+    Val group = owners(s), place = s[0].to(DType::I32);
+    place = place - firstSlotOf(group);
+    return clamp(groups.startOf(group) + place * height, 0, rows - height);
   });
   Tensor sums =
       sum({slots, height, n}, x.size(1), x.dtype(), [&](Idxs i, Idxs k) {
-        Idx row = trustedIndex(starts(i[0]), rows - height + 1) + i[1];
-        Val left = x({row, k[0]});
-        return left * weights({trustedIndex(matrices(i[0]), groups.count), k[0],
-                               i[2]});
+        Val isFilled =
+            i[0] < trustedIndex(firsts(Idx(groups.count)), mostFilled + 1);
+        Idx row = trustedIndex(starts(i[0]), rows - height + 1) + i[1],
+            matrix = trustedIndex(owners(i[0]), groups.count);
+        Val left = x.where(isFilled, {row, k[0]});
+        return left * weights.where(isFilled, {matrix, k[0], i[2]});
       });
   Tensor results = convert(sums, dtype);
   Tensor places = map(rows, DType::I32, [&](Idxs i) {

@@ -224,7 +224,7 @@ indexWith(Value index, ArrayRef<Index> point,
 std::optional<Matrix> tile::describeLookedUp(const Operand &operand) {
   const MatrixAxes &axes = operand.axes;
   auto read = operand.factor.element.getDefiningOp<ReadOp>();
-  if (!read || read != operand.factor.read || read.getGuard() || isAffine(read))
+  if (!read || read != operand.factor.read || isAffine(read))
     return std::nullopt;
   Matrix matrix = matrixOver(axes, read.getType());
   IndexPool pool;

@@ -237,6 +237,14 @@ def test_grouped_products_with_empty_groups_and_rows_left_over(tmp_path, rng):
     check_cases(tmp_path, "aten._grouped_mm", cases, "--max-configs", 2)
 
 
+@pytest.mark.parametrize("loader", ["all", "multicast"])
+def test_a_grid_that_loops_skips_the_slots_that_no_group_fills(tmp_path, rng, loader):
+    cases = [grouped_case(rng, [0, 0, 0, 100, 100, 100, 130, 130], 400, n=128, k=72)]
+    config = f"copy_a=tensor,tile_m=64,tile_n=16,tile_k=64,resident=1,loader={loader}"
+    cases[0]["inputs"]["mat2"]["strides"] = [72 * 128, 1, 72]
+    check_cases(tmp_path, "aten._grouped_mm", cases, "--config", config)
+
+
 @pytest.mark.parametrize("offsets", [[9, 5, 20], [-1, 5, 20], [3, 5, 21]])
 def test_bad_offsets_are_an_error(offsets):
     x, weights = np.ones((20, 16), BF16), np.ones((3, 16, 8), BF16)

@@ -88,7 +88,8 @@ Matrix describeOperand(const Operand &operand, bool allowsIndirect = false);
 /// The indices from data that `read` uses, in order.
 SmallVector<AsIndexOp> lookupsOf(ReadOp read);
 /// For an operand that is aligned rows, but for indices that are looked up once
-/// for each matrix of the batch, such as an expert's number.
+/// for each matrix of the batch, such as an expert's number. Its guard, if it
+/// has one, is left to the caller.
 std::optional<Matrix> describeLookedUp(const Operand &operand);
 
 /// The codes that an operand of 16 bits is decoded from, as an operand of their

@@ -1,4 +1,5 @@
 #include "Gemm.h"
+#include "Filled.h"
 
 #include "kb/Analysis/Neighbours.h"
 #include "kb/Emit/Pieces.h"
@@ -80,9 +81,13 @@ void Gemm::describe(const KernelParts &parts, bool swap,
   result = describeResult(epilogueOf(parts));
   storesTiles = !epilogueOf(parts).results().empty();
   std::array both = {operandOf(parts, A), operandOf(parts, B)};
+  isPartlyFilled = !parts.statistics && filledCountOf(both[A], both[B]);
   for (auto [matrix, operand] : llvm::zip_equal(operands, both)) {
     std::optional<Matrix> lookedUp = describeLookedUp(operand);
-    matrix = lookedUp ? *lookedUp : describeOperand(operand);
+    ReadOp read = operand.factor.read;
+    matrix = lookedUp && (isPartlyFilled || !read.getGuard())
+                 ? *lookedUp
+                 : describeOperand(operand);
   }
   if (auto codes = codesOf(both[A]))
     operands[A] = codes->second;

@@ -36,6 +36,8 @@ struct Gemm {
   /// Whether each tile of B is half of one operand and half of its twin. `n`
   /// counts both, and the epilogue gives one column for a column of each.
   bool isPair = false;
+  /// Whether data says how many of the batch are filled; see Filled.h.
+  bool isPartlyFilled = false;
   /// With statistics: the side whose positions each have their own, and the
   /// bytes of one position's.
   std::optional<Side> keptSide;

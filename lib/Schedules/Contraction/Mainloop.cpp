@@ -56,8 +56,10 @@ void Mainloop::issue(const Index &step) {
                              ? divideAtRunTime(out, step, order.stepsPerTile)
                              : std::pair(Index(), step);
   Value exists = tiling.loops ? out.less(out.block + which * tiling.grid.blocks,
-                                         order.allTiles)
+                                         order.allFilled)
                               : out.less(step, order.numSteps);
+  if (!tiling.loops && gemm.isPartlyFilled)
+    exists = out.both(exists, out.less(0, order.numFilled));
   out.when(exists, [&] {
     pipeline.fill(step, order.originsAt(order.tileAt(which), inTile));
   });
@@ -72,7 +74,7 @@ void Mainloop::prime() {
 }
 
 void Mainloop::produce() {
-  out.loop(0, order.numTiles, 1, [&](const Index &which) {
+  out.loop(0, order.numFilled, 1, [&](const Index &which) {
     OutputTile tile = order.tileAt(which);
     out.loop(0, order.numSteps, 1, [&](const Index &j) {
       Index step = order.stepsBefore(which) + j;
@@ -83,7 +85,7 @@ void Mainloop::produce() {
   // The block must stay until the other's last arrivals have reached it.
   if (tiling.grid.cluster > 1)
     out.loop(0, tiling.pipeline.stages, 1, [&](const Index &i) {
-      pipeline.acquire(order.stepsBefore(order.numTiles) + i);
+      pipeline.acquire(order.stepsBefore(order.numFilled) + i);
     });
 }
 

@@ -78,7 +78,20 @@ static void emitTiles(KernelEmitter &out, TileOrder &order, const Gemm &gemm,
           layout, out.zero(scalarTypeOf(contract->getResult(0).getType())));
       if (tiling.readsEarly)
         store.readEarly(tile.origin, layout);
-      mainloop.multiply(tile, which, sums, warpK, turns ? &*turns : nullptr);
+      sums.values = out.choose(
+          gemm.isPartlyFilled ? out.less(which, order.numFilled) : Value(),
+          [&] {
+            Fragments own = sums;
+            mainloop.multiply(tile, which, own, warpK,
+                              turns ? &*turns : nullptr);
+            return own.values;
+          },
+          [&] {
+            // The stores count on the barrier of a step.
+            if (tiling.loader == Loader::All)
+              warps.barrier();
+            return sums.values;
+          });
       if (tiling.loops && tiling.staging.store == Store::Bulk)
         store.drain();
       if (meetsBeforeStore(tiling))

@@ -1,4 +1,5 @@
 #include "TileOrder.h"
+#include "Filled.h"
 
 #include "kb/Emit/Sizes.h"
 
@@ -10,12 +11,18 @@ TileOrder::TileOrder(KernelEmitter &out, const Gemm &gemm, const Tiling &tiling)
     : part(out.block % tiling.split), firstStep(part * tiling.stepsPerBlock),
       numSteps(out.min(tiling.stepsPerBlock, tiling.steps - firstStep)),
       stepsPerTile(tiling.stepsPerBlock), out(out), gemm(gemm), tiling(tiling),
-      live(LiveTiles::find(out, gemm, tiling)) {
+      live(gemm.isPartlyFilled ? std::nullopt
+                               : LiveTiles::find(out, gemm, tiling)),
+      filled(gemm.batch) {
   allTiles = live ? live->count : tiling.tiles;
   numTiles =
       tiling.loops ? (allTiles - 1 - out.block) / tiling.grid.blocks + 1 : 1;
   if (live)
     hasTiles = out.less(out.block / tiling.split, allTiles);
+  allFilled = allTiles;
+  numFilled = numTiles;
+  if (gemm.isPartlyFilled)
+    countFilled(out);
   // mma.sync has code of its own for a short last step.
   if (!tiling.wgmma && gemm.k % tiling.tileK != 0)
     return;
@@ -42,6 +49,37 @@ Index TileOrder::stepsBefore(const Index &which) {
   return multiplyAtRunTime(out, which, stepsPerTile);
 }
 
+void TileOrder::countFilled(KernelEmitter &kernel) {
+  Operand a = gemm.operandOf(kernel.parts, A);
+  Evaluation first =
+      kernel.evaluate(a.factor.body, Point{a.axes.pointAt({0}, 0, 0), {}});
+  filled = out.min(
+      first.indices(filledCountOf(a, gemm.operandOf(kernel.parts, B)))[0],
+      gemm.batch);
+  allFilled = filled * (tiling.tilesM * tiling.tilesN);
+  int64_t stride = tiling.grid.blocks / tiling.split;
+  numFilled = (allFilled - 1 - out.block / tiling.split + stride) / stride;
+}
+
+/// Neighbours in the batch mostly share B, so they run together.
+Origin TileOrder::groupedOriginOf(const Index &number) {
+  Index rest = number / tiling.tilesM;
+  auto [across, matrix] = divideAtRunTime(out, rest, filled);
+  if (gemm.isPartlyFilled) {
+    auto ifFilled = [&](const Index &yes, const Index &no, int64_t bound) {
+      Type type = out.builder.getI64Type();
+      return out.asIndex(out.select(out.less(number, allFilled),
+                                    out.toInteger(yes, type),
+                                    out.toInteger(no, type)),
+                         bound);
+    };
+    across = ifFilled(across, rest % tiling.tilesN, tiling.tilesN);
+    matrix = ifFilled(matrix, rest / tiling.tilesN, gemm.batch);
+  }
+  return {
+      {matrix}, number % tiling.tilesM * tiling.tileM, across * tiling.tileN};
+}
+
 OutputTile TileOrder::tileAt(const Index &which) {
   const Index &block = out.block;
   Index number = out.bounded(block / tiling.split + which * tiling.grid.blocks,
@@ -62,12 +100,8 @@ OutputTile TileOrder::tileAt(const Index &which) {
              (kept == A ? group[1] : member) * tiling.tileM,
              (kept == B ? group[1] : member) * tiling.tileN}};
   }
-  // Neighbours in the batch mostly share B, so they run together.
-  if (gemm.isGrouped()) {
-    Indices at =
-        delinearize(number, {tiling.tilesN, gemm.batch, tiling.tilesM});
-    return {number, {{at[1]}, at[2] * tiling.tileM, at[0] * tiling.tileN}};
-  }
+  if (gemm.isGrouped() || gemm.isPartlyFilled)
+    return {number, groupedOriginOf(number)};
   int64_t band = tiling.multicasts() ? std::max<int64_t>(tiling.bandRows, 2)
                                      : tiling.bandRows;
   Indices at = delinearize(

@@ -36,14 +36,21 @@ public:
   /// any.
   Index allTiles;
   Value hasTiles;
+  /// Of the grid's tiles and of the block's, how many have operands to load.
+  /// Those come first.
+  Index allFilled, numFilled;
 
 private:
   void takeStepsUpTo(const Index &depth);
+  void countFilled(KernelEmitter &kernel);
+  Origin groupedOriginOf(const Index &number);
 
   BlockEmitter &out;
   const Gemm &gemm;
   const Tiling &tiling;
   std::optional<LiveTiles> live;
+  /// How many of the batch are filled.
+  Index filled;
 };
 
 } // namespace kb::contraction

@@ -34,6 +34,8 @@ struct Slots {
   int64_t count, height;
   /// Of i32: each slot's matrix, the row at each place, and each row's place.
   Value owners, sources, places;
+  /// Each matrix's first slot, and then how many slots have rows.
+  Value firsts;
 };
 } // namespace
 
@@ -121,10 +123,11 @@ static std::optional<Routed> matchRouted(ReduceOp reduce, unsigned side) {
 }
 
 static Evaluation evaluateAt(Emitter &out, ReduceOp reduce, const Index &place,
-                             ArrayRef<int64_t> shape, const Index &term) {
+                             ArrayRef<int64_t> shape, const Index &term,
+                             Value guard = {}) {
   Indices point = delinearize(place, shape);
   point.push_back(term);
-  return {out, *reduce.getBody(), Point{point, {}}, tensorReader(out)};
+  return {out, *reduce.getBody(), Point{point, guard}, tensorReader(out)};
 }
 
 static Index lookUp(Emitter &out, Value tensor, const Indices &at,
@@ -164,13 +167,15 @@ static Slots assignSlots(OpBuilder &builder, Location loc, Value keys,
     Value isOwn = out.equal(lookUp(out, keys, {i[1]}, matrices), i[0]);
     return Values{out.select(isOwn, out.i32(1), out.i32(0))};
   });
-  Value firsts = sumOverMatrices(matrices, [&](Emitter &out, const Indices &i) {
-    Index size = lookUp(out, ranks, {i[1], rows - 1}, rows + 1);
-    return out.select(out.less(i[1], i[0]),
-                      out.toInteger((size + (height - 1)) / height, word),
-                      out.i32(0));
-  });
+  Value firsts =
+      sumOverMatrices(matrices + 1, [&](Emitter &out, const Indices &i) {
+        Index size = lookUp(out, ranks, {i[1], rows - 1}, rows + 1);
+        return out.select(out.less(i[1], i[0]),
+                          out.toInteger((size + (height - 1)) / height, word),
+                          out.i32(0));
+      });
   Slots slots{count, height};
+  slots.firsts = firsts;
   slots.owners = sumOverMatrices(count, [&](Emitter &out, const Indices &i) {
     Value hasBegun = out.less(lookUp(out, firsts, {i[1]}, count + 1), i[0] + 1);
     return out.select(out.both(out.less(0, i[1]), hasBegun), out.i32(1),
@@ -230,9 +235,13 @@ static ReduceOp multiplyBySlots(ReduceOp reduce, Routed routed, ReduceOp old) {
       reduce.getCombiners(), shape, reduce.getInner());
   sums->setDiscardableAttrs(old->getDiscardableAttrDictionary());
   fillBody(sums, [&](Emitter &out, const Indices &i) {
-    Evaluation own = evaluateAt(out, reduce, i[2], routed.columnShape, i[3]);
+    Value isFilled =
+        out.less(i[0], lookUp(out, slots.firsts, {matrices}, slots.count + 1));
+    Evaluation own =
+        evaluateAt(out, reduce, i[2], routed.columnShape, i[3], isFilled);
     Value key = routed.lookup.getInput();
-    own.define(routed.rows, {readAt(out, gathered, {i[0], i[1], i[3]})});
+    own.define(routed.rows,
+               {readAt(out, gathered, {i[0], i[1], i[3]}, isFilled)});
     own.define(key, {out.toInteger(lookUp(out, slots.owners, {i[0]}, matrices),
                                    key.getType())});
     return own.values(yieldedBy(*reduce.getBody())[0]);
