@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
 import kb
@@ -20,6 +21,7 @@ from kb._files import write_whole
 from kb.torch._attention import replace_attention
 from kb.torch._checkpoints import recomputing_attention
 from kb.torch._expansion import expanded, needs_expansion
+from kb.torch._floats import AS_ARITHMETIC
 from kb.torch._plan import Plan
 from kb.torch._positions import WHILE_TRACING
 from kb.torch._saved import storing_compactly
@@ -68,9 +70,10 @@ def graphs_of(function: Callable[..., Any], inputs: Sequence[Any]) -> list[kb.Gr
     graphs: list[kb.Graph] = []
 
     def collect(module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
-        whole = expanded(module, examples) if needs_expansion(module.graph) else module
-        plan = Plan(seeded(whole), Settings(), switch_reader(True)(), ())
-        graphs.extend(region.graph({}, None) for region in plan.regions)
+        with _disable_current_modes(), torch.no_grad():
+            whole = expanded(module, examples) if needs_expansion(module.graph) else module
+            plan = Plan(seeded(whole), Settings(), switch_reader(True)(), ())
+            graphs.extend(region.graph({}, None) for region in plan.regions)
         return _stop
 
     def backend(module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
@@ -79,7 +82,7 @@ def graphs_of(function: Callable[..., Any], inputs: Sequence[Any]) -> list[kb.Gr
             aot_autograd(
                 fw_compiler=collect,
                 partition_fn=storing_compactly(recomputing_attention(partition_seeded)),
-                decompositions=WHILE_TRACING,
+                decompositions=WHILE_TRACING | AS_ARITHMETIC,
                 keep_inference_input_mutations=True,
             )(module, examples)
         return _stop

@@ -10,7 +10,7 @@ import kb.torch
 
 def test_the_worst_kernel_comes_first_with_its_cause():
     def function(x, y):
-        return x + 1, y[:, 0].sin()
+        return x / torch.tensor(2.0).sqrt(), y[:, 0].sin()
 
     kernels = kb.torch.slowest(function, torch.empty(64), torch.empty(1 << 20, 16), count=1)
     assert len(kernels) == 1
