@@ -151,6 +151,18 @@ double BodyCost::overlapAlong(unsigned axis) const {
   return sum;
 }
 
+/// The elements under the windows of `together` neighbours and their strip.
+static std::set<int64_t> offsetsOf(const BodyCost::Access &access,
+                                   int64_t together, const Strip &strip) {
+  int64_t step = strip.length == 1 ? 0 : access.steps[strip.axis];
+  std::set<int64_t> offsets;
+  for (int64_t offset : access.window)
+    for (int64_t i = 0; i < together; ++i)
+      for (int64_t j = 0; j < strip.length; ++j)
+        offsets.insert(offset + i * access.stride + j * step);
+  return offsets;
+}
+
 double BodyCost::Access::count(int64_t vector, const Strip &strip) const {
   if (isInWindow)
     return 0;
@@ -160,11 +172,7 @@ double BodyCost::Access::count(int64_t vector, const Strip &strip) const {
                                (step == 0 ? 1 : strip.length));
   // Past a run, each point finds its own window.
   int64_t together = vector <= run ? vector : 1;
-  std::set<int64_t> offsets;
-  for (int64_t offset : window)
-    for (int64_t i = 0; i < together; ++i)
-      for (int64_t j = 0; j < strip.length; ++j)
-        offsets.insert(offset + i * stride + j * step);
+  std::set<int64_t> offsets = offsetsOf(*this, together, strip);
   int64_t widest = std::gcd(std::gcd(grain, stride * together),
                             16 / static_cast<int64_t>(bytes));
   int64_t loads = 0;
@@ -194,8 +202,17 @@ double BodyCost::instructions(int64_t vector, const Strip &strip) const {
       break;
     }
   }
-  for (const Access &access : accesses)
+  // Overlapping windows widen each element once. Under a large window that is
+  // up to half of the arithmetic.
+  constexpr int64_t kLargeWindow = 25;
+  for (const Access &access : accesses) {
     count += 2 * access.count(vector, strip);
+    if (int64_t taps = std::ssize(access.window);
+        access.bytes == 2 && taps >= kLargeWindow && vector <= access.run)
+      count -=
+          static_cast<double>(taps * vector * strip.length -
+                              std::ssize(offsetsOf(access, vector, strip)));
+  }
   return count;
 }
 

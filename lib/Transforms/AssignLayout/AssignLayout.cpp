@@ -20,6 +20,8 @@
 #include "kb/Transforms/GraphKnobs.h"
 #include "kb/Transforms/Passes.h"
 
+#include "llvm/ADT/MapVector.h"
+
 #include <numeric>
 
 namespace kb {
@@ -110,6 +112,56 @@ static std::optional<TensorSpec> likeInputs(MapOp map) {
   return common;
 }
 
+/// The axis of `read`'s tensor that moves with one of the result of `map`.
+static std::optional<unsigned> axisAlong(MapOp map, ReadOp read,
+                                         unsigned axis) {
+  auto positions = TensorSpec::rowMajor(DType::U8, shapeOf(read.getSource()));
+  int64_t distance = distanceAlong(map, read, axis, positions);
+  for (auto [own, size, place] :
+       llvm::enumerate(positions.shape, positions.strides))
+    if (size > 1 && place == distance)
+      return own;
+  return std::nullopt;
+}
+
+/// Neighbouring threads of a depthwise convolution with channels last load each
+/// tap a whole filter apart. This gives them a copy with channels last too.
+static void turnFilters(KernelOp kernel, MapOp map) {
+  constexpr int64_t kFewestResults = 1 << 20, kFewestTaps = 4, kLeastReuse = 64,
+                    kSectorBytes = 32;
+  TensorSpec result = specOf(map.getType());
+  int64_t size = product(result.shape);
+  auto axes = llvm::seq(result.shape.size());
+  auto fastest = llvm::find_if(axes, [&](size_t axis) {
+    return result.strides[axis] == 1 && result.shape[axis] > 1;
+  });
+  if (size < kFewestResults || fastest == axes.end())
+    return;
+  llvm::SmallMapVector<Value, SmallVector<ReadOp>, 4> taps;
+  for (ReadOp read : readsOf(map))
+    taps[read.getSource()].push_back(read);
+  for (auto &[source, reads] : taps) {
+    Value filter = outerOf(reads[0]);
+    if (!filter || std::ssize(reads) < kFewestTaps || !isAffine(reads[0]) ||
+        product(shapeOf(filter)) > size / kLeastReuse ||
+        !llvm::all_of(source.getUsers(), llvm::IsaPred<ReadOp>))
+      continue;
+    std::optional<unsigned> axis = axisAlong(map, reads[0], *fastest);
+    int64_t stride = axis ? specOf(filter.getType()).strides[*axis] : 0;
+    // A thread that takes all of some small filters loads them as vectors.
+    if (stride <= std::ssize(reads) &&
+        stride * byteWidth(filter.getType()) <= kSectorBytes)
+      continue;
+    OpBuilder builder(kernel);
+    MapOp copy = buildCopy(builder, map.getLoc(), filter);
+    auto argument = cast<BlockArgument>(source);
+    kernel->setOperand(argument.getArgNumber(), copy);
+    Value turned = outlineKernel(copy.getOperation()).getResult(0);
+    setResultType(turned, tensorTypeFor(withInnermost(turned, *axis),
+                                        kernel.getContext()));
+  }
+}
+
 /// Only along k can the tensor cores take TF32 from shared memory in bulk,
 /// which matters where the arithmetic outlasts the bytes.
 static bool lacksRowsAlongK(const Factor &factor, const TensorSpec &layout) {
@@ -182,16 +234,10 @@ private:
 } // namespace
 
 void LayoutAssigner::passOn(MapOp map, unsigned axis) {
-  for (ReadOp read : readsOf(map)) {
-    if (!outerOf(read))
-      continue;
-    auto positions = TensorSpec::rowMajor(DType::U8, shapeOf(read.getSource()));
-    int64_t distance = distanceAlong(map, read, axis, positions);
-    for (auto [own, size, place] :
-         llvm::enumerate(positions.shape, positions.strides))
-      if (size > 1 && place == distance)
-        wishes[outerOf(read)] = own;
-  }
+  for (ReadOp read : readsOf(map))
+    if (outerOf(read))
+      if (std::optional<unsigned> own = axisAlong(map, read, axis))
+        wishes[outerOf(read)] = *own;
 }
 
 void LayoutAssigner::noteRows(KernelOp kernel) {
@@ -268,17 +314,17 @@ void LayoutAssigner::assign(OpResult result) {
 void LayoutAssigner::run(Block &block) {
   for (KernelOp kernel : block.getOps<KernelOp>())
     noteRows(kernel);
-  llvm::DenseSet<Value> results(llvm::from_range, block.back().getOperands());
-  followed = spreadInnermostAxes(block, [&](Value tensor) {
-    return isa<BlockArgument>(tensor) || results.contains(tensor) ||
-           ofRows.contains(tensor);
-  });
+  followed = spreadInnermostAxes(block, ofRows);
   for (Operation &op : llvm::reverse(block))
     if (auto kernel = dyn_cast<KernelOp>(op))
       noteWishes(kernel);
   for (KernelOp kernel : block.getOps<KernelOp>())
     for (OpResult result : kernel->getResults())
       assign(result);
+  for (KernelOp kernel : block.getOps<KernelOp>())
+    if (!kernel.getConfig() && kernel.getOps<ContractOp>().empty())
+      for (MapOp map : kernel.getOps<MapOp>())
+        turnFilters(kernel, map);
 }
 
 namespace {

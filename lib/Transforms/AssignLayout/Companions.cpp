@@ -75,7 +75,8 @@ static std::optional<unsigned> channelsOf(Value tensor) {
 }
 
 llvm::DenseMap<Value, unsigned>
-kb::spreadInnermostAxes(Block &graph, function_ref<bool(Value)> isSettled) {
+kb::spreadInnermostAxes(Block &graph, const llvm::DenseSet<Value> &ofRows) {
+  constexpr unsigned kImageRank = 4;
   llvm::DenseMap<Value, unsigned> axes;
   Values reached;
   auto reach = [&](Value tensor, std::optional<unsigned> axis) {
@@ -86,8 +87,17 @@ kb::spreadInnermostAxes(Block &graph, function_ref<bool(Value)> isSettled) {
     reach(tensor, channelsOf(tensor));
   for (Value tensor : graph.back().getOperands())
     reach(tensor, channelsOf(tensor));
+  for (KernelOp kernel : graph.getOps<KernelOp>())
+    for (Value tensor : kernel->getResults())
+      if (ofRows.contains(tensor) && shapeOf(tensor).size() == kImageRank)
+        reach(tensor, kImageRank - 1);
   if (reached.empty())
     return axes;
+  llvm::DenseSet<Value> results(llvm::from_range, graph.back().getOperands());
+  auto isSettled = [&](Value tensor) {
+    return isa<BlockArgument>(tensor) || results.contains(tensor) ||
+           ofRows.contains(tensor);
+  };
 
   std::vector<Companions> groups;
   llvm::DenseMap<Value, SmallVector<std::pair<size_t, size_t>>> memberships;

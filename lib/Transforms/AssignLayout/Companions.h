@@ -8,10 +8,11 @@
 namespace kb {
 
 /// Spreads the innermost axis of each image that the graph takes or gives with
-/// channels last, from companion to companion. Gives that axis for each tensor
-/// that it reaches. It passes no tensor that `isSettled` otherwise.
+/// channels last, or whose channels are the rows of a norm, from companion to
+/// companion. Gives that axis for each tensor that it reaches. It passes no
+/// other input or result, and no other tensor `ofRows`.
 llvm::DenseMap<Value, unsigned>
-spreadInnermostAxes(Block &graph, function_ref<bool(Value)> isSettled);
+spreadInnermostAxes(Block &graph, const llvm::DenseSet<Value> &ofRows);
 
 } // namespace kb
 

@@ -1,8 +1,7 @@
 #include "Columns.h"
 
 #include "kb/Analysis/Access.h"
-
-#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "kb/Analysis/Places.h"
 
 using namespace mlir;
 using namespace kb;
@@ -10,13 +9,23 @@ using namespace kb;
 /// Layouts are assigned after fusion. A tensor tends to get that of the graph's
 /// inputs and results of its shape.
 static TensorSpec likelyLayoutOf(Value tensor, func::FuncOp graph) {
-  if (tensor.getDefiningOp())
-    for (TypeRange types : {graph.getResultTypes(), graph.getArgumentTypes()})
-      for (Type type : types)
-        if (auto other = dyn_cast<RankedTensorType>(type);
-            other && other.getEncoding() && other.getShape() == shapeOf(tensor))
-          return specOf(other);
-  return specOf(tensor.getType());
+  TensorSpec own = specOf(tensor.getType());
+  auto isAlike = [&](Type type) {
+    auto other = dyn_cast<RankedTensorType>(type);
+    return other && other.getShape() == shapeOf(tensor);
+  };
+  if (!tensor.getDefiningOp())
+    return own;
+  for (Type type : graph.getArgumentTypes())
+    if (isAlike(type) && !specOf(type).isContiguous())
+      return specOf(type);
+  // kb-place-results reports a place that is wrong.
+  if (auto places = llvm::expectedToOptional(placesOf(graph)))
+    for (auto [place, type] : llvm::zip_equal(*places, graph.getResultTypes()))
+      if (TensorSpec spec = isAlike(type) ? specOf(typeIn(place, tensor)) : own;
+          !spec.isContiguous())
+        return spec;
+  return own;
 }
 
 bool kb::hasFewLongColumns(ReduceOp reduce) {
@@ -35,5 +44,13 @@ bool kb::hasFewLongColumns(ReduceOp reduce) {
     return llvm::any_of(llvm::seq(reduce.getDomain().size()), [&](size_t axis) {
       return stepAlong(read, axis, layout) == 1;
     });
+  });
+}
+
+bool kb::hasLargeWindow(MapOp map) {
+  constexpr int64_t kFewestTaps = 9;
+  llvm::SmallDenseMap<Value, int64_t> taps;
+  return llvm::any_of(readsOf(map), [&](ReadOp read) {
+    return ++taps[read.getSource()] == kFewestTaps;
   });
 }

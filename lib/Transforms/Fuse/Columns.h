@@ -11,6 +11,10 @@ namespace kb {
 /// Whether `reduce` fills a GPU only if blocks split its columns.
 bool hasFewLongColumns(ReduceOp reduce);
 
+/// Whether `map` reads a tensor so often that its threads should take strips of
+/// overlapping windows. Those of a reduction of columns cannot.
+bool hasLargeWindow(MapOp map);
+
 } // namespace kb
 
 #endif // KB_LIB_TRANSFORMS_FUSE_COLUMNS_H

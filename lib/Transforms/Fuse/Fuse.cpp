@@ -80,6 +80,9 @@ static const char *whyApart(const KernelParts &parts) {
   auto reduce = dyn_cast<ReduceOp>(parts.anchors[0]);
   if (!reduce)
     return nullptr;
+  if (parts.producer && hasLargeWindow(parts.producer->map) &&
+      hasFewLongColumns(reduce))
+    return "neighbouring windows would no longer share their loads";
   if (parts.producer)
     return hasLongRows(reduce) ? nullptr : kShortRows;
   bool walksAgain = parts.anchors.size() > 1 ||

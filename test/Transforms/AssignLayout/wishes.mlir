@@ -57,3 +57,17 @@ func.func @tf32_rows_that_run_along_k_stay(%x: !batch, %v: !filters) -> !filters
       : (!batch, !batch, !filters) -> (!batch, !filters)
   return %g#1 : !filters
 }
+
+// CHECK-LABEL: func.func @a_norm_over_channels_puts_them_last
+// CHECK:         kb.kernel({{.+}} -> tensor<2x64x8x8xf16, #kb.layout<[4096, 1, 512, 64], offset 0>>
+// CHECK-NOT:     #kb.layout<[4096, 8,
+// CHECK:         return
+!features = tensor<2x64x8x8xf16>
+!turned = tensor<2x8x8x64xf16>
+func.func @a_norm_over_channels_puts_them_last(%x: !image, %v: tensor<64x16x1x1xf16>, %w: tensor<64x1x7x7xf16>, %s: tensor<64xf16>) -> !turned {
+  %a = kb.op "onnx.Conv"(%x, %v) : (!image, tensor<64x16x1x1xf16>) -> !features
+  %b = kb.op "onnx.Conv"(%a, %w) {group = 64, pads = [3, 3, 3, 3]} : (!features, tensor<64x1x7x7xf16>) -> !features
+  %c = kb.op "onnx.Transpose"(%b) {perm = [0, 2, 3, 1]} : (!features) -> !turned
+  %y = kb.op "onnx.LayerNormalization"(%c, %s) : (!turned, tensor<64xf16>) -> !turned
+  return %y : !turned
+}
