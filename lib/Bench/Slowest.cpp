@@ -97,6 +97,11 @@ static Error addCauses(Entry &entry, DeviceHarness &simulator,
     entry.causes.push_back(
         llvm::formatv("too few blocks ({0} for {1} multiprocessors)",
                       kernel.blocks, target.numSms));
+  // The simulator would take minutes for such blocks.
+  constexpr double kMostFlops = 1e8;
+  if (planned.arithmetic.flops >
+      kMostFlops * static_cast<double>(kernel.blocks))
+    return Error::success();
   auto busy =
       static_cast<double>(std::clamp<int64_t>(kernel.blocks, 1, target.numSms));
   auto count = [&](const TestProblem &problem, Instance &instance) -> Error {
