@@ -109,7 +109,7 @@ InstanceLayout::Origin InstanceLayout::originOf(size_t launch,
     return {static_cast<int>(index)};
   const ProgramBuffer &temporary = program.buffers[index];
   return {-1, workspaceOffset + temporary.workspaceOffset,
-          temporary.spec.storageBytes(), !isKept[index]};
+          temporary.spec.storageBytes(), !isKept[index], isKept[index]};
 }
 
 Span InstanceLayout::spanOf(size_t launch, size_t param, ArrayRef<Span> bound,

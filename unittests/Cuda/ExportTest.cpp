@@ -5,6 +5,7 @@
 
 #include "kb/Export/Export.h"
 
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Program.h"
 
@@ -76,7 +77,7 @@ protected:
   }
 
   ExportRequest request = {"kbx_t", "a test"};
-  std::array<uint64_t, 3> pointers = {0x100, 0x200, 0x300};
+  std::array<uint64_t, 4> pointers = {0x100, 0x200, 0x300};
   llvm::SmallString<128> folder;
   void *library = nullptr, *handle = nullptr;
 };
@@ -102,6 +103,30 @@ TEST_F(Export, LoadsAndLaunchesAsTheRuntimeDoes) {
   EXPECT_EQ(wordAt(mock.launches[0].params[0]), 0U);
   EXPECT_EQ(takeLaunches(), expected);
   EXPECT_EQ(mock.launchStream, &mock);
+}
+
+TEST_F(Export, PassesSizesAsTheRuntimeDoes) {
+  program.sizes = {{"n", 2, 4, 2}};
+  program.kernels[1].params[0].map.liveSizes = {8, Formula::steps(0)};
+  kernel().params[0] = {.kind = Kind::Size, .bound = 4};
+  auto instance = cantFail(instantiate());
+  cantFail(instance->run({{0x100, 32}, {0x200, 32}, {0x300, 32}, {2}}));
+  Log expectedLog = std::exchange(mock.log, {});
+  EXPECT_TRUE(llvm::any_of(
+      expectedLog, [](StringRef line) { return line.contains("sizes 8x1"); }));
+  EXPECT_EQ(mock.params[0], 2U);
+  std::vector<MockLaunch> expected = takeLaunches();
+
+  ASSERT_NO_FATAL_FAILURE(build());
+  ASSERT_EQ(load(), Ok) << lastError();
+  pointers[3] = 2;
+  ASSERT_EQ(call("run"), Ok) << lastError();
+  EXPECT_EQ(mock.log, expectedLog);
+  EXPECT_EQ(takeLaunches(), expected);
+  pointers[3] = 3;
+  EXPECT_EQ(call("run"), Invalid);
+  EXPECT_EQ(lastError(),
+            "the size 'n' is 3, must be a multiple of 2 from 2 to 4");
 }
 
 TEST_F(Export, SetsUpOnceOutsideACapture) {

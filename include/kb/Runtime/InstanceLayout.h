@@ -22,6 +22,8 @@ public:
   /// The leading bytes that must last from run to run: the state, and the
   /// temporaries of set-up launches.
   int64_t keptBytes() const { return keptEnd; }
+  /// Those temporaries alone, which follow the state.
+  int64_t preparedBytes() const { return keptEnd - workspaceOffset; }
   /// The other temporaries are transient: they may lie elsewhere in each run.
   /// They take the bytes from this offset to the end.
   int64_t transientOffset() const { return transientBegin; }
@@ -47,7 +49,7 @@ public:
     int buffer = -1;
     int64_t offset = 0;
     int64_t bytes = 0;
-    bool isTransient = false;
+    bool isTransient = false, isPrepared = false;
     /// For a size that nobody binds: `offset` is the value itself.
     bool isValue = false;
   };

@@ -7,12 +7,14 @@ StreamRunner::StreamRunner(const kb_executable &executable)
     : executable(executable), context(*executable.site.context),
       hasSetUp(llvm::any_of(executable.program->launches,
                             [](const Launch &launch) { return launch.setUp; })),
-      hasMemory(InstanceLayout(*executable.program).totalBytes() > 0) {
+      hasMemory(InstanceLayout(*executable.program).totalBytes() > 0),
+      preparedBytes(InstanceLayout(*executable.program).preparedBytes()),
+      digestOfSetUp(PreparedWeights::digestOf(*executable.program)) {
   const std::vector<ProgramBuffer> &buffers = executable.program->buffers;
   for (auto [memory, buffer] : llvm::zip_first(executable.held, buffers))
     spans.push_back(
         {memory ? memory->span().address : 0, buffer.spec.storageBytes()});
-  spans.resize(spans.size() + executable.program->sizes.size() + 1);
+  spans.resize(spans.size() + executable.program->sizes.size());
   for (unsigned place : executable.places)
     offsetBytes.push_back(buffers[place].spec.offset *
                           byteWidth(buffers[place].spec.dtype));
@@ -34,11 +36,30 @@ StreamRunner::~StreamRunner() {
   llvm::erase_if(orphans, [](auto &workspace) { return !workspace->inGraph; });
 }
 
+ArrayRef<Span> StreamRunner::bindingOf(const Workspace &workspace) {
+  spans.resize(executable.held.size() + executable.program->sizes.size());
+  if (workspace.weights)
+    spans.push_back({workspace.weights->memory});
+  if (workspace.owner.lends)
+    spans.push_back({lentMemory});
+  return spans;
+}
+
+PreparedWeights::Key StreamRunner::keyOfWeights(const Owner &owner) const {
+  PreparedWeights::Key key{digestOfSetUp, {}, &context, owner.stream};
+  for (const Launch &launch : executable.program->launches)
+    for (unsigned operand : launch.operands)
+      if (launch.setUp && operand < executable.held.size())
+        key.addresses.push_back(spans[operand].address);
+  return key;
+}
+
 Expected<StreamRunner::Workspace *>
 StreamRunner::addWorkspace(const Owner &owner) {
   auto workspace =
       std::make_unique<Workspace>(owner, errorWords, executable.held);
-  cuda::Borrowed borrowed = {owner.lends, errorWords->addresses()};
+  cuda::Borrowed borrowed = {owner.lends, errorWords->addresses(),
+                             sharesWeights(owner)};
   KB_ASSIGN(workspace->loaded,
             workspaces.empty()
                 ? cuda::LoadedProgram::load(executable.site.context,
@@ -54,7 +75,13 @@ StreamRunner::forStream(const Owner &owner, const ConstantsKey &constants) {
   KB_ASSIGN(Workspace * workspace,
             found == workspaces.end() ? addWorkspace(owner) : found->get());
   if (workspace->prepared != constants) {
-    KB_TRY(workspace->loaded->prepare(bindingOf(owner), owner.stream.handle));
+    workspace->prepared.reset();
+    if (sharesWeights(owner))
+      KB_TRY(PreparedWeights::take(workspace->weights, keyOfWeights(owner),
+                                   preparedBytes));
+    std::unique_lock lock = workspace->lockWeights();
+    KB_TRY(
+        workspace->loaded->prepare(bindingOf(*workspace), owner.stream.handle));
     workspace->prepared = constants;
   }
   return workspace;
@@ -102,11 +129,12 @@ StreamRunner::forCapture(const Owner &owner, cuda::GraphHandle graph,
   if (hasSetUp && areReady) {
     // Done now and apart, so that replays do not repeat it.
     cuda::RelaxedCapture relaxed(context.driver);
-    KB_TRY(
-        workspace->loaded->prepare(bindingOf(owner), executable.site.stream));
+    KB_TRY(workspace->loaded->prepare(bindingOf(*workspace),
+                                      executable.site.stream));
     KB_TRY(workspace->loaded->finish(executable.site.stream));
   } else {
-    KB_TRY(workspace->loaded->prepare(bindingOf(owner), owner.stream.handle));
+    KB_TRY(
+        workspace->loaded->prepare(bindingOf(*workspace), owner.stream.handle));
   }
   workspace->prepared = constants;
   return workspace;
@@ -139,7 +167,7 @@ Error StreamRunner::run(const uint64_t *addresses, cuda::Stream stream,
     spans[place].address = addresses[index] - offset;
   for (auto [i, size] : llvm::enumerate(executable.sizesIn(addresses)))
     spans[executable.held.size() + i].address = size;
-  spans.back().address = lent;
+  lentMemory = lent;
   ConstantsKey constants;
   if (hasSetUp) {
     constants = executable.constantsKey(addresses);
@@ -149,7 +177,8 @@ Error StreamRunner::run(const uint64_t *addresses, cuda::Stream stream,
   KB_ASSIGN(Workspace * workspace, owner.capture
                                        ? forCapture(owner, graph, constants)
                                        : forStream(owner, constants));
-  return workspace->loaded->run(bindingOf(owner), stream);
+  std::unique_lock turn = workspace->lockWeights();
+  return workspace->loaded->run(bindingOf(*workspace), stream);
 }
 
 Error StreamRunner::finish() {

@@ -5,6 +5,7 @@
 
 #include "ErrorWords.h"
 #include "Executable.h"
+#include "PreparedWeights.h"
 
 #include "kb/Runtime/Cuda/LoadedProgram.h"
 
@@ -36,13 +37,23 @@ private:
     std::vector<std::shared_ptr<Allocation>> held;
     std::unique_ptr<cuda::LoadedProgram> loaded;
     std::optional<ConstantsKey> prepared;
+    /// Null if `loaded` has those itself.
+    std::shared_ptr<PreparedWeights> weights;
     /// Cleared by the driver, when the last graph that uses it is gone.
     std::atomic<bool> inGraph = false;
+
+    std::unique_lock<std::mutex> lockWeights() const {
+      return weights ? std::unique_lock(weights->mutex)
+                     : std::unique_lock<std::mutex>();
+    }
   };
 
-  ArrayRef<Span> bindingOf(const Owner &owner) const {
-    return ArrayRef(spans).drop_back(!owner.lends);
+  bool sharesWeights(const Owner &owner) const {
+    return preparedBytes > 0 && !owner.capture;
   }
+  /// It ends `spans` with what the workspace borrows.
+  ArrayRef<Span> bindingOf(const Workspace &workspace);
+  PreparedWeights::Key keyOfWeights(const Owner &owner) const;
   Expected<Workspace *> addWorkspace(const Owner &owner);
   Expected<Workspace *> forStream(const Owner &owner,
                                   const ConstantsKey &constants);
@@ -52,12 +63,15 @@ private:
   const kb_executable &executable;
   const cuda::Context &context;
   const bool hasSetUp, hasMemory;
+  const int64_t preparedBytes;
+  const std::array<uint64_t, 2> digestOfSetUp;
   std::mutex mutex;
   /// Null before the first run.
   std::shared_ptr<ErrorWords> errorWords;
   std::vector<std::unique_ptr<Workspace>> workspaces;
-  /// Those of the run in progress, and then the memory that is lent for it.
+  /// Those of the run in progress, and the memory that is lent for it.
   std::vector<Span> spans;
+  uint64_t lentMemory = 0;
   /// For each buffer that callers bind: from its base to element 0.
   std::vector<uint64_t> offsetBytes;
 };

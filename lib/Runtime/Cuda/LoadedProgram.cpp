@@ -48,6 +48,7 @@ LoadedProgram::create(std::shared_ptr<const Modules> modules,
                       Borrowed borrowed) {
   std::unique_ptr<LoadedProgram> loaded(new LoadedProgram(std::move(modules)));
   loaded->borrowsWorkspace = borrowed.workspace;
+  loaded->borrowsPrepared = borrowed.prepared;
   KB_TRY(loaded->allocate());
   loaded->addCalls(borrowed.errorWords);
   return loaded;
@@ -55,6 +56,7 @@ LoadedProgram::create(std::shared_ptr<const Modules> modules,
 
 Error LoadedProgram::allocate() {
   int64_t bytes = borrowsWorkspace ? layout.keptBytes() : layout.totalBytes();
+  bytes -= borrowsPrepared ? layout.preparedBytes() : 0;
   if (bytes == 0)
     return Error::success();
   Current cuda(context);
@@ -76,14 +78,17 @@ Error LoadedProgram::allocate() {
 }
 
 void LoadedProgram::addCalls(ArrayRef<DevicePointer> errorWords) {
-  auto workspace =
-      static_cast<int>(program().numBound() + program().sizes.size());
+  auto next = static_cast<int>(program().numBound() + program().sizes.size());
   auto placeOf = [&](const InstanceLayout::Origin &origin) -> Call::Place {
     if (origin.buffer >= 0)
       return {origin.buffer};
     if (origin.isTransient && borrowsWorkspace)
-      return {workspace,
+      return {next + borrowsPrepared,
               static_cast<uint64_t>(origin.offset - layout.transientOffset())};
+    if (origin.isPrepared && borrowsPrepared)
+      return {next, static_cast<uint64_t>(origin.offset - layout.stateBytes())};
+    if (origin.isTransient && borrowsPrepared)
+      return {-1, memory + origin.offset - layout.preparedBytes()};
     return {-1, (origin.isValue ? 0 : memory) + origin.offset};
   };
   for (auto [i, launch] : llvm::enumerate(program().launches)) {
@@ -127,7 +132,7 @@ Error LoadedProgram::checkBound(ArrayRef<Span> bound) const {
     return invalid("the workspace is at address {0:x}, must be at a multiple "
                    "of {1}",
                    bound.back().address, kAlignment);
-  return layout.checkBound(bound.drop_back(borrowsWorkspace));
+  return layout.checkBound(bound.drop_back(borrowsWorkspace + borrowsPrepared));
 }
 
 static Expected<bool> isCapturing(const Current &cuda, Stream stream) {

@@ -104,6 +104,28 @@ def test_each_stream_has_a_workspace_and_sets_it_up_once():
     program.synchronize()
 
 
+def test_programs_for_other_sizes_share_their_prepared_weights():
+    def program(low, high):
+        graph = kb.Graph()
+        x = graph.input(kb.TensorSpec("float32", (graph.size("n", low, high), 6)))
+        (total,) = graph.call("aten.cumsum", graph.input(SPEC, constant=True), 1)
+        graph.output(*graph.call("aten.mm", x, *graph.call("aten.t", total)))
+        return graph.compile()
+
+    def weights_of(program, rows, w):
+        """The address that the product reads them at."""
+        program(cupy.empty((rows, 6), np.float32), w)
+        return driver.mockParam(1)
+
+    driver.mockKeepParams(2)
+    few, many, w, other = program(1, 4), program(5, 8), array(), array()
+    first = weights_of(few, 3, w)
+    assert weights_of(many, 7, w) == first
+    assert calls().count("allocate") == 1
+    assert weights_of(many, 7, other) != first
+    assert weights_of(few, 2, w) == first
+
+
 def test_a_captured_workspace_lives_as_long_as_its_graph():
     gc.collect()
     program, x = with_set_up(held=True), array()

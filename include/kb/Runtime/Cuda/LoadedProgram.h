@@ -19,6 +19,8 @@ struct Borrowed {
   bool workspace = false;
   /// Empty, or an error word for each kernel, which the user then reads.
   ArrayRef<DevicePointer> errorWords;
+  /// Whether each has one more before that, for the results of set-up launches.
+  bool prepared = false;
 };
 
 /// It may be made and destroyed while a stream is being captured. Its runs must
@@ -62,7 +64,7 @@ private:
   std::vector<Call> setUpCalls, runCalls;
   /// Null where plain launches serve.
   std::unique_ptr<Graphs> graphs;
-  bool borrowsWorkspace = false;
+  bool borrowsWorkspace = false, borrowsPrepared = false;
   bool prepared = false;
   bool hasRun = false;
 };
