@@ -271,9 +271,10 @@ def test_rows_that_look_up_their_weights_are_regrouped(rng):
         op.synchronize()
 
 
-def test_quantised_products_of_one_input_share_a_launch(rng):
+@pytest.mark.parametrize("tokens", [1, 3])
+def test_quantised_products_of_one_input_share_a_launch(rng, tokens):
     graph, k, widths = kb.Graph(), 256, (128, 64, 72)
-    x = rng.integers(-2, 3, (3, k))
+    x = rng.integers(-2, 3, (tokens, k))
     arrays, want = [x.astype(BF16), x.astype(E4M3), np.ones((), np.float32)], []
     wide_x, narrow_x, one = (graph.input(kb.TensorSpec(a.dtype, a.shape)) for a in arrays)
     for n in widths:

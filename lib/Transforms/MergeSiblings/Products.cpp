@@ -30,6 +30,9 @@ static std::optional<Shape> stridesOf(const Factor &factor,
   Shape strides = {address.constant()};
   for (const Index &axis : point)
     strides.push_back(address.factorOf(axis));
+  // One row, which only quantised weights leave to a contraction.
+  if (sizes[0] == 1 && strides[2] == 0)
+    strides[1] = sizes[2];
   bool isMatrix = address.isLinear() && strides[3] > 0 &&
                   (strides[3] == 1 || byteWidth(read.getType()) == 2) &&
                   (strides[1] > 0) != (strides[2] > 0) &&
@@ -93,8 +96,9 @@ static std::optional<Kinship> kinshipOf(KernelOp kernel) {
 static bool suitsPair(ArrayRef<int64_t> sizes) {
   constexpr int64_t kLeastSide = 256, kLeastTiles = 64, kLeastWithFewRows = 64;
   int64_t m = sizes[0], n = sizes[1], k = sizes[2];
+  // One row has no tensor copy.
   if (m <= kFewRows)
-    return std::min(n, k) >= kLeastWithFewRows && k <= 4 * n;
+    return m > 1 && std::min(n, k) >= kLeastWithFewRows && k <= 4 * n;
   return *llvm::min_element(sizes) >= kLeastSide &&
          m * n >= kLeastTiles * 128 * 64;
 }
