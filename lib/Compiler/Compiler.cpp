@@ -196,12 +196,6 @@ Expected<Kernel> kb::compileKernel(const KernelPlan &plan, const Config &config,
 Program kb::linkProgram(const Plan &plan, std::vector<Kernel> kernels) {
   Program program = plan.skeleton;
   program.kernels = std::move(kernels);
-  // An empty grid is left out, and the next launch would meet another than
-  // planned.
-  if (llvm::any_of(program.kernels,
-                   [](const Kernel &each) { return each.blocks == 0; }))
-    for (Kernel &kernel : program.kernels)
-      kernel.dependent = false;
   return program;
 }
 

@@ -234,7 +234,7 @@ static std::string mapOf(const KernelParam &param, const Program &program,
 
 static Table launchTable(const Program &program, const InstanceLayout &layout) {
   Table table;
-  bool isFirstOfRun = true;
+  std::vector<bool> overlaps = overlappingLaunches(program);
   for (auto [i, launch] : llvm::enumerate(program.launches)) {
     const Kernel &kernel = program.kernels[launch.kernel];
     Table params;
@@ -249,11 +249,10 @@ static Table launchTable(const Program &program, const InstanceLayout &layout) {
     table.definitions +=
         params.finish("static const struct param params" + llvm::Twine(i)) +
         "\n";
-    bool overlaps = !launch.setUp && kernel.blocks > 0 &&
-                    !std::exchange(isFirstOfRun, false) && kernel.dependent;
-    table.rows += formatv("    {{{0}, {1}, {2}, {3}, params{4}},\n",
-                          launch.kernel, static_cast<int>(launch.setUp),
-                          static_cast<int>(overlaps), kernel.params.size(), i);
+    table.rows +=
+        formatv("    {{{0}, {1}, {2}, {3}, params{4}},\n", launch.kernel,
+                static_cast<int>(launch.setUp), static_cast<int>(overlaps[i]),
+                kernel.params.size(), i);
   }
   return table;
 }

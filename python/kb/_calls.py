@@ -85,8 +85,9 @@ def _keep_constants(program: "Program", inputs: Sequence[Any], addresses: Sequen
     """The library knows constants by their addresses, which a freed array's heir may have."""
     latest = {at: addresses[at] for at in program._constant_places}
     if latest != program._constants[0]:
-        program.constants_changed()
-        program._constants = latest, [inputs[at] for at in latest]
+        arrays = [inputs[at] for at in latest]
+        program._name_constants(arrays)
+        program._constants = latest, arrays
 
 
 def _bind_inputs(program: "Program", sized: Sized, given: list[View]) -> list[View]:

@@ -97,6 +97,8 @@ def library() -> ctypes.CDLL:
     for name in _PROCEDURES:
         getattr(loaded, name).argtypes = (_P,)
         getattr(loaded, name).restype = None
+    loaded.kb_executable_name_constants.argtypes = (_P, ctypes.c_uint64)
+    loaded.kb_executable_name_constants.restype = None
     loaded.kb_last_error.restype = loaded.kb_version.restype = c_char_p
     atexit.register(_finish_checks)
     loaded.kb_baseline_tolerance.restype = c_double

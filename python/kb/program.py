@@ -279,6 +279,10 @@ class Program:
         """Say that a constant input was changed in place. One at a new address is noticed."""
         library().kb_executable_constants_changed(self._handle)
 
+    def _name_constants(self, arrays: Sequence[object]) -> None:
+        """The same, and programs that are given these very objects share what they prepare."""
+        library().kb_executable_name_constants(self._handle, hash(tuple(map(id, arrays))))
+
     def synchronize(self) -> None:
         """Wait for all calls so far. Raises `InvalidError` if a kernel has refused its data."""
         check(library().kb_executable_finish(self._handle))

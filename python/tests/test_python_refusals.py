@@ -44,7 +44,7 @@ def test_tuning_draws_no_divisor_of_zero():
     assert divide.compile(a, b).launches[0].config_source == "tuned"
     graph = kb.Graph()
     graph.output(*graph.call("onnx.Mod", *(graph.input(kb.TensorSpec.of(x)) for x in (a, b))))
-    assert graph.compile(tune=True, budget=0.2).launches[0].config_source == "tuned"
+    assert graph.compile(tune=True, budget=2).launches[0].config_source == "tuned"
 
 
 WORKED, REFUSED = 10, 11

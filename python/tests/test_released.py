@@ -58,7 +58,7 @@ def test_saved_programs_run():
     programs = {
         path.name: kb.Program.load(path.read_bytes(), "sim") for path in Path("programs").iterdir()
     }
-    if "avx512vl" not in Path("/proc/cpuinfo").read_text():
+    if "avx512_fp16" not in Path("/proc/cpuinfo").read_text():
         pytest.skip("a simulated Program holds code for the processor that compiled it")
     rng = np.random.default_rng(0)
     a, b = (rng.integers(-3, 4, shape).astype(np.float16) for shape in [(24, 32), (32, 40)])

@@ -2,6 +2,8 @@
 
 #include "Fixture.h"
 
+#include "kb/Runtime/InstanceLayout.h"
+
 #include "kb/CAPI/Runtime.h"
 #include "kb/Runtime/Cuda/LoadedProgram.h"
 
@@ -114,6 +116,14 @@ TEST_F(Runs, OnlyLaunchesWithinARunOverlap) {
   ASSERT_EQ(mock.launches.size(), 5U);
   for (auto [i, launch] : llvm::enumerate(mock.launches))
     EXPECT_EQ(launch.overlaps, i >= 2) << i;
+}
+
+TEST_F(Runs, NoLaunchOverlapsAcrossAnEmptyGrid) {
+  Program chain{.kernels = {{.blocks = 1}, {.blocks = 0}},
+                .launches = {{0}, {0}, {1}, {0}, {0}}};
+  chain.kernels[0].dependent = true;
+  EXPECT_EQ(overlappingLaunches(chain),
+            (std::vector{false, true, false, false, true}));
 }
 
 TEST_F(Runs, AFailedGraphCallLeavesNoStaleGraph) {

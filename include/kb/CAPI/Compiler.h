@@ -207,6 +207,11 @@ kb_status kb_executable_run_host(kb_executable *executable,
 /// noticed. CUDA graphs that captured the executable must be captured again.
 void kb_executable_constants_changed(kb_executable *executable);
 
+/// The same, and promises that executables which were last given this `name`
+/// have equal constants wherever their addresses are equal. They may then share
+/// what they prepare from them, as they do for constants that they hold.
+void kb_executable_name_constants(kb_executable *executable, uint64_t name);
+
 /// Waits for the device, and reports a failed check as a launch does. Not for
 /// use in a capture.
 kb_status kb_executable_finish(kb_executable *executable);

@@ -81,6 +81,9 @@ SmallVector<Span> withSizes(const Program &program, ArrayRef<Span> buffers);
 /// Those of the sizes in a binding that `checkBound` has passed.
 Shape stepsIn(const Program &program, ArrayRef<Span> bound);
 
+/// For each launch, whether it starts while the one before still runs.
+std::vector<bool> overlappingLaunches(const Program &program);
+
 /// What `kernel` reports by storing `word`, which is not 0, to its error word.
 Failure checkFailure(const Kernel &kernel, uint32_t word);
 

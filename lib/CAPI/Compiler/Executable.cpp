@@ -270,6 +270,12 @@ void kb_executable_constants_changed(kb_executable *executable) {
     ++executable->constantsVersion;
 }
 
+void kb_executable_name_constants(kb_executable *executable, uint64_t name) {
+  if (executable)
+    executable->constantsName = name;
+  kb_executable_constants_changed(executable);
+}
+
 static Error finish(kb_executable &executable) {
   KB_TRY(executable.site.checkOwned());
   if (executable.onStreams)

@@ -56,6 +56,8 @@ struct kb_executable {
   /// Those of `buffers` that are constant.
   std::vector<unsigned> constants;
   std::atomic<uint64_t> constantsVersion = 0;
+  /// 0 if they have none.
+  std::atomic<uint64_t> constantsName = 0;
   llvm::json::Object description;
 
   std::unique_ptr<kb::capi::HostRunner> onHost;

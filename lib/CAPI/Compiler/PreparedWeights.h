@@ -11,7 +11,7 @@ namespace kb::capi {
 
 class PreparedWeights {
 public:
-  /// What decides the bytes, but for the constants' values.
+  /// What decides the bytes.
   struct Key {
     /// Of the set-up launches, with their code and the places of their results.
     std::array<uint64_t, 2> digest = {};
@@ -19,6 +19,9 @@ public:
     std::vector<uint64_t> addresses;
     const cuda::Context *context = nullptr;
     StreamKey stream{nullptr};
+    /// For constants that callers bind: their name, or else who they are for.
+    uint64_t name = 0;
+    const void *owner = nullptr;
     bool operator==(const Key &) const = default;
   };
 

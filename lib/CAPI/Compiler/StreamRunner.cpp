@@ -51,6 +51,11 @@ PreparedWeights::Key StreamRunner::keyOfWeights(const Owner &owner) const {
     for (unsigned operand : launch.operands)
       if (launch.setUp && operand < executable.held.size())
         key.addresses.push_back(spans[operand].address);
+  // An address alone does not say what was there when another prepared.
+  if (!executable.constants.empty()) {
+    key.name = executable.constantsName;
+    key.owner = key.name == 0 ? &executable : nullptr;
+  }
   return key;
 }
 

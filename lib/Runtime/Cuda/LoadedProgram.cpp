@@ -56,7 +56,9 @@ LoadedProgram::create(std::shared_ptr<const Modules> modules,
 
 Error LoadedProgram::allocate() {
   int64_t bytes = borrowsWorkspace ? layout.keptBytes() : layout.totalBytes();
-  bytes -= borrowsPrepared ? layout.preparedBytes() : 0;
+  if (borrowsPrepared)
+    bytes =
+        layout.stateBytes() + (borrowsWorkspace ? 0 : layout.transientBytes());
   if (bytes == 0)
     return Error::success();
   Current cuda(context);
@@ -88,9 +90,11 @@ void LoadedProgram::addCalls(ArrayRef<DevicePointer> errorWords) {
     if (origin.isPrepared && borrowsPrepared)
       return {next, static_cast<uint64_t>(origin.offset - layout.stateBytes())};
     if (origin.isTransient && borrowsPrepared)
-      return {-1, memory + origin.offset - layout.preparedBytes()};
+      return {-1, memory + layout.stateBytes() + origin.offset -
+                      layout.transientOffset()};
     return {-1, (origin.isValue ? 0 : memory) + origin.offset};
   };
+  std::vector<bool> overlaps = overlappingLaunches(program());
   for (auto [i, launch] : llvm::enumerate(program().launches)) {
     const Kernel &kernel = program().kernels[launch.kernel];
     if (kernel.blocks == 0)
@@ -101,11 +105,9 @@ void LoadedProgram::addCalls(ArrayRef<DevicePointer> errorWords) {
                                !errorWords.empty()
                            ? Call::Place{-1, errorWords[launch.kernel]}
                            : placeOf(layout.originOf(i, k)));
-    // The first launch follows another run, or work that is not kb's.
-    bool overlaps = kernel.dependent && !launch.setUp && !runCalls.empty() &&
-                    context.driver.graphAddEdges != nullptr;
     (launch.setUp ? setUpCalls : runCalls)
-        .emplace_back(*modules, launch.kernel, places, overlaps);
+        .emplace_back(*modules, launch.kernel, places,
+                      overlaps[i] && context.driver.graphAddEdges != nullptr);
   }
   prepared = setUpCalls.empty();
   if (runCalls.size() >= kFewestGraphLaunches &&

@@ -130,7 +130,7 @@ class Runner:
         epoch, launches_first = weights.epoch, self._launches_first
         if launches_first:
             launch()
-        weights.check(inputs, self.program.constants_changed)
+        weights.check(inputs, self.program._name_constants)
         is_same = weights.epoch is epoch
         self._launches_first = is_same and self._is_repeatable
         if not (launches_first and is_same):

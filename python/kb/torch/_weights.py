@@ -26,14 +26,16 @@ class Weights:
         _all.add(self)
         _watch_optimizers()
 
-    def check(self, inputs: Sequence[Tensor], on_change: Callable[[], None]) -> None:
+    def check(
+        self, inputs: Sequence[Tensor], on_change: Callable[[Sequence[Tensor]], None]
+    ) -> None:
         weights, seen = self._pick(inputs), self._seen
         versions = list(map(_version, weights))
         # `id` would call the audit hooks that libraries install, and take six times as long.
         if seen and versions == seen[1] and all(map(is_, weights, map(call, seen[0]))):
             return
         # In this order, no thread takes the weights for known before the program has been told.
-        on_change()
+        on_change(weights)
         self.epoch = object()
         self._seen = list(map(weakref.ref, weights)), versions
 

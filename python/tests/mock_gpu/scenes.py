@@ -124,6 +124,20 @@ def test_programs_for_other_sizes_share_their_prepared_weights():
     assert calls().count("allocate") == 1
     assert weights_of(many, 7, other) != first
     assert weights_of(few, 2, w) == first
+    # Equal addresses do not show that the values are equal.
+    program(5, 8).launch([16, w.data.ptr, 32, 7])
+    assert driver.mockParam(1) != first
+
+
+def test_temporaries_that_reuse_room_of_the_set_up_stay_in_the_workspace():
+    graph = kb.Graph()
+    x, w = graph.input(SPEC), graph.input(kb.TensorSpec("float32", (6, 6)), constant=True)
+    (total,) = graph.call("aten.cumsum", w, 1)
+    (square,) = graph.call("aten.mm", total, total)
+    graph.output(*graph.call("aten.cumsum", *graph.call("aten.mm", x, square), 1))
+    driver.mockKeepParams(1)
+    graph.compile()(array(), cupy.empty((6, 6), np.float32))
+    assert 0 < driver.mockParam(0) < 1 << 48
 
 
 def test_a_captured_workspace_lives_as_long_as_its_graph():

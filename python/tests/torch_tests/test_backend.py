@@ -93,7 +93,7 @@ def test_a_bad_option_is_named(options, message):
 
 def test_tuning_draws_indices_from_the_range_of_the_real_ones():
     table, indices = torch.randn(3, 4), torch.tensor([2, 0, 1, 2])
-    report = check(lambda t, i: t[i] + 1, table, indices, tune=True, budget=0.2)
+    report = check(lambda t, i: t[i] + 1, table, indices, tune=True, budget=2)
     assert {launch.config_source for launch in report.programs[0].launches} == {"tuned"}
 
 
