@@ -60,6 +60,14 @@ _ON_TENSORS: list[tuple[Any, Any]] = [
 ]
 
 
+class _OnNumbers(PythonReferenceAnalysis):  # type: ignore[misc]
+    """Its base leaves `int(size * scale)` a number of SymPy's."""
+
+    @staticmethod
+    def trunc_to_int(x: float, _: torch.dtype) -> int:
+        return math.trunc(x)
+
+
 def evaluate(expr: Any, given: Mapping[sympy.Symbol, Dim]) -> Any:
     """Raises `SizeNeededError` if the value is no polynomial of the sizes, and no constant."""
     if not isinstance(expr, sympy.Basic):
@@ -68,7 +76,7 @@ def evaluate(expr: Any, given: Mapping[sympy.Symbol, Dim]) -> Any:
         return given[expr]
     varying = [x for x in map(given.get, sorted(expr.free_symbols, key=str)) if isinstance(x, Size)]
     if not varying:
-        return sympy_interp(PythonReferenceAnalysis, given, expr)
+        return sympy_interp(_OnNumbers, given, expr)
     if isinstance(expr, sympy.Pow) and expr.exp.is_Integer and expr.exp > 0:
         return math.prod([evaluate(expr.base, given)] * int(expr.exp))
     for kinds, function in _ON_SIZES:

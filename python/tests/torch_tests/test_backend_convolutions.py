@@ -135,10 +135,13 @@ def test_interpolate_keeps_an_infinite_pixel_infinite():
         torch.testing.assert_close(got.where(~want.isnan(), want), want, equal_nan=True)
 
 
-def test_gradients_of_interpolate():
+@pytest.mark.filterwarnings("ignore::kb.RecompileWarning")
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_gradients_of_interpolate(dynamic):
     model = nn.Module()
     model.forward = resized
-    report = check_training(model, *(torch.randn(1, 2, *[5] * rank) for _, rank, _ in RESIZINGS))
+    images = (torch.randn(1, 2, *[5] * rank) for _, rank, _ in RESIZINGS)
+    report = check_training(model, *images, dynamic=dynamic)
     operators = {name for x in report.programs[1].launches for name in x.operators}
     assert not any("index_put" in name for name in operators)
 
