@@ -232,13 +232,40 @@ static Value compareIndices(Emitter &emitter, arith::CmpIPredicate predicate,
   }
 }
 
+/// Drops the terms of `index` that cannot move it across 0 or `bound`. A band
+/// of channels is written `c * pixels + p >= 64 * pixels`, so that its axes can
+/// merge. Without `p`, all channels of a vector have one guard.
+static Index withoutMinorTerms(const Index &index, int64_t bound) {
+  Index best = index;
+  for (const Index::Term &each : index.terms()) {
+    int64_t unit = std::abs(each.factor);
+    if (bound % unit != 0)
+      continue;
+    Index major;
+    for (const Index::Term &term : index.terms())
+      if (term.factor % unit == 0)
+        major = major + Index(*term.atom) * term.factor;
+    Interval units = (index - major).range().floorDiv(unit);
+    if (units.min == units.max && major.terms().size() < best.terms().size())
+      best = major + units.min * unit;
+  }
+  return best;
+}
+
 Values Evaluation::emitComparison(arith::CmpIOp compare) {
   if (!compare.getLhs().getType().isIndex())
     return emitClone(compare);
   Values results;
   Indices lhs = indices(compare.getLhs()), rhs = indices(compare.getRhs());
+  using Compare = arith::CmpIPredicate;
+  Compare predicate = compare.getPredicate();
+  bool isFinal =
+      !isPrimitive(emitter.builder.getInsertionBlock()->getParentOp()) &&
+      llvm::is_contained({Compare::slt, Compare::sge, Compare::ult}, predicate);
   for (auto [a, b] : llvm::zip_equal(lhs, rhs)) {
-    results.push_back(compareIndices(emitter, compare.getPredicate(), a, b));
+    if (isFinal && b.isConstant())
+      a = withoutMinorTerms(a, b.constant());
+    results.push_back(compareIndices(emitter, predicate, a, b));
     if (!results.back())
       return emitClone(compare);
   }

@@ -16,13 +16,26 @@ static SmallVector<unsigned> orderOf(Operation *op) {
   SmallVector<unsigned> order(domain.size());
   std::iota(order.begin(), order.end(), 0);
   llvm::erase_if(order, [&](unsigned axis) { return domain[axis] == 1; });
-  if (!isa<MapOp>(op) || product(domain) == 0)
+  TensorSpec result = specOf(op->getResult(0).getType());
+  bool isMap = isa<MapOp>(op);
+  if (product(domain) == 0 || (!isMap && result.isContiguous()))
     return order;
   auto addressOfStep = [&](unsigned axis) {
     Indices point(domain.size());
     point[axis] = 1;
-    return KernelEmitter::addressIn(op->getResult(0), point).constant();
+    if (isMap)
+      return KernelEmitter::addressIn(op->getResult(0), point).constant();
+    Indices target;
+    for (Value index : yieldedBy(op->getRegion(0).front()).drop_front(2))
+      target.push_back(indexAt(index, point) -
+                       indexAt(index, Indices(domain.size())));
+    return addressOf(result, target).constant() - result.offset;
   };
+  // Where data decides, nothing is known of a scatter's steps.
+  if (!isMap && llvm::any_of(order, [&](unsigned axis) {
+        return addressOfStep(axis) <= 0;
+      }))
+    return order;
   llvm::sort(order, [&](unsigned a, unsigned b) {
     return std::pair(addressOfStep(b), a) < std::pair(addressOfStep(a), b);
   });

@@ -26,8 +26,29 @@ static Value outside(Value tensor, KernelOp kernel) {
   return tensor;
 }
 
+static Shape stepsOfResult(Operation *op) {
+  Shape shape = iterationShapeOf(op);
+  auto positionAt = [&](const Indices &point) {
+    if (!isa<ScatterOp>(op))
+      return linearize(ArrayRef(point).take_front(domainOf(op).size()),
+                       domainOf(op));
+    Indices target;
+    for (Value index : yieldedBy(op->getRegion(0).front()).drop_front(2))
+      target.push_back(indexAt(index, point));
+    return linearize(target, shapeOf(op->getResult(0)));
+  };
+  Shape steps;
+  for (auto [axis, size] : llvm::enumerate(shape)) {
+    Indices first(shape.size()), next = first;
+    next[axis] = size > 1 ? 1 : 0;
+    steps.push_back((positionAt(next) - positionAt(first)).constant());
+  }
+  return steps;
+}
+
 static Companions companionsIn(Operation *op, KernelOp kernel) {
-  constexpr int64_t kMostShrinking = 16;
+  // A piece of a concatenation may be that much smaller than the whole.
+  constexpr int64_t kMostShrinking = 256;
   Shape shape = iterationShapeOf(op);
   Companions all;
   for (ReadOp read : readsOf(op)) {
@@ -40,10 +61,7 @@ static Companions companionsIn(Operation *op, KernelOp kernel) {
       walk.steps.push_back(std::abs(stepAlong(read, axis, positions)));
     all.push_back(std::move(walk));
   }
-  Shape steps = rowMajorStrides(domainOf(op));
-  steps.resize(shape.size());
-  for (auto [step, size] : llvm::zip_equal(steps, shape))
-    step = size > 1 ? step : 0;
+  Shape steps = stepsOfResult(op);
   for (Value result : op->getResults())
     all.push_back({outside(result, kernel), steps});
   int64_t most = 0;
@@ -85,8 +103,11 @@ kb::spreadInnermostAxes(Block &graph, const llvm::DenseSet<Value> &ofRows) {
   };
   for (Value tensor : graph.getArguments())
     reach(tensor, channelsOf(tensor));
-  for (Value tensor : graph.back().getOperands())
-    reach(tensor, channelsOf(tensor));
+  // So far only results have layouts, and the tensors that they are written
+  // into.
+  for (KernelOp kernel : graph.getOps<KernelOp>())
+    for (Value tensor : kernel->getResults())
+      reach(tensor, channelsOf(tensor));
   for (KernelOp kernel : graph.getOps<KernelOp>())
     for (Value tensor : kernel->getResults())
       if (ofRows.contains(tensor) && shapeOf(tensor).size() == kImageRank)
@@ -106,7 +127,7 @@ kb::spreadInnermostAxes(Block &graph, const llvm::DenseSet<Value> &ofRows) {
         !parts || parts->chain)
       continue;
     for (Operation &op : *kernel.getBody()) {
-      if (!isa<MapOp, ReduceOp>(op))
+      if (!isa<MapOp, ReduceOp, ScatterOp>(op))
         continue;
       groups.push_back(companionsIn(&op, kernel));
       for (auto [place, walk] : llvm::enumerate(groups.back()))

@@ -152,6 +152,12 @@ const char *kb::whyNotInlined(MapOp map, Operation *reader) {
   if (readers.size() > 1 && bytesReadPerByte(map) > 1.5 &&
       isStoredAnyway(map, map))
     return "it is stored anyway, and reads more than it gives";
+  // A pool that many concatenations take.
+  constexpr size_t kManyReaders = 6;
+  constexpr int64_t kLarge = 1 << 18;
+  if (readers.size() >= kManyReaders && product(map.getDomain()) >= kLarge &&
+      bytesReadPerByte(map) > 3.5)
+    return "each of many readers would read far more than it gives";
   double repeats =
       static_cast<double>(product(iterationShapeOf(reader))) *
       static_cast<double>(readsHere) /
