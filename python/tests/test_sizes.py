@@ -196,6 +196,14 @@ def test_a_definition_may_reshape_its_result():
     check(function, expected, lambda b, n: [(b, 6, n)], [(1, 2), (3, 17)], b=(1, 4), n=(2, 20))
 
 
+@pytest.mark.parametrize("shapes", [lambda n: [(n, 3, 64, 32)], lambda n: [(3, n, 64, 32)]])
+def test_rows_are_skipped_in_the_order_that_threads_take_them(shapes):
+    def function(o, x):
+        return o.sum(o.permute(x, [0, 3, 1, 2]), [3])
+
+    check(function, lambda x: x.sum(2).swapaxes(1, 2), shapes, [2, 5], n=(2, 8))
+
+
 def test_two_sizes_vary_apart_and_may_be_0():
     def function(o, x, w):
         rows = o.mm(o.view(x, [x.shape[0] * x.shape[1], 16]), w)
@@ -296,6 +304,20 @@ def test_an_index_is_checked_against_the_live_size():
 def test_a_size_that_is_needed_as_a_number_is_refused():
     with pytest.raises(kb.UnsupportedError, match="needs the size 'n' as a number"):
         build(lambda o, x: o.slice(x, 0, 0, 10), lambda n: [(n,)], "float32", n=(2, 40)).compile()
+
+
+def test_a_parameter_that_means_something_else_at_0_is_needed_as_a_number():
+    graph = kb.Graph()
+    x, power = graph.input(kb.TensorSpec("float32", (4,))), graph.size("p", 0, 9)
+    with pytest.raises(kb.UnsupportedError, match="needs the size 'p' as a number"):
+        Ops(graph).topk(x, 2, 0, power)
+
+
+def test_formulas_must_give_the_type():
+    text = build(lambda o, x: o.neg(x), lambda n: [(n, 2)], "float32", n=(4, 16)).mlir()
+    text = text.replace('kb.shape = "n, 2"', 'kb.shape = "32"')
+    with pytest.raises(kb.InvalidError, match=r"must be \[16, 2\] at the upper bounds"):
+        kb.Graph.parse(text).compile()
 
 
 def test_sizes_survive_text_and_saving():

@@ -67,3 +67,18 @@ Index Order::termAt(const Index &position) const {
   int64_t run = terms / termStep;
   return position % run * termStep + position / run;
 }
+
+SmallVector<Extent, 2> Order::asWalked(ArrayRef<Extent> extents) const {
+  if (!fastestRowAxis)
+    return SmallVector<Extent, 2>(extents);
+  int64_t moved = domain[*fastestRowAxis],
+          inner = product(ArrayRef(domain).drop_front(*fastestRowAxis + 1));
+  SmallVector<Extent, 2> kept;
+  for (const Extent &extent : extents) {
+    if (extent.stride % (moved * inner) == 0)
+      kept.push_back(extent);
+    else if (inner % (extent.stride * extent.bound) == 0)
+      kept.push_back({extent.stride * moved, extent.bound, extent.size});
+  }
+  return kept;
+}

@@ -5,7 +5,7 @@
 #ifndef KB_LIB_SCHEDULES_REDUCTION_ORDER_H
 #define KB_LIB_SCHEDULES_REDUCTION_ORDER_H
 
-#include "kb/Analysis/Access.h"
+#include "kb/Analysis/Extents.h"
 
 namespace kb::reduction {
 
@@ -17,6 +17,8 @@ public:
   Indices rowAt(const Index &position) const;
   /// Likewise a term's row-major position in its row.
   Index termAt(const Index &position) const;
+  /// Those of the domain's `extents` that the walk's positions have too.
+  SmallVector<Extent, 2> asWalked(ArrayRef<Extent> extents) const;
   bool movesTerms() const { return termStep != 1; }
 
 private:

@@ -377,8 +377,8 @@ void ReductionEmitter::reduceRows() {
 }
 
 void ReductionEmitter::run() {
-  when(mayBeLive(*this, extentsOf(parts), rowBlock * tiling.rowsPerBlock,
-                 tiling.rowsPerBlock),
+  when(mayBeLive(*this, order.asWalked(extentsOf(parts)),
+                 rowBlock * tiling.rowsPerBlock, tiling.rowsPerBlock),
        [&] { reduceRows(); });
   finish();
 }

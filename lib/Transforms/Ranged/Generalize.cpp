@@ -195,9 +195,9 @@ bool Generalizer::holdsAt(ArrayRef<int64_t> steps, const Generalized &general) {
   if (!probe)
     return false;
   int64_t shortest = INT64_MAX;
-  for (const Formula &given : prober.givens())
-    if (given.varies())
-      shortest = std::min(shortest, std::abs(given.at(steps)));
+  for (const Formula &axis : prober.axes())
+    if (axis.varies())
+      shortest = std::min(shortest, axis.at(steps));
   for (auto [number, fit] : llvm::zip_equal(grid[0].numbers, fits))
     if (number.kind == Number::Kind::Size && fit.formula.varies())
       shortest = std::min(shortest, fit.formula.at(steps));

@@ -155,10 +155,15 @@ Expected<Prober> Prober::create(CallOp call, ArrayRef<Formulas> operands,
   return prober;
 }
 
-Formulas Prober::givens() const {
+Formulas Prober::axes() const {
   Formulas all;
   for (const Formulas &shape : operands)
     llvm::append_range(all, shape);
+  return all;
+}
+
+Formulas Prober::givens() const {
+  Formulas all = axes();
   for (const auto &[name, formulas] : params)
     llvm::append_range(all, formulas);
   if (DictionaryAttr fixed = CallOp(call).getParamsAttr())

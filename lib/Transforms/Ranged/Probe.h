@@ -31,7 +31,9 @@ public:
 
   /// The first probe chooses the definition's forms for all.
   Expected<Probe> at(ArrayRef<int64_t> steps);
-  /// The operands' sizes and the parameters, whether they vary or not.
+  /// The operands' sizes, whether they vary or not.
+  Formulas axes() const;
+  /// Those, and the parameters.
   Formulas givens() const;
 
 private:

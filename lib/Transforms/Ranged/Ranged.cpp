@@ -84,6 +84,9 @@ Error RangedExpander::addArgument(BlockArgument argument) {
   bool isConstant = graph.getArgAttr(number, kConstantAttr) != nullptr;
   if (shape.empty())
     shape.assign(spec.shape.begin(), spec.shape.end());
+  if (valuesAt(shape, highest) != spec.shape)
+    return invalid("its '{0}' must be {1} at the upper bounds", kShapeAttr,
+                   toString(spec.shape));
   if (!anyVaries(shape) && !anyVaries(strides)) {
     graph.removeArgAttr(number, builder.getStringAttr(kShapeAttr));
     (tensors[argument] = PaddedTensor::of(argument, shape)).isFixed =
