@@ -3,6 +3,7 @@
 #include "AddedPasses.h"
 #include "Crashes.h"
 
+#include "kb/Analysis/Extents.h"
 #include "kb/Analysis/Locations.h"
 #include "kb/Conversion/KernelInfo.h"
 #include "kb/Program/SimPrint.h"
@@ -19,6 +20,7 @@
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/IR/Module.h"
+#include "llvm/Support/SaveAndRestore.h"
 #include "llvm/Transforms/Utils/Cloning.h"
 
 using namespace mlir;
@@ -164,6 +166,10 @@ Error Job::run(function_ref<void(OpPassManager &)> addPasses, StringRef name) {
 }
 
 Error Job::advanceTo(Stage stage) {
+  // Nothing before that stage checks formulas against their operators.
+  llvm::SaveAndRestore blame(
+      isUsers,
+      isUsers || (stage == Stage::Kb && module.get()->hasAttr(kSizesAttr)));
   KB_TRY(runAddedPasses(*this, Side::Before, stage));
   KB_TRY(run([&](OpPassManager &passes) { addPassesFor(stage, passes); },
              ("stage " + toString(stage)).str()));

@@ -225,9 +225,12 @@ class Instance:
 
     def _fake(self, layout: Layout) -> Tensor:
         shape, strides = ([*map(bound, x)] for x in (layout.shape, layout.strides))
+        dims = (*layout.shape, *layout.strides, layout.offset)
+        if shrinking := [x for x in dims if isinstance(x, Size) and bound(x) < 0]:
+            raise SizeNeededError.of(shrinking[0].ranges[0].name)
         empty = torch.empty(0, dtype=layout.dtype, device="meta")
         meta = empty.as_strided(shape, strides, bound(layout.offset))
-        if not varies((*layout.shape, *layout.strides, layout.offset)):
+        if not varies(dims):
             return FakeTensor(self._mode, meta, layout.device)
         fake = RangedTensor(self._mode, meta, layout.device)
         fake.ranged, fake.highest = layout, FakeTensor(self._mode, meta, layout.device)

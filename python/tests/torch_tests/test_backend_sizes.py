@@ -28,6 +28,11 @@ def test_a_size_that_has_changed_gets_ranges(dynamic):
     assert compiles(centred, calls, dynamic) == expected
 
 
+def test_a_size_that_falls_as_an_integer_rises_is_right():
+    x = torch.randn(3, 9)
+    assert compiles(lambda x, start: x[:, start:].sum(1), [[x, 2], [x, 3], [x, 5]], dynamic=True)
+
+
 def test_the_bounds_of_mark_dynamic_are_one_range():
     compiled, first = under_kb(centred, None), torch.randn(3, 9)
     torch._dynamo.mark_dynamic(first, 1, min=4, max=300)
