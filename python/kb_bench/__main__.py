@@ -15,7 +15,7 @@ import os
 import random
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from kb._install import require
@@ -26,7 +26,8 @@ from kb.errors import InvalidError
 from kb.results.tables import printable
 from kb_bench import cub, report, tables, trace
 from kb_bench.arguments import among, new_parser, positive, run_command
-from kb_bench.cases import Case, load_cases, parse_labelled, sample
+from kb_bench.cases import Case, Json, load_cases, parse_labelled, sample
+from kb_bench.commands import untuned
 
 PEERS = ("eager", "static", "compile", "cub", "cublas", "cudnn", "triton")
 
@@ -41,6 +42,13 @@ def _parser() -> argparse.ArgumentParser:
     table.add_argument("--work", type=Path, required=True, help="the folder that keeps progress")
     table.add_argument("--data", type=Path, default=Path(), help="holds bmm.csv and traces/")
     table.add_argument("--seconds", type=positive, default=570, help="stop then, to go on later")
+
+    calls = commands.add_parser("calls", help="time a suite of calls under kb's PyTorch backend")
+    calls.set_defaults(command=_calls)
+    calls.add_argument("suite", choices=tables.SUITES)
+    calls.add_argument("--out", type=Path, required=True, help="a JSON Lines file to go on with")
+    for command in (table, calls):
+        command.add_argument("--small", action="store_true", help="sizes for the simulator")
 
     run = commands.add_parser("run", help="time kb and its peers on a GPU")
     run.set_defaults(command=_run)
@@ -83,7 +91,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _table(args: argparse.Namespace) -> int:
-    return tables.take(args.names, args.work, args.data, args.seconds)
+    return tables.take(args.names, args.work, args.data, args.seconds, args.small)
 
 
 def _summary(args: argparse.Namespace) -> int:
@@ -151,16 +159,38 @@ def _measure(cases: Sequence[Case], args: argparse.Namespace) -> None:
         print("there is no GPU, so results are checked and not timed", file=sys.stderr)
     started = time.monotonic()
     # After a fault the peers are compiled already.
-    with Session(restart_flags=("--resume", "--jobs=0")).active() as session:
-        for case in cases:
-            rows = measure.measure(case, args.peers, args.cub_library)
+    measured = (measure.measure(case, args.peers, args.cub_library) for case in cases)
+    _append(measured, args.out, restart_flags=("--resume", "--jobs=0"))
+    print(f"ran {len(cases)} cases in {time.monotonic() - started:.0f} s", file=sys.stderr)
+
+
+def _append(measured: Iterable[list[Json]], path: Path, restart_flags: Sequence[str] = ()) -> None:
+    """`measured` must be lazy, so that each case runs in the session and is saved as it ends."""
+    with Session(restart_flags=restart_flags).active() as session:
+        for rows in measured:
             session.benchmarks.clear()
-            with args.out.open("a") as out:
+            with path.open("a") as out:
                 out.write(render(rows, None, "jsonl"))
             for row in list(filter(has_problem, rows))[:1]:
-                said = f"{case.name}: {row['implementation']}: {row['message'][:240]}"
+                said = f"{row['input']}: {row['implementation']}: {row['message'][:240]}"
                 print(printable(said), file=sys.stderr, flush=True)
-    print(f"ran {len(cases)} cases in {time.monotonic() - started:.0f} s", file=sys.stderr)
+
+
+def _calls(args: argparse.Namespace) -> int:
+    require("torch")
+    from kb_bench import calls
+
+    if not (args.small or gpu.is_usable()):
+        raise InvalidError("there is no GPU; `--small` checks on the simulator")
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    args.out.touch()
+    done = {(row["file"], row["name"]) for row in report.read_rows([args.out])}
+    due = [name for name in calls.SUITES[args.suite] if (args.suite, name) not in done]
+    with untuned():
+        _append((calls.measure(args.suite, name, args.small) for name in due), args.out)
+    rows = [row for row in report.read_rows([args.out]) if row["file"] == args.suite]
+    print(report.render(rows, markdown=True))
+    return 1 if any(map(report.problems, rows)) else 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:

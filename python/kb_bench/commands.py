@@ -4,11 +4,13 @@ import contextlib
 import os
 import signal
 import subprocess
+import tempfile
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 _POLL_S = 0.02
 
@@ -19,6 +21,16 @@ class Command:
     output: Path
     #: Takes standard error, which is otherwise this process's.
     log: Path | None = None
+
+
+@contextlib.contextmanager
+def untuned() -> Iterator[None]:
+    """Meanwhile kb finds none of the user's tuned configs, binaries and traces."""
+    with (
+        tempfile.TemporaryDirectory(prefix="kb-bench-") as cache,
+        mock.patch.dict(os.environ, KB_DB=f"{cache}/untuned.sqlite", XDG_CACHE_HOME=cache),
+    ):
+        yield
 
 
 def _start(command: Command) -> subprocess.Popen[bytes]:

@@ -79,11 +79,12 @@ def case_table(rows: Sequence[Json]) -> Table:
     """Times in microseconds, then the ratios of the first run of kb."""
     columns = [(group, name) for group in ("kb", "peers") for name in _names(rows, group)]
     first = _time_of(*columns[0])
-    table = [["case", *(name for _, name in columns), "floor", "neg", "speed-up", "/floor"]]
+    streams = _names(rows, "streams")
+    table = [["case", *(name for _, name in columns), "floor", *streams, "speed-up", "/floor"]]
     for row in rows:
         figures = (
             _floor_us(row),
-            _time_of("streams", "neg")(row),
+            *(_time_of("streams", name)(row) for name in streams),
             _ratio(_best_peer_us, first, row),
             _ratio(first, _floor_us, row),
         )
@@ -140,7 +141,9 @@ def _notes(rows: Sequence[Json]) -> list[str]:
         times_s = [s for row in rows if (s := row["kb"].get(label, {}).get("compile_s"))]
         if times_s:
             notes.append(f"{label}: the median compile time is {statistics.median(times_s):.3f} s")
-    if any(entry.get("timer") == "events" for row in rows for entry in row["peers"].values()):
+    if any(
+        entry.get("timer") == "events" for row in rows for g in _GROUPS for entry in row[g].values()
+    ):
         notes.append(
             "A time with * cannot be captured in a graph, so events around one call measured it"
         )
@@ -150,13 +153,13 @@ def _notes(rows: Sequence[Json]) -> list[str]:
     return notes + [problem for row in rows for problem in problems(row)]
 
 
-def _escape(text: str) -> str:
+def escape_markdown(text: str) -> str:
     return "".join(f"\\{c}" if c in "\\`*_[]<>|&" else c for c in " ".join(text.split()))
 
 
-def _render(table: Table, markdown: bool) -> str:
+def render_table(table: Table, markdown: bool) -> str:
     if markdown:
-        lines = [[_escape(cell) for cell in line] for line in table]
+        lines = [[escape_markdown(cell) for cell in line] for line in table]
         lines.insert(1, ["---", *["---:"] * (len(table[0]) - 1)])
         return "\n".join(f"| {' | '.join(line)} |" for line in lines)
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
@@ -173,12 +176,12 @@ def render(
     sections: dict[str, list[Json]] = {}
     for row in rows:
         sections.setdefault("All operators" if together else row["op"], []).append(row)
-    escape: Callable[[str], str] = _escape if markdown else str
+    escape: Callable[[str], str] = escape_markdown if markdown else str
     blocks = []
     for op, section in sections.items():
         blocks.append("### " + escape(op))
         if with_cases:
-            blocks += ["Times in microseconds.", _render(case_table(section), markdown)]
-        blocks.append(_render(summary_table(section), markdown))
+            blocks += ["Times in microseconds.", render_table(case_table(section), markdown)]
+        blocks.append(render_table(summary_table(section), markdown))
         blocks.append("\n".join(f"- {escape(note)}" for note in _notes(section)))
     return "\n\n".join(filter(None, blocks))

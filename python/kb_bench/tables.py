@@ -7,7 +7,7 @@ has none.
 import signal
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,7 +52,15 @@ _TABLES = {
     ),
     "convolution": _Table(f"{_TRACES} --rows=60 --op=convolution", "cudnn"),
 }
-NAMES = (*_TABLES, "tuner")
+#: Those of `kb_bench.calls`, which needs PyTorch.
+SUITES = (
+    *("attention", "attention-gradient", "llm-gemm", "skinny", "f32-gemm", "fp8", "int4"),
+    *("grouped", "ranges"),
+)
+#: The parts that `kb_bench.models part` takes for each table.
+_MODEL_PARTS = {"sizes": ("lengths", "generate", "restart"), "losses": ("gpt", "resnet")}
+_THROUGH_PYTORCH = (*SUITES, "models", *_MODEL_PARTS)
+NAMES = (*_TABLES, "tuner", *_THROUGH_PYTORCH)
 #: The parts of `kb_bench.tuning`, and the seconds to set aside for each.
 _TUNER_PARTS = {"short": 90, "random": 90, "triton": 60, "long": 360, "all": 560}
 
@@ -65,8 +73,25 @@ class _Step:
     needs_s: float = 0
 
 
+def _steps_through_pytorch(name: str, work: Path, small: bool) -> Iterator[_Step]:
+    models, flags = (sys.executable, "-m", "kb_bench.models"), ["--small"] * small
+    if name in SUITES:
+        out = f"--out={work / 'results.jsonl'}"
+        yield _Step(work / "table.md", [*_BENCH, "calls", name, out, *flags])
+        return
+    flags += ["--device=cpu"] * small
+    for part in _MODEL_PARTS.get(name, ()):
+        yield _Step(work / f"{part}.md", [*models, "part", part, *flags])
+    if name == "models":
+        # Six cases at a time fit in 80 GB.
+        flags += ["--contenders=kb"] if small else ["--contenders=kb,reduce-overhead", "--jobs=6"]
+        run = [*models, "run", "--large", f"--out={work}", "--resume", "--timeout=480", *flags]
+        yield _Step(work / "run.txt", run)
+        yield _Step(work / "table.md", [*models, "summary", "--markdown", work])
+
+
 def _steps(name: str, work: Path, data: Path) -> Iterator[_Step]:
-    """Lazily, since a step may depend on the output of an earlier one. The last is the table."""
+    """Lazily, since a step may depend on the output of an earlier one."""
     if name == "tuner":
         for stage, needs_s in _TUNER_PARTS.items():
             command = [sys.executable, "-m", "kb_bench.tuning", "run", str(data / "bmm.csv")]
@@ -112,29 +137,39 @@ def _run(step: _Step, deadline: float) -> bool:
     return True
 
 
-def _take_one(name: str, folder: Path, data: Path, deadline: float, seconds: float) -> bool:
-    """Return false if the time ran out."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for step in _steps(name, folder, data):
+def _take_one(name: str, steps: Iterable[_Step], deadline: float, seconds: float) -> bool:
+    """Return false if the time ran out. The table is the Markdown outputs, or else the last."""
+    outputs = []
+    for step in steps:
+        outputs.append(step.output)
         if step.output.exists():
             continue
         left_s = deadline - time.monotonic()
         print(f"{name}: {step.output.name}", file=sys.stderr, flush=True)
         if left_s < min(step.needs_s, 0.9 * seconds) or not _run(step, deadline):
             return False
-    print(f"## {name}\n\n{step.output.read_text()}", flush=True)
+    shown = [path for path in outputs if path.suffix == ".md"] or outputs[-1:]
+    print(f"## {name}\n", *(path.read_text() for path in shown), sep="\n", flush=True)
     return True
 
 
-def take(names: Sequence[str], work: Path, data: Path, seconds: float) -> int:
+def take(names: Sequence[str], work: Path, data: Path, seconds: float, small: bool = False) -> int:
     """Print each table that is complete within `seconds`, and return the exit status."""
+    if small and (others := [name for name in names if name not in _THROUGH_PYTORCH]):
+        raise InvalidError(f"'{others[0]}' has no small sizes; {', '.join(_THROUGH_PYTORCH)} have")
     deadline, status = time.monotonic() + seconds, 0
     # A step that outlived this process would share the GPU with the next call's timing.
     earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         for name in names:
+            folder = work.absolute() / (f"{name}-small" if small else name)
+            folder.mkdir(parents=True, exist_ok=True)
+            if name in _THROUGH_PYTORCH:
+                steps = _steps_through_pytorch(name, folder, small)
+            else:
+                steps = _steps(name, folder, data.absolute())
             try:
-                if not _take_one(name, work.absolute() / name, data.absolute(), deadline, seconds):
+                if not _take_one(name, steps, deadline, seconds):
                     print(f"{name} is unfinished: run the same command again", file=sys.stderr)
                     return UNFINISHED
             except Error as error:

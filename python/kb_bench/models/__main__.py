@@ -3,6 +3,7 @@
 python -m kb_bench.models warm --out results
 python -m kb_bench.models run --out results
 python -m kb_bench.models summary results
+python -m kb_bench.models part lengths
 python -m kb_bench.models graph resnet18_b1 > resnet18.mlir
 """
 
@@ -16,17 +17,20 @@ from functools import partial
 from pathlib import Path
 
 import kb.torch  # Before PyTorch, so that its absence gives the line that installs it.
+from kb._install import require
 from kb.errors import InvalidError
-from kb_bench import precompile
+from kb_bench import precompile, report
 from kb_bench.arguments import UNFINISHED, among, new_parser, positive, run_command
 from kb_bench.cases import Json
-from kb_bench.models import records, summary
-from kb_bench.models.cases import CASES
+from kb_bench.commands import untuned
+from kb_bench.models import losses, records, sizes, summary
+from kb_bench.models.cases import ALL_CASES, CASES, LARGE_CASES
 from kb_bench.models.contenders import CONTENDERS, Contender
 from kb_bench.models.job import Job, warm
 from kb_bench.models.processes import measure_case, measure_together
 
 RESULTS = "results.jsonl"
+_PARTS = sizes.PARTS | losses.PARTS
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -38,14 +42,23 @@ def _parser() -> argparse.ArgumentParser:
         added.set_defaults(command=function)
         return added
 
-    warming, running, graph = command(_warm), command(_run), command(_graph)
-    for each in (warming, running, graph):
+    warming, running, graph, part = map(command, (_warm, _run, _graph, _part))
+    for each in (warming, running, part):
+        each.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
+    for each in (warming, running, graph, part):
         each.add_argument("--small", action="store_true", help="sizes for the simulator")
     for each in (warming, running):
         each.add_argument("--out", type=Path, required=True, help="a folder for the results")
-        each.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
-        for flag, known in (("--cases", CASES), ("--contenders", CONTENDERS)):
+        for flag, known in (("--cases", ALL_CASES), ("--contenders", CONTENDERS)):
             each.add_argument(flag, type=among(known), default=list(known), help=",".join(known))
+        each.add_argument(
+            "--large",
+            action="store_const",
+            dest="cases",
+            const=["shufflenet", *LARGE_CASES],
+            help="take ShuffleNet and the cases from transformers and timm",
+        )
+        each.set_defaults(cases=list(CASES))
     warming.add_argument("--jobs", type=int, default=os.cpu_count(), help="parallel processes")
     warming.set_defaults(budget=1)
     running.add_argument("--budget", type=float, default=30, help="seconds of tuning a case")
@@ -60,17 +73,26 @@ def _parser() -> argparse.ArgumentParser:
         help="with --jobs or --lock: seconds that a step may take",
     )
     graph.add_argument("case", choices=CASES)
-    command(_summary).add_argument("out", type=Path)
+    part.add_argument("name", choices=_PARTS)
+    summing = command(_summary)
+    summing.add_argument("out", type=Path)
+    summing.add_argument("--markdown", action="store_true", help="print a line for each case")
     return parser
 
 
-def _jobs(args: argparse.Namespace) -> list[Job]:
+def _require_device(args: argparse.Namespace) -> None:
     import torch
 
     if args.device == "cuda" and not torch.cuda.is_available():
         raise InvalidError("PyTorch sees no GPU; `--device cpu --small` checks on the simulator")
+
+
+def _jobs(args: argparse.Namespace) -> list[Job]:
+    _require_device(args)
+    for name in LARGE_CASES.keys() & args.cases:
+        require(LARGE_CASES[name].package)
     args.out.mkdir(parents=True, exist_ok=True)
-    return [Job(CASES[name], args.device, args.small, args.budget, args.out) for name in args.cases]
+    return [Job(ALL_CASES[x], args.device, args.small, args.budget, args.out) for x in args.cases]
 
 
 def _warm(args: argparse.Namespace) -> int:
@@ -97,7 +119,7 @@ def _save(row: Json, out: Path) -> None:
     is_cut_short = path.exists() and path.read_bytes()[-1:] not in b"\n"
     with path.open("a") as file:
         file.write("\n" * is_cut_short + json.dumps(row) + "\n")
-    if row["contenders"]:
+    if row["contenders"] and row["name"] in CASES:
         records.write(row, out / "records")
     print(summary.render([row]), file=sys.stderr, flush=True)
 
@@ -126,15 +148,28 @@ def _run(args: argparse.Namespace) -> int:
         ):
             rows[row["name"]] = row
             _save(row, args.out)
-    rows = {name: rows[name] for name in CASES if name in rows}
+    rows = {name: rows[name] for name in ALL_CASES if name in rows}
     print(summary.render(rows.values()), end="")
     return 1 if any(map(summary.has_problems, rows.values())) else status
 
 
 def _summary(args: argparse.Namespace) -> int:
     """print the results as a table"""
-    print(summary.render(summary.read(args.out / RESULTS).values()), end="")
+    rows = list(summary.read(args.out / RESULTS).values())
+    print(summary.markdown(rows) if args.markdown else summary.render(rows), end="")
     return 0
+
+
+def _part(args: argparse.Namespace) -> int:
+    """print a measure of sizes that vary, or a network's loss in training, as Markdown"""
+    import torch
+
+    _require_device(args)
+    torch.manual_seed(0)
+    with untuned(), torch.no_grad():
+        table = _PARTS[args.name](args.device, args.small)
+    print(report.render_table(table, markdown=True))
+    return 1 if any(line[-1].startswith("FAILED") for line in table) else 0
 
 
 def _graph(args: argparse.Namespace) -> int:

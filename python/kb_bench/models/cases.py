@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from kb_bench.models import convnets
+from kb_bench.models import convnets, large
 from kb_bench.models.distilbert import DistilBert
 
 TOKENS, PIXELS = 128, 224
@@ -36,8 +37,10 @@ class Case:
     network: str
     batch: int
     dtype: torch.dtype
-    #: Whether batch norm takes the batch's statistics. No case takes gradients.
+    #: Whether batch norm takes the batch's statistics. It takes no gradients.
     trains: bool = False
+    #: An error up to this passes, whatever eager mode's is.
+    tolerance: ClassVar[float] = 0
 
     def build(self, small: bool = False) -> tuple[nn.Module, list[Tensor]]:
         """Return the same weights and inputs every time."""
@@ -80,6 +83,72 @@ def _imitate_training(model: nn.Module) -> None:
             module.running_var.uniform_(0.8, 1.2)
 
 
+@dataclass(frozen=True)
+class LargeCase:
+    """Its reference is in f32, since f64 would not fit beside other cases."""
+
+    name: str
+    #: The package that defines the network.
+    package: str
+    builder: large.Builder
+    #: Whether the result is a loss, whose gradient is then taken.
+    has_backward: bool = False
+    #: Whether the weights are being learnt, so that they cannot be frozen.
+    trains: bool = False
+    #: An optimiser runs in f32, so eager mode is its own reference.
+    tolerance: ClassVar[float] = 1e-4
+
+    def build(
+        self, small: bool = False, device: str = "cpu", dtype: torch.dtype = torch.bfloat16
+    ) -> tuple[nn.Module, list[Tensor]]:
+        """Return the same weights and inputs every time. Dropout then draws other masks."""
+        torch.manual_seed(0)
+        with torch.device(device):
+            built = self.builder(dtype, small)
+        torch.seed()
+        return built
+
+
+def sample(result: Tensor) -> Tensor:
+    """Return some millions of elements, or all of a smaller tensor."""
+    return result.flatten()[:: result.numel() >> 22 | 1]
+
+
+def relative_error(got: Tensor, want: Tensor) -> float:
+    """In the root of the mean square, which unlike a maximum hardly varies from run to run."""
+    return float((got.double() - want).norm() / want.double().norm())
+
+
+def _large(name: str, package: str, build: Callable[..., large.Built], *args: object) -> LargeCase:
+    has_backward = build in (large.train_text, large.train_image)
+    trains = has_backward or build is large.adamw
+    return LargeCase(name, package, partial(build, *args), has_backward, trains)
+
+
+#: Neighbours compile together, so they are alike in compile time and fit in memory together.
+LARGE_CASES = {
+    case.name: case
+    for case in [
+        _large("train_resnet50", "timm", large.train_image, large.resnet50, 64),
+        _large("train_gpt2", "transformers", large.train_text, large.gpt2, 4, 1024),
+        _large("train_vit", "timm", large.train_image, large.vit, 32),
+        _large("swin", "timm", large.image, large.swin, 64),
+        _large("efficientnet", "timm", large.image, large.efficientnet, 64),
+        _large(
+            "train_llama", "transformers", large.train_text, partial(large.llama, layers=4), 1, 2048
+        ),
+        _large("llama_decode_b1", "transformers", large.decode, 1, 1024),
+        _large("llama_decode_b16", "transformers", large.decode, 16, 1024),
+        _large("llama_prefill", "transformers", large.prefill, large.llama, 1, 2048),
+        _large("convnext", "timm", large.image, large.convnext, 64),
+        _large("resnet50", "timm", large.image, large.resnet50, 64),
+        _large("vit", "timm", large.image, large.vit, 64),
+        _large("bert", "transformers", large.text, large.bert, 16, 512),
+        _large("gpt2", "transformers", large.text, large.gpt2, 8, 1024),
+        _large("whisper", "transformers", large.whisper, 8),
+        _large("adamw", "transformers", large.adamw),
+    ]
+}
 CASES = {
     case.name: case
     for case in [
@@ -91,3 +160,4 @@ CASES = {
         ),
     ]
 }
+ALL_CASES: dict[str, Case | LargeCase] = {**CASES, **LARGE_CASES}

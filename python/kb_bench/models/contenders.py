@@ -21,6 +21,11 @@ class Contender:
         return self.mode == "max-autotune"
 
     @property
+    def replays(self) -> bool:
+        """Whether it is a mode of Inductor that replays CUDA graphs from a pool of its own."""
+        return not self.is_kb and self.mode != "default"
+
+    @property
     def is_baseline(self) -> bool:
         """Speed is counted against the best of eager and the modes of torch.compile."""
         return not self.is_kb and not self.freezes

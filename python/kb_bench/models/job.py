@@ -6,22 +6,29 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
 import torch
+import torch._functorch.config
 import torch._inductor.config
 from torch import Tensor, nn
 
 import kb.torch
+from kb.bench.arrays import dtype_text
 from kb_bench.cases import Json
-from kb_bench.models.cases import Case
+from kb_bench.models.cases import Case, LargeCase, sample
 from kb_bench.models.contenders import Contender
+from kb_bench.models.large import Call
 from kb_bench.models.turns import Turns, inductor_times_under, open_lock
 
 #: The facts that count only if no other process was at work.
 FIRST_CALL_TIMES = ("first_call_s", "compile_s")
+
+
+def _describe(tensor: Tensor) -> Json:
+    return {"dtype": dtype_text(tensor), "shape": list(tensor.shape)}
 
 
 @dataclass
@@ -30,13 +37,21 @@ class Started:
 
     model: nn.Module
     call: Callable[[], Tensor]
+    #: A `sample` of the result.
     output: Tensor
     facts: Json
+    #: The types and shapes of its inputs and its output.
+    signature: Json = field(default_factory=dict)
+
+    def rewind(self) -> None:
+        """Undo what calls have changed, and free their gradients."""
+        if isinstance(self.model, Call):
+            self.model.rewind()
 
 
 @dataclass(frozen=True)
 class Job:
-    case: Case
+    case: Case | LargeCase
     device: str
     small: bool
     budget_s: float
@@ -61,12 +76,45 @@ class Job:
         """Keep the other processes off the GPU, except while this one is in PyTorch's compiler."""
         return self.turns.gpu(is_needed) if self.turns else contextlib.nullcontext()
 
-    def build(self) -> tuple[nn.Module, list[Tensor]]:
-        model, inputs = self.case.build(self.small)
+    def build(self, is_exact: bool = False) -> tuple[nn.Module, list[Tensor]]:
+        """`is_exact` gives the reference, in a wider type."""
         # Making the CUDA context is slow, and need not keep the others waiting.
         self.synchronize()
+        if isinstance(self.case, LargeCase):
+            # So are the imports, which a small network needs too.
+            self.case.build(small=True)
+            with self.alone():
+                dtype = torch.float32 if is_exact else torch.bfloat16
+                return self.case.build(self.small, self.device, dtype)
+        model, inputs = self.case.build(self.small)
+        if is_exact:
+            model.double()
+            inputs = [x.double() if x.is_floating_point() else x for x in inputs]
         with self.alone():
             return model.to(self.device), [x.to(self.device) for x in inputs]
+
+    def bind(
+        self, function: Callable[..., Tensor], model: nn.Module, inputs: list[Tensor]
+    ) -> Callable[[], Tensor]:
+        """Return the call that is timed. A training step gives the largest weight's gradient."""
+        if not (isinstance(self.case, LargeCase) and self.case.has_backward):
+            return lambda: function(*inputs)
+        weights = list(model.parameters())
+        largest = max(weights, key=torch.numel)
+
+        def step() -> Tensor:
+            for weight in weights:
+                weight.grad = None
+            torch.compiler.cudagraph_mark_step_begin()
+            with torch.enable_grad():
+                function(*inputs).backward()
+            return largest.grad
+
+        return step
+
+    def _clock_s(self) -> float:
+        """It stands still while this process waits for another."""
+        return time.perf_counter() - (self.turns.waited_s if self.turns else 0)
 
     def start(self, contender: Contender, cache: Path) -> Started:
         """`cache` is the folder where untuned kb keeps its binaries."""
@@ -82,18 +130,20 @@ class Job:
             function = torch.compile(model, options=options, dynamic=False)
         database = self.out / "tuning.sqlite" if contender.tunes else cache / "untuned.sqlite"
         self.synchronize()
-        start = time.perf_counter()
+        call, start = self.bind(function, model, inputs), self._clock_s()
         with (
             mock.patch.dict(os.environ, KB_DB=str(database)),
             torch._inductor.config.patch(freezing=freezes and not contender.is_kb),
+            # Or Inductor would compile the backward pass while it has the GPU to itself.
+            torch._functorch.config.patch(force_non_lazy_backward_lowering=not contender.is_kb),
             kb.torch.observe() as report,
             # kb compiles after PyTorch's compiler has returned, so only its launches are alone.
             self.alone(not contender.is_kb),
         ):
             # A mode that replays a CUDA graph writes over its last result.
-            output = function(*inputs).clone()
+            output = sample(result := call()).clone()
         self.synchronize()
-        facts: Json = {"first_call_s": time.perf_counter() - start}
+        facts: Json = {"first_call_s": self._clock_s() - start}
         if contender.is_kb:
             facts |= {
                 "compile_s": report.seconds,
@@ -104,7 +154,8 @@ class Job:
                 ),
                 "left_in_pytorch": report.left,
             }
-        return Started(model, lambda: function(*inputs), output, facts)
+        signature = {"inputs": list(map(_describe, inputs)), "output": _describe(result)}
+        return Started(model, call, output, facts, signature)
 
 
 @contextlib.contextmanager

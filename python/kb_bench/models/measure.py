@@ -1,7 +1,7 @@
 """Measures all contenders on one case, in one process."""
 
 import contextlib
-import itertools
+import gc
 import math
 import statistics
 import sys
@@ -15,43 +15,53 @@ import torch
 from torch import Tensor, nn
 
 from kb.bench import gpu
-from kb.bench.arrays import dtype_text
 from kb.bench.entrant import GpuFault, describe
 from kb.bench.events import environment, time_calls
 from kb.results.writing import WARMUPS
 from kb_bench.cases import Json
+from kb_bench.models.cases import Case, relative_error, sample
 from kb_bench.models.contenders import CONTENDERS, Contender
 from kb_bench.models.job import FIRST_CALL_TIMES, Job, Started, protocol
 
-#: A result may be this many times as far from the float64 one as eager PyTorch's is.
+#: A result may be this many times as far from the reference as eager PyTorch's is.
 ERROR_FACTOR = 2
-
-
-def relative_error(got: Tensor, want: Tensor) -> float:
-    """In the root of the mean square, which unlike a maximum hardly varies from run to run."""
-    return float((got.double() - want).norm() / want.norm())
 
 
 def running_statistics(model: nn.Module) -> Tensor:
     return torch.cat([x.double().flatten() for x in model.buffers()])
 
 
-def _errors(job: Job, started: Started, exact: nn.Module, want: Tensor) -> Json:
+def _reference(job: Job) -> tuple[Tensor, Tensor | None]:
+    """Return a sample of the result, and the running statistics if the case is to check them."""
+    exact, inputs = job.build(is_exact=True)
+    with job.alone():
+        want = sample(job.bind(exact, exact, inputs)()).clone()
+        has_statistics = isinstance(job.case, Case) and job.case.trains
+        return want, running_statistics(exact) if has_statistics else None
+
+
+def _errors(started: Started, want: Tensor, moments: Tensor | None, records_graph: bool) -> Json:
     errors = {"output": relative_error(started.output, want)}
-    if job.case.trains:
-        errors["statistics"] = relative_error(*map(running_statistics, (started.model, exact)))
+    if moments is not None:
+        errors["statistics"] = relative_error(running_statistics(started.model), moments)
+    if records_graph:
+        # The second call records the graph, whose replays take nothing from the allocator.
+        started.rewind()
+        started.facts["peak_bytes"] = _peak_bytes(started.call)
     # Only later calls replay a CUDA graph, and those are what is timed.
     with torch.compiler.set_stance("fail_on_recompile"):
         for _ in range(WARMUPS - 1):
             # The next result gets this memory, and must not find the right answer in it.
             started.call().fill_(math.nan)
-        errors["later_output"] = relative_error(started.call(), want)
+        started.rewind()
+        errors["later_output"] = relative_error(sample(started.call()), want)
+    started.rewind()
     return errors
 
 
-def _verdict(errors: Json, eager: Json) -> Json:
+def _verdict(errors: Json, eager: Json, tolerance: float) -> Json:
     for key, error in errors.items():
-        if not error <= ERROR_FACTOR * eager[key]:
+        if not error <= max(ERROR_FACTOR * eager[key], tolerance):
             message = f"the error of its {key.replace('_', ' ')} is {error:.2e}"
             message += f", and eager's {eager[key]:.2e}"
             return {"status": "failed", "errors": errors, "message": message}
@@ -93,8 +103,8 @@ def measure_on_gpu(running: dict[str, Started]) -> None:
         facts, contender = started.facts, CONTENDERS[name]
         facts |= {"latency_us": statistics.mean(samples_us), "samples_us": samples_us}
         facts["host_us"] = _host_us(started.call)
-        # A mode that replays a CUDA graph has a pool of its own, which would go uncounted.
-        if contender.is_kb or contender.mode == "default":
+        if not contender.replays:
+            started.rewind()
             facts["peak_bytes"] = _peak_bytes(started.call) + facts.get("workspace_bytes", 0)
     # Last, since the profiler slows every launch that follows it.
     for started in running.values():
@@ -104,10 +114,6 @@ def measure_on_gpu(running: dict[str, Started]) -> None:
             print(f"warning: the profiler failed: {error}", file=sys.stderr)
 
 
-def _describe(tensor: Tensor) -> Json:
-    return {"dtype": dtype_text(tensor), "shape": list(tensor.shape)}
-
-
 def measure(job: Job, contenders: Sequence[Contender], cache: Path) -> Json:
     """Eager PyTorch must come first. A contender stops the others only by a `GpuFault`."""
     entries: dict[str, Json] = {}
@@ -115,13 +121,20 @@ def measure(job: Job, contenders: Sequence[Contender], cache: Path) -> Json:
     taken = list(filter(job.takes, contenders))
     late = [x for x in taken if job.turns and x.is_kb and x.tunes]
 
+    def release_memory() -> None:
+        """Other processes may need what this one has cached."""
+        if job.on_gpu:
+            gc.collect()
+            torch.cuda.empty_cache()
+
     def enter(contender: Contender) -> None:
         print(f"{job.case.name}: {contender.name}", file=sys.stderr, flush=True)
         try:
             started = job.start(contender, cache)
             with job.alone():
-                errors = _errors(job, started, exact, want)
+                errors = _errors(started, want, moments, job.on_gpu and contender.replays)
                 job.synchronize()
+            release_memory()
         except Exception as error:
             if not running:
                 raise
@@ -131,20 +144,19 @@ def measure(job: Job, contenders: Sequence[Contender], cache: Path) -> Json:
             entries[contender.name] = {"status": "error", "message": describe(error)}
             return
         eager = entries.get("eager", {"errors": errors})["errors"]
-        started.facts |= _verdict(errors, eager)
+        started.facts |= _verdict(errors, eager, job.case.tolerance)
         running[contender.name], entries[contender.name] = started, started.facts
 
     with protocol():
         with job.turns.compiling() if job.turns else contextlib.nullcontext():
-            exact, inputs = job.build()
-            with job.alone():
-                want = exact.double()(*(x.double() if x.is_floating_point() else x for x in inputs))
+            want, moments = _reference(job)
+            release_memory()
             for contender in taken:
                 if contender not in late:
                     enter(contender)
         if job.turns:
-            for entry, key in itertools.product(entries.values(), FIRST_CALL_TIMES):
-                entry.pop(key, None)
+            for entry in entries.values():
+                entry |= {f"shared_{x}": entry.pop(x) for x in FIRST_CALL_TIMES if x in entry}
             job.turns.take()
         for contender in late:
             enter(contender)
@@ -153,7 +165,6 @@ def measure(job: Job, contenders: Sequence[Contender], cache: Path) -> Json:
     return {
         "observed_at": datetime.now(UTC).isoformat(timespec="milliseconds"),
         "environment": environment(job.on_gpu),
-        "inputs": [_describe(x) for x in inputs],
-        "output": _describe(running["eager"].output),
+        **running["eager"].signature,
         "contenders": {x.name: entries[x.name] for x in taken},
     }

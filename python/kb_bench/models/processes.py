@@ -15,6 +15,7 @@ from unittest import mock
 from kb.bench.entrant import GpuFault, describe
 from kb_bench.cases import Json
 from kb_bench.models import summary
+from kb_bench.models.cases import Case
 from kb_bench.models.contenders import CONTENDERS, Contender
 from kb_bench.models.job import Job, first_call
 from kb_bench.models.measure import measure
@@ -24,18 +25,20 @@ T = TypeVar("T")
 _environment_lock = threading.Lock()
 
 
-def _in_new_process(function: Callable[[Job, Any, Path], T], job: Job, who: Any, cache: Path) -> T:
+def in_new_process(function: Callable[[Job, Any, Path], T], job: Job, who: Any, cache: Path) -> T:
     """No cache in memory flatters it, and a fault on the GPU ends no other case."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         # Without ptxas, the driver assembles kb's kernels and has a cache of its own.
-        with _environment_lock, mock.patch.dict(os.environ, CUDA_CACHE_PATH=str(cache)):
+        # The other folder has kb's traces.
+        folders = dict.fromkeys(("CUDA_CACHE_PATH", "XDG_CACHE_HOME"), str(cache))
+        with _environment_lock, mock.patch.dict(os.environ, folders):
             future = pool.submit(function, job, who, cache)
         return future.result()
 
 
 def _measure_past_faults(job: Job, contenders: Sequence[Contender], cache: Path) -> Json:
     try:
-        return _in_new_process(measure, job, contenders, cache)
+        return in_new_process(measure, job, contenders, cache)
     except GpuFault as fault:
         row = _measure_past_faults(job, [x for x in contenders if x.name != fault.culprit], cache)
         entry = {"status": "error", "message": f"the GPU faulted: {fault}"}
@@ -49,8 +52,9 @@ def measure_case(job: Job, contenders: Sequence[Contender]) -> Json:
     with tempfile.TemporaryDirectory(prefix="kb-models-") as cache:
         try:
             row |= _measure_past_faults(job, contenders, Path(cache))
-            if "compile_s" in (entry := row["contenders"].get("kb", {})):
-                again = _in_new_process(first_call, job, CONTENDERS["kb"], Path(cache))
+            entry = row["contenders"].get("kb", {})
+            if "compile_s" in entry and isinstance(job.case, Case):
+                again = in_new_process(first_call, job, CONTENDERS["kb"], Path(cache))
                 entry["warm_compile_s"] = again["compile_s"]
         except Exception as error:
             row["message"] = describe(error)
@@ -60,7 +64,7 @@ def measure_case(job: Job, contenders: Sequence[Contender]) -> Json:
 def measure_together(
     jobs: Sequence[Job], contenders: Sequence[Contender], lock: Path | None, timeout_s: float
 ) -> Iterator[Json]:
-    """Give each row when it is done. One that trains comes again, with kb's first calls."""
+    """Give each row when it is done. ShuffleNet's comes again, with kb's first calls."""
     names, kb = [job.case.name for job in jobs], CONTENDERS["kb"]
     cores = max(1, (os.cpu_count() or 1) // len(jobs))
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(cores))
@@ -83,7 +87,7 @@ def measure_together(
         def retake(job: Job) -> Json:
             cache = Path(folder, job.case.name)
             cache.mkdir(exist_ok=True)
-            return _in_new_process(first_call, job, kb, cache)
+            return in_new_process(first_call, job, kb, cache)
 
         ready, done = ([f"{name}.{event}" for name in names] for event in ("ready", "done"))
         measured = [threads.submit(run, whole, job, job.case.name, ready) for job in jobs]
@@ -94,7 +98,7 @@ def measure_together(
                 threads.submit(run, retake, job, f"{name}-warm", [*done, f"{name}-cold.done"]),
             )
             for name, job in zip(names, jobs, strict=True)
-            if job.case.trains and kb in contenders
+            if isinstance(job.case, Case) and job.case.trains and kb in contenders
         }
         rows = {}
         for future in as_completed(measured):

@@ -69,6 +69,8 @@ class Turns:
     outer_lock: Path | None
     #: The longest that the process may work without taking or giving up a lock.
     timeout_s: float
+    #: For locks, so far.
+    waited_s: float = 0
     _files: dict[Path, int] = field(default_factory=dict)
     _is_compiling: bool = False
     _has_gpu: bool = False
@@ -82,7 +84,9 @@ class Turns:
         if path not in self._files:
             self._files[path] = open_lock(path)
         faulthandler.cancel_dump_traceback_later()
+        start = time.perf_counter()
         fcntl.flock(self._files[path], operation)
+        self.waited_s += time.perf_counter() - start
         faulthandler.dump_traceback_later(self.timeout_s, exit=True)
 
     def _set_gpu(self, is_held: bool) -> None:

@@ -139,7 +139,7 @@ def test_the_others_are_measured_after_a_fault_on_the_gpu(small, monkeypatch):
             raise pickle.loads(pickle.dumps(fault)) from None
 
     monkeypatch.setattr(torch, "compile", compile_faulty)
-    monkeypatch.setattr(processes, "_in_new_process", as_in_a_new_process)
+    monkeypatch.setattr(processes, "in_new_process", as_in_a_new_process)
     row = processes.measure_case(small, [CONTENDERS[x] for x in ("eager", "default", "frozen")])
     assert {name: x.get("message") for name, x in row["contenders"].items()} == {
         "eager": None,
