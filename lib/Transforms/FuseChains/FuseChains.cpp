@@ -162,6 +162,19 @@ std::optional<Candidate> ChainFuser::trace(ArrayRef<Root> roots, OpSet apart) {
   }
 }
 
+static bool needsResultOf(Operation *op, Operation *earlier) {
+  OpSet reached;
+  reached.insert(op);
+  for (size_t next = 0; next < reached.size(); ++next)
+    for (Value input : isPrimitive(reached[next])
+                           ? inputsOf(reached[next])
+                           : Values(reached[next]->getOperands()))
+      if (Operation *source = input.getDefiningOp();
+          source && !source->isBeforeInBlock(earlier))
+        reached.insert(source);
+  return reached.contains(earlier);
+}
+
 /// Two second products over the same rows share their first products, as the
 /// gradients of keys and values do, if a block has registers for both.
 bool ChainFuser::joinEarlier(const Candidate &candidate) {
@@ -174,9 +187,10 @@ bool ChainFuser::joinEarlier(const Candidate &candidate) {
     if (earlier.roots.size() > 1 || !root.product || !other.product ||
         earlier.axes != candidate.axes ||
         widthOf(root) + widthOf(other) > kLargestChainWidth ||
-        llvm::none_of(earlier.visited, [&](Operation *op) {
-          return candidate.visited.contains(op);
-        }))
+        llvm::none_of(
+            earlier.visited,
+            [&](Operation *op) { return candidate.visited.contains(op); }) ||
+        needsResultOf(root.reduce, other.reduce))
       continue;
     std::optional<Candidate> joined = trace({other, root}, candidate.apart);
     if (!joined)
