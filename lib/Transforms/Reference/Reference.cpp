@@ -148,7 +148,10 @@ Value PlainEmitter::convert(Value value, Type type) {
 
 Value PlainEmitter::read(Value tensor, ValueRange indices) {
   if (Operation *source = tensor.getDefiningOp(); isComputedInPlace(source))
-    return elementsOf(source, addressIn(tensor, indices))[0];
+    return elementsOf(
+        source, indices.size() == 1
+                    ? indices[0]
+                    : dot(indices, rowMajorStrides(shapeOf(tensor)), 0))[0];
   Value buffer = buffers.lookup(tensor);
   Value element = emit<kbt::LoadOp>(storageTypeOf(buffer.getType()), buffer,
                                     addressIn(tensor, indices), 0, Value());
