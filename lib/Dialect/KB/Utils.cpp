@@ -129,13 +129,6 @@ Block *kb::addBody(Region &region) {
 
 ValueRange kb::yieldedBy(Block &body) { return body.back().getOperands(); }
 
-std::optional<unsigned> kb::overwrittenInputOf(KernelOp kernel) {
-  for (BlockArgument input : kernel.getBody()->getArguments())
-    if (llvm::any_of(input.getUsers(), llvm::IsaPred<ScatterOp>))
-      return input.getArgNumber();
-  return std::nullopt;
-}
-
 SmallVector<Combiner> kb::combinersOf(ArrayAttr attr) {
   SmallVector<Combiner> combiners;
   for (auto each : attr.getAsRange<CombinerAttr>())

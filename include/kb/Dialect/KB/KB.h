@@ -89,8 +89,6 @@ Shape iterationShapeOf(Operation *primitive);
 /// Adds a block with an index for each axis of the iteration shape.
 Block *addBody(mlir::Region &region);
 ValueRange yieldedBy(Block &body);
-/// The input that `kernel` scatters into, and whose buffer its result takes.
-std::optional<unsigned> overwrittenInputOf(KernelOp kernel);
 
 SmallVector<Combiner> combinersOf(mlir::ArrayAttr attr);
 mlir::ArrayAttr combinersAttr(ArrayRef<Combiner> combiners,
