@@ -1,12 +1,14 @@
 """Programs whose sizes vary, against NumPy and against Programs of fixed sizes."""
 
 import os
+import re
+import subprocess
 
 import numpy as np
 import pytest
 
 import kb
-from helpers import CASES, DEVICE, assert_all_passed, case, kb_run, run_jsonl, write_cases
+from helpers import CASES, DEVICE, KB_OPT, assert_all_passed, case, kb_run, run_jsonl, write_cases
 
 SEED = int(os.environ.get("KB_TEST_SEED", "0"))
 
@@ -154,6 +156,23 @@ def test_blocks_that_loop_over_tiles_take_only_live_steps(loader):
 
     config = f"{WGMMA},resident=1,loader={loader}"
     check(function, lambda x: x.T @ x, lambda n: [(n, 768)], [70], "float16", config, n=(1, 192))
+
+
+def test_pieces_of_f32_are_cut_only_from_live_rows():
+    def function(o, x, w):
+        return o.mm(o.view(x, [-1, 127]), w)
+
+    text = build(function, lambda n: [(8, n, 127), (127, 64)], "float32", n=(1, 64)).mlir()
+    # With one multiprocessor, a small product is worth cutting.
+    text = text.replace("attributes {", "attributes {kb.sms = 1, ", 1)
+    command = [KB_OPT, "--kb-pipeline=last=kernel"]
+    text = subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
+    assert re.search(r'xbf16, #kb.layout<.*live "8, n', text)
+    program = kb.Graph.parse(text).compile(DEVICE)
+    rng = np.random.default_rng(SEED)
+    x, w = (rng.standard_normal(shape, np.float32) for shape in [(8, 21, 127), (127, 64)])
+    want = x.reshape(-1, 127).astype(np.float64) @ w
+    np.testing.assert_allclose(run_after_poison(program, [x, w])[0], want, 0, 1e-4)
 
 
 def attention(q, k, v, causal):

@@ -1,5 +1,7 @@
 #include "Transposition.h"
 
+#include "kb/Emit/Sizes.h"
+
 #include <numeric>
 
 using namespace mlir;
@@ -141,6 +143,7 @@ void Transposition::emit(KernelEmitter &out, const Tile &tile) const {
       points.push_back({point, out.both(inside, out.less(point[writeAxis],
                                                          domain[writeAxis]))});
     }
+    skipDead(out, op->getResult(0), points, tile.vector);
     return out.evaluate(op->getRegion(0).front(), points);
   };
   auto placesIn = [&](Type type, ArrayRef<Indices> places) {

@@ -2,6 +2,8 @@
 
 #include "Tiling.h"
 
+#include "kb/Emit/Sizes.h"
+
 #include <numeric>
 
 using namespace mlir;
@@ -63,6 +65,7 @@ Values ScanEmitter::termsAt(ArrayRef<Element> elements) {
   SmallVector<Point> points;
   for (const Element &element : elements)
     points.push_back({pointAt(element.position), element.guard});
+  skipDead(*this, scan, points, tiling.vector);
   Evaluation evaluation = evaluate(*scan.getBody(), points);
   evaluation.prefetch();
   Values terms = evaluation.yielded();
@@ -103,6 +106,7 @@ ScanEmitter::startConsumers(ArrayRef<Element> elements) {
       points.push_back(
           {attachment.point(pointAt(element.position), element.fan),
            element.guard});
+    skipDead(*this, op->getResult(0), points, tiling.vector);
     Block &body = op->getRegion(0).front();
     Evaluation &evaluation = started.emplace_back(evaluate(body, points));
     // To skip the loads of a row that is dropped costs a wait for its guard,

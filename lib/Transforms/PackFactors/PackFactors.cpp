@@ -14,7 +14,9 @@
 //          kb.contract [...] over [7, 4] { v[o, t, c] } times { u[p + t, c] }
 
 #include "Choices.h"
+#include "LiveRows.h"
 
+#include "kb/Analysis/Extents.h"
 #include "kb/Analysis/KernelParts.h"
 #include "kb/Emit/Pieces.h"
 #include "kb/Emit/Primitives.h"
@@ -57,6 +59,7 @@ private:
   bool paysOff(ArrayRef<bool> packs) const;
   Value outside(Value tensor) const;
   CopyReading addCopy(const Factor &factor, const Shape &packed, size_t place,
+                      ArrayRef<unsigned> axes,
                       function_ref<Value(Emitter &, Indices)> element);
   Reading packFactor(const Factor &factor);
   Reading packTensor(const Factor &factor);
@@ -159,9 +162,11 @@ Value Packer::outside(Value tensor) const {
 }
 
 /// The padded axis is at `place`. As pieces it becomes three: the run, the
-/// piece, and the element in the run.
+/// piece, and the element in the run. `axes` are the bodies' arguments that
+/// the copy's axes stand for, if they do.
 Packer::CopyReading
 Packer::addCopy(const Factor &factor, const Shape &packed, size_t place,
+                ArrayRef<unsigned> axes,
                 function_ref<Value(Emitter &, Indices)> element) {
   OpBuilder builder(kernel);
   Shape stored = packed, pieces;
@@ -170,8 +175,10 @@ Packer::addCopy(const Factor &factor, const Shape &packed, size_t place,
     stored.insert(stored.erase(stored.begin() + place), pieces.begin(),
                   pieces.end());
   }
-  auto type = RankedTensorType::get(
-      stored, pieceRun > 0 ? builder.getBF16Type() : factor.element.getType());
+  Type type = withLiveNote(
+      RankedTensorType::get(stored, pieceRun > 0 ? builder.getBF16Type()
+                                                 : factor.element.getType()),
+      packing::liveNoteOfCopy(contract, axes, stored));
   MapOp map = buildMap(
       builder, contract.getLoc(), type, stored, [&](Emitter &out, Indices at) {
         if (pieceRun == 0)
@@ -211,8 +218,8 @@ Packer::Reading Packer::packFactor(const Factor &factor) {
   axes.insert(axes.begin() + place, axis);
   Shape packed(llvm::map_range(axes, [&](unsigned i) { return shape[i]; }));
   packed[place] = padded;
-  CopyReading copy =
-      addCopy(factor, packed, place, [&](Emitter &out, const Indices &at) {
+  CopyReading copy = addCopy(
+      factor, packed, place, axes, [&](Emitter &out, const Indices &at) {
         Point point{Indices(shape.size()), out.less(at[place], shape[axis])};
         for (auto [each, index] : llvm::zip_equal(axes, at))
           point.indices[each] = index;
@@ -240,8 +247,8 @@ Packer::Reading Packer::packTensor(const Factor &factor) {
   Shape packed(shapeOf(read.getSource()));
   packed.append({packed[walked] / size, padded});
   packed.erase(packed.begin() + walked);
-  CopyReading copy =
-      addCopy(factor, packed, packed.size() - 1, [&](Emitter &out, Indices at) {
+  CopyReading copy = addCopy(
+      factor, packed, packed.size() - 1, {}, [&](Emitter &out, Indices at) {
         Index place = at.pop_back_val(), group = at.pop_back_val();
         at.insert(at.begin() + walked, group * size + place);
         return readAt(out, outside(read.getSource()), at,
