@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, fx
 from torch._functorch import config
 from torch._functorch._aot_autograd.autograd_cache import BypassAOTAutogradCache, check_node_safe
+from torch._guards import TracingContext
 
 from kb._install import find
 from kb.torch._aliasing import has_memory
@@ -94,6 +95,12 @@ def _settings(examples: Sequence[Any]) -> object:
     )
 
 
+def _bounds() -> object:
+    """An entry's guards repeat these, and would narrow another `mark_dynamic`."""
+    shape_env = TracingContext.get().fake_mode.shape_env
+    return sorted(map(str, shape_env.var_to_range.items())) if shape_env else None
+
+
 def key_of(captured: fx.GraphModule, examples: Sequence[Any]) -> str | None:
     """Gives None if the trace may depend on more. `examples` start with the module's own tensors.
 
@@ -117,6 +124,7 @@ def key_of(captured: fx.GraphModule, examples: Sequence[Any]) -> str | None:
         [[node.meta.get(name) for name in _NOTES] for node in nodes],
         [_describe(fake if is_symbolic(fake) else x) for fake, x in pairs],
         [x.storage_offset() for x in examples if isinstance(x, Tensor)],
+        _bounds(),
         _settings(examples),
         _builds(),
     )

@@ -67,6 +67,12 @@ def _is_free(node: fx.Node) -> bool:
     return node.target in _VIEWS
 
 
+def _is_shared(node: fx.Node) -> bool:
+    """Whether the caller has its memory, and so may change it before the backward pass."""
+    memory, results = nodes.root_of(node), node.graph.output_node().all_input_nodes
+    return memory.op == "placeholder" or memory in map(nodes.root_of, results)
+
+
 def _take_apart(call: fx.Node) -> None:
     graph, y = call.graph, nodes.example(call)
     logits, dim = call.args[:2]
@@ -84,8 +90,18 @@ def _take_apart(call: fx.Node) -> None:
         is_so = nodes.example(node).dtype == dtype
         return node if is_so else add(aten._to_copy.default, node, dtype=dtype)
 
+    def again(node: fx.Node) -> fx.Node:
+        if not _is_free(node):
+            return logits
+        return add(node.target, again(node.args[0]), *node.args[1:], **node.kwargs)
+
+    while _is_free(logits):
+        logits = logits.args[0]
     with graph.inserting_before(call):
-        x = convert(logits, wide)
+        if _is_shared(logits):
+            logits = add(aten.clone.default, logits, saved=True)
+        _tag(logits, CheckpointPolicy.MUST_SAVE)
+        x = convert(again(call.args[0]), wide)
         greatest = add(aten.amax.default, x, [dim], True, saved=True)
         shifted = add(aten.sub.Tensor, x, greatest)
         total = add(aten.sum.dim_IntList, add(aten.exp.default, shifted), [dim], True)
@@ -93,8 +109,5 @@ def _take_apart(call: fx.Node) -> None:
         result = convert(result, y.dtype)
     for alias in _with_aliases(call)[1:]:
         _tag(alias, CheckpointPolicy.MUST_RECOMPUTE)
-    while _is_free(logits):
-        _tag(logits, CheckpointPolicy.MUST_RECOMPUTE)
-        logits = logits.args[0]
     call.replace_all_uses_with(result)
     graph.erase_node(call)

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch.utils.checkpoint import CheckpointPolicy
 
 from kb.torch import _nodes as nodes
 from kb.torch._nodes import aten
@@ -72,10 +73,22 @@ def _store_otherwise(saved: fx.Node, argument: fx.Node, shapes: set[torch.Size])
     argument.meta["val"] = nodes.example(stored)
 
 
+def _keep_readers_of_changed_inputs(joint: fx.Graph) -> None:
+    """The backward pass would compute them again from the new values."""
+    writes = joint.find_nodes(op="call_function", target=aten.copy_.default)
+    changed = {x.args[0] for x in writes if x.meta.get("partitioner_tag") != "must_be_in_backward"}
+    for node in joint.nodes:
+        is_forward = node.meta.get("partitioner_tag") == "is_forward"
+        computes = nodes.is_operator(node) and not nodes.is_view(node) and nodes.tensors_of(node)
+        if is_forward and computes and changed & set(map(nodes.root_of, node.all_input_nodes)):
+            node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
+
+
 def storing_compactly(partition: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a function that cuts a joint graph into its forward and backward pass."""
 
     def cut(joint: fx.GraphModule, *args: Any, num_fwd_outputs: int, **kwargs: Any) -> Any:
+        _keep_readers_of_changed_inputs(joint.graph)
         forward, backward = partition(joint, *args, num_fwd_outputs=num_fwd_outputs, **kwargs)
         shapes = _convolved_shapes(backward.graph)
         arguments = {x.name: x for x in backward.graph.find_nodes(op="placeholder") if x.users}

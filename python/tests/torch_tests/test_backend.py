@@ -9,7 +9,13 @@ import weakref
 
 import pytest
 import torch
-from backend_helpers import assert_alike, check, fresh_compiler, under_kb  # noqa: F401
+from backend_helpers import (
+    assert_alike,
+    check,
+    check_training,
+    fresh_compiler,  # noqa: F401
+    under_kb,
+)
 from torch import nn
 
 import kb.torch
@@ -198,6 +204,20 @@ def test_pytorch_reads_an_input_before_the_program_changes_it():
 def bump(x, y):
     x.add_(1)
     return y * 2
+
+
+def test_gradients_use_the_old_values_of_a_buffer_that_is_updated():
+    class RunningNorm(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.variance = nn.Buffer(torch.rand(3) + 0.1)
+
+        def forward(self, x):
+            y = x * (self.variance + 1e-5).rsqrt()
+            self.variance.lerp_(x.detach().var(0), 0.5)
+            return y
+
+    check_training(RunningNorm(), torch.randn(4, 3))
 
 
 def test_inputs_that_share_memory():

@@ -82,6 +82,17 @@ def test_a_float_that_the_trace_fixed_is_not_served_for_another():
         is_found(lambda: [check(function, WHOLE, x, compiled=compiled) for x in (slope, 1.5)])  # noqa: B023
 
 
+def test_other_bounds_of_a_size_are_not_served_the_same_trace():
+    def total(x):
+        return x.sin().sum(0)
+
+    for high in (16, 200):
+        torch.compiler.reset()
+        x = torch.randn(8, 3)
+        torch._dynamo.mark_dynamic(x, 0, min=2, max=high)
+        torch.testing.assert_close(under_kb(total, dynamic=None)(x), total(x))
+
+
 def test_a_custom_operators_new_gradient_is_used():
     for factor in (2, 3):
 

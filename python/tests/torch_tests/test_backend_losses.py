@@ -36,3 +36,20 @@ def test_no_wide_copy_of_the_logits_is_stored(trains):
             for each in program.outputs
         )
         assert stored < 4 * ROWS * CLASSES
+
+
+@pytest.mark.parametrize("change", [lambda z: z.div_(0.5), lambda z: z.detach().div_(0.5)])
+def test_returned_logits_may_change_before_the_backward_pass(change):
+    def model(x, weights, labels):
+        logits = x @ weights.T
+        return nn.functional.cross_entropy(logits.view(-1, CLASSES), labels), logits
+
+    x, weights = torch.randn(2, 3, 8, requires_grad=True), torch.randn(CLASSES, 8)
+    labels = torch.randint(CLASSES, (6,))
+
+    def gradient(function):
+        result, logits = function(x, weights, labels)
+        change(logits)
+        return torch.autograd.grad(result, x)
+
+    torch.testing.assert_close(gradient(under_kb(model)), gradient(model))
