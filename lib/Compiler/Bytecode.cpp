@@ -28,7 +28,8 @@ using namespace kb;
   Job job{Target()};
   job.isUsers = true;
   Error error = job.parse(bytes, "");
-  std::string reply = error ? takeFailure(std::move(error)).message : job.bytecode();
+  std::string reply =
+      error ? takeFailure(std::move(error)).message : job.bytecode();
   llvm::raw_fd_ostream(pipe, /*shouldClose=*/true) << reply;
   _exit(0);
 }

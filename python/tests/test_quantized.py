@@ -99,6 +99,15 @@ def test_both_instructions_take_a_ragged_tile_of_codes(rng, config):
     np.testing.assert_array_equal(got, (wide(x) @ wide(codes).T).astype(BF16))
 
 
+@pytest.mark.parametrize("dtype", [BF16, np.float16])
+def test_int16_weights_whose_bits_would_be_nans(rng, dtype):
+    x, codes = rng.integers(-2, 3, (16, 8)).astype(dtype), rng.integers(-100, 0, (8, 128), np.int16)
+    op = kb.define("""
+        op f(x: [M, K], q: i16[K, N]) -> y: f32[M, N]
+          y[m, n] = sum(k: x[m, k] * q[k, n])""")
+    np.testing.assert_array_equal(op(x, codes), wide(x) @ wide(codes))
+
+
 def packed(codes, bits):
     per_byte = 8 // bits
     codes = np.pad(codes, [(0, 0), (0, -codes.shape[1] % per_byte)])

@@ -29,6 +29,11 @@ static uint16_t fromRegister(float value) {
 template <typename T, FloatFormat Format> static float narrow(T value) {
   return inRegister(Format.encode(value));
 }
+/// The host also moves a bf16 by way of f32, so a NaN must keep its bits.
+static float narrowToBfloat(float value) {
+  auto bits = std::bit_cast<uint32_t>(value);
+  return inRegister((bits & 0xffff) == 0 ? bits >> 16 : kBF16.encode(value));
+}
 template <typename T, FloatFormat Format> static T widen(float value) {
   return Format.decode(fromRegister(value));
 }
@@ -100,7 +105,7 @@ static void defineMath(SymbolTable &table) {
 static void defineCompilerBuiltins(SymbolTable &table) {
   define(table, "__truncsfhf2", narrow<float, kF16>);
   define(table, "__truncdfhf2", narrow<double, kF16>);
-  define(table, "__truncsfbf2", narrow<float, kBF16>);
+  define(table, "__truncsfbf2", narrowToBfloat);
   define(table, "__truncdfbf2", narrow<double, kBF16>);
   define(table, "__extendhfsf2", widen<float, kF16>);
   define(table, "__extendhfdf2", widen<double, kF16>);
