@@ -87,7 +87,7 @@ describe(const Operator &op, const Source &source,
     const Entry *callee = entryOf(op.callees.at(call));
     if (!callee)
       continue;
-    aliases[call.data()] = callee->alias;
+    aliases[call.begin()] = callee->alias;
     entry.numTokens += callee->numTokens;
     entry.depth = std::max(entry.depth, callee->depth + 1);
     if (entry.numTokens > kMaxTokens || entry.depth > kMaxDepth)
@@ -101,7 +101,7 @@ describe(const Operator &op, const Source &source,
   }
   std::string rest;
   for (StringRef token : llvm::drop_begin(op.tokens, 2))
-    rest += aliases.lookup_or(token.data(), token).str() + " ";
+    rest += aliases.lookup_or(token.begin(), token).str() + " ";
   entry.described.text =
       llvm::join(entry.parts, "") + "op " + op.name.str() + " " + rest;
   entry.alias = op.name.take_front(80).str() + "_" + hashOf(rest).substr(0, 16);

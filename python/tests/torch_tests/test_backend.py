@@ -326,8 +326,8 @@ def test_the_readmes_example():
 def test_a_fused_optimizer_renews_only_the_frozen_weights_that_it_steps(monkeypatch):
     student, teacher = (nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6)).eval() for _ in range(2))
     frozen, x = under_kb(student, freeze=True), torch.randn(5, 4)
-    renewals, renew = [], kb.Program.constants_changed
-    monkeypatch.setattr(kb.Program, "constants_changed", lambda p: renewals.append(renew(p)))
+    renewals, renew = [], kb.Program._name_constants
+    monkeypatch.setattr(kb.Program, "_name_constants", lambda *a: renewals.append(renew(*a)))
     for stepped, count in [(student, 1), (student, 2), (teacher, 2)]:
         stepped(x).sum().backward()
         torch.optim.SGD(stepped.parameters(), 0.1, fused=True).step()
