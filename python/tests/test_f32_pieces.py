@@ -136,6 +136,30 @@ def test_special_values_meet_as_in_f32(method):
     np.testing.assert_allclose(got[usual], want[usual], rtol=2**-22, atol=3e-45)
 
 
+@each_method
+def test_nothing_overflows_sooner_than_in_f32(method):
+    """The nearest bf16 of these factors are powers of two, whose products overflow."""
+    below = np.float32(1 - 2**-12)
+    a, b = np.zeros((M, 128), np.float32), np.zeros((128, N), np.float32)
+    a[:, 5], b[5] = below * 2.0**64, below * 2.0**64
+    a[1, 100], b[100, ::2] = -a[1, 5] * 2.0**10, b[5, ::2] * 2.0**-10
+    a[2, 5], a[2, 6:70], b[6:70] = 0, below * 2.0**121, 2 * below
+    want = plain_sum(a, b)
+    assert np.isfinite(want).all()
+    np.testing.assert_allclose(product(method, 128)(a, b), want, rtol=2**-22)
+
+
+def test_the_products_of_a_gated_layer_stay_apart():
+    """A sum that is not finite is added again from one product's terms."""
+    graph = kb.Graph()
+    x, *weights = (graph.input(kb.TensorSpec("float32", (2048, 2048))) for _ in range(3))
+    gate, up = (graph.call("aten.mm", x, each)[0] for each in weights)
+    graph.output(graph.call("aten.mul", gate, up)[0])
+    command = [KB_OPT, "--kb-pipeline=last=kernel"]
+    done = subprocess.run(command, input=graph.mlir(), capture_output=True, text=True, check=True)
+    assert max(each.count("kb.pieces") for each in done.stdout.split("kb.kernel")) == 1
+
+
 @pytest.mark.parametrize(
     ("arch", "op", "shapes", "attrs"),
     [

@@ -3,10 +3,10 @@
 //   x = p0 + p1 / 2^7 + p2 / 2^16
 //
 // The scales keep every bit of the smallest f32, which lie below bf16's, and
-// are small enough that no product of pieces overflows before x * y does. An
+// are small enough that no product of pieces is much larger than x * y. An
 // infinity or a NaN is its first piece, and the others then mean nothing. That
-// piece is 0 only for 0, so the products of first pieces overflow, and meet
-// infinities, as those of f32 do. The rest count only if that sum is finite.
+// piece is 0 only for 0, so the products of first pieces meet infinities as
+// those of f32 do. The rest count only if that sum is finite.
 //
 // On a contraction of bf16, `kb.pieces = 16` says that each 48 terms are the
 // first pieces of 16 elements, then their second and their third. It sums the

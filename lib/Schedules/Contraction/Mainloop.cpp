@@ -237,5 +237,5 @@ void Mainloop::multiply(const OutputTile &tile, const Index &which,
   else
     multiplyByWarps(tile, first, sums, warpK);
   if (!tiling.splits())
-    resumNans(out, gemm, tile.origin, sums);
+    resumNonFinite(out, gemm, tile.origin, sums);
 }

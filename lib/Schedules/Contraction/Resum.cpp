@@ -1,6 +1,7 @@
 #include "Resum.h"
 
 #include "kb/Emit/Pieces.h"
+#include "kb/Emit/Sizes.h"
 #include "kb/Emit/Terms.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -18,11 +19,20 @@ static Value isNan(Emitter &out, Value x) {
   return out.make<arith::CmpFOp>(arith::CmpFPredicate::UNO, x, x);
 }
 
+static bool hasPieces(KernelEmitter &out) {
+  return numberOn(contractOf(out), kPiecesAttr) > 0;
+}
+
+static Value isDoubtful(KernelEmitter &out, Value sum) {
+  return hasPieces(out) ? out.negate(isFinite(out, sum)) : isNan(out, sum);
+}
+
 /// The `position`-th term's arguments. The axes that decide whether it exists
 /// change fastest, so that data which is all NaN ends the loop at once.
 static Indices termAt(ContractOp contract, Indices point, Index position) {
   size_t rank = point.size();
-  ArrayRef<AffineExpr> bounds = termsOf(contract).getConstraints();
+  IntegerSet terms = termsOf(contract);
+  auto bounds = terms ? terms.getConstraints() : ArrayRef<AffineExpr>();
   point.resize(rank + contract.getInner().size());
   for (bool decides : {true, false}) {
     for (auto [k, size] : llvm::enumerate(contract.getInner())) {
@@ -39,7 +49,8 @@ static Indices termAt(ContractOp contract, Indices point, Index position) {
 
 static Value addTerm(KernelEmitter &out, const Indices &point, Value sum) {
   ContractOp contract = contractOf(out);
-  Value exists = hasPoint(out, termsOf(contract), point);
+  IntegerSet terms = termsOf(contract);
+  Value exists = terms ? hasPoint(out, terms, point) : Value();
   Values factors;
   int64_t run = numberOn(contract, kPiecesAttr);
   for (Region &body : contract->getRegions()) {
@@ -55,14 +66,17 @@ static Value addTerm(KernelEmitter &out, const Indices &point, Value sum) {
         run > 0 ? joinPieces(out, run, point.back(), sum.getType(), factorAt)
                 : factorAt(point.back()));
   }
-  return out.select(exists, out.make<math::FmaOp>(factors[0], factors[1], sum),
-                    sum);
+  Value next = out.make<math::FmaOp>(factors[0], factors[1], sum);
+  return exists ? out.select(exists, next, sum) : next;
 }
 
 static Value resum(KernelEmitter &out, const Point &at, Value given) {
   ContractOp contract = contractOf(out);
   int64_t terms = product(contract.getInner());
-  Value isSpoilt = out.both(at.guard, isNan(out, given));
+  // Dead rows may hold anything, and are not worth the time.
+  Value live = isLive(out, extentsOf(contract->getResult(0)),
+                      linearize(at.indices, domainOf(contract)));
+  Value isSpoilt = out.both(out.both(at.guard, live), isDoubtful(out, given));
   Values inits = {out.i64(0), out.zero(given.getType())};
   SmallVector<Type> types(ValueRange(inits).getTypes());
   auto loop = out.emit<scf::WhileOp>(types, inits, nullptr, nullptr);
@@ -109,7 +123,7 @@ static Values resumAll(KernelEmitter &out, const Gemm &gemm, const Origin &tile,
   };
   auto fragments = static_cast<int64_t>(values.size() / kFragment);
   Values result = out.choose(
-      isNan(out, total),
+      isDoubtful(out, total),
       [&] { return out.loop(0, fragments, 1, values, resumFirst); },
       [&] { return values; });
   // The lanes have gone apart, and a store may need the whole warp.
@@ -117,9 +131,9 @@ static Values resumAll(KernelEmitter &out, const Gemm &gemm, const Origin &tile,
   return result;
 }
 
-void contraction::resumNans(KernelEmitter &out, const Gemm &gemm,
-                            const Origin &tile, Fragments &sums) {
-  if (!termsOf(contractOf(out)))
+void contraction::resumNonFinite(KernelEmitter &out, const Gemm &gemm,
+                                 const Origin &tile, Fragments &sums) {
+  if (!termsOf(contractOf(out)) && !hasPieces(out))
     return;
   const FragmentLayout &layout = sums.layout;
   sums.values = resumAll(
@@ -131,9 +145,9 @@ void contraction::resumNans(KernelEmitter &out, const Gemm &gemm,
       });
 }
 
-void contraction::resumNans(KernelEmitter &out, const Gemm &gemm,
-                            const Origin &tile, Cells &cells) {
-  if (!termsOf(contractOf(out)))
+void contraction::resumNonFinite(KernelEmitter &out, const Gemm &gemm,
+                                 const Origin &tile, Cells &cells) {
+  if (!termsOf(contractOf(out)) && !hasPieces(out))
     return;
   Values sums = resumAll(out, gemm, tile, valuesOf(cells),
                          [&](const Index &, ValueRange) { return cells; });

@@ -101,7 +101,7 @@ void SplitSums::write(const OutputTile &tile, const Fragments &sums,
     Index fragment = which * owners + rank;
     Cells cells = cellsOfFragment(out.lane, fragment / across * 16,
                                   fragment % across * 8, total);
-    resumNans(out, gemm, tile.origin, cells);
+    resumNonFinite(out, gemm, tile.origin, cells);
     store.writeCells(tile.origin, cells);
   };
   out.when(isOwner, [&] {

@@ -150,6 +150,8 @@ const char *Tiling::checkInstructions(const Gemm &gemm, Copies copies,
                       (staging.store != Store::Direct && !staging.isByWarp())))
     return "ping-pong needs a grid that loops, warps_m of 4, and a store by "
            "warps";
+  if (gemm.isPair && gemm.pieceRun > 0)
+    return "a pair of products takes no pieces of f32";
   bool hasHalves = tileN % (gemm.operands[B].alongK ? 16 : 128) == 0;
   if (gemm.isPair && (copies[B] != Copy::Tma || !hasHalves || splits() ||
                       staging.store == Store::Staged))

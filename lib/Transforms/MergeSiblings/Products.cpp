@@ -66,7 +66,8 @@ static std::optional<Shape> packingOf(const Factor &factor,
 static std::optional<Kinship> kinshipOf(KernelOp kernel) {
   auto contract = dyn_cast<ContractOp>(kernel.getBody()->front());
   if (!contract || kernel.getConfig() || contract.getDomain().size() != 2 ||
-      contract.getInner().size() != 1 || contract->hasAttr(kRepeatAttr))
+      contract.getInner().size() != 1 || contract->hasAttr(kRepeatAttr) ||
+      contract->hasAttr(kPiecesAttr))
     return std::nullopt;
   std::optional<KernelParts> parts = KernelParts::match(kernel);
   if (!parts || parts->anchors.size() != 1 || parts->statistics)
