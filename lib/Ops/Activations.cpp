@@ -29,7 +29,7 @@ static Val softplus(const Val &x) {
 /// nothing.
 static Val mish(const Val &x) {
   Val power = exp(min(x.wide(), 30)), rise = power * (power + 2);
-  return x * (rise / (rise + 2));
+  return x * approximated(rise / (rise + 2));
 }
 
 static Val leaky(const Val &x, const Val &slope) {

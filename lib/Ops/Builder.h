@@ -170,6 +170,9 @@ Val acosh(const Val &x);
 Val atanh(const Val &x);
 Val erf(const Val &x);
 Val erfc(const Val &x);
+/// Lets a division by a number in [1, 2^126] use the GPU's reciprocal, which is
+/// within one ulp and takes no branch.
+Val approximated(const Val &quotient);
 Val sigmoid(const Val &x);
 Val atan2(const Operand &y, const Operand &x);
 /// Exact for two integers, where a negative power truncates toward 0.

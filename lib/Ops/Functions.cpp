@@ -92,15 +92,15 @@ Val atanh(const Val &x) { return apply<math::AtanhOp>(x); }
 Val erf(const Val &x) { return apply<math::ErfOp>(x); }
 Val erfc(const Val &x) { return apply<math::ErfcOp>(x); }
 
-/// Where `exp` overflows, the result is below the least normal number anyway.
-/// The GPU's approximate reciprocal is one instruction, and within one ulp.
-Val sigmoid(const Val &x) {
-  Val result = 1 / (1 + exp(-asFloat(x)));
-  if (result.dtype == DType::F32)
-    result.value.getDefiningOp<arith::DivFOp>().setFastmath(
-        arith::FastMathFlags::afn);
-  return result;
+Val approximated(const Val &quotient) {
+  auto division = quotient.value.getDefiningOp<arith::DivFOp>();
+  if (division && quotient.dtype == DType::F32)
+    division.setFastmath(arith::FastMathFlags::afn);
+  return quotient;
 }
+
+/// Where `exp` overflows, the result is below the least normal number anyway.
+Val sigmoid(const Val &x) { return approximated(1 / (1 + exp(-asFloat(x)))); }
 
 Val atan2(const Operand &y, const Operand &x) {
   auto [a, b] = unify(y, x);
