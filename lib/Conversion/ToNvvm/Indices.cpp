@@ -1,6 +1,7 @@
 // Writes each kb.index as integer arithmetic. A kernel's indices
-// take 32 bits if every range in it fits them, and 64 if not. A dividend that
-// is never negative gets an unsigned division.
+// take 32 bits if every range in it fits them, and 64 if not, but for
+// divisions of small numbers. A dividend that is never negative gets an
+// unsigned division.
 //
 // Before:  %q = kb.index [(%thread - 1) floordiv 3]
 // After:   %q = arith.divui (%thread + 2), 3 : i32, then minus 1
@@ -36,6 +37,8 @@ private:
   OpBuilder builder;
   Location loc;
   llvm::DenseMap<Value, Interval> ranges;
+  /// Those whose dividends fit in 32 bits.
+  SmallVector<Operation *> smallDivisions;
   bool fits;
 };
 } // namespace
@@ -86,15 +89,20 @@ Ranged IndexLowering::divide(AffineExprKind kind, Ranged dividend,
   Value lifted = add(dividend, constant(lift * divisor)).value;
   Value by = constant(divisor).value;
   bool isShift = llvm::isPowerOf2_64(divisor);
-  if (kind == AffineExprKind::Mod)
-    return {isShift ? builder.createOrFold<arith::AndIOp>(
-                          loc, lifted, constant(divisor - 1).value)
-                    : builder.createOrFold<arith::RemUIOp>(loc, lifted, by),
-            {0, divisor - 1}};
-  Value result = isShift
-                     ? builder.createOrFold<arith::ShRUIOp>(
-                           loc, lifted, constant(llvm::Log2_64(divisor)).value)
-                     : builder.createOrFold<arith::DivUIOp>(loc, lifted, by);
+  bool isMod = kind == AffineExprKind::Mod;
+  Value result =
+      !isShift ? (isMod ? builder.createOrFold<arith::RemUIOp>(loc, lifted, by)
+                        : builder.createOrFold<arith::DivUIOp>(loc, lifted, by))
+      : isMod ? builder.createOrFold<arith::AndIOp>(loc, lifted,
+                                                    constant(divisor - 1).value)
+              : builder.createOrFold<arith::ShRUIOp>(
+                    loc, lifted, constant(llvm::Log2_64(divisor)).value);
+  if (Operation *op = result.getDefiningOp();
+      isa_and_nonnull<arith::RemUIOp, arith::DivUIOp>(op) && result != lifted &&
+      divisor <= INT32_MAX && dividend.range.max <= INT32_MAX - lift * divisor)
+    smallDivisions.push_back(op);
+  if (isMod)
+    return {result, {0, divisor - 1}};
   return {add({result, {0, 0}}, constant(-lift)).value, quotient};
 }
 
@@ -134,6 +142,20 @@ void IndexLowering::retype(Operation *op, Type type) {
   op->erase();
 }
 
+/// A division of 64 bits takes four times the instructions.
+static void narrow(Operation *division) {
+  OpBuilder builder(division);
+  Location loc = division->getLoc();
+  for (OpOperand &operand : division->getOpOperands())
+    operand.set(builder.createOrFold<arith::TruncIOp>(loc, builder.getI32Type(),
+                                                      operand.get()));
+  Value result = division->getResult(0);
+  builder.setInsertionPointAfter(division);
+  auto wide = arith::ExtUIOp::create(builder, loc, result.getType(), result);
+  result.replaceAllUsesExcept(wide, wide);
+  result.setType(builder.getI32Type());
+}
+
 void IndexLowering::run() {
   SmallVector<IndexOp> ops;
   kernel.walk([&](IndexOp op) { ops.push_back(op); });
@@ -151,6 +173,8 @@ void IndexLowering::run() {
       value.setType(type);
   });
   kernel.walk([&](Operation *op) { retype(op, type); });
+  if (!fits)
+    llvm::for_each(smallDivisions, narrow);
   eraseDeadOps(kernel.front());
 }
 
