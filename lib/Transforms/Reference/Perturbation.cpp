@@ -64,6 +64,9 @@ static Values factorsOf(Operation *op) {
     return {term, yieldedBy(contract.getRhs().front())[0]};
   while (Value source = yieldedFor<MapOp>(term))
     term = source;
+  // A transposed convolution leaves out the terms that do not exist.
+  while (auto choice = term.getDefiningOp<arith::SelectOp>())
+    term = choice.getTrueValue();
   auto multiply = term.getDefiningOp<arith::MulFOp>();
   if (!isa<ReduceOp>(op) || !multiply || multiply.getLhs() == multiply.getRhs())
     return {};
