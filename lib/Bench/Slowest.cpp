@@ -3,6 +3,7 @@
 
 #include "kb/Bench/Slowest.h"
 
+#include "kb/Bench/Walk.h"
 #include "kb/Support/Words.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -25,15 +26,12 @@ static double nominalFloorUs(const KernelPlan &kernel, const Target &target) {
 
 /// Calls `work` with `kernel` as a Program of its own. Some kernels cannot
 /// stand alone, and some refuse random indices, which is no error here.
-static Error
-withAlone(Device &device, const KernelPlan &planned, const Kernel &kernel,
-          const Target &target,
-          llvm::function_ref<Error(const TestProblem &, Instance &)> work) {
+static Error withAlone(
+    const KernelPlan &planned, const Kernel &kernel, const Target &target,
+    llvm::function_ref<Error(const TestProblem &, const ProgramRef &)> work) {
   Error error = [&]() -> Error {
     KB_ASSIGN(Part part, Part::of(planned, target));
-    KB_ASSIGN(std::unique_ptr<Instance> instance,
-              device.instantiate(std::make_shared<Program>(part.link(kernel))));
-    return work(part.problem, *instance);
+    return work(part.problem, std::make_shared<Program>(part.link(kernel)));
   }();
   if (!error)
     return error;
@@ -47,9 +45,10 @@ withAlone(Device &device, const KernelPlan &planned, const Kernel &kernel,
 static Error measure(Entry &entry, DeviceHarness &gpu, const Plan &plan,
                      Kernel kernel, const TimerSettings &settings) {
   const KernelPlan &planned = plan.kernels[entry.kernel];
-  auto time = [&](const TestProblem &problem, Instance &instance) -> Error {
-    KB_ASSIGN(std::unique_ptr<Harness> harness, Harness::create(gpu, problem));
-    KB_ASSIGN(Timing timing, harness->time(instance, settings));
+  auto time = [&](const TestProblem &problem,
+                  const ProgramRef &program) -> Error {
+    Walk walk(gpu, program, problem.fills);
+    KB_ASSIGN(Timing timing, walk.time(0, planned.bytes, settings));
     KB_ASSIGN(Floor floor,
               gpu.floor(planned.bytes, planned.arithmetic, settings));
     entry.us = timing.latencyUs();
@@ -58,7 +57,7 @@ static Error measure(Entry &entry, DeviceHarness &gpu, const Plan &plan,
     return Error::success();
   };
   kernel.dependent = false;
-  return withAlone(gpu.device(), planned, kernel, plan.target, time);
+  return withAlone(planned, kernel, plan.target, time);
 }
 
 /// Gives the least time that the counts allow. A multiprocessor issues 4
@@ -104,16 +103,19 @@ static Error addCauses(Entry &entry, DeviceHarness &simulator,
     return Error::success();
   auto busy =
       static_cast<double>(std::clamp<int64_t>(kernel.blocks, 1, target.numSms));
-  auto count = [&](const TestProblem &problem, Instance &instance) -> Error {
+  auto count = [&](const TestProblem &problem,
+                   const ProgramRef &program) -> Error {
+    KB_ASSIGN(std::unique_ptr<Instance> instance,
+              simulator.device().instantiate(program));
     KB_ASSIGN(std::vector<KernelCounts> counts,
-              countWithoutChecking(simulator, problem, instance));
+              countWithoutChecking(simulator, problem, *instance));
     double leastUs =
         addCountedCauses(entry, counts.back(), busy * target.clocksPerUs);
     if (!entry.isMeasured)
       entry.us = std::max(entry.us, leastUs);
     return Error::success();
   };
-  return withAlone(simulator.device(), planned, kernel, target, count);
+  return withAlone(planned, kernel, target, count);
 }
 
 static std::vector<Entry> entriesOf(const Plan &plan,
