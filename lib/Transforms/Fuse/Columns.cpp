@@ -35,16 +35,20 @@ bool kb::hasFewLongColumns(ReduceOp reduce) {
           terms = product(reduce.getInner());
   if (terms < kShortest || columns >= kWidestBytes)
     return false;
-  return llvm::any_of(readsOf(reduce), [&](ReadOp read) {
-    if (!isAffine(read) || elementsTouched(read) < product({columns, terms}) ||
+  // A concatenation has a read for each part.
+  int64_t inColumns = 0;
+  for (ReadOp read : readsOf(reduce)) {
+    if (!isAffine(read) || elementsTouched(read) < terms ||
         columns * byteWidth(read.getType()) >= kWidestBytes)
-      return false;
+      continue;
     TensorSpec layout = likelyLayoutOf(read.getSource(),
                                        reduce->getParentOfType<func::FuncOp>());
-    return llvm::any_of(llvm::seq(reduce.getDomain().size()), [&](size_t axis) {
-      return stepAlong(read, axis, layout) == 1;
-    });
-  });
+    if (llvm::any_of(llvm::seq(reduce.getDomain().size()), [&](size_t axis) {
+          return stepAlong(read, axis, layout) == 1;
+        }))
+      inColumns += std::min(elementsTouched(read), kMaxElements);
+  }
+  return inColumns >= product({columns, terms});
 }
 
 bool kb::hasLargeWindow(MapOp map) {

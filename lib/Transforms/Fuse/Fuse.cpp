@@ -64,10 +64,23 @@ static bool isBurden(Operation *last, const KernelParts &parts) {
              : isa<ReduceOp>(last) && (parts.statistics || parts.producer);
 }
 
+/// A thread's part of a tile is unrolled, so a long epilogue outgrows the
+/// instruction cache. Results of 16 bits take the GPU's short functions.
+static bool hasLongEpilogue(const KernelParts &parts) {
+  constexpr int64_t kLong = 60, kLarge = 1 << 22;
+  return isa<ContractOp>(parts.anchors[0]) &&
+         llvm::any_of(parts.consumers, [](const Consumer &consumer) {
+           auto map = dyn_cast<MapOp>(consumer.op);
+           return map && byteWidth(map.getType()) >= 4 &&
+                  product(map.getDomain()) >= kLarge && costOf(map) >= kLong;
+         });
+}
+
 /// Why `parts` run faster as two kernels, or null.
 static const char *whyApart(const KernelParts &parts) {
-  // Statistics rule out a split of k and a loading warp, which deep products
-  // need more.
+  if (hasLongEpilogue(parts))
+    return "so long an epilogue would hold up the product";
+  // Statistics rule out a split of k, which deep products need more.
   constexpr int64_t kDeepest = 2048;
   constexpr const char *kShortRows =
       "its rows are short enough to stay in registers in a kernel of its own";

@@ -12,8 +12,12 @@ using namespace kb;
 static constexpr int64_t kCheap = 24, kReadCost = 4;
 
 static int64_t arithmeticOf(Operation &op) {
+  // No instruction helps with these, and they branch.
+  if (isa<math::SinOp, math::CosOp, math::TanOp, math::PowFOp, math::Log1pOp>(
+          op))
+    return 32;
   if (isa<math::MathDialect>(op.getDialect()) || isa<arith::DivFOp>(op))
-    return isa<math::FmaOp>(op) ? 1 : 12;
+    return isa<math::FmaOp, math::AbsFOp>(op) ? 1 : 12;
   return !isa<ReadOp, IndexOp, SizeOp, arith::ConstantOp, YieldOp>(op);
 }
 

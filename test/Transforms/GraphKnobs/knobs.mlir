@@ -27,7 +27,7 @@ module attributes {kb.knobs = {inline.0 = false}, kb.list_knobs} {
     %a = kb.op "onnx.Exp"(%x) : (!m) -> !m
     %t = kb.op "onnx.Transpose"(%a) : (!m) -> !m
     %s = kb.op "onnx.Add"(%a, %t) : (!m, !m) -> !m
-    %b = kb.op "onnx.Sin"(%s) : (!m) -> !m
+    %b = kb.op "onnx.Tanh"(%s) : (!m) -> !m
     %u = kb.op "onnx.Transpose"(%b) : (!m) -> !m
     %c = kb.op "onnx.Mul"(%b, %u) : (!m, !m) -> !m
     return %c : !m

@@ -1,0 +1,53 @@
+// RUN: kb-opt %s --kb-expand-ops --kb-find-contractions --kb-simplify-index --kb-fuse | FileCheck %s
+
+// CHECK-LABEL: func.func @a_sine_is_not_computed_for_each_head
+// CHECK:         math.sin
+// CHECK:         kb.kernel
+// CHECK-NOT:     math.sin
+// CHECK:         return
+!heads = tensor<32x512x64xf32>
+func.func @a_sine_is_not_computed_for_each_head(%x: !heads, %angles: tensor<512x64xf32>) -> !heads {
+  %s = kb.op "onnx.Sin"(%angles) : (tensor<512x64xf32>) -> tensor<512x64xf32>
+  %y = kb.op "onnx.Mul"(%x, %s) : (!heads, tensor<512x64xf32>) -> !heads
+  return %y : !heads
+}
+
+// CHECK-LABEL: func.func @a_long_epilogue_of_a_large_product_is_cut
+// CHECK:         kb.contract
+// CHECK-NOT:     math.tanh
+// CHECK:         kb.kernel
+// CHECK:         math.tanh
+!large = tensor<2048x2048xf32>
+func.func @a_long_epilogue_of_a_large_product_is_cut(%a: !large) -> !large {
+  %p = kb.op "onnx.MatMul"(%a, %a) : (!large, !large) -> !large
+  %s = kb.op "aten.softplus"(%p) : (!large) -> !large
+  %t = kb.op "onnx.Tanh"(%s) : (!large) -> !large
+  return %t : !large
+}
+
+// CHECK-LABEL: func.func @that_of_a_small_product_stays
+// CHECK:         kb.contract
+// CHECK-NOT:     kb.kernel
+// CHECK:         math.tanh
+!small = tensor<256x256xf32>
+func.func @that_of_a_small_product_stays(%a: !small) -> !small {
+  %p = kb.op "onnx.MatMul"(%a, %a) : (!small, !small) -> !small
+  %s = kb.op "aten.softplus"(%p) : (!small) -> !small
+  %t = kb.op "onnx.Tanh"(%s) : (!small) -> !small
+  return %t : !small
+}
+
+// The long columns of a concatenation are split over blocks, as any others are.
+// CHECK-LABEL: func.func @a_concatenation_is_normalized_in_a_second_kernel
+// CHECK:         kb.reduce
+// CHECK-NOT:     kb.map [10, 128, 56, 56]
+// CHECK:         kb.kernel
+// CHECK:         kb.map [10, 128, 56, 56]
+!half = tensor<10x64x56x56xf32, #kb.layout<[200704, 1, 3584, 64], offset 0>>
+!whole = tensor<10x128x56x56xf32>
+!c = tensor<128xf32>
+func.func @a_concatenation_is_normalized_in_a_second_kernel(%a: !half, %b: !half, %c: !c) -> !whole {
+  %x = kb.op "onnx.Concat"(%a, %b) {axis = 1} : (!half, !half) -> !whole
+  %y = kb.op "onnx.BatchNormalization"(%x, %c, %c, %c, %c) {training_mode = 1} : (!whole, !c, !c, !c, !c) -> !whole
+  return %y : !whole
+}
