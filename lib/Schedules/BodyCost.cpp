@@ -285,7 +285,8 @@ double StreamCost::estimateUs(const Target &target) const {
   for (double term : terms)
     sum += term;
   // The last block's instructions and bytes have nothing to hide behind.
-  double tail = 2 * instructions / target.clocksPerUs + busiest / perSm * 0.3;
+  double tail = 2 * instructions / target.clocksPerUs + busiest / perSm * 0.3 +
+                exposure * latency + lastRounds * kRoundTripUs;
   // A block's warps load together and then compute together, so few large
   // blocks leave the ALUs idle in between.
   double inStep = perSm > resident && issue > memory

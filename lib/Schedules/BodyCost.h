@@ -65,6 +65,9 @@ struct StreamCost {
   int64_t registers = 32, sharedBytes = 0;
   /// Dependent trips to memory that one block makes.
   double rounds = 1;
+  /// The share of them that other blocks' bytes do not hide, and those that the
+  /// last block makes alone.
+  double exposure = 0, lastRounds = 0;
   /// For each warp.
   double instructions = 0, memoryCycles = 0;
 

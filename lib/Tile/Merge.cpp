@@ -30,15 +30,21 @@ Value Merge::isLastOf(int64_t count) {
       out.make<arith::RemUIOp>(arrivals, out.i64(count)), out.i64(count - 1));
 }
 
-Value Merge::fetch(size_t buffer, const Place &place) {
-  Value stored = out.load(buffers[buffer], place, {}, /*coherent=*/true);
+Value Merge::fromStorage(size_t buffer, Value stored) {
   return stored.getType() == types[buffer]
              ? stored
              : out.make<arith::TruncIOp>(types[buffer], stored);
 }
 
+Value Merge::fetch(size_t buffer, const Place &place) {
+  return fromStorage(buffer,
+                     out.load(buffers[buffer], place, {}, /*coherent=*/true));
+}
+
 Values Merge::fetchAll(size_t buffer, ArrayRef<Place> places) {
-  return out.loadAll(buffers[buffer], places);
+  return llvm::map_to_vector(
+      out.loadAll(buffers[buffer], places),
+      [&](Value stored) { return fromStorage(buffer, stored); });
 }
 
 Values tile::foldParts(Emitter &out, const PartRange &range,

@@ -36,6 +36,8 @@ public:
   Values fetchAll(size_t buffer, ArrayRef<Place> places);
 
 private:
+  Value fromStorage(size_t buffer, Value stored);
+
   KernelEmitter &out;
   SmallVector<Type> types;
   Values buffers;

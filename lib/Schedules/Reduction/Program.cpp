@@ -91,6 +91,21 @@ std::optional<Index> ReductionEmitter::findRaggedStart(ReduceOp reduce) const {
         strideAlong(read, point.size() - 1) == 1 &&
         !start.isMultipleOf(tiling.vector))
       return start;
+  // The sum of a one-hot row reads none, and only the map after it does.
+  for (const Consumer &consumer : parts.consumers) {
+    if (!isa<MapOp>(consumer.op) || consumer.attachment.fanOut() == 1 ||
+        llvm::any_of(readsOf(reduce), [&](ReadOp read) {
+          return strideAlong(read, point.size() - 1) == 1;
+        }))
+      continue;
+    auto addressOfTerm = [&](int64_t term) {
+      return addressIn(consumer.op->getResult(0),
+                       consumer.attachment.point(rows[0].indices, term));
+    };
+    if (addressOfTerm(1) == addressOfTerm(0) + 1 &&
+        !addressOfTerm(0).isMultipleOf(tiling.vector))
+      return addressOfTerm(0);
+  }
   return std::nullopt;
 }
 
@@ -280,23 +295,33 @@ void ReductionEmitter::mergeSplits(ReduceOp reduce, ValueRange values) {
   size_t count = reduce.getNumResults();
   int64_t pitch = tiling.rowBlocks * tiling.rowsPerBlock;
   tile::Merge merge(*this, reduce.getResultTypes(), tiling.split * pitch);
-  for (auto [i, value] : llvm::enumerate(values))
-    merge.publish(i % count, value,
-                  Place{part * pitch + firstRow + i / count, equal(myLane, 0)});
+  auto placesOf = [&](const Index &which, Value guard) {
+    SmallVector<Place> places;
+    for (size_t row = 0; row < rows.size(); ++row)
+      places.push_back({which * pitch + firstRow + row, guard});
+    return places;
+  };
+  for (size_t result = 0; result < count; ++result) {
+    Values own;
+    for (size_t row = 0; row < rows.size(); ++row)
+      own.push_back(values[row * count + result]);
+    merge.publish(result, own, placesOf(part, equal(myLane, 0)));
+  }
   merge.arrive(rowBlock, tiling.rowBlocks);
   SmallVector<Combiner> combiners;
   for (size_t i = 0; i < rows.size(); ++i)
     combiners.append(combinersOf(reduce.getCombiners()));
   auto fetch = [&](const Index &from) {
-    Values next;
-    for (size_t i = 0; i < values.size(); ++i)
-      next.push_back(
-          merge.fetch(i % count, {from * pitch + firstRow + i / count, {}}));
+    Values next(values.size());
+    for (size_t result = 0; result < count; ++result)
+      for (auto [row, value] :
+           llvm::enumerate(merge.fetchAll(result, placesOf(from, {}))))
+        next[row * count + result] = value;
     return next;
   };
   when(merge.isLastOf(tiling.split), [&] {
     Values merged = tile::foldParts(
-        *this, {myLane, tiling.split, tiling.lanes},
+        *this, {myLane, tiling.split, tiling.lanes, tiling.partsInTrip(count)},
         identities(combiners, values.getTypes()), fetch,
         [&](ValueRange a, ValueRange b) { return combine(combiners, a, b); });
     keep(reduce, reduceLanes(reduce, merged));

@@ -40,6 +40,8 @@ private:
   Tiling tilingOf(const Config &config) const;
   /// For estimates: without the terms that go singly.
   Tiling tilingOfVectors(const Config &config) const;
+  void addColumnCosts(StreamCost &cost, const Tiling &tiling,
+                      double trips) const;
   StreamCost costOf(const Config &config) const;
 
   Target target;
@@ -178,6 +180,33 @@ void Reduction::forEachCandidate(const Values &values, Visitor visit) const {
   });
 }
 
+/// A thread has many sums to share, and blocks that walk down columns keep in
+/// step. The last block makes further `trips` for the others' results.
+void Reduction::addColumnCosts(StreamCost &cost, const Tiling &tiling,
+                               double trips) const {
+  int64_t inWarp =
+      std::clamp<int64_t>(32 * tiling.lanes / tiling.threads, 1, tiling.lanes);
+  int64_t parts = tiling.lanes / inWarp;
+  int64_t sharing = parts <= 4 ? 1 : std::min(inWarp, parts);
+  int64_t accesses = parts > 1 ? 1 + parts / sharing : 0;
+  // A warp's shuffles, and its accesses of shared memory.
+  double exchanges =
+      (std::log2(inWarp * sharing) + static_cast<double>(accesses)) *
+      static_cast<double>(tiling.rowsPerThread * numResults);
+  cost.instructions += 2 * exchanges;
+  cost.memoryCycles += exchanges;
+  constexpr double kExchangesInRound = 700;
+  double exchanging =
+      exchanges * static_cast<double>(tiling.threads) / 32 / kExchangesInRound;
+  cost.rounds += exchanging;
+  cost.exposure = 0.4;
+  // The fences of a multiprocessor's warps take turns.
+  double fences = static_cast<double>(ceilDiv(cost.blocks, target.numSms)) *
+                  (1 + static_cast<double>(tiling.threads) / 512);
+  if (tiling.split > 1)
+    cost.lastRounds = exchanging + trips + fences - 1;
+}
+
 StreamCost Reduction::costOf(const Config &config) const {
   Tiling tiling = tilingOfVectors(config);
   const BodyCost &walk = body[tiling.columns];
@@ -189,15 +218,14 @@ StreamCost Reduction::costOf(const Config &config) const {
   int64_t elements = items * tiling.vector;
   cost.registers = std::min<int64_t>(255, passes > 1 ? 28 + elements * 3 / 2
                                                      : 20 + elements);
+  // Each further row has its sums, and what is the same for all its terms.
+  cost.registers += 2 * (tiling.rowsPerThread - 1) * numResults;
   if (hasProducer)
     cost.registers = std::min<int64_t>(
         255, cost.registers + (1 + elements / 4) * std::ssize(walk.accesses));
-  cost.rounds =
-      steps * (inRegisters ? 1 : static_cast<double>(passes)) +
-      (tiling.lanes > 32 ? 0.15 * static_cast<double>(passes) : 0) +
-      (tiling.split > 1 ? 2 + 0.5 * static_cast<double>(
-                                        ceilDiv(tiling.split, tiling.lanes) - 1)
-                        : 0);
+  cost.rounds = steps * (inRegisters ? 1 : static_cast<double>(passes)) +
+                (tiling.lanes > 32 ? 0.15 * static_cast<double>(passes) : 0) +
+                (tiling.split > 1 ? 2 : 0);
   cost.instructions = 20 +
                       vectors * (walk.instructions(tiling.vector) +
                                  static_cast<double>(tiling.vector)) +
@@ -212,6 +240,12 @@ StreamCost Reduction::costOf(const Config &config) const {
   cost.memoryCycles =
       vectors * std::max(walk.memoryCycles(tiling.vector),
                          static_cast<double>(ceilDiv(32, run) * passes));
+  double trips = static_cast<double>(
+      ceilDiv(tiling.split, tiling.lanes * tiling.partsInTrip(numResults)) - 1);
+  if (tiling.columns)
+    addColumnCosts(cost, tiling, trips);
+  else
+    cost.rounds += 0.5 * trips;
   if (tiling.columns && runBytes < 64 && tiling.rowBlocks > 1)
     cost.bytes *= 64 / std::max(runBytes, 8.0);
   if (!inRegisters && passes > 1)

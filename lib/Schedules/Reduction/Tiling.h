@@ -23,6 +23,8 @@
 
 #include "kb/Analysis/Neighbours.h"
 
+#include <numeric>
+
 namespace kb::reduction {
 
 inline bool realignsRows(ReduceOp reduce) {
@@ -54,6 +56,15 @@ struct Tiling {
         termsPerStep(lanes * items * (columns ? 1 : vector)),
         steps(ceilDiv(terms, termsPerStep)),
         stepsPerSplit(ceilDiv(steps, split)) {}
+
+  /// The blocks whose partial results a lane of the last one fetches at once.
+  int64_t partsInTrip(int64_t numResults) const {
+    constexpr int64_t kMostValues = 16;
+    int64_t most =
+        std::min(split / lanes, kMostValues / (rowsPerThread * numResults));
+    return std::gcd(split,
+                    llvm::bit_floor<uint64_t>(std::max<int64_t>(most, 1)));
+  }
 };
 
 /// The point of a producer's domain that the reduction reads at `term`.

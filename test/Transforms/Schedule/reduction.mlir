@@ -88,7 +88,7 @@ func.func @a_thread_takes_four_columns(%in_x: tensor<64x32xf32>) -> tensor<32xf3
 // CHECK: kbt.store %{{.+}}, %[[PARTS]]
 // CHECK: kbt.arrive releases %{{.+}} of 2
 // CHECK: scf.if
-// CHECK:   kbt.load coherent %[[PARTS]]
+// CHECK:   kbt.load %[[PARTS]]
 // CHECK:   kbt.store %{{.+}}, %arg1
 func.func @last_block_to_arrive_merges_the_parts(%in_x: tensor<8x1024xf32>) -> tensor<8xf32> {
   %out_y = kb.kernel(%in_x) config "along=rows,threads=64,lanes=16,vector=4,items=1,split=4"
