@@ -19,12 +19,8 @@ static Value isNan(Emitter &out, Value x) {
   return out.make<arith::CmpFOp>(arith::CmpFPredicate::UNO, x, x);
 }
 
-static bool hasPieces(KernelEmitter &out) {
-  return numberOn(contractOf(out), kPiecesAttr) > 0;
-}
-
-static Value isDoubtful(KernelEmitter &out, Value sum) {
-  return hasPieces(out) ? out.negate(isFinite(out, sum)) : isNan(out, sum);
+static Value isDoubtful(KernelEmitter &out, const Gemm &gemm, Value sum) {
+  return gemm.pieceRun > 0 ? out.negate(isFinite(out, sum)) : isNan(out, sum);
 }
 
 /// The `position`-th term's arguments. The axes that decide whether it exists
@@ -70,13 +66,15 @@ static Value addTerm(KernelEmitter &out, const Indices &point, Value sum) {
   return exists ? out.select(exists, next, sum) : next;
 }
 
-static Value resum(KernelEmitter &out, const Point &at, Value given) {
+static Value resum(KernelEmitter &out, const Gemm &gemm, const Point &at,
+                   Value given) {
   ContractOp contract = contractOf(out);
   int64_t terms = product(contract.getInner());
   // Dead rows may hold anything, and are not worth the time.
   Value live = isLive(out, extentsOf(contract->getResult(0)),
                       linearize(at.indices, domainOf(contract)));
-  Value isSpoilt = out.both(out.both(at.guard, live), isDoubtful(out, given));
+  Value isSpoilt =
+      out.both(out.both(at.guard, live), isDoubtful(out, gemm, given));
   Values inits = {out.i64(0), out.zero(given.getType())};
   SmallVector<Type> types(ValueRange(inits).getTypes());
   auto loop = out.emit<scf::WhileOp>(types, inits, nullptr, nullptr);
@@ -117,13 +115,13 @@ static Values resumAll(KernelEmitter &out, const Gemm &gemm, const Origin &tile,
       Index row = tile.x + cell.row, column = tile.k + cell.column;
       Point point{gemm.pointAt(tile.batch[0], row, column),
                   out.both(out.less(row, gemm.m), out.less(column, gemm.n))};
-      next.push_back(resum(out, point, cell.value));
+      next.push_back(resum(out, gemm, point, cell.value));
     }
     return next;
   };
   auto fragments = static_cast<int64_t>(values.size() / kFragment);
   Values result = out.choose(
-      isDoubtful(out, total),
+      isDoubtful(out, gemm, total),
       [&] { return out.loop(0, fragments, 1, values, resumFirst); },
       [&] { return values; });
   // The lanes have gone apart, and a store may need the whole warp.
@@ -133,7 +131,7 @@ static Values resumAll(KernelEmitter &out, const Gemm &gemm, const Origin &tile,
 
 void contraction::resumNonFinite(KernelEmitter &out, const Gemm &gemm,
                                  const Origin &tile, Fragments &sums) {
-  if (!termsOf(contractOf(out)) && !hasPieces(out))
+  if (!termsOf(contractOf(out)) && gemm.pieceRun == 0)
     return;
   const FragmentLayout &layout = sums.layout;
   sums.values = resumAll(
@@ -147,7 +145,7 @@ void contraction::resumNonFinite(KernelEmitter &out, const Gemm &gemm,
 
 void contraction::resumNonFinite(KernelEmitter &out, const Gemm &gemm,
                                  const Origin &tile, Cells &cells) {
-  if (!termsOf(contractOf(out)) && !hasPieces(out))
+  if (!termsOf(contractOf(out)) && gemm.pieceRun == 0)
     return;
   Values sums = resumAll(out, gemm, tile, valuesOf(cells),
                          [&](const Index &, ValueRange) { return cells; });

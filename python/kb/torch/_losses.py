@@ -90,10 +90,10 @@ def _take_apart(call: fx.Node) -> None:
         is_so = nodes.example(node).dtype == dtype
         return node if is_so else add(aten._to_copy.default, node, dtype=dtype)
 
-    def again(node: fx.Node) -> fx.Node:
+    def again(node: fx.Node, saved: fx.Node) -> fx.Node:
         if not _is_free(node):
-            return logits
-        return add(node.target, again(node.args[0]), *node.args[1:], **node.kwargs)
+            return saved
+        return add(node.target, again(node.args[0], saved), *node.args[1:], **node.kwargs)
 
     while _is_free(logits):
         logits = logits.args[0]
@@ -101,7 +101,7 @@ def _take_apart(call: fx.Node) -> None:
         if _is_shared(logits):
             logits = add(aten.clone.default, logits, saved=True)
         _tag(logits, CheckpointPolicy.MUST_SAVE)
-        x = convert(again(call.args[0]), wide)
+        x = convert(again(call.args[0], logits), wide)
         greatest = add(aten.amax.default, x, [dim], True, saved=True)
         shifted = add(aten.sub.Tensor, x, greatest)
         total = add(aten.sum.dim_IntList, add(aten.exp.default, shifted), [dim], True)
