@@ -62,7 +62,8 @@ Expected<ProgramRef> ProgramCache::service(Service service, DType dtype) {
 Expected<ProgramRef> ProgramCache::stream(int64_t bytes) {
   // A case that moves nothing still pays for a launch.
   bytes = std::max<int64_t>(bytes, 32);
-  std::string key = llvm::formatv("stream {0}", bytes);
+  std::string key =
+      llvm::formatv("stream {0} {1}", bytes, compileTarget.allowsDependents());
   return get(entryFor(key), key,
              [&](double &) { return compileStream(bytes, compileTarget); });
 }

@@ -34,8 +34,12 @@ Expected<Program> kb::compileStream(int64_t bytes, const Target &target) {
                      body->getArguments(), Value(), Value());
   YieldOp::create(builder, loc, word);
   KB_TRY(job.advanceTo(Stage::Kernel));
+  if (target.allowsDependents())
+    job.module.get()->setAttr(kbt::kDependentAttr, builder.getUnitAttr());
   KB_TRY(job.advanceTo(Stage::Kbt));
-  return job.generateProgram();
+  KB_ASSIGN(Program program, job.generateProgram());
+  program.launches[0].startsEarly = true;
+  return program;
 }
 
 namespace {
@@ -122,7 +126,7 @@ Expected<Program> kb::compilePeak(Arithmetic &arithmetic,
   Value bits =
       out.toInteger(out.thread * 0x10001 + 0x20002000, builder.getI32Type());
   Trip trip = !kind ? threadTrip(out)
-              : byteWidth(kbt::infoOf(*kind).a) <= 2 && target.hasWarpGroups()
+              : kbt::infoOf(*kind).hasWgmma() && target.hasWarpGroups()
                   ? warpGroupTrip(out, *kind, bits)
                   : warpTrip(out, *kind, bits);
   Values sums;

@@ -90,6 +90,13 @@ Error kb::planKernels(Job &job, func::FuncOp graph, Plan &plan) {
   for (auto [launch, isOwn] : llvm::zip_equal(
            plan.skeleton.launches, selfContainedLaunches(graph, plan.skeleton)))
     plan.kernels[launch.kernel].selfContained &= isOwn;
+  // A kernel that waits only at its end counts on the run's first launch to
+  // have seen all earlier stores from its start.
+  auto first =
+      llvm::find_if_not(plan.skeleton.launches, std::mem_fn(&Launch::setUp));
+  if (first != plan.skeleton.launches.end())
+    first->startsEarly =
+        llvm::none_of(plan.kernels, std::mem_fn(&KernelPlan::selfContained));
   return Error::success();
 }
 

@@ -51,6 +51,18 @@ static Spelling tmaLoad(Variant variant) {
           "r,l,r,h" + repeated(",r", variant[0])};
 }
 
+/// The same in im2col mode.
+static Spelling tmaLoadWindows(Variant variant) {
+  int64_t rank = variant[0];
+  return {formatv("cp.async.bulk.tensor.{0}d.shared::cluster.global.im2col."
+                  "mbarrier::complete_tx::bytes{1} [$0], [$1, {{{2}}], [$2], "
+                  "{{{3}}{4};",
+                  rank, variant[1] ? ".multicast::cluster" : "",
+                  operandList(4, rank), operandList(4 + rank, rank - 2),
+                  variant[1] ? ", $3" : ""),
+          "r,l,r,h" + repeated(",r", rank) + repeated(",h", rank - 2)};
+}
+
 /// The variant is the rank.
 static Spelling tmaStore(Variant variant) {
   return {formatv("cp.async.bulk.tensor.{0}d.global.shared::cta.bulk_group "
@@ -147,6 +159,7 @@ static constexpr Instruction kInstructions[] = {
      KB_FIXED("cp.async.bulk.global.shared::cta.bulk_group [$0], [$1], $2;",
               "l,r,r")},
     {"tma_load", Sim::TensorLoad, 2, tmaLoad},
+    {"tma_load_im2col", Sim::TensorLoad, 2, tmaLoadWindows},
     {"tma_store", Sim::TensorStore, 1, tmaStore},
     {"store_async", Sim::StoreAsync,
      KB_FIXED("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 "

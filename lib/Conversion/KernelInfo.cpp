@@ -49,6 +49,11 @@ static Attribute encode(Builder &builder, const KernelParam &param) {
     fields.set("sizes", builder.getDenseI64ArrayAttr(param.map.sizes));
     fields.set("strides", builder.getDenseI64ArrayAttr(param.map.strideBytes));
     fields.set("box", builder.getDenseI64ArrayAttr(param.map.box));
+    if (param.map.isIm2col()) {
+      fields.set("lower", builder.getDenseI64ArrayAttr(param.map.lower));
+      fields.set("upper", builder.getDenseI64ArrayAttr(param.map.upper));
+      fields.set("steps", builder.getDenseI64ArrayAttr(param.map.steps));
+    }
   }
   return fields.getDictionary(builder.getContext());
 }
@@ -87,6 +92,9 @@ static KernelParam decodeParam(DictionaryAttr fields) {
                listOf(fields.get("box")),
                static_cast<int>(numberOf(fields.get("swizzle")))};
   param.map.roundsToTf32 = numberOf(fields.get("tf32")) != 0;
+  param.map.lower = listOf(fields.get("lower"));
+  param.map.upper = listOf(fields.get("upper"));
+  param.map.steps = listOf(fields.get("steps"));
   param.bound = numberOf(fields.get("bound"));
   for (Attribute terms : itemsOf(fields.get("live"))) {
     Formula &formula = param.map.liveSizes.emplace_back();

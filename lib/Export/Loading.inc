@@ -43,7 +43,9 @@ struct tensor_map {
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor, int *, void *, int, size_t)              \
   X(cuLaunchKernelEx, const struct config *, void *, void **, void **)                    \
   X(cuTensorMapEncodeTiled, struct tensor_map *, int, uint32_t, uint64_t, const uint64_t *, \
-    const uint64_t *, const uint32_t *, const uint32_t *, int, int, int, int)
+    const uint64_t *, const uint32_t *, const uint32_t *, int, int, int, int)             \
+  X(cuTensorMapEncodeIm2col, struct tensor_map *, int, uint32_t, uint64_t, const uint64_t *, \
+    const uint64_t *, const int *, const int *, uint32_t, uint32_t, const uint32_t *, int, int, int, int)
 
 typedef $name$_program program;
 

@@ -22,12 +22,13 @@ struct kernel {
   const char *const *checks;
 };
 
-// The arguments of cuTensorMapEncodeTiled.
+// The arguments of cuTensorMapEncodeTiled, or of cuTensorMapEncodeIm2col.
 struct map {
   int type, swizzle;
   uint32_t rank;
   uint64_t offset, sizes[5], strides[5];
-  uint32_t box[5];
+  uint32_t box[5], steps[5];
+  int is_im2col, lower[3], upper[3];
   void (*live)(const int64_t *s, uint64_t *sizes); // Null if its sizes are fixed.
 };
 

@@ -22,10 +22,11 @@ constexpr llvm::StringLiteral kProgramMagic = "KBPG", kKernelMagic = "KBKN";
 
 namespace kb {
 static auto fieldsOf(MaybeConst<TensorMapSpec> auto &x) {
-  return std::tuple_cat(
-      std::tie(x.dtype, x.offsetBytes, x.sizes, x.strideBytes, x.box,
-               x.swizzleBytes),
-      std::tuple(Since{3, x.roundsToTf32}, Since{3, x.liveSizes}));
+  return std::tuple_cat(std::tie(x.dtype, x.offsetBytes, x.sizes, x.strideBytes,
+                                 x.box, x.swizzleBytes),
+                        std::tuple(Since{3, x.roundsToTf32},
+                                   Since{3, x.liveSizes}, Since{3, x.lower},
+                                   Since{3, x.upper}, Since{3, x.steps}));
 }
 static auto fieldsOf(MaybeConst<KernelParam> auto &x) {
   return std::tuple_cat(std::tie(x.kind, x.operand, x.scratchBytes, x.map),
@@ -44,7 +45,8 @@ static auto fieldsOf(MaybeConst<Kernel> auto &x) {
                   sites, collectives, dependent);
 }
 static auto fieldsOf(MaybeConst<Launch> auto &x) {
-  return std::tie(x.kernel, x.operands, x.setUp);
+  return std::tuple_cat(std::tie(x.kernel, x.operands, x.setUp),
+                        std::tuple(Since{3, x.startsEarly}));
 }
 static auto fieldsOf(MaybeConst<SizeRange> auto &x) {
   return std::tie(x.name, x.low, x.high, x.multiple);

@@ -2,6 +2,8 @@
 
 #include "kb/Program/Program.h"
 
+#include "kb/Support/Target.h"
+
 using namespace kb;
 
 /// Far beyond any device, and small enough that sums of sizes cannot overflow.
@@ -24,13 +26,31 @@ static Error multipleOf(const char *field, int64_t value, int64_t step) {
   return invalid("{0} is {1}, must be a multiple of {2}", field, value, step);
 }
 
+static Error validateWindows(const TensorMapSpec &map) {
+  size_t count = map.isIm2col() ? map.sizes.size() - 2 : 0;
+  if (map.steps.size() != count || map.lower.size() != count ||
+      map.upper.size() != count)
+    return invalid("the tensor map's corners and steps must have an entry for "
+                   "each axis but two, or none");
+  for (auto [axis, lower, upper, step] :
+       llvm::enumerate(map.lower, map.upper, map.steps)) {
+    int64_t half = windowReachOf(map.sizes.size()) / 2;
+    KB_TRY(inRange("a tensor map's lower corner", lower, -half, half - 1));
+    KB_TRY(inRange("a tensor map's upper corner", upper,
+                   std::max(-half, lower - map.sizes[axis + 1] + 1), half - 1));
+    KB_TRY(inRange("a tensor map's step", step, 1, kLargestWindowStep));
+  }
+  return Error::success();
+}
+
 Error kb::validate(const TensorMapSpec &map) {
   size_t rank = map.sizes.size();
   KB_TRY(inRange("the tensor map's rank", static_cast<int64_t>(rank), 1, 5));
-  if (map.box.size() != rank || map.strideBytes.size() != rank - 1)
+  size_t boxRank = map.isIm2col() ? 2 : rank;
+  if (map.box.size() != boxRank || map.strideBytes.size() != rank - 1)
     return invalid("the tensor map has {0} box sizes and {1} strides, must "
                    "have {2} and {3}",
-                   map.box.size(), map.strideBytes.size(), rank, rank - 1);
+                   map.box.size(), map.strideBytes.size(), boxRank, rank - 1);
   KB_TRY(inRange("the tensor map's offset", map.offsetBytes, 0, kMaxBytes));
   KB_TRY(multipleOf("the tensor map's offset", map.offsetBytes, 16));
   for (int64_t size : map.sizes)
@@ -41,6 +61,7 @@ Error kb::validate(const TensorMapSpec &map) {
     KB_TRY(inRange("a tensor map's stride", stride, 0, (int64_t(1) << 40) - 1));
     KB_TRY(multipleOf("a tensor map's stride", stride, 16));
   }
+  KB_TRY(validateWindows(map));
   int64_t rowBytes = map.box[0] * byteWidth(map.dtype);
   KB_TRY(multipleOf("the box's width in bytes", rowBytes, 16));
   if (map.roundsToTf32 && map.dtype != DType::F32)

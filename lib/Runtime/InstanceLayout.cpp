@@ -146,15 +146,16 @@ Shape kb::stepsIn(const Program &program, ArrayRef<Span> bound) {
   return steps;
 }
 
-/// The first launch follows another run, or work that is not kb's. One after an
-/// empty grid, which is left out, follows another than its kernel expects.
+/// A launch after an empty grid, which is left out, follows another than its
+/// kernel expects.
 std::vector<bool> kb::overlappingLaunches(const Program &program) {
   std::vector<bool> overlaps;
   bool followsLaunch = false;
   for (const Launch &launch : program.launches) {
     const Kernel &kernel = program.kernels[launch.kernel];
     overlaps.push_back(!launch.setUp &&
-                       std::exchange(followsLaunch, kernel.blocks > 0) &&
+                       (std::exchange(followsLaunch, kernel.blocks > 0) ||
+                        launch.startsEarly) &&
                        kernel.dependent);
   }
   return overlaps;

@@ -5,6 +5,7 @@
 #include "llvm/Support/MathExtras.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 using namespace kb;
 
@@ -61,4 +62,9 @@ int Target::blocksPerSm(int64_t threads, int64_t sharedBytes,
   return static_cast<int>(std::min({blockLimit, maxThreadsPerSm / 32 / warps,
                                     kOfLane / registers * 4 / warps,
                                     sharedBytesPerSm / (sharedBytes + 1024)}));
+}
+
+bool Target::allowsDependents() const {
+  return capability >= 90 && !simulated &&
+         StringRef(std::getenv("KB_DEPENDENT_LAUNCH")) != "0";
 }

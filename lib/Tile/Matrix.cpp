@@ -3,6 +3,8 @@
 #include "kb/Analysis/Codes.h"
 #include "kb/Analysis/Extents.h"
 
+#include "mlir/Dialect/Math/IR/Math.h"
+
 #include <numeric>
 
 using namespace mlir;
@@ -13,6 +15,8 @@ bool Matrix::fitsTma() const {
   constexpr int64_t kLargestSize = 1 << 30, kLargestStride = int64_t(1) << 38;
   constexpr int kMostBatchAxes = 3;
   auto fits = [](int64_t stride) { return stride < kLargestStride; };
+  if (windows)
+    return std::max(extent, depth) < kLargestSize;
   return std::max({product(batch), extent, depth}) < kLargestSize &&
          (strided || !live.empty()) && isAligned() && pitch > 0 &&
          offset >= 0 && batchStrides && fits(pitch) &&
@@ -74,6 +78,9 @@ static void countWork(Matrix &matrix, Block &body, Operation *main,
                !op.getResult(0).getType().isIndex() &&
                !op.getResult(0).getType().isInteger(1)) {
       ++matrix.operations;
+      matrix.functions +=
+          isa<arith::DivFOp>(op) || (isa<math::MathDialect>(op.getDialect()) &&
+                                     !isa<math::FmaOp, math::AbsFOp>(op));
     }
   }
 }
@@ -353,19 +360,25 @@ Matrix tile::describeResult(const Epilogue &epilogue) {
     matchRows(matrix, addressOfColumn(column), batch, row, column);
   if (addressOfColumn(1) != addressOfColumn(0) + 1)
     return matrix;
-  // The phases of a transposed convolution make short runs that the next row
-  // continues. A fragment holds eight such rows, so it is best stored as it is.
-  Index corner = epilogue.addressAt(batch, 0, 0),
-        run = epilogue.addressAt(batch, 1, 0) - corner;
+  Index run = epilogue.addressAt(batch, 1, 0) - epilogue.addressAt(batch, 0, 0);
   if (matrix.extent > 1 && run.isConstant() && run.constant() > 1 &&
       run.constant() < std::min<int64_t>(n, 8))
+    matrix.interleave = run.constant();
+  int64_t length = matrix.interleave > 0 ? matrix.interleave : n;
+  if (n % length != 0 || (matrix.interleave > 0 && 8 % length != 0))
     return matrix;
-  for (matrix.vector = std::gcd(n, std::min<int64_t>(matrix.chunk(), 8));
+  // A vector is some columns, or whole runs of some rows.
+  for (matrix.vector =
+           std::gcd(matrix.interleave > 0 ? length * matrix.extent : n,
+                    std::min<int64_t>(matrix.chunk(), 8));
        matrix.vector > 1; matrix.vector /= 2) {
-    Index first = pool.below(n / matrix.vector) * matrix.vector;
-    Index start = addressOfColumn(first);
+    int64_t columns = std::min(matrix.vector, length),
+            rows = matrix.vector / columns;
+    Index top = pool.below(matrix.extent / rows) * rows,
+          left = pool.below(n / columns) * columns;
+    Index start = epilogue.addressAt(batch, top, left);
     if (start.isMultipleOf(matrix.vector) &&
-        addressOfColumn(first + (matrix.vector - 1)) ==
+        epilogue.addressAt(batch, top + (rows - 1), left + (columns - 1)) ==
             start + (matrix.vector - 1))
       break;
   }

@@ -50,6 +50,7 @@ const char *SharedTile::layOut(Copy how, const Matrix &matrix, int64_t tileX,
   copy = how;
   alongK = matrix.alongK;
   bytes = matrix.bytes;
+  panelBytes = copy == Copy::Tma ? matrix.panelBytes : 128;
   wordAligned =
       copy == Copy::Gather || isMapped() || matrix.alignment * bytes >= 4;
   int64_t x = extent = whole ? tileX : std::min(tileX, matrix.extent);
@@ -65,7 +66,7 @@ const char *SharedTile::layOut(Copy how, const Matrix &matrix, int64_t tileX,
   if (isMapped() && !matrix.isMappable())
     return "a mapped copy needs vectors of at least 4 bytes";
   if (!matrix.strided && copy != Copy::Gather && !isMapped() &&
-      (copy != Copy::Tma || matrix.live.empty()))
+      (copy != Copy::Tma || !matrix.fitsTma()))
     return "an operand that is not rows of neighbouring elements must be "
            "mapped "
            "or gathered";

@@ -22,8 +22,9 @@ const char *StoreLayout::layOut(Store how, const Matrix &result, int64_t rows,
         std::min(warpColumns, 128 / std::min<int64_t>(result.bytes, 4));
     // Half a warp stores pairs in four rows, which this puts in different
     // banks.
-    pitch = warpColumns | 8;
-    bytes = 16 * warps * pitch * 4;
+    run = result.interleave;
+    pitch = run > 0 ? 20 * run : warpColumns | 8;
+    bytes = warps * warpElements() * 4;
     return result.vector == 0
                ? "a turned store needs a result whose rows run along n"
                : nullptr;
@@ -130,7 +131,7 @@ void TileStore::write(const Origin &tile, const Fragments &sums,
                   : storageTypeOf(epilogue.results()[0].getType());
   Value staging =
       out.shared(type, layout.bytes / byteWidth(type), layout.atByte);
-  Index own = inWarp * (16 * layout.pitch);
+  Index own = inWarp * layout.warpElements();
   if (layout.store == Store::Staged)
     storeStaged(tile, staging, own, sums);
   else if (layout.store == Store::Warp)

@@ -13,9 +13,9 @@ Value WarpGroupMma::descriptor(const TileRef &of, const Index &x,
   Index at = of.start + (tile.alongK ? (x + term / panel * tile.rows) * panel +
                                            term % panel
                                      : x * tile.rows + term * panel);
-  return out.make<kbt::DescriptorOp>(of.buffer, out.value(at.variablePart()),
-                                     at.constant(),
-                                     tile.alongK ? 16 : tile.rows * 128);
+  return out.make<kbt::DescriptorOp>(
+      of.buffer, out.value(at.variablePart()), at.constant(),
+      tile.alongK ? 16 : tile.rows * 128, tile.panelBytes);
 }
 
 void WarpGroupMma::group(function_ref<void()> startAll) {

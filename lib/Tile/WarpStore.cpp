@@ -96,13 +96,20 @@ TileStore::Batch TileStore::startBatch(const Origin &tile,
                                        int64_t i, int64_t first) {
   int64_t width = result.vector;
   Batch batch{std::min(layout.warpColumns / 8, fragments.across - first)};
-  for (const Item &item :
-       warps.itemsAmong(kbt::kWarpSize, out.lane, 16, 8 * batch.across / width))
-    for (int64_t e = 0; e < width; ++e)
+  // A line is what lies side by side in memory.
+  int64_t run = layout.run, columns = 8 * batch.across;
+  int64_t length = run > 0 ? 16 * run : columns;
+  for (const Item &item : warps.itemsAmong(
+           kbt::kWarpSize, out.lane, 16 * columns / length, length / width)) {
+    for (int64_t e = 0; e < width; ++e) {
+      Index at = item.column * width + e;
       batch.cells.push_back(
-          {fragments.rowOf(i) + item.row,
-           fragments.columnOf(first) + item.column * width + e, Value(),
-           item.guard});
+          {fragments.rowOf(i) + (run > 0 ? at / run : item.row),
+           fragments.columnOf(first) +
+               (run > 0 ? item.row * run + at % run : at),
+           Value(), item.guard});
+    }
+  }
   for (const Consumer &consumer : epilogue.consumers)
     batch.epilogues.push_back(startConsumer(consumer, tile, batch.cells));
   return batch;
@@ -137,8 +144,11 @@ void TileStore::storeStaged(const Origin &tile, Value staging, const Index &own,
       Index row = sums.layout.rowOf(i), column = sums.layout.columnOf(first);
       auto placesOf = [&](ArrayRef<Cell> cells) {
         return llvm::map_to_vector(cells, [&](const Cell &cell) {
-          return Place{own + (cell.row - row) * layout.pitch + cell.column -
-                           column,
+          Index down = cell.row - row, across = cell.column - column;
+          int64_t run = layout.run;
+          return Place{own + (run > 0 ? across / run * layout.pitch +
+                                            down * run + across % run
+                                      : down * layout.pitch + across),
                        cell.guard};
         });
       };

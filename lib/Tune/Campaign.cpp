@@ -244,7 +244,7 @@ Error Campaign::searchAll() {
 }
 
 Error Campaign::judgeWhole() {
-  bool mayDepend = allowsDependents(plan.target);
+  bool mayDepend = plan.target.allowsDependents();
   Selections untuned = mayDepend ? makeSelections() : defaults;
   KB_TRY(untuned.complete({.usesWinners = false, .dependent = mayDepend}));
   Finalists finalists = {.defaults = untuned.link(),

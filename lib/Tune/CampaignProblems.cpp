@@ -50,7 +50,11 @@ Error Campaign::shareGraph() {
 /// Gives the worker the problem in which kernel `index` is judged.
 Expected<SearchRequest> Campaign::engage(size_t index) {
   const KernelPlan &kernel = plan.kernels[index];
-  SearchRequest request{std::make_shared<KernelPlan>(kernel)};
+  // A lone launch is timed as it will run.
+  auto timed = std::make_shared<KernelPlan>(kernel);
+  timed->dependent |=
+      llvm::sum_of(launches) == 1 && plan.target.allowsDependents();
+  SearchRequest request{std::move(timed)};
   request.identity = {Key::of(kernel, shop.device), buildId()};
   request.identity.label = kernelLabel(storedLabel(workload), plan, index);
   request.where = kernelLabel(label, plan, index);

@@ -107,7 +107,7 @@ Expected<Program> GraphSearch::link(const Plan &plan, bool usesWinners) {
   Selections selections(plan, limits, knobs.pins, shop.library,
                         shop.options.jobs);
   KB_TRY(selections.complete(
-      {usesWinners, /*dependent=*/allowsDependents(plan.target)}));
+      {usesWinners, /*dependent=*/plan.target.allowsDependents()}));
   return selections.link();
 }
 

@@ -164,15 +164,10 @@ static std::string formatDecision(const Decision &decision) {
                        decision.dependent ? "on" : "off");
 }
 
-bool tune::allowsDependents(const Target &target) {
-  return target.capability >= 90 && !target.simulated &&
-         StringRef(std::getenv("KB_DEPENDENT_LAUNCH")) != "0";
-}
-
 Decision Library::decision(const Plan &plan, const KnobLimits &pins) {
+  bool dependent = plan.target.allowsDependents();
   if (plan.skeleton.launches.size() < 2)
-    return {};
-  bool dependent = allowsDependents(plan.target);
+    return {.dependent = dependent};
   Key key = Key::of(plan, device);
   std::vector<Entry> entries = store.entries(key);
   for (ArrayRef<Entry> list : {ArrayRef(entries), shipped()})

@@ -28,9 +28,6 @@ struct Decision {
   std::string build;
 };
 
-/// Whether launches are dependents where no measurement has spoken against it.
-bool allowsDependents(const Target &target);
-
 /// Threads may share it. Its arguments must outlive it.
 class Library {
 public:

@@ -11,6 +11,7 @@ import pytest
 
 import kb
 from helpers import assert_all_passed, run_jsonl
+from kb_bench.convolutions import Convolution
 
 SEED = int(os.environ.get("KB_TEST_SEED", "0"))
 
@@ -186,6 +187,9 @@ def test_batch_norms_take_no_launch_of_their_own(tmp_path):
         ("f32", "[70040, 1, 3502, 34]", "resident=1"),
         ("f16", "[70040, 2060, 103, 1]", "resident=1"),
         ("f16", "[70040, 1, 3502, 34]", "copy_a=swizzled"),
+        ("f16", "[70040, 1, 3502, 34]", "copy_a=tensor,loader=warp,resident=0"),
+        ("f16", "[70040, 1, 3502, 34]", "copy_a=tensor,loader=pingpong,tile_n=16"),
+        ("f16", "[70040, 2060, 103, 1]", "copy_a=tensor,loader=pingpong,tile_n=32"),
     ],
 )
 def test_statistics_of_rows_and_of_columns(tmp_path, dtype, strides, pins):
@@ -203,6 +207,51 @@ def test_statistics_of_rows_and_of_columns(tmp_path, dtype, strides, pins):
     (result,) = run_jsonl(path, "--config", pins, "--max-configs", 2, "--seed", SEED)
     assert_all_passed([result])
     assert result["launches"] == 1
+
+
+def check_graph(folder, text, pins, configs=2):
+    path = folder / "graph.mlir"
+    path.write_text(text)
+    flags = ["--config", pins, "--max-configs", configs, "--seed", SEED, "--max-work", 0]
+    results = run_jsonl(path, *flags)
+    assert_all_passed(results)
+    return results
+
+
+@pytest.mark.parametrize(
+    "pins", ["loader=multicast", "loader=pingpong_multicast,tile_n=32", "loader=warp,split_k=3"]
+)
+def test_windows_with_a_loading_warp(tmp_path, pins):
+    """The pixels are B, of which each block of a cluster fetches half."""
+    each = Convolution("bf16", 3, 32, 128, (25, 31), (2, 3), (1, 1), (1, 0), (2, 1))
+    text = each.forward("f", channels_last=False)
+    check_graph(tmp_path, text, f"copy_a=tensor,copy_b=tensor,tile_m=64,{pins}")
+
+
+@pytest.mark.parametrize("split", [2, 16])
+def test_a_filter_gradient_splits_its_pixels_with_a_loading_warp(tmp_path, split):
+    each = Convolution("f16", 4, 64, 64, (16, 15), (1, 2), (1, 1), (0, 1), (1, 1))
+    check_graph(tmp_path, each.gradient("f", of_filter=True), f"loader=warp,split_k={split}")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "pixels", "taps", "stride", "padding"),
+    [
+        *[(dtype, *rest) for dtype in ("f32", "f16") for rest in [(8, 4, 2, 1), (9, 3, 2, 1)]],
+        *[("f32", 8, 2, 2, 0), ("f32", 8, 4, 4, 0), ("f16", 8, 8, 4, 2)],
+    ],
+)
+def test_phases_are_stored_in_the_order_of_memory(tmp_path, dtype, pixels, taps, stride, padding):
+    axes = ((value,) * 2 for value in (pixels, taps, stride, padding, 1))
+    text = Convolution(dtype, 8, 64, 12, *axes, transposed=True).forward("f", channels_last=False)
+    # Only a long product packs its filter by itself.
+    text = f"module attributes {{kb.knobs = {{pack.0 = true}}}} {{ {text} }}"
+    check_graph(tmp_path, text, "store=turned,copy_a=tensor,copy_b=tensor")
+
+
+def test_the_check_expects_tf32_of_a_transposed_convolution(tmp_path):
+    each = Convolution("f32", 1, 32, 16, (12, 12), (3, 3), (2, 2), (1, 1), (1, 1), transposed=True)
+    check_graph(tmp_path, each.forward("f", False, activation="gelu"), "split_k=1")
 
 
 def test_tf32_windows_and_tails_of_k(tmp_path):

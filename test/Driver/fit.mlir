@@ -5,8 +5,8 @@
 // RUN: not diff -U0 %t.before %t.after | FileCheck %s
 // RUN: not kb-fit %t %s --only lunch 2>&1 | FileCheck %s --check-prefix=UNKNOWN
 
-// Both trials are far slower than the model says, so the one free weight grows tenfold.
-// CHECK:      -KB_WEIGHT(launch, {{[0-9]+}})
+// Both trials are far slower than the model says, so the one free weight grows to tens of thousands.
+// CHECK:      -KB_WEIGHT(launch, {{[0-9.]+}})
 // CHECK-NEXT: +KB_WEIGHT(launch, {{.*}}e+04)
 // CHECK-NOT:  KB_WEIGHT
 

@@ -14,6 +14,7 @@ struct Sample {
   std::shared_ptr<const KnobSpace> space;
   std::vector<Config> configs;
   std::vector<double> timesUs;
+  std::string label;
 };
 
 /// The time of the config that the model would pick over that of the best, in

@@ -5,6 +5,7 @@
 
 #include "kb/Compiler/Compiler.h"
 #include "kb/Driver/GraphFile.h"
+#include "kb/Support/Output.h"
 #include "kb/Support/Text.h"
 #include "kb/Tune/Tuner.h"
 #include "kb/Workload/Reader.h"
@@ -33,6 +34,18 @@ static cl::opt<std::string> schedule("schedule", cl::init("contraction"),
                                      cl::cat(category));
 static cl::opt<int> rounds("rounds", cl::init(20), cl::desc("Steps of the fit"),
                            cl::cat(category));
+static cl::opt<double>
+    gbPerS("gb-per-s",
+           cl::desc("What that GPU's memory moves, if not the usual"),
+           cl::cat(category));
+static cl::opt<unsigned>
+    holdOut("hold-out", cl::value_desc("N"),
+            cl::desc("Fit without every Nth kernel, and report on those apart"),
+            cl::cat(category));
+static cl::opt<std::string>
+    estimatesPath("estimates", cl::value_desc("FILE"),
+                  cl::desc("Write each trial's time and new estimate there"),
+                  cl::cat(category));
 static cl::list<std::string>
     only("only", cl::CommaSeparated, cl::value_desc("WEIGHT,..."),
          cl::desc("Keep the other weights as they are"), cl::cat(category));
@@ -89,6 +102,8 @@ static Expected<std::vector<size_t>> placesAmong(ArrayRef<StringRef> names) {
 static Expected<std::vector<fit::Sample>> readSamples() {
   KB_ASSIGN(Trials trials, readTrials());
   KB_ASSIGN(Target target, Target::forArch(arch));
+  if (gbPerS > 0)
+    target.bytesPerUs = 1e3 * gbPerS;
   std::vector<fit::Sample> samples;
   for (const std::string &path : casePaths) {
     KB_ASSIGN(std::string bytes, readFile(path));
@@ -99,11 +114,14 @@ static Expected<std::vector<fit::Sample>> readSamples() {
             return key.starts_with(label);
           }))
         continue;
-      KB_ASSIGN(Plan plan, planGraph(workload.graph, target));
+      KB_ASSIGN(Plan plan, workload.module.empty()
+                               ? planGraph(workload.graph, target)
+                               : planModule(workload.module, target));
       for (auto [index, kernel] : llvm::enumerate(plan.kernels)) {
         std::string key = kernelLabel(label, plan, index);
         fit::Sample sample = sampleOf(kernel, trials[key]);
         trials.erase(key);
+        sample.label = key;
         if (sample.configs.size() > 1 && kernel.space->schedule() == schedule &&
             !kernel.space->weights().empty())
           samples.push_back(std::move(sample));
@@ -116,13 +134,41 @@ static Expected<std::vector<fit::Sample>> readSamples() {
   return samples;
 }
 
+static Error writeEstimates(ArrayRef<fit::Sample> samples,
+                            ArrayRef<double> weights) {
+  std::string text;
+  for (const fit::Sample &sample : samples)
+    for (auto [config, us] : llvm::zip_equal(sample.configs, sample.timesUs))
+      text += nlohmann::json{{"label", sample.label},
+                             {"config", sample.space->format(config)},
+                             {"us", us},
+                             {"estimate",
+                              sample.space->estimateUsWith(config, weights)}}
+                  .dump() +
+              "\n";
+  return writeFile(estimatesPath, text);
+}
+
+static void report(StringRef which, ArrayRef<fit::Sample> samples,
+                   ArrayRef<double> start, ArrayRef<double> fitted) {
+  if (!samples.empty())
+    llvm::errs() << llvm::formatv("{0} kernels {1}; the model's pick took "
+                                  "{2:F3}x the best, and now takes {3:F3}x\n",
+                                  samples.size(), which,
+                                  fit::regret(samples, start),
+                                  fit::regret(samples, fitted));
+}
+
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
   cl::HideUnrelatedOptions(category);
   cl::ParseCommandLineOptions(
       argc, argv, "Fits the cost model to trials of the cases in the files.\n");
   llvm::ExitOnError check("kb-fit: error: ", 2);
-  std::vector<fit::Sample> samples = check(readSamples());
+  std::vector<fit::Sample> all = check(readSamples()), samples, held;
+  for (auto [place, sample] : llvm::enumerate(all))
+    (holdOut > 1 && (place + 1) % holdOut == 0 ? held : samples)
+        .push_back(sample);
   auto named = samples[0].space->weights();
   SmallVector<double> start(llvm::make_second_range(named));
   std::vector<double> fitted = fit::fitWeights(
@@ -134,9 +180,9 @@ int main(int argc, char **argv) {
   for (auto [weight, value] : llvm::zip_equal(named, fitted))
     llvm::outs() << "KB_WEIGHT(" << weight.first << ", "
                  << llvm::format("%.4g", value) << ")\n";
-  llvm::errs() << llvm::formatv("{0} kernels; the model's pick took {1:F3}x "
-                                "the best, and now takes {2:F3}x\n",
-                                samples.size(), fit::regret(samples, start),
-                                fit::regret(samples, fitted));
+  report("fitted", samples, start, fitted);
+  report("held out", held, start, fitted);
+  if (!estimatesPath.empty())
+    check(writeEstimates(all, fitted));
   return 0;
 }

@@ -21,14 +21,24 @@ static Graph normalizedConvolution() {
           .allowTf32 = true};
 }
 
-TEST(CostModel, AProductThatKeepsOnlyStatisticsPaysForNoStores) {
-  Plan plan = llvm::cantFail(planGraph(
-      normalizedConvolution(), llvm::cantFail(Target::forArch("sm_90a"))));
+/// The estimates of a graph's products, with their default configs.
+static std::vector<double> productTimesUs(const Graph &graph) {
+  Plan plan = llvm::cantFail(
+      planGraph(graph, llvm::cantFail(Target::forArch("sm_90a"))));
   std::vector<double> timesUs;
   for (const KernelPlan &kernel : plan.kernels)
     if (kernel.space->schedule() == "contraction")
       timesUs.push_back(kernel.space->estimateUs(
           llvm::cantFail(kernel.space->defaultConfig())));
-  ASSERT_EQ(timesUs.size(), 2U);
-  EXPECT_LT(timesUs[0], timesUs[1]);
+  return timesUs;
+}
+
+TEST(CostModel, AProductThatKeepsOnlyStatisticsPaysForNoStores) {
+  Graph graph = normalizedConvolution();
+  std::vector<double> twice = productTimesUs(graph);
+  graph.results = {3, 4};
+  std::vector<double> stored = productTimesUs(graph);
+  ASSERT_EQ(twice.size(), 2U);
+  ASSERT_EQ(stored.size(), 1U);
+  EXPECT_LT(twice[0], stored[0]);
 }

@@ -11,7 +11,7 @@
 namespace kb {
 
 /// How the tensor copy engine sees a buffer. Axis 0 is the innermost and has
-/// stride 1. Copies are tiled, not interleaved, and fill with zeros past edges.
+/// stride 1. Copies are not interleaved, and fill with zeros past edges.
 struct TensorMapSpec {
   DType dtype = DType::F16;
   /// From the buffer's base to element 0; a multiple of 16.
@@ -26,6 +26,12 @@ struct TensorMapSpec {
   bool roundsToTf32 = false;
   /// Empty, or a formula for each of `sizes`, which are then upper bounds.
   Formulas liveSizes;
+  /// For TMA's im2col mode, each has an entry for each axis but the first and
+  /// the last. Windows start from `lower` on, `steps` apart, and before the
+  /// size plus `upper`. `box` is then the channels and the windows of a copy.
+  Shape lower, upper, steps;
+
+  bool isIm2col() const { return !steps.empty(); }
 };
 
 struct KernelParam {
@@ -138,6 +144,9 @@ struct Launch {
   /// Whether it runs once, before any run, and not in each. It reads only
   /// constants and what set-up launches wrote, and writes only temporaries.
   bool setUp = false;
+  /// For a run's first launch, if its kernel is a dependent: whether it may
+  /// start before the stream's earlier work has ended.
+  bool startsEarly = false;
 };
 
 struct Program {

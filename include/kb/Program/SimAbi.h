@@ -91,7 +91,8 @@ enum class SimInstruction : uint8_t {
   BulkCommit, ///< cp.async.bulk.commit_group ()
   BulkWait,   ///< cp.async.bulk.wait_group.read (groups that may stay pending)
   /// cp.async.bulk.tensor (shared, map, mbarrier, multicast mask or 0, then one
-  /// 32-bit signed coordinate for each axis of the map)
+  /// 32-bit signed coordinate for each axis of the map, and in im2col mode
+  /// the offsets)
   TensorLoad,
 
   ClusterArrive, ///< barrier.cluster.arrive ()

@@ -30,6 +30,9 @@ struct Target {
   static Expected<Target> forCapability(int capability);
 
   bool hasClusters() const { return capability == 90; }
+  /// Whether launches are dependents where no measurement has spoken against
+  /// it. `KB_DEPENDENT_LAUNCH=0` says no.
+  bool allowsDependents() const;
   bool hasVectorAtomics() const { return capability >= 90; }
   /// `wgmma`, tensor copies and bulk copies.
   bool hasWarpGroups() const { return capability == 90; }
@@ -38,6 +41,13 @@ struct Target {
   int blocksPerSm(int64_t threads, int64_t sharedBytes,
                   int64_t registersPerThread) const;
 };
+
+/// In TMA's im2col mode over a tensor of this rank, a corner lies within half
+/// so many pixels of the image's, and a tap less than so many from its window.
+constexpr int64_t windowReachOf(size_t rank) {
+  return int64_t(1) << 16 / (rank - 2);
+}
+constexpr int64_t kLargestWindowStep = 8;
 
 } // namespace kb
 

@@ -34,6 +34,25 @@ struct Operand {
   MatrixAxes axes;
 };
 
+/// How an operand's rows are the windows of some images, as TMA's im2col mode
+/// takes them. Its columns are then taps, each with whole panels of channels.
+struct Windows {
+  /// The tensor's axis that a window moves along, how far, and how often.
+  struct Axis {
+    unsigned axis;
+    int64_t step, count;
+    /// The first tap of the first window.
+    int64_t lower;
+  };
+  /// From the one that changes fastest. Images follow each other along `batch`.
+  SmallVector<Axis, 3> axes;
+  std::optional<Axis> batch;
+  /// The live number of images.
+  Formula images = 1;
+  /// The tensor's other axes span this many elements.
+  int64_t channels = 0;
+};
+
 /// Plain data, for cost models. A matrix's rows are its runs in memory.
 struct Matrix {
   int64_t extent = 1, depth = 1;
@@ -56,6 +75,8 @@ struct Matrix {
   /// The arithmetic on each element, and the further tensors that it reads: a
   /// few elements of each `small` one, and as many as it has of each `large`.
   int64_t operations = 0, smallReads = 0, largeReads = 0;
+  /// How many of the operations are divisions or math functions.
+  int64_t functions = 0;
   /// The bytes of registers that the large reads take for each element.
   int64_t largeBytes = 0;
   /// For an operand: whether its elements are more than a copy of its read.
@@ -66,6 +87,14 @@ struct Matrix {
   /// live columns, the live rows, and the live size of each axis of the batch.
   /// Of the copies for strided rows, only TMA can leave the rest out.
   Formulas live;
+  /// For an operand that is not strided, if it is such.
+  std::optional<Windows> windows;
+  /// The width of the swizzled panels that TMA can fill.
+  int64_t panelBytes = 128;
+  /// For a result in which so many columns are followed by the same ones of the
+  /// next row, as the phases of a transposed convolution are. `vector` then
+  /// counts along that order.
+  int64_t interleave = 0;
 
   int64_t rows() const { return alongK ? extent : depth; }
   int64_t columns() const { return alongK ? depth : extent; }
@@ -73,7 +102,7 @@ struct Matrix {
   int64_t chunk() const { return 16 / bytes; }
   /// The k of one multiply instruction: 32 bytes.
   int64_t slice() const { return 2 * chunk(); }
-  /// The columns of a panel of the 128-byte swizzle.
+  /// The columns of a whole panel, which has 128 bytes.
   int64_t panel() const { return 8 * chunk(); }
   bool isAligned() const { return alignment == chunk(); }
   /// Whether `cp.async` can take its vectors one by one.
@@ -84,6 +113,12 @@ struct Matrix {
 
 /// With `allowsIndirect`, rows whose place is read from data count as vectors.
 Matrix describeOperand(const Operand &operand, bool allowsIndirect = false);
+
+/// Fills in `windows`, if TMA can load the operand so.
+void findWindows(Matrix &matrix, const Operand &operand);
+/// Where `element` lies among the `channels` of the windows' tensor.
+Index channelOf(const Windows &windows, const TensorSpec &tensor,
+                Indices element);
 
 /// The indices from data that `read` uses, in order.
 SmallVector<AsIndexOp> lookupsOf(ReadOp read);

@@ -21,7 +21,7 @@ enum class Copy : uint8_t {
   Flat,     ///< A tile of whole rows, as one congruent span.
   Bulk,     ///< That span, by one bulk copy.
   Skewed,   ///< A congruent span for each row, padded against bank conflicts.
-  Tma,      ///< Swizzled panels of 128 bytes by TMA, for wgmma.
+  Tma,      ///< Swizzled panels by TMA, for wgmma.
   Gather,   ///< Aligned rows, by evaluating the operand's body.
   Mapped,   ///< Aligned rows, by a copy from wherever each vector lies.
   Swizzled, ///< Likewise, into the panels of wgmma.
@@ -35,7 +35,7 @@ inline bool fillsPanels(Copy copy) {
 struct SharedTile {
   Copy copy = Copy::Padded;
   bool alongK = true;
-  int64_t bytes = 0;
+  int64_t bytes = 0, panelBytes = 128;
   /// The part of x and of k that a copy fills.
   int64_t extent = 0, depth = 0;
   /// The room that it has.
@@ -51,7 +51,7 @@ struct SharedTile {
                      int64_t tileK, bool whole = false);
 
   int64_t chunk() const { return 16 / bytes; }
-  int64_t panel() const { return 128 / bytes; }
+  int64_t panel() const { return panelBytes / bytes; }
   bool usesMbarrier() const { return copy == Copy::Bulk || copy == Copy::Tma; }
   bool isMapped() const {
     return copy == Copy::Mapped || copy == Copy::Swizzled;

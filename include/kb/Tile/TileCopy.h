@@ -30,6 +30,10 @@ public:
   TensorMap(BlockEmitter &out, Value buffer, const Matrix &matrix, int64_t rows,
             int64_t panels, bool startOnPanels, bool roundsToTf32);
 
+  /// Whether a box may start at `column`.
+  bool takes(const Index &column) const {
+    return !hasPanelAxis || column.isMultipleOf(width);
+  }
   /// Visits the boxes that make up a tile, each with its first panel.
   void forEachBox(ArrayRef<Index> batch, const Index &row, const Index &column,
                   function_ref<void(ValueRange, int64_t panel)> visit) const;
@@ -41,6 +45,23 @@ private:
   int64_t width, panels;
   bool hasPanelAxis;
   SmallVector<unsigned> batchAxes;
+};
+
+/// The tensor map of an operand with windows, for boxes of one panel.
+class WindowMap {
+public:
+  WindowMap(BlockEmitter &out, Value buffer, const Operand &operand,
+            const Matrix &matrix, int64_t rows, bool roundsToTf32);
+
+  /// Those of the box at a row and a column of the matrix.
+  Values coordinatesOf(const Operand &operand, ArrayRef<Index> batch,
+                       const Index &row, const Index &column) const;
+
+  Value map;
+
+private:
+  BlockEmitter &out;
+  const Matrix &matrix;
 };
 
 class TileCopy {
@@ -109,6 +130,7 @@ private:
   Options options;
   /// Of the operand, and of its twin.
   std::array<std::optional<TensorMap>, 2> tensorMaps;
+  std::optional<WindowMap> windowMap;
 };
 
 } // namespace kb::tile

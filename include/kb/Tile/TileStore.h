@@ -39,12 +39,19 @@ struct StoreLayout {
   int64_t pitch = 0, bytes = 0, atByte = 0;
   /// The columns of a warp's own tile.
   int64_t warpColumns = 0;
+  /// For a staged store: a warp's tile has all 16 rows of so many columns, and
+  /// then of the next, `pitch` further on. With 0 it has whole rows.
+  int64_t run = 0;
 
   /// Gives why `result` cannot be stored so, or null. Each of `warps` has
   /// `across` fragments in a row.
   const char *layOut(Store how, const Matrix &result, int64_t rows,
                      int64_t columns, int64_t warps, int64_t across);
 
+  /// The size of a warp's own tile.
+  int64_t warpElements() const {
+    return (run > 0 ? warpColumns / run : 16) * pitch;
+  }
   /// Whether each warp goes its own way, with no barrier.
   bool isByWarp() const {
     return store == Store::Warp || store == Store::Staged ||

@@ -16,7 +16,9 @@ std::array<uint64_t, 2> PreparedWeights::digestOf(const Program &program) {
     out << kernel.ptx << kernel.cubin << ' ' << kernel.blocks;
     for (const KernelParam &param : kernel.params)
       out << ' ' << param.map.offsetBytes << toString(param.map.sizes)
-          << toString(param.map.strideBytes) << param.map.roundsToTf32;
+          << toString(param.map.strideBytes) << param.map.roundsToTf32
+          << toString(param.map.lower) << toString(param.map.upper)
+          << toString(param.map.steps);
     for (unsigned operand : launch.operands) {
       const ProgramBuffer &buffer = program.buffers[operand];
       out << ' ' << (buffer.constant ? -1 : buffer.workspaceOffset) << ' '

@@ -66,3 +66,21 @@ LogicalResult kb::prefetchWeights(func::FuncOp kernel, ValueRange pointers,
   }
   return success();
 }
+
+void kb::prefetchTensorMaps(func::FuncOp kernel, ValueRange maps) {
+  if (maps.empty())
+    return;
+  auto builder =
+      ImplicitLocOpBuilder::atBlockBegin(kernel.getLoc(), &kernel.front());
+  Type i32 = builder.getI32Type();
+  Value isFirst = LLVM::ICmpOp::create(
+      builder, LLVM::ICmpPredicate::eq, NVVM::ThreadIdXOp::create(builder, i32),
+      LLVM::ConstantOp::create(builder, i32, 0));
+  builder.setInsertionPointToStart(
+      scf::IfOp::create(builder, isFirst, /*withElseRegion=*/false)
+          .thenBlock());
+  for (Value map : maps)
+    NVVM::PrefetchOp::create(builder, NVVM::PrefetchCacheLevelAttr(),
+                             NVVM::CacheEvictionPriorityAttr(), map, Value(),
+                             /*tensormap=*/true);
+}

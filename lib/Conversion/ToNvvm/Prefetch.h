@@ -9,6 +9,9 @@ namespace kb {
 /// `pointers` begins with one for each of its `numBuffers` buffers.
 LogicalResult prefetchWeights(mlir::func::FuncOp kernel, ValueRange pointers,
                               unsigned numBuffers, const Target &target);
+/// Starts it with prefetches of those parameters, which its first copies would
+/// otherwise wait for.
+void prefetchTensorMaps(mlir::func::FuncOp kernel, ValueRange maps);
 
 } // namespace kb
 

@@ -154,10 +154,13 @@ Values KernelLowering::lower(TensorLoadOp op) {
       sharedAddress(op.getDest(), op.getTo()), pointers.lookup(op.getMap()),
       sharedAddress(op.getBarriers(), op.getSlot()),
       emit<LLVM::ConstantOp>(builder.getI16Type(), op.getMulticast())};
-  for (Value coordinate : op.getCoordinates())
-    operands.push_back(resize(coordinate, 32));
-  return instruction("tma_load", operands,
-                     {std::ssize(op.getCoordinates()), op.getMulticast() != 0});
+  auto map = op.getMap().getDefiningOp<TensorMapOp>();
+  for (auto [axis, coordinate] : llvm::enumerate(op.getCoordinates()))
+    operands.push_back(
+        resize(coordinate, axis < map.getSizes().size() ? 32 : 16));
+  return instruction(map.getSteps().empty() ? "tma_load" : "tma_load_im2col",
+                     operands,
+                     {std::ssize(map.getSizes()), op.getMulticast() != 0});
 }
 
 Values KernelLowering::lower(TensorStoreOp op) {
@@ -229,7 +232,7 @@ Values KernelLowering::lower(MmaOp op) {
 }
 
 /// The fields count 16 bytes: the address from bit 0, the panel's size from bit
-/// 16, and from bit 32 the 1024 bytes of eight rows. Bit 62 is the swizzle.
+/// 16, and from bit 32 the size of eight rows. The swizzle is from bit 62.
 Values KernelLowering::lower(DescriptorOp op) {
   // Only the base is masked: the index may lie outside until the offset is
   // added.
@@ -243,7 +246,9 @@ Values KernelLowering::lower(DescriptorOp op) {
                 (static_cast<int64_t>(op.getPanel()) / 16 << 16);
   Value word =
       emit<LLVM::ZExtOp>(op.getType(), emit<LLVM::AddOp>(address, i32(low)));
-  int64_t high = (int64_t(1) << 62) | (int64_t(1024 / 16) << 32);
+  auto high = static_cast<int64_t>(
+      (uint64_t(llvm::Log2_64(256 / op.getWidth())) << 62) |
+      (8 * op.getWidth() / 16 << 32));
   return {emit<LLVM::OrOp>(word, emit<LLVM::ConstantOp>(op.getType(), high))};
 }
 

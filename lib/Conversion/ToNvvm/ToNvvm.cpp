@@ -55,11 +55,14 @@ static KernelParam paramFor(kbt::TensorMapOp op) {
                Shape(op.getSizes()),
                Shape(op.getStrides()),
                Shape(op.getBox()),
-               /*swizzleBytes=*/128,
+               /*swizzleBytes=*/static_cast<int>(op.getBox()[0] * width),
                op.getTf32()};
   for (int64_t &stride : param.map.strideBytes)
     stride *= width;
   param.map.liveSizes = liveShapeOf(op);
+  param.map.lower = Shape(op.getLower());
+  param.map.upper = Shape(op.getUpper());
+  param.map.steps = Shape(op.getSteps());
   return param;
 }
 
@@ -186,9 +189,15 @@ LogicalResult KernelLowering::run() {
   }
   unsigned numBuffers = kernel.getNumArguments();
   placeResources();
-  if (kernel->hasAttr(kbt::kDependentAttr) &&
-      failed(prefetchWeights(kernel, params, numBuffers, target)))
-    return failure();
+  if (kernel->hasAttr(kbt::kDependentAttr)) {
+    if (failed(prefetchWeights(kernel, params, numBuffers, target)))
+      return failure();
+    Values maps;
+    for (auto [param, value] : llvm::zip_equal(info.params, params))
+      if (param.kind == KernelParam::Kind::TensorMap)
+        maps.push_back(value);
+    prefetchTensorMaps(kernel, maps);
+  }
   if (info.sharedBytes > target.sharedBytesPerBlock)
     return kernel.emitError() << "the kernel needs " << info.sharedBytes
                               << " bytes of shared memory, and " << target.arch

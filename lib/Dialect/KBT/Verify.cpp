@@ -131,17 +131,23 @@ LogicalResult MbarrierOp::verify() {
 
 LogicalResult TensorMapOp::verify() {
   size_t rank = getSizes().size();
-  if (rank < 1 || rank > 5 || getBox().size() != rank ||
+  size_t spatial = getSteps().size();
+  if (rank < 1 || rank > 5 || getBox().size() != (spatial > 0 ? 2 : rank) ||
       getStrides().size() + 1 != rank)
-    return emitOpError("must have 1 to 5 sizes, as many box sizes, and one "
-                       "stride fewer");
+    return emitOpError("must have 1 to 5 sizes, as many box sizes or 2 with "
+                       "windows, and one stride fewer");
+  if ((spatial > 0 && spatial + 2 != rank) || getLower().size() != spatial ||
+      getUpper().size() != spatial)
+    return emitOpError("windows must have a step and two corners for each axis "
+                       "but the first and the last");
   int64_t width = byteWidth(getBuffer().getType());
   auto isAligned = [&](int64_t elements) { return elements * width % 16 == 0; };
   if (!isAligned(getOffset()) || !llvm::all_of(getStrides(), isAligned))
     return emitOpError("offset and strides must be multiples of 16 bytes");
-  if (getBox()[0] * width != 128 ||
+  if (!llvm::is_contained({32, 64, 128}, getBox()[0] * width) ||
       llvm::any_of(getBox(), [](int64_t n) { return n < 1 || n > 256; }))
-    return emitOpError("box must be 128 bytes wide, with sizes in [1, 256]");
+    return emitOpError(
+        "box must be 32, 64 or 128 bytes wide, with sizes in [1, 256]");
   if (getTf32() && !getBuffer().getType().getElementType().isF32())
     return emitOpError("must round only f32 to tf32");
   if (!isa<BlockArgument>(getBuffer()))
@@ -151,9 +157,13 @@ LogicalResult TensorMapOp::verify() {
 
 template <typename Op> static LogicalResult verifyCoordinates(Op op) {
   auto map = op.getMap().template getDefiningOp<TensorMapOp>();
-  if (!map || map.getSizes().size() != op.getCoordinates().size())
+  if (!map || map.getSizes().size() + map.getSteps().size() !=
+                  op.getCoordinates().size())
     return op.emitOpError(
-        "must have a coordinate for each axis of a kbt.tensor_map");
+        "must have a coordinate for each axis of a "
+        "kbt.tensor_map, and one for each step of its windows");
+  if (std::is_same_v<Op, TensorStoreOp> && !map.getSteps().empty())
+    return op.emitOpError("cannot store to windows");
   return success();
 }
 

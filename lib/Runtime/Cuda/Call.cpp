@@ -14,20 +14,32 @@ static Error encode(const Current &cuda, ArrayRef<int64_t> steps,
                     TensorMap &map) {
   constexpr int kNoInterleave = 0, kPromote128Bytes = 2, kFillZeros = 0;
   std::array<uint64_t, 5> sizes = {}, strides = {};
-  std::array<uint32_t, 5> box = {}, ones = {1, 1, 1, 1, 1};
+  std::array<uint32_t, 5> box = {}, distances = {1, 1, 1, 1, 1};
   llvm::copy(steps.empty() || spec.liveSizes.empty()
                  ? spec.sizes
                  : valuesAt(spec.liveSizes, steps),
              sizes.begin());
   llvm::copy(spec.strideBytes, strides.begin());
   llvm::copy(spec.box, box.begin());
-  return cuda->check(cuda->encodeTensorMap(
-                         &map, tensorMapType(spec.dtype, spec.roundsToTf32),
-                         spec.sizes.size(), base + spec.offsetBytes,
-                         sizes.data(), strides.data(), box.data(), ones.data(),
-                         kNoInterleave, tensorMapSwizzle(spec.swizzleBytes),
-                         kPromote128Bytes, kFillZeros),
-                     "encoding a tensor map");
+  std::array<int, 3> lower = {}, upper = {};
+  llvm::copy(spec.lower, lower.begin());
+  llvm::copy(spec.upper, upper.begin());
+  llvm::copy(spec.steps, distances.begin() + 1);
+  int type = tensorMapType(spec.dtype, spec.roundsToTf32),
+      swizzle = tensorMapSwizzle(spec.swizzleBytes);
+  base += spec.offsetBytes;
+  return cuda->check(
+      spec.isIm2col()
+          ? cuda->encodeIm2colMap(&map, type, spec.sizes.size(), base,
+                                  sizes.data(), strides.data(), lower.data(),
+                                  upper.data(), box[0], box[1],
+                                  distances.data(), kNoInterleave, swizzle,
+                                  kPromote128Bytes, kFillZeros)
+          : cuda->encodeTensorMap(&map, type, spec.sizes.size(), base,
+                                  sizes.data(), strides.data(), box.data(),
+                                  distances.data(), kNoInterleave, swizzle,
+                                  kPromote128Bytes, kFillZeros),
+      "encoding a tensor map");
 }
 
 Call::Call(const Modules &modules, unsigned kernelIndex, ArrayRef<Place> places,

@@ -7,6 +7,7 @@
 #include "Models.h"
 
 #include "kb/Support/FloatFormat.h"
+#include "kb/Support/Target.h"
 
 #include "llvm/Support/Endian.h"
 
@@ -112,7 +113,16 @@ struct Box {
   int64_t origin(size_t axis) const {
     return static_cast<int32_t>(coordinates[axis]);
   }
+  /// Along an axis of an image, in im2col mode.
+  int64_t numWindows(size_t axis) const {
+    return llvm::divideCeilSigned(map.sizes[axis] + map.upper[axis - 1] -
+                                      map.lower[axis - 1],
+                                  map.steps[axis - 1]);
+  }
   void check() const;
+  /// Where a row lies along `axis`. It leaves in `row` what the next axis
+  /// takes.
+  int64_t indexAlong(size_t axis, int64_t &row) const;
   /// The part of a row that is inside the tensor, and its first byte in the
   /// row.
   std::pair<Request, int64_t> locate(int64_t row, GlobalUse use) const;
@@ -130,16 +140,37 @@ void Box::check() const {
           "misaligned: a tensor copy starts {0} bytes into a row, and needs a "
           "multiple of 16",
           origin(0) * width);
+  for (auto [i, lower, step] : llvm::enumerate(map.lower, map.steps)) {
+    int64_t start = origin(i + 1) - lower, tap = origin(map.sizes.size() + i);
+    if (start < 0 || start % step != 0 || start / step >= numWindows(i + 1) ||
+        tap >= windowReachOf(map.sizes.size()))
+      fault(thread,
+            "an im2col copy starts at {0} with the offset {1}, which is no "
+            "tap of a window",
+            origin(i + 1), tap);
+  }
+}
+
+int64_t Box::indexAlong(size_t axis, int64_t &row) const {
+  if (!map.isIm2col())
+    return origin(axis) +
+           std::exchange(row, row / map.box[axis]) % map.box[axis];
+  if (axis + 1 == map.sizes.size())
+    return origin(axis) + row;
+  int64_t lower = map.lower[axis - 1], step = map.steps[axis - 1];
+  int64_t window = (origin(axis) - lower) / step + row;
+  row = window / numWindows(axis);
+  return lower + window % numWindows(axis) * step +
+         origin(map.sizes.size() + axis - 1);
 }
 
 std::pair<Request, int64_t> Box::locate(int64_t row, GlobalUse use) const {
   uint64_t address = binding.span.address + map.offsetBytes;
   for (size_t axis = 1; axis < map.sizes.size(); ++axis) {
-    int64_t index = origin(axis) + row % map.box[axis];
+    int64_t index = indexAlong(axis, row);
     if (index < 0 || index >= map.sizes[axis])
       return {};
     address += static_cast<uint64_t>(index) * map.strideBytes[axis - 1];
-    row /= map.box[axis];
   }
   int64_t first = std::max<int64_t>(origin(0), 0);
   int64_t end = std::min(origin(0) + map.box[0], map.sizes[0]);

@@ -19,6 +19,7 @@ bool contraction::isComputeBound(const Gemm &gemm) {
   double multiplies = real(gemm.batch * gemm.m) * real(gemm.n) * real(gemm.k);
   return gemm.operands[A].bytes <= 2 && gemm.fitsTma(A) && gemm.fitsTma(B) &&
          !gemm.keptSide && gemm.result.vector > 1 &&
+         !gemm.operands[A].windows && !gemm.operands[B].windows &&
          std::min(gemm.m * (gemm.isGrouped() ? 2 : 1), gemm.n) >= kLeastSide &&
          gemm.k >= kLeastDepth && multiplies >= kLeastMultiplies &&
          multiplies >= kLeastMultipliesPerByte * gemm.trafficBytes;

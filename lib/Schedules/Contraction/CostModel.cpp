@@ -53,11 +53,25 @@ static Demand operandDemand(const Gemm &gemm, const Tiling &tiling, Side side,
   bool isTensor = shared.copy == Copy::Tma;
   demand.linkClocks = shared.isMapped()
                           ? w.mappedByte * (bytes + rows * w.mappedRow)
+                      : matrix.windows && isTensor
+                          ? w.windowByte * bytes
                           : (isTensor ? w.tensorByte : w.loadByte) *
                                 (bytes + (isSpan ? 0 : rows * w.shortRow));
   // The copy engine also writes the zeros around a small matrix.
-  if (isTensor)
-    demand.linkClocks += w.tensorRow * real(shared.size / gemm.panel());
+  if (double lines = bytes / real(shared.panelBytes); isTensor)
+    demand.linkClocks +=
+        (matrix.windows ? w.windowRow : w.tensorRow) * lines +
+        w.zeroRow * (real(shared.size / shared.panel()) - lines);
+  // A row of a box then lies in two lines of the cache.
+  if (isTensor && matrix.strided &&
+      (matrix.pitch % matrix.panel() != 0 ||
+       (!matrix.alongK && tiling.tile(side) < matrix.extent &&
+        tiling.tile(side) % matrix.panel() != 0)))
+    demand.linkClocks += w.splitRow * real(shared.size / shared.panel());
+  // Blocks that all want the same lines wait for each other.
+  double sharers = real(side == A ? tiling.tilesN : tiling.tilesM);
+  demand.linkClocks += (isTensor ? w.hotTensorByte : w.hotByte) * bytes *
+                       sharers / (sharers + w.hotSharers);
   // Memory moves 64 bytes at once, and narrower steps fetch those twice.
   if (matrix.alongK && tiling.steps > 1 &&
       real(tiling.tileK * matrix.bytes) < 64 * pack)
@@ -102,12 +116,10 @@ static Demand operandDemand(const Gemm &gemm, const Tiling &tiling, Side side,
   double registers = real(tiling.tile(side)) * depth * real(matrix.bytes) /
                      pack / 128 * readers * productsForEach(gemm);
   if (matrix.pack > 0) {
-    // A pair of terms takes about five instructions, and eight for wgmma.
-    // Cutting takes over twice as many.
     double pairs = real(tiling.tileM) * depth / 64 * readers;
-    demand.instructions += pairs * (gemm.pieceRun > 0 ? 13
-                                    : tiling.wgmma    ? 8
-                                                      : 5);
+    demand.instructions += pairs * (gemm.pieceRun > 0 ? w.cutInstructions
+                                    : tiling.wgmma ? w.wgmmaDecodeInstructions
+                                                   : w.decodeInstructions);
     demand.sharedPasses += tiling.wgmma ? pairs : 0;
   }
   if (gemm.mma == kbt::MmaType::TF32 && !tiling.wgmma)
@@ -150,6 +162,9 @@ static Demand resultDemand(const Gemm &gemm, const Tiling &tiling,
   double epilogue =
       2 * pairs *
       (real(std::max<int64_t>(result.operations - 1, 0) / tiling.split) +
+       real(result.functions) *
+           (result.bytes > 2 ? w.function : w.fastFunction) /
+           real(tiling.split) +
        real(gemm.statisticsBytes / 2) * w.statisticsInstructions);
   if (!gemm.storesTiles)
     return {epilogue};
@@ -178,7 +193,8 @@ static Demand resultDemand(const Gemm &gemm, const Tiling &tiling,
     demand.sharedPasses += pairs * (result.vector > 4 ? 6 : 4) +
                            vectors * real(1 + result.largeReads) *
                                real(ceilDiv(result.vector * result.bytes, 4));
-    if (tiling.staging.warpColumns * result.bytes < 128 &&
+    if (result.interleave == 0 &&
+        tiling.staging.warpColumns * result.bytes < 128 &&
         gemm.n > tiling.staging.warpColumns)
       demand.linkClocks *=
           1 + w.partialSector * 128 /
@@ -203,7 +219,9 @@ static Demand resultDemand(const Gemm &gemm, const Tiling &tiling,
   demand.sharedPasses +=
       stores * bankPasses(tiling.staging.pitch * result.bytes / 2, true) +
       bytes / 128;
-  if (tiling.staging.store != Store::Bulk)
+  if (tiling.staging.store == Store::Tma)
+    demand.instructions += bytes / 512 * w.tmaStoreInstructions;
+  else if (tiling.staging.store != Store::Bulk)
     demand.instructions += bytes / 512 * w.chunkInstructions;
   if (!result.isAligned() && tiling.staging.store == Store::Rows)
     demand.instructions +=
@@ -227,24 +245,55 @@ static double setUpClocks(const Tiling &tiling, const CostWeights &w) {
          (tiling.loader != Loader::All ? w.loaderSetUp : 0) +
          (tiling.staging.store == Store::Bulk ? w.bulkStore : 0) +
          (tiling.grid.cluster > 1 ? w.clusterSetUp : 0) +
+         (tiling.clusterSplit
+              ? w.clusterPart * real(tiling.fragmentsInTile() * tiling.warpsK)
+              : 0) +
          w.warpSetUp * real(tiling.roles.consumers) / 32 +
          (tiling.split > 1 && !tiling.clusterSplit
-              ? w.workspaceMerge + 40 * real(tiling.split * tiling.fragmentsM *
-                                             tiling.fragmentsN)
+              ? w.workspaceMerge +
+                    w.workspacePart * real(tiling.split * tiling.fragmentsM *
+                                           tiling.fragmentsN)
               : 0);
 }
 
 /// The share of a thread's registers that the tiling needs.
 static double crowdingOf(const Tiling &tiling) {
-  constexpr int64_t kMost = 255;
   return real(tiling.registers) /
-         real(std::min(kMost, Target::kRegistersPerSm / tiling.grid.threads /
-                                  tiling.grid.resident));
+         real(tiling.roles.consumerRegisters(tiling.grid.resident));
+}
+
+/// Those that clusters can fill. A cluster lies in one of the GPU's sections,
+/// which have some left over; these shares are an H100's.
+static int64_t usableSms(int64_t cluster, const Target &target) {
+  constexpr std::array kShares = {1.0, 1.0, 0.89, 0.91, 0.8, 0.73, 0.75, 0.91};
+  return static_cast<int64_t>(real(target.numSms) * kShares[cluster - 1]);
+}
+
+/// How much longer memory takes than it would in one pass over whole lines.
+static double memoryDetour(const Gemm &gemm, const Tiling &tiling,
+                           const CostWeights &w) {
+  double detour = 1;
+  for (Side side : {A, B}) {
+    const Matrix &matrix = gemm.operands[side];
+    const SharedTile &shared = tiling.pipeline.tiles[side];
+    double share = std::min(1.0, real(product({gemm.batch, matrix.extent,
+                                               matrix.depth, matrix.bytes})) /
+                                     gemm.trafficBytes);
+    if (!matrix.strided)
+      continue;
+    if (shared.columns < matrix.columns())
+      detour += share * w.shortRun * 128 / real(shared.columns * matrix.bytes);
+    double readers =
+        real(side == A ? tiling.tilesN : tiling.tilesM / tiling.fillers());
+    detour += share * w.refetch * (1 - 1 / readers);
+  }
+  return detour;
 }
 
 static double estimateAny(const Gemm &gemm, const Tiling &tiling,
                           const Target &target, const CostWeights &w) {
-  double warps = real(tiling.roles.consumers) / 32,
+  double teams = real(tiling.teams()),
+         warps = real(tiling.roles.consumers) / 32 / teams,
          steps = real(tiling.stepsPerBlock);
   double multiplies =
       real(tiling.fragmentsInTile()) * steps * productsForEach(gemm) *
@@ -270,9 +319,10 @@ static double estimateAny(const Gemm &gemm, const Tiling &tiling,
 
   bool isMapped = tiling.pipeline.hasMappedCopies();
   // Near the limit of registers, addresses are computed again or spilled.
+  double crowding = std::pow(crowdingOf(tiling), 8);
   if (isMapped || gemm.keptSide)
-    tile.instructions *= 1 + (tiling.loops ? w.loopCrowding : w.crowding) *
-                                 std::pow(crowdingOf(tiling), 8);
+    tile.instructions *=
+        1 + (tiling.loops ? w.loopCrowding : w.crowding) * crowding;
 
   // What one block takes for a tile when it has the multiprocessor to itself.
   double working = std::max({tile.instructions * w.warpIssue / warps,
@@ -285,7 +335,7 @@ static double estimateAny(const Gemm &gemm, const Tiling &tiling,
   // Scales are read a step at a time, and some of those reads miss the caches.
   if (const Matrix &codes = gemm.operands[A];
       gemm.decodes() && codes.smallReads + codes.largeReads > 0)
-    working += steps * w.refillTrip / 4;
+    working += steps * w.scaleTrip;
   // Only another warp group keeps the tensor cores busy meanwhile.
   if (tiling.wgmma && tiling.warpsM == 4)
     working += promotions * promotionClocks(tiling);
@@ -293,24 +343,42 @@ static double estimateAny(const Gemm &gemm, const Tiling &tiling,
   if (isMapped && tiling.wgmma)
     working +=
         tile.instructions * w.copyInTurn + multiplyClocks * w.wgmmaInTurn;
+  // The tensor cores stand still for an epilogue.
   if (tiling.wgmma)
-    working +=
-        resultDemand(gemm, tiling, w).instructions * w.wgmmaEpilogue / warps;
-  working += tiling.staging.store == Store::Direct ||
-                     tiling.staging.store == Store::Warp ||
-                     tiling.staging.store == Store::Staged
+    working += (resultDemand(gemm, tiling, w).instructions * w.wgmmaEpilogue /
+                    (warps + w.epilogueWarps) +
+                real(gemm.storesTiles * tiling.tileM * tiling.tileN *
+                     gemm.result.bytes / tiling.split) *
+                    w.wgmmaStoreByte) *
+               (1 + w.epilogueCrowding * crowding);
+  if (tiling.multicasts())
+    working += steps * w.multicastStep;
+  // The next tile waits until this one has left.
+  if (tiling.loops && tiling.staging.store == Store::Bulk)
+    working += w.bulkDrain;
+  // Without a loading warp, a step ends at a barrier and issues the copies.
+  if (tiling.wgmma && !isMapped && tiling.loader == Loader::All)
+    working += steps * w.issuedBox *
+               real(tiling.pipeline.tiles[A].columns / gemm.panel() +
+                    tiling.pipeline.tiles[B].columns / gemm.panel());
+  // Warps that share a step meet in shared memory.
+  working += w.warpMerge * real(tiling.warpsK - 1);
+  working += tiling.staging.store == Store::Direct || tiling.staging.isByWarp()
                  ? w.tileEnd
                  : w.stagedTileEnd;
   // Each turn of an epilogue that reads late waits for memory.
   if (gemm.result.largeReads > 0 && !tiling.readsEarly)
-    working += w.epilogueTrip *
+    working += (tiling.staging.store == Store::Staged ? w.epilogueTrip
+                                                      : w.fragmentTrip) *
                real(tiling.fragmentsM *
                     ceilDiv(8 * tiling.fragmentsN, tiling.staging.warpColumns));
   // A loading warp refills a stage only after the next one has been multiplied.
   double inFlight = tiling.loader == Loader::All
                         ? real(tiling.ahead)
                         : real(tiling.pipeline.stages) - 0.9;
-  double waiting = (isMapped ? w.mappedTrip : w.refillTrip) *
+  double waiting = (isMapped       ? w.mappedTrip
+                    : tiling.wgmma ? w.tensorTrip
+                                   : w.refillTrip) *
                    (tiling.loops ? steps : steps - real(tiling.ahead)) /
                    inFlight;
   // A block arrives with its statistics after a fence and an atomic, and each
@@ -324,32 +392,38 @@ static double estimateAny(const Gemm &gemm, const Tiling &tiling,
   if (isMapped && tiling.wgmma && tiling.pipeline.stages == 2 &&
       tiling.ahead == 1)
     waiting += working * w.lateRefill;
-  double alone = std::hypot(working, waiting);
+  double alone = softMax({working, waiting}, w.blockSharpness);
 
-  // Large clusters leave multiprocessors over in each of the GPU's sections.
-  int64_t sms =
-      tiling.grid.cluster > 2 ? target.numSms * 10 / 11 : target.numSms;
+  int64_t sms = usableSms(tiling.grid.cluster, target);
   double perSm = real(ceilDiv(tiling.tiles * tiling.split, sms));
-  double resident = tiling.loops ? real(tiling.grid.resident)
+  double resident = tiling.loops ? real(tiling.grid.resident) * teams
                                  : std::min(real(tiling.fit), perSm),
          waves = std::ceil(perSm / resident);
   // Blocks that loop drift apart, and memory likes its requests in order.
-  double memory = w.memoryByte *
+  double memory = w.memoryByte * memoryDetour(gemm, tiling, w) *
                   (tiling.loops ? 1 + w.loopDrift * waves / (waves + 16) : 1) *
                   gemm.trafficBytes / target.bytesPerUs * target.clocksPerUs;
   std::initializer_list<double> limits = {
-      memory,
-      perSm * multiplyClocks,
+      memory, perSm * multiplyClocks,
+      // Teams share one pipeline.
+      (teams - 1) * perSm * (waiting + w.turn),
       perSm * tile.instructions * w.issue,
       perSm * tile.sharedPasses * w.sharedPass,
       perSm * tile.linkClocks +
           (tiling.loops ? resident : perSm) * w.blockStart,
       waves * alone + (tiling.loops ? 0 : (waves - 1) * start)};
-  double busy = softMax(limits, w.sharpness);
+  double busy = softMax(limits, tiling.wgmma ? w.wgmmaSharpness : w.sharpness);
   // Nothing overlaps the first loads, or the last tiles' work.
   double exposed = start + merging + w.exposedWork * working / steps +
                    w.exposedTile * working +
                    (tiling.loops ? w.loopTail : w.exposedWave) * busy / waves;
+  // A launch starts early only in room that the one before has left.
+  exposed += w.lateStart *
+             std::clamp(2 - real(tiling.fit) * teams / resident, 0.0, 1.0);
+  // Few warps hide little of each other's latencies.
+  if (!tiling.wgmma)
+    exposed += busy * w.fewWarps / (warps * resident) +
+               busy * w.manyStages * real(tiling.pipeline.stages);
   return (w.launch + busy + exposed) / target.clocksPerUs;
 }
 
@@ -359,7 +433,8 @@ double contraction::estimateUs(const Gemm &gemm, const Tiling &tiling,
     return estimateAny(gemm, tiling, target, w);
   // The general model is the less sure, so its configs must win clearly. One
   // block alone with few or deep stages gains nothing that the other lacks.
-  double doubt = tiling.splits() || tiling.grid.resident > 1 ? 1.2 : 1.5;
+  double doubt =
+      tiling.splits() || tiling.grid.resident > 1 ? w.doubt : w.loneDoubt;
   std::optional<double> us = estimateComputeBound(gemm, tiling, target, w);
   return us ? *us : doubt * estimateAny(gemm, tiling, target, w);
 }

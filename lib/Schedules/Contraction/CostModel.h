@@ -31,8 +31,7 @@ inline double promotionClocks(const Tiling &tiling) {
   return static_cast<double>(tiling.fragmentsM * (120 + 4 * tiling.fragmentsN));
 }
 
-/// Whether a product is large enough for a model of its own, and for the
-/// configs that only that model knows: ping-pong, and TMA stores.
+/// Whether a product is large enough for a model of its own.
 bool isComputeBound(const Gemm &gemm);
 /// Null for a config that this model has not been fitted to.
 std::optional<double> estimateComputeBound(const Gemm &gemm,

@@ -88,6 +88,8 @@ void Gemm::describe(const KernelParts &parts, bool swap,
     matrix = lookedUp && (isPartlyFilled || !read.getGuard())
                  ? *lookedUp
                  : describeOperand(operand);
+    if (parts.anchors.size() == 1)
+      findWindows(matrix, operand);
   }
   if (auto codes = codesOf(both[A]))
     operands[A] = codes->second;
@@ -108,6 +110,11 @@ bool Gemm::orientCodes(const KernelParts &parts) {
   return decodes();
 }
 
+/// How well its stores can move a result that is not strided.
+static int64_t meritOf(const Matrix &result) {
+  return result.vector + (result.interleave > 0 ? kVectorBytes : 0);
+}
+
 /// Makes the result's rows run along n, if they can.
 void Gemm::orient(const KernelParts &parts, ArrayRef<unsigned> batchAxes) {
   describe(parts, /*swap=*/false, batchAxes);
@@ -115,7 +122,7 @@ void Gemm::orient(const KernelParts &parts, ArrayRef<unsigned> batchAxes) {
     return;
   Gemm other = *this;
   other.describe(parts, /*swap=*/true, batchAxes);
-  if (other.result.strided || other.result.vector > result.vector)
+  if (other.result.strided || meritOf(other.result) > meritOf(result))
     *this = other;
 }
 
@@ -127,7 +134,7 @@ void Gemm::orderAxes(const KernelParts &parts) {
       const Matrix &operand = gemm.operands[side];
       return operand.strided ? kVectorBytes : operand.vector * operand.bytes;
     };
-    return std::pair(bytesOf(A) + bytesOf(B), gemm.result.vector);
+    return std::pair(bytesOf(A) + bytesOf(B), meritOf(gemm.result));
   };
   for (unsigned axis = 0; axis < domain.size(); ++axis) {
     std::pair widths = widthsOf(*this);

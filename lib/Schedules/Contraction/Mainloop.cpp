@@ -41,7 +41,7 @@ void Mainloop::initBarriers() {
   if (!tiling.pipeline.usesMbarriers())
     return;
   warps.elect(0, [&] {
-    pipeline.initBarriers(tiling.warpsM * tiling.grid.cluster);
+    pipeline.initBarriers(tiling.warpsM * tiling.fillers());
     out.sync(SyncKind::MbarrierFence);
   });
   // The assembler makes one thread's `mbarrier.init` an instruction of its
@@ -83,7 +83,7 @@ void Mainloop::produce() {
     });
   });
   // The block must stay until the other's last arrivals have reached it.
-  if (tiling.grid.cluster > 1)
+  if (tiling.multicasts())
     out.loop(0, tiling.pipeline.stages, 1, [&](const Index &i) {
       pipeline.acquire(order.stepsBefore(order.numFilled) + i);
     });
@@ -117,7 +117,7 @@ void Mainloop::runWholeStep(const OutputTile &tile, const Index &step,
                     pipeline.commit();
                 });
   if (tiling.loader != Loader::All)
-    pipeline.release(step, tiling.grid.cluster);
+    pipeline.release(step, tiling.fillers());
 }
 
 /// A short last step has code of its own, with masks.
@@ -171,7 +171,7 @@ void Mainloop::multiplyByWarpGroups(const OutputTile &tile, const Index &first,
   bool hasProducer = tiling.loader != Loader::All,
        isMapped = tiling.pipeline.hasMappedCopies();
   auto release = [&](const Index &step) {
-    pipeline.release(step, tiling.grid.cluster);
+    pipeline.release(step, tiling.fillers());
   };
   auto runStep = [&](const Index &j, bool isLast, ValueRange carried) {
     Index step = first + j;

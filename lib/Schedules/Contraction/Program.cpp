@@ -108,8 +108,9 @@ static void emitTiles(KernelEmitter &out, TileOrder &order, const Gemm &gemm,
     };
     Values totals = out.loop(team, order.numTiles, tiling.teams(),
                              statistics.start(), runTile);
-    statistics.finish(totals, layout, warpM, warpN);
     store.drain();
+    statistics.finish(totals, layout, team * tiling.warpsM + warpM,
+                      team * tiling.warpsN + warpN);
   };
 
   mainloop.initBarriers();
@@ -121,8 +122,12 @@ static void emitTiles(KernelEmitter &out, TileOrder &order, const Gemm &gemm,
       out.barrier();
     consume();
   } else {
+    // Later barriers of the whole block do not wait for the producers, which
+    // have ended by then.
+    if (tiling.clusterSplit)
+      split.openInbox();
     out.barrier();
-    if (tiling.grid.cluster > 1) {
+    if (tiling.multicasts()) {
       out.sync(kbt::SyncKind::ClusterArrive);
       out.sync(kbt::SyncKind::ClusterWait);
     }

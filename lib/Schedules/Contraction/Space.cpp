@@ -64,7 +64,9 @@ private:
   SmallVector<Gemm, 1> products;
   Gemm gemm;
   Target target;
-  bool isLarge;
+  /// Whether it waits for the tensor cores, and whether it is at least long
+  /// enough for the configs whose pipelines take a while to fill.
+  bool isLarge, isLong;
 };
 } // namespace
 
@@ -126,6 +128,15 @@ double Contraction::estimate(const Config &config, const Tiling &tiling,
              : us * SharedGrid(products, config, target).slowdownOver(tiling);
 }
 
+static bool streamsByTma(const Gemm &gemm) {
+  constexpr double kLeastMultiplies = 5e8;
+  constexpr int64_t kLeastRows = 1024;
+  return gemm.fitsTma(A) && gemm.fitsTma(B) && !gemm.promotes() &&
+         std::max(gemm.m, gemm.n) >= kLeastRows &&
+         static_cast<double>(product({gemm.batch, gemm.m, gemm.n, gemm.k})) >=
+             kLeastMultiplies;
+}
+
 static SmallVector<Gemm, 1> gemmsOf(const KernelParts &parts) {
   if (parts.products.empty())
     return {Gemm(parts)};
@@ -135,7 +146,8 @@ static SmallVector<Gemm, 1> gemmsOf(const KernelParts &parts) {
 
 Contraction::Contraction(const KernelParts &parts, const Target &target)
     : products(gemmsOf(parts)), gemm(sideBySide(products)), target(target),
-      isLarge(target.hasWarpGroups() && isComputeBound(gemm)) {
+      isLarge(target.hasWarpGroups() && isComputeBound(gemm)),
+      isLong(isLarge || (target.hasWarpGroups() && streamsByTma(gemm))) {
   int64_t slice = gemm.stepUnit(/*wgmma=*/false);
   std::vector<int> depths =
       powersOfTwo(slice, gemm.k, gemm.decodes() ? 2048 : 256);
@@ -159,11 +171,12 @@ Contraction::Contraction(const KernelParts &parts, const Target &target)
       gemm.result.largeReads + gemm.result.smallReads / 2 > 0)
     stores.push_back(static_cast<int>(Store::Staged));
   std::vector<int> loaders = {0, 1, 2}, widths = tileSizes(gemm.n, 8, 1024);
-  if (isLarge) {
+  if (isLong) {
     stores.push_back(static_cast<int>(Store::Tma));
     loaders.insert(loaders.end(), {3, 4});
-    widths.push_back(224);
   }
+  if (isLarge)
+    widths.push_back(224);
   knobList = {
       sizeKnob("tile_m", tileSizes(gemm.m, 16, 1024), "rows of a block's tile"),
       sizeKnob("tile_n", widths, "columns of a block's tile"),
@@ -225,7 +238,7 @@ std::vector<Config> Contraction::shapes(const Values &values,
   for (auto [tileM, warpsM] : parts(TileM, WarpsM, gemm.m, 16)) {
     for (auto [tileN, warpsN] : parts(TileN, WarpsN, gemm.n, 8)) {
       if (int64_t(tileM) * tileN * gemm.accumulatorBytes >
-              128 * (wgmma && isLarge ? 208 : 128) * int64_t(warpsM) * warpsN ||
+              128 * (wgmma && isLong ? 208 : 128) * int64_t(warpsM) * warpsN ||
           warpsM * warpsN > 16 ||
           (wgmma && (warpsM % 4 || warpsN > 1 || tileN > 256)))
         continue;
@@ -290,7 +303,7 @@ void Contraction::forEachPipeline(const Values &values, Config config,
       return stages == steps;
     return stages > 1 &&
            (sketch ? stages == 3 || (stages == 2 && gemm.pieceRun > 0) ||
-                         (isLarge && wgmma && stages <= 6)
+                         (isLong && wgmma && stages <= 6)
                    : stages <= 4 || wgmma || stages == 6);
   };
   each(TileK, isUsefulDepth, [&] {
@@ -346,8 +359,8 @@ void Contraction::forEachLayout(const Values &values, Config config,
             (!sketch || store != Store::Bulk || values[StoreC].size() == 1));
   });
   SmallVector<int, 6> loaders = choices(Loads, [&](int value) {
-    bool isLong = config[Resident] > 0 || gemm.k > 4 * config[TileK];
-    return value == 0 || (wgmma && (isLong || values[Loads].size() == 1));
+    bool refills = config[Resident] > 0 || gemm.k > 4 * config[TileK];
+    return value == 0 || (wgmma && (refills || values[Loads].size() == 1));
   });
   SmallVector<int, 6> copiesB = copies(B);
   for (int copyA : copies(A))

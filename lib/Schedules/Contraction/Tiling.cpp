@@ -108,14 +108,14 @@ const char *Tiling::groupTiles(const Gemm &gemm) {
   if (!gemm.keptSide)
     return nullptr;
   bool keepsRows = gemm.keptSide == A;
-  if (splits() || loader != Loader::All || staging.store == Store::Bulk ||
+  if (splits() || multicasts() || staging.store == Store::Bulk ||
       tile(*gemm.keptSide) > roles.consumers)
     return "statistics need a thread for each of a tile's kept positions, and "
-           "no split of k, loading warp or bulk store";
+           "no split of k, multicast or bulk store";
   groups = gemm.batch * (keepsRows ? tilesM : tilesN);
   grid.blocks -= grid.blocks % groups;
   totalsPerThread = 2 * (keepsRows ? fragmentsM : fragmentsN);
-  totalsSharers = keepsRows ? 4 * warpsN : 8 * warpsM;
+  totalsSharers = teams() * (keepsRows ? 4 * warpsN : 8 * warpsM);
   totalsPitch = tile(*gemm.keptSide) + 4;
   return grid.blocks == 0 ? "a grid that loops needs a block for each group of "
                             "tiles with the same statistics"
@@ -143,9 +143,11 @@ const char *Tiling::checkInstructions(const Gemm &gemm, Copies copies,
                 std::max({tileM, tileN, tileK}) > 256))
     return "wgmma needs warps_m by fours, no other warps, tile_k by 128 "
            "bytes, and tiles up to 256";
-  if (loader != Loader::All && (copies != Copies{Copy::Tma, Copy::Tma} ||
-                                split > 1 || staging.store == Store::Bulk))
-    return "a loading warp needs tensor copies, no split_k and no bulk store";
+  if (loader != Loader::All &&
+      (copies != Copies{Copy::Tma, Copy::Tma} || staging.store == Store::Bulk))
+    return "a loading warp needs tensor copies, and no bulk store";
+  if (multicasts() && split > 1)
+    return "multicast needs the cluster that split_k takes";
   if (teams() > 1 && (!loops || warpsM != 4 ||
                       (staging.store != Store::Direct && !staging.isByWarp())))
     return "ping-pong needs a grid that loops, warps_m of 4, and a store by "
@@ -171,6 +173,9 @@ const char *Tiling::layOutOperands(const Gemm &gemm, Copies copies) {
         !(matrix.alongK && matrix.isAligned()))
       return "tiles of bytes must be 16 wide, unless their rows are aligned "
              "along k";
+    if (copies[side] == Copy::Tma && matrix.windows && !matrix.alongK &&
+        tile(side) % matrix.panel() != 0)
+      return "a tensor copy of windows must take whole panels of channels";
     SharedTile shared;
     if (const char *why =
             shared.layOut(copies[side], matrix, tile(side),

@@ -96,6 +96,8 @@ struct Tiling {
 
   int64_t tile(Side side) const { return side == A ? tileM : tileN; }
   bool multicasts() const { return isMulticast(loader); }
+  /// How many blocks' producers fill a stage.
+  int64_t fillers() const { return multicasts() ? 2 : 1; }
   /// How many sets of consumers a block has, each with a tile of its own.
   int64_t teams() const {
     return loader == Loader::PingPong || loader == Loader::PingPongMulticast

@@ -2,8 +2,8 @@
 // that saves more than a copy costs. It makes one inner axis the last, pads it
 // with zeros to a whole vector, and copies each factor that does not have that
 // axis side by side in memory. A factor whose windows overlap keeps its
-// windows, over a copy of its tensor. A matrix product, which sums over one
-// axis, is not padded: that would take memory for a copy of an input.
+// windows, over a copy of its tensor. A matrix product keeps its sizes, and
+// only a large one gets copies whose rows are aligned.
 //
 // Factors of f32 are copied as pieces of bf16 where the tensor cores then save
 // more than that costs, and narrow factors are turned; see Choices.h.
@@ -13,6 +13,7 @@
 //          %u = kb.kernel(%x) { kb.map [.., 4] { x[c, p] if c < 3 } }
 //          kb.contract [...] over [7, 4] { v[o, t, c] } times { u[p + t, c] }
 
+#include "AlignRows.h"
 #include "Choices.h"
 #include "LiveRows.h"
 
@@ -55,6 +56,7 @@ private:
     return shape[axis] == product(ArrayRef(shape).drop_front(rank));
   }
   int64_t vectorBytesOf(const Factor &factor) const;
+  bool keepsWindows(const Factor &factor) const;
   bool hasAxisInnermost(const Factor &factor) const;
   bool paysOff(ArrayRef<bool> packs) const;
   Value outside(Value tensor) const;
@@ -87,6 +89,21 @@ int64_t Packer::vectorBytesOf(const Factor &factor) const {
              : 0;
 }
 
+/// Whether a copy of it costs next to nothing, as with most filters. That of a
+/// transposed convolution then holds zeros for the taps that a phase lacks.
+static bool isSmall(const Factor &factor, const Factor &other) {
+  constexpr int64_t kLeastReuse = 512, kMostGrowth = 4;
+  ReadOp read = factor.read;
+  return read && factor.body.getOps<SizeOp>().empty() &&
+         factor.reuse >= std::max(kLeastReuse, other.reuse + 1) &&
+         factor.elements <= kMostGrowth * product(shapeOf(read.getSource()));
+}
+
+bool Packer::keepsWindows(const Factor &factor) const {
+  return factor.repeatsElements() &&
+         !isSmall(factor, factors[&factor == factors.data()]);
+}
+
 bool Packer::hasAxisInnermost(const Factor &factor) const {
   return vectorBytesOf(factor) == std::min(kVectorBytes, padded * bytes) &&
          strideAlong(factor.read, axis) == 1;
@@ -99,7 +116,7 @@ bool Packer::chooseAxis() {
   for (unsigned each = rank; each < shape.size(); ++each) {
     if (!llvm::all_of(factors, [&](const Factor &factor) {
           return factor.uses[each] &&
-                 (!factor.repeatsElements() ||
+                 (!keepsWindows(factor) ||
                   (factor.isPlain() && factor.axisWalkedBy(each)));
         }))
       continue;
@@ -147,9 +164,8 @@ bool Packer::paysOff(ArrayRef<bool> packs) const {
                        elementwise + std::min(16 * elementwise, 2 * kLaunchUs));
     else if (own < 8 && bytes == 2)
       saved = std::max(saved, products * kMisalignedUs);
-    int64_t elements = factor.repeatsElements()
-                           ? product(shapeOf(read.getSource()))
-                           : factor.elements;
+    int64_t elements = keepsWindows(factor) ? product(shapeOf(read.getSource()))
+                                            : factor.elements;
     cost +=
         isPacked ? static_cast<double>(2 * bytes * elements) / kBytesPerUs : 0;
   }
@@ -323,14 +339,15 @@ bool Packer::cutIntoPieces() {
   padded = static_cast<int64_t>(llvm::alignTo(shape[axis], pieceRun));
   std::array<Reading, 2> readings;
   for (auto [side, factor, reading] : llvm::enumerate(factors, readings))
-    reading = cutting->inPlace == side   ? cutInPlace(factor)
-              : factor.repeatsElements() ? packTensor(factor)
-                                         : packFactor(factor);
+    reading = cutting->inPlace == side ? cutInPlace(factor)
+              : keepsWindows(factor)   ? packTensor(factor)
+                                       : packFactor(factor);
   replaceContraction(readings);
   return true;
 }
 
 void Packer::run() {
+  constexpr int64_t kLongProduct = int64_t(1) << 31;
   auto isWide = [&](const Factor &factor) {
     return vectorBytesOf(factor) == kVectorBytes;
   };
@@ -339,6 +356,7 @@ void Packer::run() {
   if (contract.getInner().size() == 1) {
     for (const Factor &factor : factors)
       packing::turnNarrowFactor(factor);
+    packing::alignRows(factors);
     return;
   }
   // Blocks of scales follow the order of k.
@@ -356,7 +374,18 @@ void Packer::run() {
   std::array<bool, 2> packs = {};
   for (auto [factor, isPacked] : llvm::zip_equal(factors, packs))
     isPacked = padded != shape[axis] || !staysWide(factor);
-  if ((packs[0] || packs[1]) && !paysOff(packs)) {
+  // Beside windows that TMA can load, a filter must be plain rows for that.
+  bool packsFilter = false;
+  for (auto [side, factor] : llvm::enumerate(factors)) {
+    ReadOp read = factor.read;
+    const Factor &other = factors[1 - side];
+    if (!packs[0] && !packs[1] && (!hasOneInnerAxis() || contract.getTf32()) &&
+        isSmall(factor, other) && other.isPlain() && hasAxisInnermost(other) &&
+        (read.getGuard() || !hasAxisInnermost(factor)))
+      packsFilter = packs[side] =
+          decide(contract, "pack", product(shape) >= kLongProduct);
+  }
+  if ((packs[0] || packs[1]) && !packsFilter && !paysOff(packs)) {
     // The new order may still serve the larger factor.
     bool larger = factors[1].elements > factors[0].elements;
     if (hasOneInnerAxis() || packs[larger] || padded != shape[axis])
@@ -373,8 +402,8 @@ void Packer::run() {
   for (auto [factor, isPacked] : llvm::zip_equal(factors, packs)) {
     Block *body = &factor.body;
     if (isPacked)
-      readings.push_back(factor.repeatsElements() ? packTensor(factor)
-                                                  : packFactor(factor));
+      readings.push_back(keepsWindows(factor) ? packTensor(factor)
+                                              : packFactor(factor));
     else
       readings.emplace_back([body](Emitter &out, const Indices &point) {
         return Evaluation(out, *body, Point{point, {}}, tensorReader(out))

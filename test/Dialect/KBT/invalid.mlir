@@ -178,7 +178,7 @@ func.func @mbarrier_of_halves(%s: memref<64xf16, 3>, %i: index) attributes {kbt.
 // -----
 
 func.func @tensor_map_with_a_stride_for_axis_0(%b: memref<4096xf16>) attributes {kbt.grid = #kbt.grid<blocks = 4, threads = 64>} {
-  // expected-error @below {{must have 1 to 5 sizes, as many box sizes, and one stride fewer}}
+  // expected-error @below {{must have 1 to 5 sizes, as many box sizes or 2 with windows, and one stride fewer}}
   %m = kbt.tensor_map %b offset 0 sizes [64, 64] strides [1, 64] box [64, 8] : memref<4096xf16>
   return
 }
@@ -194,8 +194,8 @@ func.func @tensor_map_is_misaligned(%b: memref<4096xf16>) attributes {kbt.grid =
 // -----
 
 func.func @tensor_map_box_too_narrow(%b: memref<4096xf16>) attributes {kbt.grid = #kbt.grid<blocks = 4, threads = 64>} {
-  // expected-error @below {{box must be 128 bytes wide, with sizes in [1, 256]}}
-  %m = kbt.tensor_map %b offset 0 sizes [64, 64] strides [64] box [32, 8] : memref<4096xf16>
+  // expected-error @below {{box must be 32, 64 or 128 bytes wide, with sizes in [1, 256]}}
+  %m = kbt.tensor_map %b offset 0 sizes [64, 64] strides [64] box [8, 8] : memref<4096xf16>
   return
 }
 
@@ -214,6 +214,14 @@ func.func @tensor_load_lacks_a_coordinate(%b: memref<4096xf16>, %w: memref<1xi64
   %m = kbt.tensor_map %b offset 0 sizes [64, 64] strides [64] box [64, 8] : memref<4096xf16>
   // expected-error @below {{must have a coordinate for each axis of a kbt.tensor_map}}
   kbt.tensor_load %m[%i] to %s[%i] signal %w[%i] : memref<64xf16, 3>, memref<1xi64, 3>
+  return
+}
+
+// -----
+
+func.func @windows_lack_a_corner(%b: memref<4096xf16>) attributes {kbt.grid = #kbt.grid<blocks = 4, threads = 64>} {
+  // expected-error @below {{windows must have a step and two corners for each axis but the first and the last}}
+  %m = kbt.tensor_map %b offset 0 sizes [64, 8, 8] strides [64, 512] box [64, 8] windows [1] from [0] to [] : memref<4096xf16>
   return
 }
 

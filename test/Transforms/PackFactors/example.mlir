@@ -27,14 +27,6 @@ func.func @a_small_product_is_not_worth_a_launch(%x: tensor<1x4x8x8xf16>, %w: te
   return %y : tensor<1x8x6x6xf16>
 }
 
-// CHECK-LABEL: func.func @even_large_misaligned_matrices_are_not_copied
-// CHECK-NOT:     kb.map
-// CHECK:         kb.contract [2001, 2001] over [2001]
-func.func @even_large_misaligned_matrices_are_not_copied(%a: tensor<2001x2001xf16>, %b: tensor<2001x2001xf16>) -> tensor<2001x2001xf16> {
-  %c = kb.op "aten.mm"(%a, %b) : (tensor<2001x2001xf16>, tensor<2001x2001xf16>) -> tensor<2001x2001xf16>
-  return %c : tensor<2001x2001xf16>
-}
-
 // CHECK-LABEL: func.func @misaligned_matrices_that_are_bound_by_memory_stay
 // CHECK-NOT:     kb.map
 // CHECK:         kb.contract [384, 197, 64] over [197]

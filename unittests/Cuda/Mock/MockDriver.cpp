@@ -226,3 +226,19 @@ CUresult cuTensorMapEncodeTiled(
   return note("map type ", type, " swizzle ", swizzle, " sizes ", sizes[0], "x",
               sizes[1], " stride ", strides[0], " box ", box[0], "x", box[1]);
 }
+
+/// Notes the windows along the first axis of the image.
+CUresult
+cuTensorMapEncodeIm2col(CUtensorMap *map, CUtensorMapDataType, cuuint32_t rank,
+                        void *address, const cuuint64_t *, const cuuint64_t *,
+                        const int *lower, const int *upper, cuuint32_t channels,
+                        cuuint32_t windows, const cuuint32_t *steps,
+                        CUtensorMapInterleave, CUtensorMapSwizzle swizzle,
+                        CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
+  if (reinterpret_cast<uintptr_t>(map) % 64 != 0 || rank < 3 || steps[0] != 1 ||
+      steps[rank - 1] != 1)
+    return CUDA_ERROR_INVALID_VALUE;
+  map->opaque[0] = reinterpret_cast<uint64_t>(address);
+  return note("im2col swizzle ", swizzle, " corners ", lower[0], " and ",
+              upper[0], " step ", steps[1], " box ", channels, "x", windows);
+}

@@ -80,19 +80,26 @@ def KBT_TensorMapOp : KBT_Op<"tensor_map", [Pure]> {
   let summary = "Describes an argument to TMA";
   let description = [{
     Axis 0 is the innermost; `strides` are those of the others, in elements.
-    Boxes land with the 128-byte swizzle, and with zeros past the edges.
-    With `tf32`, elements of f32 land rounded to TF32.
+    A box is 32, 64 or 128 bytes wide. It lands swizzled over that width, and with zeros
+    past the edges. With `tf32`, elements of f32 land rounded to TF32.
+
+    With `windows` it is in im2col mode: axis 0 has the channels, and the last the images.
+    Along each other axis, windows start from the first corner on, a step apart, and before
+    the size plus the second corner. A box is then some channels of successive windows.
 
     ```mlir
     %rows = kbt.tensor_map %global offset 0 sizes [32, 16] strides [32] box [32, 8] : memref<512xf32>
     ```
   }];
   let arguments = (ins KBT_Global:$buffer, I64Attr:$offset, DenseI64ArrayAttr:$sizes,
-                       DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$box, UnitAttr:$tf32);
+                       DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$box, UnitAttr:$tf32,
+                       DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$lower,
+                       DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$upper,
+                       DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$steps);
   let results = (outs KBT_TensorMapType:$result);
   let assemblyFormat = [{
     (`tf32` $tf32^)? $buffer `offset` $offset `sizes` $sizes `strides` $strides
-    `box` $box attr-dict `:` type($buffer)
+    `box` $box (`windows` $steps^ `from` $lower `to` $upper)? attr-dict `:` type($buffer)
   }];
   let hasVerifier = 1;
 }
@@ -101,6 +108,7 @@ def KBT_TensorLoadOp : KBT_Op<"tensor_load"> {
   let summary = "Starts a copy of one box, which an mbarrier counts";
   let description = [{
     It goes to each block of the cluster whose bit is set in `multicast`, if any.
+    In im2col mode the coordinates are the first window's, and a tap's offsets follow them.
 
     ```mlir
     kbt.tensor_load %map[%i, %i] to %shared[%i] signal %barriers[%i]
@@ -209,7 +217,7 @@ def KBT_MmaOp : KBT_Op<"mma", [AttrSizedOperandSegments]> {
 def KBT_DescriptorOp : KBT_Op<"descriptor", [Pure]> {
   let summary = "Describes a swizzled tile in shared memory to `kbt.wgmma`";
   let description = [{
-    Rows have 128 bytes. `panel` is the bytes from one 64 elements of m or n to the
+    Rows have `width` bytes, by default 128. `panel` is the bytes from one 64 elements of m or n to the
     next, in a tile whose rows run along that axis.
 
     ```mlir
@@ -217,10 +225,13 @@ def KBT_DescriptorOp : KBT_Op<"descriptor", [Pure]> {
     ```
   }];
   let arguments = (ins KBT_Shared:$buffer, KBT_Index:$index, KBT_Offset:$offset,
-                       I64Attr:$panel);
+                       I64Attr:$panel,
+                       DefaultValuedAttr<ConfinedAttr<I64Attr,
+                           [IntMinValue<32>, IntMaxValue<128>, IntPowerOf2]>, "128">:$width);
   let results = (outs I64:$result);
   let assemblyFormat = [{
-    $buffer `[` $index (`+` $offset^)? `]` `panel` $panel attr-dict `:` type($buffer)
+    $buffer `[` $index (`+` $offset^)? `]` `panel` $panel (`width` $width^)? attr-dict
+    `:` type($buffer)
   }];
 }
 

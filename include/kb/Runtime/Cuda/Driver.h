@@ -147,7 +147,10 @@ int tensorMapSwizzle(int bytes);
     void **)                                                                   \
   X(encodeTensorMap, cuTensorMapEncodeTiled, TensorMap *, int, uint32_t,       \
     DevicePointer, const uint64_t *, const uint64_t *, const uint32_t *,       \
-    const uint32_t *, int, int, int, int)
+    const uint32_t *, int, int, int, int)                                      \
+  X(encodeIm2colMap, cuTensorMapEncodeIm2col, TensorMap *, int, uint32_t,      \
+    DevicePointer, const uint64_t *, const uint64_t *, const int *,            \
+    const int *, uint32_t, uint32_t, const uint32_t *, int, int, int, int)
 
 struct Driver {
 #define KB_CUDA_MEMBER(member, symbol, ...)                                    \
