@@ -38,6 +38,11 @@ def test_random_attentions_pass_as_chains(tmp_path):
     assert len(rows) == 16 and sum("chain" in row["schedule"] for row in rows) > 12
 
 
+def test_random_windows_pass_by_tma(tmp_path, capsys):
+    assert soak(tmp_path, "windows", "--graphs=400", "--elements=512", "--configs=2") == 0
+    assert capsys.readouterr().out.endswith("40 passed, 0 failed\n")
+
+
 def test_the_edge_cases_pass(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(parts, "_edge_files", lambda: [parts.ROOT / "cases/edge/Gemm.json"])
     assert soak(tmp_path, "edges", "--configs=1") == 0

@@ -11,6 +11,7 @@ from kb_bench.cases import Json
 from kb_bench.commands import Command
 from kb_bench.soak.attention import random_attention
 from kb_bench.soak.graphs import random_graph
+from kb_bench.soak.windows import random_convolution
 
 # A checkout and the bundle both have cases/ and examples/ here.
 ROOT = Path(__file__).resolve().parents[3]
@@ -76,6 +77,15 @@ def attention(soak: Soak) -> Iterator[Command]:
         yield soak.check(path.stem, path, "--config", "random", "--repeat", -(-soak.runs // 50))
 
 
+def windows(soak: Soak) -> Iterator[Command]:
+    """Random convolutions and their gradients, a tenth as many as graphs, loaded by TMA."""
+    seeds = range(soak.seed, soak.seed - (-soak.graphs // 10))
+    path = soak.out / "windows.mlir"
+    path.write_text("".join(random_convolution(seed, soak.most_elements) for seed in seeds))
+    pins = "copy_a=tensor,copy_b=tensor"
+    yield soak.check("windows", path, "--config", pins, "--max-configs", soak.configs)
+
+
 def repeats(soak: Soak) -> Iterator[Command]:
     """Equal bits in every run, on two streams at once: a tenth of the graphs, and real sizes."""
     flags = ("--repeat", soak.runs)
@@ -122,7 +132,8 @@ def export(soak: Soak) -> Iterator[Command]:
 
 #: The longest commands come first.
 PARTS: dict[str, Callable[[Soak], Iterator[Command]]] = {
-    part.__name__: part for part in (edges, repeats, attention, sanitizer, export, graphs, tuning)
+    part.__name__: part
+    for part in (edges, repeats, attention, windows, sanitizer, export, graphs, tuning)
 }
 #: These measure times, and so have the GPU alone.
 TIMED = ("tuning",)

@@ -1,0 +1,153 @@
+"""Writes a graph file of seeded products and convolutions, to fit the cost model to.
+
+python3 -m kb_bench.fitting --seed 0 > fitting.mlir
+python3 -m kb_bench.fitting --seed 1 > testing.mlir
+"""
+
+import argparse
+import math
+import random
+import sys
+from collections.abc import Callable, Sequence
+
+from kb_bench.arguments import new_parser, positive, run_command
+from kb_bench.convolutions import Convolution, tensor_type
+
+_WIDTHS = (768, 1024, 1536, 2048, 3072, 4096, 5120, 6144, 8192, 11008, 14336, 28672)
+
+
+def _convolution(rng: random.Random, dtype: str, *, transposed: bool = False) -> Convolution:
+    """One that takes some tens of microseconds or more."""
+    channels = [16, 32, 64, 64, 128] if dtype == "f32" else [32, 64, 64, 128, 128, 256, 512]
+    while True:
+        rank = rng.choice([1, 2, 2, 2, 3]) if dtype == "f32" else 2
+        side = rng.choice({1: [16384], 2: [7, 14, 28, 56, 64, 128], 3: [16, 24]}[rank])
+        taps = rng.choice([3, 3, 4] if transposed else [1, 3, 3, 3])
+        stride = 2 if transposed else rng.choice([1, 1, 1, 2])
+        padding = rng.choice([0, taps // 2, taps // 2]) if dtype == "f32" else taps // 2
+        inputs, outputs = rng.choice(channels), rng.choice(channels) * rng.choice([1, 1, 2])
+        each = Convolution(
+            *(dtype, rng.choice([4, 8, 16, 32, 64, 128]), inputs, outputs),
+            *((value,) * rank for value in (side, taps, stride, padding, 1)),
+            transposed=transposed,
+        )
+        elements = math.prod(each.image) + math.prod(each.response)
+        windows = math.prod(each.image if transposed else each.response)
+        multiplies = windows * (outputs if transposed else inputs) * taps**rank
+        if 5e6 < elements < 5e7 and 1e9 < multiplies < 2.5e10:
+            return each
+
+
+def forward(rng: random.Random, name: str) -> str:
+    return _convolution(rng, "bf16").forward(name, True, rng.choice(["relu", "relu", "silu"]))
+
+
+def tf32(rng: random.Random, name: str) -> str:
+    activation = rng.choice(["relu", "relu", "tanh", "mish"])
+    return _convolution(rng, "f32").forward(name, rng.random() < 0.25, activation)
+
+
+def transposed(rng: random.Random, name: str) -> str:
+    activation = rng.choice(["relu", "relu", "gelu"])
+    return _convolution(rng, "f32", transposed=True).forward(name, False, activation)
+
+
+def gradient(rng: random.Random, name: str) -> str:
+    return _convolution(rng, "bf16").gradient(name, of_filter=rng.random() < 0.65)
+
+
+def _weights(rng: random.Random) -> tuple[int, int]:
+    while True:
+        n, k = rng.choices(_WIDTHS, k=2)
+        if 4e6 < n * k < 1.2e8:
+            return n, k
+
+
+def _function(name: str, arguments: dict[str, str], lines: list[str], result: str) -> str:
+    """`lines` end by defining %y."""
+    given = ", ".join(f"%{key}: {value}" for key, value in arguments.items())
+    body = "".join(f"  {line}\n" for line in [*lines, f"return %y : {result}"])
+    return f"func.func @{name}({given}) -> {result} {{\n{body}}}\n"
+
+
+def linear(name: str, m: int, n: int, k: int) -> str:
+    x, w = tensor_type([m, k], "bf16"), tensor_type([k, n], "bf16", [1, k])
+    y = tensor_type([m, n], "bf16")
+    return _function(
+        name, {"x": x, "w": w}, [f'%y = kb.op "aten.mm"(%x, %w) : ({x}, {w}) -> {y}'], y
+    )
+
+
+def scaled(name: str, m: int, n: int, k: int) -> str:
+    types = {
+        "x": tensor_type([m, k], "f8E4M3FN"),
+        "w": tensor_type([k, n], "f8E4M3FN", [1, k]),
+        "a": tensor_type([m, 1], "f32"),
+        "b": tensor_type([1, n], "f32"),
+    }
+    y = tensor_type([m, n], "bf16")
+    line = (
+        '%y = kb.op "aten._scaled_mm"(%x, %w, %a, %b) {out_dtype = "bfloat16"}'
+        f" : ({', '.join(types.values())}) -> {y}"
+    )
+    return _function(name, types, [line], y)
+
+
+def nibbles(name: str, m: int, n: int, k: int) -> str:
+    """Weights of int4 with a scale for each 128."""
+    x, y = tensor_type([m, k], "bf16"), tensor_type([m, n], "bf16")
+    packed, pairs = tensor_type([n, k // 2], "ui8"), tensor_type([n, k // 2, 2], "ui8")
+    groups, scales = [n, k // 128, 128], tensor_type([n, k // 128, 1], "bf16")
+    codes, wide = tensor_type(groups, "ui8"), tensor_type(groups, "bf16")
+    rows, columns = tensor_type([n, k], "bf16"), tensor_type([k, n], "bf16")
+    lines = [
+        f'%h = kb.op "aten.bitwise_right_shift"(%w) {{other = 4}} : ({packed}) -> {packed}',
+        f'%l = kb.op "aten.bitwise_and"(%w) {{other = 15}} : ({packed}) -> {packed}',
+        f'%p = kb.op "aten.stack"(%h, %l) {{dim = -1}} : ({packed}, {packed}) -> {pairs}',
+        f'%c = kb.op "aten.view"(%p) {{size = {groups}}} : ({pairs}) -> {codes}',
+        f'%d = kb.op "aten._to_copy"(%c) {{dtype = "bfloat16"}} : ({codes}) -> {wide}',
+        f'%e = kb.op "aten.sub"(%d) {{other = 8}} : ({wide}) -> {wide}',
+        f'%f = kb.op "aten.mul"(%e, %s) : ({wide}, {scales}) -> {wide}',
+        f'%g = kb.op "aten.view"(%f) {{size = {[n, k]}}} : ({wide}) -> {rows}',
+        f'%t = kb.op "aten.t"(%g) : ({rows}) -> {columns}',
+        f'%y = kb.op "aten.mm"(%x, %t) : ({x}, {columns}) -> {y}',
+    ]
+    return _function(name, {"x": x, "w": packed, "s": scales}, lines, y)
+
+
+def skinny(rng: random.Random, name: str) -> str:
+    return linear(name, rng.choice([4, 8, 16, 32, 64, 128, 256]), *_weights(rng))
+
+
+def prompt(rng: random.Random, name: str) -> str:
+    n, k = _weights(rng)
+    return linear(name, rng.choice([512, 1024, 2048, 4096] if n * k < 3e7 else [512]), n, k)
+
+
+def quantised(rng: random.Random, name: str) -> str:
+    return rng.choice([scaled, nibbles])(name, rng.choice([2, 8, 16, 32]), *_weights(rng))
+
+
+KINDS: list[Callable[[random.Random, str], str]] = [
+    *(forward, tf32, transposed, gradient, skinny, prompt, quantised)
+]
+
+
+def _write(args: argparse.Namespace) -> int:
+    rng = random.Random(args.seed)
+    for number in range(args.cases):
+        for kind in KINDS:
+            print(kind(rng, f"{kind.__name__}_{args.seed}_{number}"))
+    return 0
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    parser = new_parser("kb_bench.fitting", __doc__)
+    parser.set_defaults(command=_write)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--cases", type=positive, default=14, help="of each kind")
+    return run_command("kb_bench.fitting", parser.parse_args(words))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
