@@ -299,3 +299,16 @@ def test_a_shallow_convolution_runs_twice_in_place_of_being_stored():
     want -= want.mean((0, 2, 3), keepdims=True)
     want /= np.sqrt(want.var((0, 2, 3), keepdims=True) + 1e-5)
     np.testing.assert_allclose(program(x, w, skip)[0], want + skip, atol=1e-5, rtol=1e-5)
+
+
+def test_a_phase_with_no_taps_passes_the_check_of_its_own_launch(tmp_path):
+    image, filters, result = "2x24x12x49xf16", "24x100x2x3xf16", "2x100x35x51xf16"
+    path = tmp_path / "gaps.mlir"
+    path.write_text(f"""
+func.func @gaps(%x: tensor<{image}>, %w: tensor<{filters}>) -> tensor<{result}> {{
+  %t = kb.op "onnx.Tanh"(%x) : (tensor<{image}>) -> tensor<{image}>
+  %y = kb.op "onnx.ConvTranspose"(%t, %w) {{strides = [3, 1]}}
+      : (tensor<{image}>, tensor<{filters}>) -> tensor<{result}>
+  return %y : tensor<{result}>
+}}""")
+    assert_all_passed(run_jsonl(path))

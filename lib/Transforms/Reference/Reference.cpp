@@ -287,9 +287,14 @@ Values PlainEmitter::reduceFrom(Operation *op, Values point, ValueRange sums) {
     Value lhs = factorAt(contract.getLhs().front(), point, type);
     terms = {combine(Combiner::Mul, lhs,
                      factorAt(contract.getRhs().front(), point, type))};
+    // A term that does not exist has a zero in it, so only a NaN needs leaving
+    // out. A kernel that is checked alone may be given other values there.
     if (IntegerSet existing = termsOf(contract))
-      terms[0] = select(hasPoint(*this, existing, analysis.get(point)),
-                        terms[0], zero(type));
+      terms[0] = select(
+          make<arith::OrIOp>(hasPoint(*this, existing, analysis.get(point)),
+                             make<arith::CmpFOp>(arith::CmpFPredicate::ORD,
+                                                 terms[0], terms[0])),
+          terms[0], zero(type));
   } else {
     terms = copyBody(op->getRegion(0).front(), point);
   }
