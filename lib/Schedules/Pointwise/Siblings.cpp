@@ -102,23 +102,21 @@ public:
   void emit(KernelOp kernel, const Config &config,
             func::FuncOp function) const override {
     KernelEmitter out(kernel, function);
-    int64_t first = 0;
-    auto emitMember = [&](size_t which, const Config &own) {
-      int64_t blocks = members[which].grid(own).blocks;
-      out.parts.lone = bundles[which][0];
-      out.when(out.inRange(out.block, first, first + blocks), [&] {
-        llvm::SaveAndRestore inRange(out.block,
-                                     out.bounded(out.block - first, blocks));
-        members[which].emitBlock(out, own);
-      });
-      first += blocks;
-    };
     // The small ones start first, so that they end within the largest's time.
+    SmallVector<Range> ranges;
+    int64_t first = 0;
+    auto add = [&](size_t which, const Config &own) {
+      ranges.push_back({which, &own, first, members[which].grid(own).blocks});
+      first += ranges.back().blocks;
+    };
     for (auto [which, own] : llvm::enumerate(
              othersByThreads.at(config[Pointwise::Threads]).configs))
       if (which != largest)
-        emitMember(which, own);
-    emitMember(largest, config);
+        add(which, own);
+    add(largest, config);
+    llvm::erase_if(ranges,
+                   [](const Range &range) { return range.blocks == 0; });
+    emitAmong(out, ranges);
     for (const Bundle &bundle : bundles)
       if (bundle.size() > 1)
         keepLoadsInOrder(out, bundle);
@@ -126,6 +124,36 @@ public:
   }
 
 private:
+  /// The blocks of one member.
+  struct Range {
+    size_t member;
+    const Config *config;
+    int64_t first, blocks;
+  };
+
+  /// By bisection, since each test that a block fails takes it to another line
+  /// of the instruction cache.
+  void emitAmong(KernelEmitter &out, ArrayRef<Range> ranges) const {
+    if (ranges.size() > 1) {
+      size_t half = ranges.size() / 2;
+      auto among = [&](ArrayRef<Range> some) {
+        emitAmong(out, some);
+        return kb::Values();
+      };
+      out.choose(
+          out.less(out.block, ranges[half].first),
+          [&] { return among(ranges.take_front(half)); },
+          [&] { return among(ranges.drop_front(half)); });
+      return;
+    }
+    for (const Range &range : ranges) {
+      out.parts.lone = bundles[range.member][0];
+      llvm::SaveAndRestore inRange(
+          out.block, out.bounded(out.block - range.first, range.blocks));
+      members[range.member].emitBlock(out, *range.config);
+    }
+  }
+
   struct Others {
     /// One for each member.
     std::vector<Config> configs;
