@@ -11,14 +11,28 @@ using namespace kb;
 
 static constexpr int64_t kCheap = 24, kReadCost = 4;
 
+/// Other indices are mostly shared by a thread's points, or cancel.
+static bool dividesData(IndexOp op) {
+  bool divides = false;
+  op.getMap().walkExprs([&](AffineExpr part) {
+    divides |= part.getKind() == AffineExprKind::FloorDiv ||
+               part.getKind() == AffineExprKind::Mod;
+  });
+  return divides && llvm::any_of(op.getInputs(), [](Value input) {
+           return input.getDefiningOp<AsIndexOp>();
+         });
+}
+
 static int64_t arithmeticOf(Operation &op) {
+  if (auto index = dyn_cast<IndexOp>(op))
+    return dividesData(index) ? 8 : 0;
   // No instruction helps with these, and they branch.
   if (isa<math::SinOp, math::CosOp, math::TanOp, math::PowFOp, math::Log1pOp>(
           op))
     return 32;
   if (isa<math::MathDialect>(op.getDialect()) || isa<arith::DivFOp>(op))
     return isa<math::FmaOp, math::AbsFOp>(op) ? 1 : 12;
-  return !isa<ReadOp, IndexOp, SizeOp, arith::ConstantOp, YieldOp>(op);
+  return !isa<ReadOp, SizeOp, arith::ConstantOp, YieldOp>(op);
 }
 
 /// A view of a tensor whose sizes vary has such a guard, and is still a view.

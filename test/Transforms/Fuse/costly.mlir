@@ -51,3 +51,18 @@ func.func @a_concatenation_is_normalized_in_a_second_kernel(%a: !half, %b: !half
   %y = kb.op "onnx.BatchNormalization"(%x, %c, %c, %c, %c) {training_mode = 1} : (!whole, !c, !c, !c, !c) -> !whole
   return %y : !whole
 }
+
+// Sixteen taps read each index, and finding its place in a window takes two divisions.
+// CHECK-LABEL: func.func @the_indices_of_a_max_pool_are_decoded_once
+// CHECK:         kb.map [{{.*}}] -> tensor<{{.*}}xui8
+// CHECK:         kb.kernel
+// CHECK-NOT:     kb.as_index
+// CHECK:         return
+!image = tensor<8x64x112x112xbf16>
+!pooled = tensor<8x64x56x56xbf16>
+!indices = tensor<8x64x56x56xi64>
+func.func @the_indices_of_a_max_pool_are_decoded_once(%g: !pooled, %x: !image, %i: !indices) -> !image {
+  %y = kb.op "aten.max_pool2d_with_indices_backward"(%g, %x, %i)
+      {kernel_size = [3, 3], stride = [2, 2], padding = [1, 1], dilation = [1, 1], ceil_mode = 0} : (!pooled, !image, !indices) -> !image
+  return %y : !image
+}
