@@ -65,6 +65,15 @@ std::optional<double> contraction::estimateComputeBound(const Gemm &gemm,
             (tiling.warpsM == 4 || tiling.loader == Loader::All ? 1 : 0.2);
   // Rows of 128 bytes: from the L2, and from shared memory.
   double fetched = m + n * (tiling.multicasts() ? w.bigMulticastShare : 1);
+  double requested = m + n * (tiling.multicasts() ? w.bigMulticastRequests : 1);
+  // Blocks that miss the L2 on the same line wait longer than one alone.
+  for (Side side : {A, B})
+    requested +=
+        w.bigRefetch * real(tiling.tile(side)) *
+        std::min(1.0,
+                 real(gemm.extent(side) * gemm.k) * 2 / gemm.trafficBytes) *
+        std::log2(real(side == A ? tiling.tilesN
+                                 : ceilDiv(tiling.tilesM, tiling.fillers())));
   double read = products * (m + n * m / 64);
   double inFlight = panels * (real(tiling.pipeline.stages) -
                               (tiling.loader == Loader::All ? 1.5 : 1));
@@ -72,8 +81,16 @@ std::optional<double> contraction::estimateComputeBound(const Gemm &gemm,
                 (tiling.loader == Loader::All ? w.bigStepBarrier : 0) +
                 (tiling.warpsM > 8 ? w.bigManyWarps * tensor : 0) +
                 (tiling.warpsM * tiling.teams() == 4 ? w.bigOneGroup : 0);
+  // Groups that a barrier does not keep in step get in each other's way, unless
+  // each has a long run of multiplies.
+  if (tiling.loader != Loader::All && tiling.warpsM > 4 &&
+      tiling.fragmentsM * tiling.fragmentsN <= 16)
+    step += w.bigShortRun * tensor;
+  // With one tile, a loading warp has nothing to run ahead into.
+  if (tiling.loader == Loader::Warp && !tiling.loops)
+    step += w.bigLoneLoader * tensor;
   double mainloop = real(tiling.steps) * panels *
-                    softMax({step, w.bigFetch * fetched,
+                    softMax({step, w.bigFetch * requested,
                              w.bigRoundTrip / inFlight, w.bigRead * read},
                             w.bigSharpness);
   double epilogue = epilogueClocks(gemm, tiling, w);

@@ -266,6 +266,10 @@ const char *Tiling::fitOnChip(const Gemm &gemm, const Target &target) {
   // Without a loop, totals take the place of the accumulators that they
   // consume.
   registers += totalsPerThread * gemm.statisticsBytes / (loops ? 4 : 8);
+  // Statistics are summed in f64 while the accumulators are still live, and a
+  // spill costs most where registers were handed over.
+  if (gemm.keptSide && roles.producers == kWarpGroupSize)
+    registers += 16;
   // An epilogue's values for each column are used again for each row. They
   // take the place of fresh sums.
   if (gemm.result.smallReads > 1 && !gemm.promotes())
