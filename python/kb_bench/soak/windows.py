@@ -29,7 +29,11 @@ def random_convolution(seed: int, most_elements: int) -> str:
             transposed=form == "transposed",
         )
         is_small = math.prod(each.image) <= 8 * most_elements and math.prod(taps) <= 18
-        if is_small and min(each.response[2:]) > 1:
+        # A shorter sum is no contraction, or has no two steps for TMA.
+        terms = (
+            batch * math.prod(each.response[2:]) if form == "filter" else inputs * math.prod(taps)
+        )
+        if is_small and terms >= 64 and min(each.response[2:]) > 1:
             break
     name = f"convolution_{seed}"
     if form in ("image", "filter"):
