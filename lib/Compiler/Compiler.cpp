@@ -10,6 +10,8 @@
 #include "kb/Target/Codegen.h"
 
 #include "mlir/IR/AttrTypeSubElements.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Path.h"
 
 using namespace mlir;
 using namespace kb;
@@ -66,6 +68,19 @@ static std::vector<std::string> operatorNamesOf(KernelOp kernel) {
   return names;
 }
 
+/// Saved Programs keep these, so they leave out the user's folders.
+static void noteCheckSources(KernelOp kernel, KernelPlan &plan) {
+  kernel.walk([&](CheckOp check) {
+    std::optional<Location> place = firstPlaceIn(check.getLoc());
+    if (!place)
+      return;
+    std::string source = describeLocation(*place);
+    plan.checkSources[check.getMessage().str()].insert(
+        isa<NameLoc>(*place) ? source
+                             : llvm::sys::path::filename(source).str());
+  });
+}
+
 Error kb::planKernels(Job &job, func::FuncOp graph, Plan &plan) {
   KB_ASSIGN(plan.skeleton, planBuffers(graph, job.target));
   describeKernels(graph, plan);
@@ -87,6 +102,9 @@ Error kb::planKernels(Job &job, func::FuncOp graph, Plan &plan) {
     if (plan.lineInfo)
       plan.kernels.back().locatedIr = alone.bytecode();
   }
+  for (auto [kernel, launch] :
+       llvm::zip_equal(graph.getOps<KernelOp>(), plan.skeleton.launches))
+    noteCheckSources(kernel, plan.kernels[launch.kernel]);
   for (auto [launch, isOwn] : llvm::zip_equal(
            plan.skeleton.launches, selfContainedLaunches(graph, plan.skeleton)))
     plan.kernels[launch.kernel].selfContained &= isOwn;
@@ -203,6 +221,11 @@ Expected<Kernel> kb::compileKernel(const KernelPlan &plan, const Config &config,
 Program kb::linkProgram(const Plan &plan, std::vector<Kernel> kernels) {
   Program program = plan.skeleton;
   program.kernels = std::move(kernels);
+  for (auto [kernel, planned] : llvm::zip(program.kernels, plan.kernels))
+    for (std::string &check : kernel.checks)
+      if (auto known = planned.checkSources.find(check);
+          known != planned.checkSources.end())
+        check += " (compiled from " + llvm::join(known->second, " or ") + ")";
   return program;
 }
 

@@ -41,14 +41,16 @@ Indices Evaluation::indices(Value value) {
 }
 
 void Evaluation::check() {
-  if (!std::exchange(checked, true))
-    for (CheckOp check : body.getOps<CheckOp>())
-      for (auto [point, holds] :
-           llvm::zip_equal(pointList, values(check.getCondition())))
-        if (Value ok =
-                emitter.select(point.guard, holds, emitter.boolean(true));
-            !Emitter::isTrue(ok))
-          emitter.emit<CheckOp>(ok, check.getMessageAttr());
+  if (std::exchange(checked, true))
+    return;
+  for (CheckOp check : body.getOps<CheckOp>()) {
+    llvm::SaveAndRestore location(emitter.loc, check.getLoc());
+    for (auto [point, holds] :
+         llvm::zip_equal(pointList, values(check.getCondition())))
+      if (Value ok = emitter.select(point.guard, holds, emitter.boolean(true));
+          !Emitter::isTrue(ok))
+        emitter.emit<CheckOp>(ok, check.getMessageAttr());
+  }
 }
 
 Values Evaluation::yielded(unsigned which) {

@@ -106,3 +106,13 @@ def test_a_graph_of_primitives_compiles():
     np.testing.assert_array_equal(graph.compile("sim")(x)[0], np.square(x).sum(axis=1))
     with pytest.raises(kb.UnsupportedError, match="cannot be added to"):
         graph.input(SPEC)
+
+
+def test_a_failed_check_names_its_line_without_the_folder():
+    graph = kb.Graph()
+    table, indices = graph.input(SPEC), graph.input(kb.TensorSpec("int64", (1,)))
+    line = next_line().rpartition("/")[2]
+    (rows,) = graph.call("aten.embedding", table, indices)
+    graph.output(*graph.call("aten.neg", rows))
+    with pytest.raises(kb.InvalidError, match=re.escape(f"[0, 4) (compiled from {line})")):
+        graph.compile("sim")(np.ones((4, 8), np.float32), np.int64([4]))

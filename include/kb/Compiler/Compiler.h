@@ -10,7 +10,9 @@
 #include "kb/Support/Target.h"
 
 #include <functional>
+#include <map>
 #include <memory>
+#include <set>
 
 namespace kb {
 
@@ -59,6 +61,9 @@ struct KernelPlan {
   KnobLimits pins;
   /// The first place in the user's source that it comes from, for messages.
   std::string source;
+  /// By the message of a check, the lines or nodes that its launches have it
+  /// from.
+  std::map<std::string, std::set<std::string>> checkSources;
   /// With `PlanOptions::lineInfo`: `ir` with its locations, as bytecode. The
   /// code is then compiled from this, so it is part of what names that code.
   std::string locatedIr;
