@@ -28,7 +28,7 @@ def _convolution(rng: random.Random, dtype: str, *, transposed: bool = False) ->
         inputs, outputs = rng.choice(channels), rng.choice(channels) * rng.choice([1, 1, 2])
         each = Convolution(
             *(dtype, rng.choice([4, 8, 16, 32, 64, 128]), inputs, outputs),
-            *((value,) * rank for value in (side, taps, stride, padding, 1)),
+            *((side,) * rank, (taps,) * rank, (stride,) * rank, (padding,) * rank, (1,) * rank),
             transposed=transposed,
         )
         elements = math.prod(each.image) + math.prod(each.response)
