@@ -65,6 +65,8 @@ def take_part(rank, store):
         assert len(report.programs) == programs, (wrap, len(report.programs))
         weights = [x.full_tensor() if wrap is sharded else x for x in model.parameters()]
         torch.testing.assert_close(weights, list(alone.parameters()))
+    # Gloo's threads need the GIL to free a collective's tensors, and abort once Python is exiting.
+    distributed.barrier()
     distributed.destroy_process_group()
 
 
