@@ -88,19 +88,22 @@ Ranged IndexLowering::divide(AffineExprKind kind, Ranged dividend,
       0, -llvm::divideFloorSigned(dividend.range.min, divisor));
   Value lifted = add(dividend, constant(lift * divisor)).value;
   Value by = constant(divisor).value;
-  bool isShift = llvm::isPowerOf2_64(divisor);
   bool isMod = kind == AffineExprKind::Mod;
-  Value result =
-      !isShift ? (isMod ? builder.createOrFold<arith::RemUIOp>(loc, lifted, by)
-                        : builder.createOrFold<arith::DivUIOp>(loc, lifted, by))
-      : isMod ? builder.createOrFold<arith::AndIOp>(loc, lifted,
-                                                    constant(divisor - 1).value)
-              : builder.createOrFold<arith::ShRUIOp>(
-                    loc, lifted, constant(llvm::Log2_64(divisor)).value);
-  if (Operation *op = result.getDefiningOp();
-      isa_and_nonnull<arith::RemUIOp, arith::DivUIOp>(op) && result != lifted &&
-      divisor <= INT32_MAX && dividend.range.max <= INT32_MAX - lift * divisor)
-    smallDivisions.push_back(op);
+  Value result;
+  if (llvm::isPowerOf2_64(divisor)) {
+    result = isMod ? builder.createOrFold<arith::AndIOp>(
+                         loc, lifted, constant(divisor - 1).value)
+                   : builder.createOrFold<arith::ShRUIOp>(
+                         loc, lifted, constant(llvm::Log2_64(divisor)).value);
+  } else {
+    result = isMod ? builder.createOrFold<arith::RemUIOp>(loc, lifted, by)
+                   : builder.createOrFold<arith::DivUIOp>(loc, lifted, by);
+    if (Operation *op = result.getDefiningOp();
+        isa_and_nonnull<arith::RemUIOp, arith::DivUIOp>(op) &&
+        result != lifted && divisor <= INT32_MAX &&
+        dividend.range.max <= INT32_MAX - lift * divisor)
+      smallDivisions.push_back(op);
+  }
   if (isMod)
     return {result, {0, divisor - 1}};
   return {add({result, {0, 0}}, constant(-lift)).value, quotient};

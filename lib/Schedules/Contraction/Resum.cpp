@@ -19,6 +19,10 @@ static Value isNan(Emitter &out, Value x) {
   return out.make<arith::CmpFOp>(arith::CmpFPredicate::UNO, x, x);
 }
 
+static bool mayResum(KernelEmitter &out, const Gemm &gemm) {
+  return termsOf(contractOf(out)) || gemm.pieceRun > 0;
+}
+
 static Value isDoubtful(KernelEmitter &out, const Gemm &gemm, Value sum) {
   return gemm.pieceRun > 0 ? out.negate(isFinite(out, sum)) : isNan(out, sum);
 }
@@ -131,7 +135,7 @@ static Values resumAll(KernelEmitter &out, const Gemm &gemm, const Origin &tile,
 
 void contraction::resumNonFinite(KernelEmitter &out, const Gemm &gemm,
                                  const Origin &tile, Fragments &sums) {
-  if (!termsOf(contractOf(out)) && gemm.pieceRun == 0)
+  if (!mayResum(out, gemm))
     return;
   const FragmentLayout &layout = sums.layout;
   sums.values = resumAll(
@@ -145,7 +149,7 @@ void contraction::resumNonFinite(KernelEmitter &out, const Gemm &gemm,
 
 void contraction::resumNonFinite(KernelEmitter &out, const Gemm &gemm,
                                  const Origin &tile, Cells &cells) {
-  if (!termsOf(contractOf(out)) && gemm.pieceRun == 0)
+  if (!mayResum(out, gemm))
     return;
   Values sums = resumAll(out, gemm, tile, valuesOf(cells),
                          [&](const Index &, ValueRange) { return cells; });

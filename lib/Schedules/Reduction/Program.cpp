@@ -86,17 +86,20 @@ std::optional<Index> ReductionEmitter::findRaggedStart(ReduceOp reduce) const {
     return std::nullopt;
   Indices point = rows[0].indices;
   point.append(reduce.getInner().size(), 0);
-  for (ReadOp read : readsOf(reduce))
+  bool readsRow = false;
+  for (ReadOp read : readsOf(reduce)) {
+    if (strideAlong(read, point.size() - 1) != 1)
+      continue;
+    readsRow = true;
     if (Index start = addressAt(read, point);
-        strideAlong(read, point.size() - 1) == 1 &&
         !start.isMultipleOf(tiling.vector))
       return start;
+  }
+  if (readsRow)
+    return std::nullopt;
   // The sum of a one-hot row reads none, and only the map after it does.
   for (const Consumer &consumer : parts.consumers) {
-    if (!isa<MapOp>(consumer.op) || consumer.attachment.fanOut() == 1 ||
-        llvm::any_of(readsOf(reduce), [&](ReadOp read) {
-          return strideAlong(read, point.size() - 1) == 1;
-        }))
+    if (!isa<MapOp>(consumer.op) || consumer.attachment.fanOut() == 1)
       continue;
     auto addressOfTerm = [&](int64_t term) {
       return addressIn(consumer.op->getResult(0),
