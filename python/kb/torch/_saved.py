@@ -5,6 +5,7 @@ The conversions that this adds to both passes cost nothing inside a program.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from kb.torch import _nodes as nodes
 from kb.torch._nodes import aten
+from kb.torch._recomputed import Recomputation
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _VECTOR_BYTES = 16
@@ -90,15 +92,17 @@ def storing_compactly(partition: Callable[..., Any]) -> Callable[..., Any]:
     def cut(joint: fx.GraphModule, *args: Any, num_fwd_outputs: int, **kwargs: Any) -> Any:
         _keep_readers_of_changed_inputs(joint.graph)
         forward, backward = partition(joint, *args, num_fwd_outputs=num_fwd_outputs, **kwargs)
+        recomputation = Recomputation(forward.graph, backward.graph, num_fwd_outputs)
+        recomputation.save_owners_of_views()
+        recomputation.drop_maps()
         shapes = _convolved_shapes(backward.graph)
-        arguments = {x.name: x for x in backward.graph.find_nodes(op="placeholder") if x.users}
         results = [x for x in forward.graph.output_node().args[0] if isinstance(x, fx.Node)]
-        roots = [nodes.root_of(x) for x in results]
-        for saved in forward.graph.output_node().args[0][num_fwd_outputs:]:
+        roots = Counter(map(nodes.root_of, results))
+        for saved, argument in recomputation.arguments.items():
             # What the caller has, or a view shares, would be stored twice.
-            is_private = roots.count(saved) == 1 and nodes.root_of(saved) is saved
-            if is_private and saved.op == "call_function" and saved.name in arguments:
-                _store_otherwise(saved, arguments[saved.name], shapes)
+            is_private = roots[saved] == 1 and saved.op == "call_function"
+            if is_private and argument.users:
+                _store_otherwise(saved, argument, shapes)
         forward.recompile()
         backward.recompile()
         return forward, backward
