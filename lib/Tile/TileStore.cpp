@@ -104,15 +104,15 @@ Index TileStore::resultStart(const Origin &tile) const {
   return epilogue.addressAt(tile.batch, 0, 0) + tile.x * result.pitch + tile.k;
 }
 
-/// `started` has an evaluation for each consumer, or none.
+/// `epilogues` has an evaluation for each consumer, or none.
 void TileStore::writeCells(const Origin &tile, ArrayRef<Cell> cells,
-                           MutableArrayRef<Evaluation> started) {
+                           MutableArrayRef<Evaluation> epilogues) {
   if (out.bufferOf(epilogue.product))
     out.write(epilogue.product, pointsOf(tile, cells), valuesOf(cells));
   for (const Consumer &consumer : epilogue.consumers) {
-    Evaluation evaluation = started.empty()
+    Evaluation evaluation = epilogues.empty()
                                 ? startConsumer(consumer, tile, cells)
-                                : std::move(started.consume_front());
+                                : std::move(epilogues.consume_front());
     bind(evaluation, cells);
     out.write(consumer.op, evaluation);
   }

@@ -91,11 +91,22 @@ void TileStore::storeByTma(const Origin &tile, Value staging, const Index &own,
   }
 }
 
-TileStore::Batch TileStore::startBatch(const Origin &tile,
-                                       const FragmentLayout &fragments,
-                                       int64_t i, int64_t first) {
-  int64_t width = result.vector;
-  Batch batch{std::min(layout.warpColumns / 8, fragments.across - first)};
+void tile::readLarge(Operation *primitive, Evaluation &evaluation,
+                     int64_t elements) {
+  for (ReadOp read : readsOf(primitive))
+    if (isLarge(read, elements) && isAffine(read) &&
+        evaluation.isIndependent(read))
+      evaluation.values(read);
+}
+
+/// Batches go down the warp's rows, and then across.
+void TileStore::startBatch(const Origin &tile,
+                           const FragmentLayout &fragments) {
+  int64_t width = result.vector, number = std::ssize(started),
+          i = number % fragments.down,
+          first = number / fragments.down * (layout.warpColumns / 8);
+  Batch &batch = started.emplace_back(
+      Batch{std::min(layout.warpColumns / 8, fragments.across - first)});
   // A line is what lies side by side in memory.
   int64_t run = layout.run, columns = 8 * batch.across;
   int64_t length = run > 0 ? 16 * run : columns;
@@ -110,37 +121,38 @@ TileStore::Batch TileStore::startBatch(const Origin &tile,
            Value(), item.guard});
     }
   }
-  for (const Consumer &consumer : epilogue.consumers)
+  for (const Consumer &consumer : epilogue.consumers) {
     batch.epilogues.push_back(startConsumer(consumer, tile, batch.cells));
-  return batch;
+    if (width > 1)
+      readLarge(consumer.op, batch.epilogues.back(),
+                product(domainOf(epilogue.product.getDefiningOp())));
+  }
+  if (readMore)
+    readMore(tile, batch.cells);
 }
 
-void TileStore::readEarly(const Origin &tile, const FragmentLayout &fragments) {
-  int64_t elements = product(domainOf(epilogue.product.getDefiningOp()));
-  for (int64_t first = 0; first < fragments.across;
-       first += layout.warpColumns / 8) {
-    for (int64_t i = 0; i < fragments.down; ++i) {
-      Batch &batch = early.emplace_back(startBatch(tile, fragments, i, first));
-      for (auto [consumer, evaluation] :
-           llvm::zip_equal(epilogue.consumers, batch.epilogues))
-        for (ReadOp read : readsOf(consumer.op))
-          if (isLarge(read, elements) && isAffine(read) &&
-              evaluation.isIndependent(read))
-            evaluation.values(read);
-    }
-  }
+void TileStore::readEarly(const Origin &tile, const FragmentLayout &fragments,
+                          int64_t batches) {
+  while (std::ssize(started) < batches)
+    startBatch(tile, fragments);
 }
 
 /// A lane takes vectors of accumulators from its warp's tile. So all that the
 /// epilogue reads and writes moves as vectors, wherever those lie.
 void TileStore::storeStaged(const Origin &tile, Value staging, const Index &own,
                             const Fragments &sums) {
-  auto started = early.begin();
+  // A batch that is done leaves the registers of its loads, and of its sums.
+  int64_t count = layout.numBatches(sums.layout.down, sums.layout.across),
+          early = std::max<int64_t>(std::ssize(started), 1), done = 0,
+          gain = result.largeBytes > 0 && result.largeBytes <= 4 &&
+                         result.vector > 1
+                     ? 2
+                     : 1;
   for (int64_t first = 0; first < sums.layout.across;
        first += layout.warpColumns / 8) {
     for (int64_t i = 0; i < sums.layout.down; ++i) {
-      Batch batch = early.empty() ? startBatch(tile, sums.layout, i, first)
-                                  : std::move(*started++);
+      readEarly(tile, sums.layout, std::min(count, early + gain * done));
+      Batch &batch = started[done++];
       Index row = sums.layout.rowOf(i), column = sums.layout.columnOf(first);
       auto placesOf = [&](ArrayRef<Cell> cells) {
         return llvm::map_to_vector(cells, [&](const Cell &cell) {
@@ -162,7 +174,9 @@ void TileStore::storeStaged(const Origin &tile, Value staging, const Index &own,
         cell.value = sum;
       out.sync(SyncKind::Warp);
       writeCells(tile, batch.cells, batch.epilogues);
+      if (takeMore)
+        takeMore(tile, batch.cells);
     }
   }
-  early.clear();
+  started.clear();
 }

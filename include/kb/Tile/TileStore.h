@@ -52,6 +52,10 @@ struct StoreLayout {
   int64_t warpElements() const {
     return (run > 0 ? warpColumns / run : 16) * pitch;
   }
+  /// A staged store takes 16 rows of `warpColumns` at a time.
+  int64_t numBatches(int64_t down, int64_t across) const {
+    return down * ceilDiv(8 * across, warpColumns);
+  }
   /// Whether each warp goes its own way, with no barrier.
   bool isByWarp() const {
     return store == Store::Warp || store == Store::Staged ||
@@ -73,17 +77,22 @@ public:
   SmallVector<Point> pointsOf(const Origin &tile, ArrayRef<Cell> cells);
 
   /// For a staged store: loads what the epilogue reads element for element,
-  /// such as a residual, so that it arrives while the tile multiplies.
-  void readEarly(const Origin &tile, const FragmentLayout &fragments);
+  /// such as a residual, so that it arrives while the tile multiplies. That is
+  /// for the first `batches`; `write` keeps as far ahead, or further.
+  void readEarly(const Origin &tile, const FragmentLayout &fragments,
+                 int64_t batches);
   /// The room in shared memory must be free. `inWarp` numbers the warps.
   void write(const Origin &tile, const Fragments &sums, const Index &inWarp);
   /// Stores any cells directly, whatever the layout says.
   void writeCells(const Origin &tile, ArrayRef<Cell> cells,
-                  llvm::MutableArrayRef<Evaluation> started = {});
+                  llvm::MutableArrayRef<Evaluation> epilogues = {});
   /// Waits until the copies that `write` started have read shared memory.
   void drain();
 
   Binder bindMore;
+  /// For a staged store, with the cells that a lane takes from a batch: before
+  /// they have their values, and after.
+  std::function<void(const Origin &, ArrayRef<Cell>)> readMore, takeMore;
 
 private:
   /// Sixteen rows of a warp's accumulators that are staged together.
@@ -106,8 +115,7 @@ private:
                    const Fragments &sums);
   void storeByTma(const Origin &tile, Value staging, const Index &own,
                   const Fragments &sums);
-  Batch startBatch(const Origin &tile, const FragmentLayout &fragments,
-                   int64_t i, int64_t first);
+  void startBatch(const Origin &tile, const FragmentLayout &fragments);
   void storeStaged(const Origin &tile, Value staging, const Index &own,
                    const Fragments &sums);
 
@@ -123,9 +131,14 @@ private:
   Epilogue epilogue;
   const Matrix &result;
   const StoreLayout &layout;
-  std::deque<Batch> early;
+  /// Those of this tile whose loads have been issued.
+  std::deque<Batch> started;
   std::optional<TensorMap> tensorMap;
 };
+
+/// Issues the loads of what `primitive` reads of tensors that are as large as
+/// the `elements` of a product, and that do not depend on it.
+void readLarge(mlir::Operation *primitive, Evaluation &evaluation, int64_t elements);
 
 } // namespace kb::tile
 

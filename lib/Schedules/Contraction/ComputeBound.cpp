@@ -35,13 +35,16 @@ static double epilogueClocks(const Gemm &gemm, const Tiling &tiling,
                 : store == Store::Staged ? w.bigStagedStore
                                          : 4 * w.bigStagedStore;
   each += w.bigOperation * real(std::max<int64_t>(result.operations - 1, 0)) +
-          real(result.largeReads) * (store != Store::Staged ? w.bigFragmentRead
-                                     : tiling.readsEarly    ? w.bigEarlyRead
-                                                            : w.bigStagedRead);
+          w.bigFunction * real(result.functions) +
+          (store == Store::Staged ? w.bigStagedRead * real(result.largeBytes)
+                                  : w.bigFragmentRead * real(result.largeReads));
+  double waiting = store == Store::Staged && result.largeReads > 0
+                       ? w.bigTrip * lateTrips(tiling)
+                       : 0;
   double warps = real(tiling.warpsM);
   return real(tiling.tileM * tiling.tileN) / (gemm.isPair ? 256 : 128) * each *
              (1 + w.bigFewWarps / warps) +
-         w.bigTileEnd;
+         waiting + w.bigTileEnd;
 }
 
 std::optional<double> contraction::estimateComputeBound(const Gemm &gemm,

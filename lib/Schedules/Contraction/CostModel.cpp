@@ -187,6 +187,8 @@ static Demand resultDemand(const Gemm &gemm, const Tiling &tiling,
   }
   demand.instructions += epilogue;
   if (tiling.staging.store == Store::Staged) {
+    if (gemm.keptSide && !tiling.sumsStaged)
+      demand.sharedPasses += stores * w.directPasses * real(result.largeReads);
     double vectors = 2 * pairs / real(result.vector);
     demand.instructions +=
         vectors * w.turnedInstructions * real(1 + result.largeReads);
@@ -367,11 +369,12 @@ static double estimateAny(const Gemm &gemm, const Tiling &tiling,
                  ? w.tileEnd
                  : w.stagedTileEnd;
   // Each turn of an epilogue that reads late waits for memory.
-  if (gemm.result.largeReads > 0 && !tiling.readsEarly)
-    working += (tiling.staging.store == Store::Staged ? w.epilogueTrip
-                                                      : w.fragmentTrip) *
-               real(tiling.fragmentsM *
-                    ceilDiv(8 * tiling.fragmentsN, tiling.staging.warpColumns));
+  if (gemm.result.largeReads > 0)
+    working += tiling.staging.store == Store::Staged
+                   ? w.epilogueTrip * lateTrips(tiling)
+                   : w.fragmentTrip * real(tiling.numBatches());
+  if (gemm.keptSide && gemm.result.largeReads > 0 && !tiling.sumsStaged)
+    working += w.statisticsTrip * real(tiling.numBatches());
   // A loading warp refills a stage only after the next one has been multiplied.
   double inFlight = tiling.loader == Loader::All
                         ? real(tiling.ahead)

@@ -31,6 +31,12 @@ inline double promotionClocks(const Tiling &tiling) {
   return static_cast<double>(tiling.fragmentsM * (120 + 4 * tiling.fragmentsN));
 }
 
+/// How often a staged store waits for its epilogue's loads.
+inline double lateTrips(const Tiling &tiling) {
+  return static_cast<double>(tiling.numBatches() - tiling.earlyBatches) /
+         static_cast<double>(tiling.earlyBatches + 1);
+}
+
 /// Whether a product is large enough for a model of its own.
 bool isComputeBound(const Gemm &gemm);
 /// Null for a config that this model has not been fitted to.

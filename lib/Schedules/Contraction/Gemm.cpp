@@ -164,6 +164,21 @@ bool Gemm::gainsFromBatches(const Gemm &flat, Side side) const {
          (extent(own) >= kLong || extent(own) % 128 == 0);
 }
 
+/// Adds the large tensors that the statistics read, and the epilogue does not.
+static void countOwnReads(const KernelParts &parts, Matrix &result) {
+  llvm::SmallDenseSet<Value> seen;
+  for (const Consumer &consumer : parts.consumers)
+    seen.insert_range(inputsOf(consumer.op));
+  for (ReadOp read : readsOf(parts.statistics->reduce)) {
+    if (!isa<BlockArgument>(read.getSource()) ||
+        !isLarge(read, product(domainOf(parts.anchors[0]))) ||
+        !seen.insert(read.getSource()).second)
+      continue;
+    ++result.largeReads;
+    result.largeBytes += std::max<int64_t>(byteWidth(read.getType()), 2);
+  }
+}
+
 Gemm::Gemm(const KernelParts &parts) {
   auto op = cast<ContractOp>(parts.anchors[0]);
   domain = Shape(op.getDomain());
@@ -194,6 +209,7 @@ Gemm::Gemm(const KernelParts &parts) {
     keptSide = (parts.statistics->keptRegion == 1) != swapped ? B : A;
     for (Type each : parts.statistics->reduce->getResultTypes())
       statisticsBytes += byteWidth(each);
+    countOwnReads(parts, result);
     return;
   }
   for (Side side : {A, B}) {

@@ -76,8 +76,8 @@ static void emitTiles(KernelEmitter &out, TileOrder &order, const Gemm &gemm,
       OutputTile tile = order.tileAt(which);
       Fragments sums = Fragments::filled(
           layout, out.zero(scalarTypeOf(contract->getResult(0).getType())));
-      if (tiling.readsEarly)
-        store.readEarly(tile.origin, layout);
+      statistics.startTile(totals, layout, store);
+      store.readEarly(tile.origin, layout, tiling.earlyBatches);
       sums.values = out.choose(
           gemm.isPartlyFilled ? out.less(which, order.numFilled) : Value(),
           [&] {
@@ -104,7 +104,7 @@ static void emitTiles(KernelEmitter &out, TileOrder &order, const Gemm &gemm,
                   inWarp);
       else
         store.write(tile.origin, sums, inWarp);
-      return statistics.add(tile, sums, totals, store);
+      return statistics.endTile(tile, sums, store);
     };
     Values totals = out.loop(team, order.numTiles, tiling.teams(),
                              statistics.start(), runTile);

@@ -22,48 +22,88 @@ Values TileStatistics::start() {
   return totals;
 }
 
-Values TileStatistics::add(const OutputTile &tile, const Fragments &sums,
-                           Values totals, TileStore &store) {
-  if (!statistics)
-    return totals;
+Evaluation TileStatistics::termsAt(const Origin &tile, ArrayRef<Cell> cells,
+                                   TileStore &store) {
+  SmallVector<Point> points = store.pointsOf(tile, cells);
+  for (Point &point : points)
+    point.indices = statistics->partition.termOf(point.indices);
+  return out.evaluate(*statistics->reduce.getBody(), points);
+}
+
+/// `slots` says which of the thread's kept positions each cell has.
+void TileStatistics::addTerms(const Origin &tile, ArrayRef<Cell> cells,
+                              ArrayRef<int64_t> slots, Values &totals,
+                              TileStore &store, bool isRagged) {
+  Values none = noTerms();
+  Evaluation terms = termsAt(tile, cells, store);
+  terms.bind(out.parts.anchors[0]->getResult(0), valuesOf(cells));
+  for (auto [at, cell, slot] : llvm::enumerate(cells, slots)) {
+    // Totals for positions past the kept side's edge are never used.
+    Value exists = !isRagged ? Value()
+                   : gemm.keptSide == B
+                       ? out.less(tile.x + cell.row, gemm.m)
+                       : out.less(tile.k + cell.column, gemm.n);
+    Values next;
+    for (auto [which, identity] : llvm::enumerate(none))
+      next.push_back(out.select(exists, terms.yielded(which)[at], identity));
+    auto own = MutableArrayRef(totals).slice(slot * none.size(), none.size());
+    llvm::copy(combine(own, next), own.begin());
+  }
+}
+
+/// A lane has a vector of each batch's columns.
+Index TileStatistics::stagedColumn(const FragmentLayout &layout,
+                                   int64_t slot) const {
+  int64_t width = gemm.result.vector, columns = tiling.staging.warpColumns;
+  return layout.columnOf(slot / width * columns / 8) +
+         out.lane % (columns / width) * width + slot % width;
+}
+
+void TileStatistics::startTile(ValueRange totals, const FragmentLayout &layout,
+                               TileStore &store) {
+  running = totals;
+  if (!tiling.sumsStaged)
+    return;
+  store.readMore = [this, &store](const Origin &tile, ArrayRef<Cell> cells) {
+    Evaluation terms = termsAt(tile, cells, store);
+    readLarge(statistics->reduce, terms,
+              product(domainOf(out.parts.anchors[0])));
+  };
+  store.takeMore = [this, &store, layout](const Origin &tile,
+                                          ArrayRef<Cell> cells) {
+    int64_t width = gemm.result.vector, columns = tiling.staging.warpColumns;
+    auto slots = llvm::map_to_vector(cells, [&](const Cell &cell) {
+      int64_t column = (cell.column - stagedColumn(layout, 0)).constant();
+      return column / columns * width + column % columns;
+    });
+    addTerms(tile, cells, slots, running, store, /*isRagged=*/true);
+  };
+}
+
+Values TileStatistics::addFragments(const Origin &tile, const Fragments &sums,
+                                    TileStore &store, bool isRagged) {
+  Values totals = running;
+  for (int64_t i = 0; i < tiling.fragmentsM; ++i)
+    for (int64_t j = 0; j < tiling.fragmentsN; ++j)
+      addTerms(tile, sums.cells(i, j),
+               gemm.keptSide == A
+                   ? std::array{2 * i, 2 * i, 2 * i + 1, 2 * i + 1}
+                   : std::array{2 * j, 2 * j + 1, 2 * j, 2 * j + 1},
+               totals, store, isRagged);
+  return totals;
+}
+
+Values TileStatistics::endTile(const OutputTile &tile, const Fragments &sums,
+                               TileStore &store) {
+  if (!statistics || tiling.sumsStaged)
+    return running;
   // Only the last tile can be ragged, and masks cost more than the sums.
   Side other = gemm.keptSide == A ? B : A;
   Value isWhole = out.less(tile.first(other) + (tiling.tile(other) - 1),
                            gemm.extent(other));
   return out.choose(
-      isWhole, [&] { return addTerms(tile, sums, totals, store, false); },
-      [&] { return addTerms(tile, sums, totals, store, true); });
-}
-
-Values TileStatistics::addTerms(const OutputTile &tile, const Fragments &sums,
-                                Values totals, TileStore &store,
-                                bool isRagged) {
-  Side kept = *gemm.keptSide, other = kept == A ? B : A;
-  Values none = noTerms();
-  for (int64_t i = 0; i < tiling.fragmentsM; ++i) {
-    for (int64_t j = 0; j < tiling.fragmentsN; ++j) {
-      Cells cells = sums.cells(i, j);
-      SmallVector<Point> points = store.pointsOf(tile.origin, cells);
-      for (Point &point : points)
-        point.indices = statistics->partition.termOf(point.indices);
-      Evaluation terms = out.evaluate(*statistics->reduce.getBody(), points);
-      terms.bind(out.parts.anchors[0]->getResult(0), valuesOf(cells));
-      for (auto [at, cell] : llvm::enumerate(cells)) {
-        // Totals for positions past the kept side's edge are never used.
-        Index x = tile.first(other) + (other == A ? cell.row : cell.column);
-        Value exists = isRagged ? out.less(x, gemm.extent(other)) : Value();
-        Values next;
-        for (auto [which, identity] : llvm::enumerate(none))
-          next.push_back(
-              out.select(exists, terms.yielded(which)[at], identity));
-        size_t slot = kept == A ? 2 * i + at / 2 : 2 * j + at % 2;
-        auto own =
-            MutableArrayRef(totals).slice(slot * none.size(), none.size());
-        llvm::copy(combine(own, next), own.begin());
-      }
-    }
-  }
-  return totals;
+      isWhole, [&] { return addFragments(tile.origin, sums, store, false); },
+      [&] { return addFragments(tile.origin, sums, store, true); });
 }
 
 void TileStatistics::finish(ValueRange totals, const FragmentLayout &layout,
@@ -80,11 +120,14 @@ void TileStatistics::finish(ValueRange totals, const FragmentLayout &layout,
   }
   // The tables lie over the ring, and maybe over the result's shared.
   out.barrier();
-  Index sharer =
-      keepsRows ? warpN * 4 + out.lane % 4 : warpM * 8 + out.lane / 4;
+  int64_t lanesInRow =
+      tiling.sumsStaged ? tiling.staging.warpColumns / gemm.result.vector : 4;
+  Index sharer = keepsRows ? warpN * lanesInRow + out.lane % lanesInRow
+                           : warpM * (kbt::kWarpSize / lanesInRow) +
+                                 out.lane / lanesInRow;
   for (auto [i, total] : llvm::enumerate(totals)) {
     auto slot = static_cast<int64_t>(i / none.size());
-    Index position = keepsRows ? layout.ownRow(slot) : layout.ownColumn(slot);
+    Index position = keepsRows ? layout.ownRow(slot) : tiling.sumsStaged ? stagedColumn(layout, slot) : layout.ownColumn(slot);
     out.store(total, tables[i % none.size()],
               {sharer * tiling.totalsPitch + position, {}});
   }

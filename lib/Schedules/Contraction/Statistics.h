@@ -21,8 +21,12 @@ public:
         statistics(out.parts.statistics) {}
 
   Values start();
-  Values add(const OutputTile &tile, const Fragments &sums, Values totals,
-             TileStore &store);
+  /// A tile's terms are added to `totals` while `store` writes it, or after.
+  void startTile(ValueRange totals, const FragmentLayout &layout,
+                 TileStore &store);
+  /// Gives the new totals.
+  Values endTile(const OutputTile &tile, const Fragments &sums,
+                 TileStore &store);
   /// `warpM` and `warpN` are the warp's place in the tile.
   void finish(ValueRange totals, const FragmentLayout &layout,
               const Index &warpM, const Index &warpN);
@@ -30,8 +34,14 @@ public:
 private:
   Values noTerms();
   Values combine(ValueRange a, ValueRange b);
-  Values addTerms(const OutputTile &tile, const Fragments &sums, Values totals,
-                  TileStore &store, bool isRagged);
+  Evaluation termsAt(const Origin &tile, ArrayRef<Cell> cells,
+                     TileStore &store);
+  void addTerms(const Origin &tile, ArrayRef<Cell> cells,
+                ArrayRef<int64_t> slots, Values &totals, TileStore &store,
+                bool isRagged);
+  Values addFragments(const Origin &tile, const Fragments &sums,
+                      TileStore &store, bool isRagged);
+  Index stagedColumn(const FragmentLayout &layout, int64_t slot) const;
   void merge(const Index &member, int64_t count, ValueRange totals);
   void write(ValueRange totals);
 
@@ -40,6 +50,8 @@ private:
   const Gemm &gemm;
   const Tiling &tiling;
   std::optional<Statistics> &statistics;
+  /// The thread's totals, within a tile.
+  Values running;
 };
 
 } // namespace kb::contraction

@@ -200,6 +200,7 @@ const char *Tiling::layOutResult(const Gemm &gemm) {
           staging.layOut(store, gemm.result, tileM, tileN / halves,
                          warpsM * warpsN * teams(), fragmentsN / halves))
     return why;
+  stageStatistics(gemm);
   if (clusterSplit || (split == 1 && warpsK > 1))
     staging.bytes = split * warpsK * ceilDiv(fragmentsInTile(), split) * 128 *
                     gemm.accumulatorBytes;
@@ -207,6 +208,21 @@ const char *Tiling::layOutResult(const Gemm &gemm) {
                  tiles * split * warpsK * tileM * tileN > (1 << 26)
              ? "the partial sums of the split are too many"
              : nullptr;
+}
+
+/// A lane must keep its columns from one batch to the next below.
+void Tiling::stageStatistics(const Gemm &gemm) {
+  const Matrix &result = gemm.result;
+  if (gemm.keptSide != B || staging.store != Store::Staged || staging.run > 0 ||
+      result.largeReads == 0 || result.vector < 2)
+    return;
+  int64_t lanesInRow = staging.warpColumns / result.vector;
+  sumsStaged = 8 * fragmentsN % staging.warpColumns == 0 && lanesInRow >= 4 &&
+               kbt::kWarpSize % lanesInRow == 0;
+  if (!sumsStaged)
+    return;
+  totalsPerThread = 8 * fragmentsN / lanesInRow;
+  totalsSharers = teams() * warpsM * kbt::kWarpSize / lanesInRow;
 }
 
 void Tiling::planSharedMemory(const Gemm &gemm) {
@@ -284,13 +300,15 @@ const char *Tiling::fitOnChip(const Gemm &gemm, const Target &target) {
                : target.blocksPerSm(grid.threads, sharedBytes,
                                     registers + more);
   };
-  constexpr int64_t kMostEarly = 64, kSpare = 16;
-  int64_t early = fragmentsM * fragmentsN * gemm.result.largeBytes;
-  readsEarly = staging.store == Store::Staged && gemm.result.vector > 1 &&
-               early > 0 && early <= kMostEarly &&
-               fitWith(early + kSpare) >=
-                   std::max(grid.resident, std::min<int64_t>(fitWith(0), 2));
-  registers += readsEarly ? early + kSpare : 0;
+  constexpr int64_t kMostEarly = 64;
+  int64_t spare = gemm.result.functions > 0 ? 40 : 16;
+  int64_t ofBatch = staging.warpColumns / 8 * gemm.result.largeBytes;
+  if (staging.store == Store::Staged && gemm.result.vector > 1 && ofBatch > 0)
+    earlyBatches = std::min(numBatches(), kMostEarly / ofBatch);
+  int64_t wanted = std::max(grid.resident, std::min<int64_t>(fitWith(0), 2));
+  while (earlyBatches > 0 && fitWith(earlyBatches * ofBatch + spare) < wanted)
+    --earlyBatches;
+  registers += earlyBatches > 0 ? earlyBatches * ofBatch + spare : 0;
   fit = fitWith(0);
   if (fit < grid.resident)
     return "the blocks do not fit in shared memory and registers";

@@ -83,10 +83,13 @@ struct Tiling {
   /// of a thread, and the rows and pitch of the shared tile that combines
   /// those.
   int64_t groups = 1, totalsPerThread = 0, totalsSharers = 0, totalsPitch = 0;
+  /// Whether their terms are taken from the vectors of a staged store, and so
+  /// share its loads.
+  bool sumsStaged = false;
 
-  /// Whether the epilogue's large reads wait in registers from the tile's
-  /// start.
-  bool readsEarly = false;
+  /// The batches of a staged store whose large reads wait in registers from the
+  /// tile's start.
+  int64_t earlyBatches = 0;
   /// It counts the bytes of partial sums that a cluster sends.
   BarrierRange inbox;
   int64_t sharedBytes = 0, registers = 0;
@@ -109,6 +112,9 @@ struct Tiling {
   bool takesRowsInTurn(const Gemm &gemm) const {
     return wgmma || (gemm.decodes() && gemm.pieceRun > 0);
   }
+  int64_t numBatches() const {
+    return staging.numBatches(fragmentsM, fragmentsN);
+  }
   bool splits() const { return split * warpsK > 1; }
   bool refills() const { return ahead < pipeline.stages; }
   int64_t fragmentsInTile() const { return tileM / 16 * (tileN / 8); }
@@ -124,6 +130,7 @@ private:
                                 const Target &target) const;
   const char *layOutOperands(const Gemm &gemm, Copies copies);
   const char *layOutResult(const Gemm &gemm);
+  void stageStatistics(const Gemm &gemm);
   void planSharedMemory(const Gemm &gemm);
   const char *fitOnChip(const Gemm &gemm, const Target &target);
 };
