@@ -190,6 +190,7 @@ private:
   Value ofWholes(Value low, Value high);
   Value ofFields(const Field &low, const Field &high, int64_t plus);
   Value bytesOf(const Field &low, const Field &high);
+  Value nibblesOf(const Field &low, const Field &high, int64_t baseBits);
   Value twice(int64_t value);
 
   BlockEmitter &out;
@@ -219,6 +220,32 @@ Value Pairing::bytesOf(const Field &low, const Field &high) {
   return pickBytes(out, first, second, {i, i, 4 + j, 4 + j});
 }
 
+/// The two fields of one byte of a word, below `baseBits`; or null. All four
+/// bytes are masked at once, and interleaved two at a time, so the word's other
+/// pairs share most of this.
+Value Pairing::nibblesOf(const Field &low, const Field &high,
+                         int64_t baseBits) {
+  int64_t byte = low.shift / 8, first = byte / 2 * 2;
+  if (low.word != high.word || bitsOf(low.word) != 32 ||
+      std::max(low.shift, high.shift) + low.width > 8 * byte + 8 ||
+      high.shift / 8 != byte)
+    return {};
+  auto inEachByte = [&](int64_t bits) { return out.i32(bits * 0x1010101); };
+  auto masked = [&](const Field &field) -> Value {
+    Value kept = out.make<arith::AndIOp>(
+        out.make<arith::ShRUIOp>(field.word, out.i32(field.shift % 8)),
+        inEachByte((1 << field.width) - 1));
+    return out.make<arith::XOrIOp>(
+        kept, inEachByte(field.isSigned ? 1 << (field.width - 1) : 0));
+  };
+  Value lows = masked(low), highs = masked(high);
+  Value four =
+      pickBytes(out, lows, highs, {first, 4 + first, first + 1, 5 + first});
+  int64_t at = byte % 2 * 2;
+  return reinterpret(
+      out, pickBytes(out, four, out.i32(baseBits), {at, 5, at + 1, 5}), pair);
+}
+
 /// The fields become the fraction of a float whose last place is 1.
 Value Pairing::ofFields(const Field &low, const Field &high, int64_t plus) {
   int64_t limit = limitOf(type), base = limit / 2,
@@ -237,7 +264,8 @@ Value Pairing::ofFields(const Field &low, const Field &high, int64_t plus) {
   };
   Value value;
   if (top < base) {
-    value = above(2 * top - 1, low.isSigned ? top : 0);
+    value = nibblesOf(low, high, baseBits);
+    value = value ? value : above(2 * top - 1, low.isSigned ? top : 0);
     plus -= base + (low.isSigned ? top : 0);
   } else {
     // bf16 has room for 7 bits. The eighth doubles the 128 that is subtracted.
