@@ -1,5 +1,4 @@
 #include "kb/Analysis/KernelParts.h"
-#include "kb/Analysis/Extents.h"
 #include "kb/Analysis/Factor.h"
 #include "kb/Analysis/Neighbours.h"
 
@@ -49,8 +48,7 @@ static bool fanOutFits(const KernelParts &parts, Operation *op,
     return fanOut == 1 ||
            (fanOut == product(reduce.getInner()) && !parts.producer);
   if (isa<ContractOp>(anchor))
-    return fanOut == 1 &&
-           (isa<MapOp>(op) || op->getNumOperands() > 0 || makesDense(op));
+    return fanOut == 1;
   if (attachment.readsTotal())
     return fanOut == 1 && isa<MapOp>(op);
   return llvm::all_of(parts.consumers, [&](const Consumer &other) {

@@ -1,10 +1,12 @@
 // The product of a mixture of experts: groups of rows, whose sizes are data,
 // each times its own matrix. The groups are covered by slots of equal height,
-// so that it becomes one batch of products. With a height of 4:
+// so that it becomes one batch of products, and each slot writes its own rows.
+// With a height of 4, and 11 rows:
 //
-//   offsets     5, 5, 9        group 0 has rows 0 to 4, and group 2 the rest
-//   slots       0, 1 | | 2     there is room for a fourth, which is not filled
-//   first row   0, 4 | | 5     no slot passes the last row
+//   offsets     5, 5, 9           group 0 has rows 0 to 4, and group 2 up to 8
+//   slots       0, 1 | | 2 | 3    the last is not filled, and so gives zeros
+//   own rows    0, 4 | | 5 | 9    from these on
+//   first row   0, 4 | | 5 | 7    no slot passes the last row
 
 #include "MatrixProducts.h"
 
@@ -14,7 +16,8 @@ using namespace kb::ops;
 namespace {
 class Groups {
 public:
-  Groups(const Tensor &offsets, int64_t rows);
+  Groups(const Tensor &offsets, int64_t rows)
+      : offsets(offsets), rows(rows), count(offsets.size(0)) {}
 
   Idx indexOf(const Val &group) const { return clampedIndex(group, count); }
   /// The first row of a group, or with `count` the end of the last.
@@ -22,35 +25,39 @@ public:
     return clamp(offsets.where(group > 0, indexOf(group - 1)), 0, rows);
   }
 
-  Tensor offsets;
-  int64_t rows, count;
-  /// The group of each row; `count` for one that is past them all.
-  Tensor ofRow;
-};
-} // namespace
-
-Groups::Groups(const Tensor &offsets, int64_t rows)
-    : offsets(offsets), rows(rows), count(offsets.size(0)) {
-  ofRow = sum(rows, count, DType::I32, [&](Idxs i, Idxs g) {
-    Val end = offsets(g), start = offsets.where(g[0] > 0, g[0] - 1);
+  /// The rows that are past all groups count as one more.
+  Val endOf(const Val &group) const {
+    return select(group < count, startOf(group + 1), rows);
+  }
+  void checkOrder(const Idx &group) const {
+    Val end = offsets(group), start = offsets.where(group > 0, group - 1);
     Val isInOrder = start <= end;
     check(isInOrder && end <= rows,
           "'offs' must not fall, be negative, or pass the last row");
-    return (end <= i[0].to(DType::I32)).to(DType::I32);
-  });
-}
+  }
+
+  Tensor offsets;
+  int64_t rows, count;
+};
+} // namespace
 
 /// With few rows for each group, each is a product of a vector.
 static Tensor multiplyRows(const Tensor &x, const Tensor &weights,
                            const Groups &groups, DType dtype) {
+  Tensor ofRow =
+      sum(groups.rows, groups.count, DType::I32, [&](Idxs i, Idxs g) {
+        groups.checkOrder(g[0]);
+        Val end = groups.offsets(g);
+        return (end <= i[0].to(DType::I32)).to(DType::I32);
+      });
   Tensor sums = sum({x.size(0), weights.size(2)}, x.size(1), x.dtype(),
                     [&](Idxs i, Idxs k) {
-                      Idx group = groups.indexOf(groups.ofRow(i[0]));
+                      Idx group = groups.indexOf(ofRow(i[0]));
                       Val left = x({i[0], k[0]});
                       return left * weights({group, k[0], i[1]});
                     });
   return map(sums.shape(), dtype, [&](Idxs i) {
-    Val isInGroup = groups.ofRow(i[0]) < groups.count;
+    Val isInGroup = ofRow(i[0]) < groups.count;
     return select(isInGroup, sums(i), 0);
   });
 }
@@ -62,7 +69,7 @@ static Tensor multiplySlots(const Tensor &x, const Tensor &weights,
   auto typical =
       static_cast<int64_t>(llvm::PowerOf2Ceil(3 * rows / (2 * groups.count)));
   int64_t height = std::min(rows, std::clamp(typical, kLowest, kHighest));
-  int64_t slots = (rows + std::min(rows, groups.count) * (height - 1)) / height;
+  int64_t slots = (rows + std::min(rows, groups.count + 1) * (height - 1)) / height;
   auto slotsOf = [&](const Idx &index) {
     Val group = index.to(DType::I32), start = groups.startOf(group);
     Val size = max(groups.startOf(group + 1) - start, 0);
@@ -70,44 +77,42 @@ static Tensor multiplySlots(const Tensor &x, const Tensor &weights,
   };
   Tensor firsts =
       sum(groups.count + 1, groups.count, DType::I32, [&](Idxs i, Idxs g) {
+        groups.checkOrder(g[0]);
         Val own = slotsOf(g[0]);
         return select(g[0] < i[0], own, 0);
       });
   // Offsets that fall can ask for more slots than there are.
   int64_t mostFilled = groups.count * (rows / height + 1);
-  auto firstSlotOf = [&](const Val &group) {
-    return firsts(groups.indexOf(group));
-  };
   Tensor owners = sum(slots, groups.count, DType::I32, [&](Idxs s, Idxs g) {
-    Val hasBegun = firsts(g) <= s[0].to(DType::I32);
-    return (hasBegun && g[0] > 0).to(DType::I32);
+    Val first = firsts(g[0] + 1);
+    return (first <= s[0].to(DType::I32)).to(DType::I32);
   });
-  Tensor starts = map(slots, DType::I32, [&](Idxs s) {
+  Tensor begins = map(slots, DType::I32, [&](Idxs s) {
     Val group = owners(s), place = s[0].to(DType::I32);
-    place = place - firstSlotOf(group);
-    return clamp(groups.startOf(group) + place * height, 0, rows - height);
+    place = place - firsts(trustedIndex(group, groups.count + 1));
+    return groups.startOf(group) + place * height;
   });
+  Tensor ends =
+      map(slots, DType::I32, [&](Idxs s) { return groups.endOf(owners(s)); });
+  Tensor starts = map(slots, DType::I32, [&](Idxs s) {
+    return clamp(begins(s), 0, rows - height);
+  });
+  auto rowOf = [&](Idxs i) {
+    return trustedIndex(starts(i[0]), rows - height + 1) + i[1];
+  };
   Tensor sums =
       sum({slots, height, n}, x.size(1), x.dtype(), [&](Idxs i, Idxs k) {
         Val isFilled =
             i[0] < trustedIndex(firsts(Idx(groups.count)), mostFilled + 1);
-        Idx row = trustedIndex(starts(i[0]), rows - height + 1) + i[1],
-            matrix = trustedIndex(owners(i[0]), groups.count);
+        Idx row = rowOf(i), matrix = groups.indexOf(owners(i[0]));
         Val left = x.where(isFilled, {row, k[0]});
         return left * weights.where(isFilled, {matrix, k[0], i[2]});
       });
-  Tensor results = convert(sums, dtype);
-  Tensor places = map(rows, DType::I32, [&](Idxs i) {
-    Val group = groups.ofRow(i), row = i[0].to(DType::I32);
-    Val slot = firstSlotOf(group);
-    slot = slot + (row - groups.startOf(group)) / height;
-    Val place = row - starts(clampedIndex(slot, slots));
-    return select(group < groups.count, slot * height + place, -1);
-  });
-  return map({rows, n}, dtype, [&](Idxs i) {
-    Val place = places(i[0]);
-    Idx row = clampedIndex(place, slots * height);
-    return results.where(place >= 0, row * n + i[1]);
+  return scatter({rows, n}, dtype, sums.shape(), [&](Idxs i) {
+    Idx row = rowOf(i);
+    Val number = row.to(DType::I32), hasBegun = begins(i[0]) <= number;
+    Val isOwn = hasBegun && number < ends(i[0]);
+    return Write{isOwn, sums(i).to(dtype), {row, i[2]}};
   });
 }
 

@@ -334,6 +334,39 @@ Index Epilogue::addressAt(ArrayRef<Index> batch, const Index &row,
   return KernelEmitter::addressIn(first, point);
 }
 
+/// How many neighbouring columns the epilogue's one scatter writes side by
+/// side; 0 for none.
+static int64_t scatteredVector(const Epilogue &epilogue, int64_t chunk) {
+  Value result = epilogue.results()[0];
+  const Consumer &consumer =
+      *llvm::find_if(epilogue.consumers, [&](const Consumer &each) {
+        return each.op == result.getDefiningOp();
+      });
+  ValueRange yields = yieldedBy(consumer.op->getRegion(0).front());
+  TensorSpec spec = specOf(result.getType());
+  const MatrixAxes &axes = epilogue.axes;
+  int64_t width = std::gcd(axes.depth, std::min<int64_t>(chunk, 8));
+  if (width < 2 || spec.shape.empty() || spec.strides.back() != 1 ||
+      spec.shape.back() % width != 0)
+    return 0;
+  IndexPool pool;
+  Indices batch = anyPointOf(axes.batch, pool);
+  Index row = pool.below(axes.extent),
+        column = pool.below(axes.depth / width) * width;
+  Indices first = consumer.attachment.point(axes.pointAt(batch, row, column), 0),
+          last = consumer.attachment.point(
+              axes.pointAt(batch, row, column + (width - 1)), 0);
+  auto staysSame = [&](Value each) { return isSameAt(each, first, last); };
+  bool isAffine = llvm::none_of(sliceOf(yields.back()),
+                                llvm::IsaPred<AsIndexOp, SizeOp>);
+  return isAffine && staysSame(yields[0]) &&
+                 llvm::all_of(yields.drop_front(2).drop_back(), staysSame) &&
+                 indexAt(yields.back(), last) ==
+                     indexAt(yields.back(), first) + (width - 1)
+             ? width
+             : 0;
+}
+
 Matrix tile::describeResult(const Epilogue &epilogue) {
   Values results = epilogue.results();
   Matrix matrix = matrixOver(epilogue.axes,
@@ -341,10 +374,15 @@ Matrix tile::describeResult(const Epilogue &epilogue) {
   for (const Consumer &consumer : epilogue.consumers)
     countWork(matrix, consumer.op->getRegion(0).front(), nullptr,
               product(domainOf(epilogue.product.getDefiningOp())));
-  if (results.empty() || llvm::any_of(results, [](Value result) {
-        return result.getDefiningOp<ScatterOp>();
-      }))
+  if (results.empty())
     return matrix;
+  if (llvm::any_of(results, [](Value result) {
+        return result.getDefiningOp<ScatterOp>();
+      })) {
+    if (results.size() == 1)
+      matrix.vector = scatteredVector(epilogue, matrix.chunk());
+    return matrix;
+  }
   IndexPool pool;
   Indices batch = anyPointOf(matrix.batch, pool);
   Index row = pool.below(matrix.extent);
