@@ -59,7 +59,7 @@ static bool isMatrix(const Factor &factor) {
 std::optional<packing::Cutting> packing::chooseCutting(ArrayRef<Factor> factors,
                                                        int64_t size) {
   constexpr double kLaunchUs = 2, kCutShare = 0.75, kL2BytesPerClock = 28,
-                   kClearly = 1.25, kMostBytes = 0x1p32,
+                   kMostBytes = 0x1p32,
                    kPieceBytes = 2 * kPieces, kCutInRegisters = 1.5;
   auto contract = cast<ContractOp>(factors[0].body.getParentOp());
   // A shorter plain sum is about as accurate, and leaves pieces no margin.
@@ -119,8 +119,10 @@ std::optional<packing::Cutting> packing::chooseCutting(ArrayRef<Factor> factors,
   if (target->hasWarpGroups() && padding == 1 && isMatrix(factors[larger]) &&
       timeOf(Cutting{run, larger}) < timeOf(best))
     best.inPlace = larger;
-  return kClearly * timeOf(best) < timeOf(std::nullopt) ? std::optional(best)
-                                                        : std::nullopt;
+  // The rates are surer for long products.
+  double us = timeOf(best), doubtUs = std::min(0.25 * us, 20 + 0.08 * us);
+  return us + doubtUs < timeOf(std::nullopt) ? std::optional(best)
+                                             : std::nullopt;
 }
 
 /// Neither `ldmatrix` nor wgmma transposes bytes.
