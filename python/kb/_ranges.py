@@ -219,6 +219,9 @@ class Ranges:
             ranges.insert(0, SizeRange("", SMALL_SIZES.low, int(high)))
         elif value <= SMALL_SIZES.high and stays_below(_SMALL_BYTES, SMALL_SIZES.high):
             ranges.insert(0, SMALL_SIZES)
+            # A size that varies is likely to double.
+            if 2 * value > SMALL_SIZES.high and stays_below(_SMALL_BYTES, 2 * SMALL_SIZES.high):
+                ranges.insert(0, replace(SMALL_SIZES, high=2 * SMALL_SIZES.high))
         elif value > SMALL_SIZES.high and math.gcd(*leader.values) % _ALIGNED == 0:
             multiple = math.lcm(multiple, _ALIGNED)
         for each in ranges:

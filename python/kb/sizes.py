@@ -250,9 +250,11 @@ SMALL_SIZES = SizeRange("", 2, 64)
 
 
 def range_around(value: int, name: str) -> SizeRange:
-    """Return the range up to the next power of two, from just above the one before.
+    """Return the range up to the next power of two. Past 256, that is cut in halves.
 
     It is no wider, since configs are chosen for its high end, and temporaries have that size.
     """
     high = 1 << (value - 1).bit_length()
-    return SizeRange(name, high // 2 + 1, high)
+    step = high // 4 if high > 256 else (high + 1) // 2
+    high = value + -value % step
+    return SizeRange(name, high - step + 1, high)
