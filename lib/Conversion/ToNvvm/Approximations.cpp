@@ -25,6 +25,11 @@ public:
   Value exp(Value x) {
     return exp2(make<arith::MulFOp>(x, number(std::numbers::log2e)));
   }
+  /// The instruction flushes subnormal results, and a square does not.
+  Value expWithTail(Value x) {
+    Value root = exp2(make<arith::MulFOp>(x, number(std::numbers::log2e / 2)));
+    return make<arith::MulFOp>(root, root);
+  }
   Value tanh(Value x);
   Value coarseTanh(Value x) { return call(Approximation::Tanh, x); }
   Value erf(Value x);
@@ -148,9 +153,9 @@ static Value approximate(Operation *op) {
     });
     return isCoarse ? out.coarseTanh(x) : out.tanh(x);
   }
-  if (isa<math::ExpOp, math::ErfOp>(op) && isOffset(op))
-    return isa<math::ExpOp>(op) ? out.exp(x) : out.erf(x);
-  return {};
+  if (isa<math::ExpOp>(op))
+    return isOffset(op) ? out.exp(x) : out.expWithTail(x);
+  return isa<math::ErfOp>(op) && isOffset(op) ? out.erf(x) : Value();
 }
 
 void kb::useApproximations(func::FuncOp kernel) {
