@@ -135,7 +135,8 @@ void Search::open() {
 }
 
 double Search::lastCall() const {
-  double deadline = leaders.empty() ? latest() : request.deadline;
+  double deadline =
+      leaders.empty() || !triedDefault ? latest() : request.deadline;
   if (report.simulated)
     return deadline;
   return deadline - std::min(0.5, 0.05 + 4 * evaluateSeconds);
@@ -351,9 +352,16 @@ std::optional<Winner> Search::run() {
            "measured; raise --budget");
     return std::nullopt;
   }
+  // A candidate that compiles sooner than the default may be far slower.
+  if (!triedDefault) {
+    if (report.stop != Stop::Interrupted)
+      warn("not tuned, since the search ended before the default was "
+           "measured; raise --budget");
+    return std::nullopt;
+  }
   if (report.stop == Stop::Failed)
     warn("the search ended early: " + trouble);
-  bool finished = triedDefault && report.stop != Stop::Interrupted &&
+  bool finished = report.stop != Stop::Interrupted &&
                   report.stop != Stop::Failed &&
                   (report.stop != Stop::Budget || trials > 1);
   // The simulator's counts are exact, so it needs no finals.

@@ -5,6 +5,7 @@
 #include "Synthetic.h"
 
 #include <csignal>
+#include <thread>
 
 using namespace kb;
 using namespace kb::test;
@@ -59,7 +60,7 @@ protected:
       KB_ASSIGN(kernel.threads, binaryOf(config[0]));
       return kernel;
     };
-    CompilePool pool(1, compile, {});
+    CompilePool pool(threads, compile, {});
     report = {};
     evaluated.clear();
     return search(request, table, {options, pool, *this, store}, report);
@@ -75,7 +76,7 @@ protected:
   double floorUs = 0;
   double seconds = 600;
   size_t interruptAt = 0;
-  int driftingFinals = 0;
+  int threads = 1, driftingFinals = 0;
   bool finalsFail = false;
 
   TempFolder folder;
@@ -98,6 +99,18 @@ TEST_F(SearchTest, TheFastestWinsAndEveryTrialIsStored) {
   ASSERT_EQ(report.curve.size(), 2U);
   EXPECT_EQ(report.curve[1].best, 8);
   EXPECT_EQ(storedTrials(), 20U);
+}
+
+TEST_F(SearchTest, NothingWinsBeforeTheDefaultIsMeasured) {
+  threads = 2;
+  interruptAt = 1;
+  binaryOf = [](int n) {
+    while (n == 1 && !interrupted())
+      std::this_thread::yield();
+    return n;
+  };
+  EXPECT_FALSE(run());
+  EXPECT_EQ(evaluated.size(), 1U);
 }
 
 TEST_F(SearchTest, ATieKeepsTheDefault) {
