@@ -1,5 +1,7 @@
 // The group is an axis of its own in each sum, so that both factors use it and
-// it becomes a contraction's batch.
+// it becomes a contraction's batch. Narrow groups would fill neither a tile nor
+// a line of the cache, so neighbours are bundled: they count as one group,
+// whose filter is zero off its diagonal blocks.
 
 #include "Convolver.h"
 
@@ -69,15 +71,58 @@ static IdxList splitChannel(const Idx &channel, int64_t perGroup) {
   return {channel / perGroup, channel % perGroup};
 }
 
+/// A bundle's channels take at most `bytes`. Without tensor cores its zeros
+/// would cost too much.
+Convolver Convolver::bundled(DType dtype, int64_t bytes) const {
+  Convolver wide = *this;
+  bool isFast = isFloat(dtype) &&
+                (byteWidth(dtype) == 2 || (dtype == DType::F32 && allowsTf32));
+  if (!isFast || std::min(inputs, outputs) < 2)
+    return wide;
+  int64_t chunk = 16 / byteWidth(dtype);
+  for (int64_t count = bytes / byteWidth(dtype) / std::max(inputs, outputs);
+       count > 1; --count) {
+    if (groups % count != 0 || std::gcd(inputs, outputs) * count % chunk != 0)
+      continue;
+    wide.bundle = count;
+    wide.groups /= count;
+    wide.inputs *= count;
+    wide.outputs *= count;
+    break;
+  }
+  return wide;
+}
+
+Val Convolver::shareGroup(const Idx &output, const Idx &input) const {
+  return bundle == 1 ? always()
+                     : output / (outputs / bundle) == input / (inputs / bundle);
+}
+
+Idx Convolver::inGroup(const Idx &input) const {
+  return bundle == 1 ? input : input % (inputs / bundle);
+}
+
+/// Half a line is enough for TMA where the channels are summed over.
+static constexpr int64_t kSummedBundleBytes = 64, kKeptBundleBytes = 128;
+
 Tensor Convolver::response(const Tensor &image, const Tensor &filter,
                            const Tensor &bias) const {
+  return bundled(image.dtype(), kSummedBundleBytes)
+      .responseByBundles(image, filter, bias);
+}
+
+Tensor Convolver::responseByBundles(const Tensor &image, const Tensor &filter,
+                                    const Tensor &bias) const {
   Tensor sums = sumOfProducts(
       joined(Shape{batch, groups, outputs}, windows()),
       joined(Shape{inputs}, taps()), image.dtype(), [&](Idxs i, Idxs k) {
         Idxs tap = k.drop_front();
-        return Term{filter(joined(IdxList{i[1] * outputs + i[2], k[0]}, tap)),
-                    pixelUnder(image, i[0], i[1] * inputs + k[0],
-                               i.drop_front(3), tap)};
+        Val exists = shareGroup(i[2], k[0]);
+        IdxList at = joined(IdxList{i[1] * outputs + i[2], inGroup(k[0])}, tap);
+        return Term{
+            filter.where(exists, at),
+            pixelUnder(image, i[0], i[1] * inputs + k[0], i.drop_front(3), tap),
+            exists};
       });
   return map(responseShape(), image.dtype(), [&](Idxs i) {
     Val total = sums(joined(joined(IdxList{i[0]}, splitChannel(i[1], outputs)),
@@ -155,9 +200,10 @@ std::optional<Convolver> Convolver::withoutBarePixels() const {
 
 Tensor Convolver::image(const Tensor &response, const Tensor &filter,
                         const Tensor &bias) const {
-  std::optional<Convolver> dense = withoutBarePixels();
+  Convolver wide = bundled(response.dtype(), kSummedBundleBytes);
+  std::optional<Convolver> dense = wide.withoutBarePixels();
   if (!dense)
-    return imageByPhases(response, filter, bias);
+    return wide.imageByPhases(response, filter, bias);
   Tensor sums = dense->imageByPhases(response, filter, bias);
   return map(imageShape(), sums.dtype(), [&](Idxs i) {
     IdxList at(i.take_front(2));
@@ -189,8 +235,8 @@ Tensor Convolver::imageByPhases(const Tensor &response, const Tensor &filter,
   DType dtype = response.dtype();
   Tensor sums = sumOfProducts(domain, inner, dtype, [&](Idxs i, Idxs k) {
     Idx channel = i[1] * outputs + k[0];
-    IdxList tap = {channel, i[2]}, window = {i[0], channel};
-    Val hasTap = always(), hasWindow = always();
+    IdxList tap = {channel, inGroup(i[2])}, window = {i[0], channel};
+    Val hasTap = shareGroup(k[0], i[2]), hasWindow = always();
     for (auto [d, axis, own] : llvm::enumerate(axes, phases)) {
       Idx phase = i[4 + 2 * d], n = k[1 + d];
       WindowAxis::Source source =
@@ -277,16 +323,20 @@ Tensor Convolver::filter(const Tensor &image, const Tensor &response) const {
   if (inputs == 1 && outputs > 0 && outputs <= kFewOutputs && groups > 1 &&
       axes.back().taps <= kWidest && isFloat(image.dtype()))
     return depthwiseFilter(image, response);
+  Convolver wide = bundled(image.dtype(), kKeptBundleBytes);
   Tensor sums = sumOfProducts(
-      joined(Shape{groups, outputs, inputs}, taps()),
+      joined(Shape{wide.groups, wide.outputs, wide.inputs}, taps()),
       joined(Shape{batch}, windows()), image.dtype(), [&](Idxs i, Idxs k) {
         Idxs window = k.drop_front();
         return Term{
-            response(joined(IdxList{k[0], i[0] * outputs + i[1]}, window)),
-            pixelUnder(image, k[0], i[0] * inputs + i[2], window,
+            response(joined(IdxList{k[0], i[0] * wide.outputs + i[1]}, window)),
+            pixelUnder(image, k[0], i[0] * wide.inputs + i[2], window,
                        i.drop_front(3))};
       });
   return map(filterShape(), image.dtype(), [&](Idxs i) {
-    return sums(joined(splitChannel(i[0], outputs), i.drop_front()));
+    IdxList at = joined(splitChannel(i[0], wide.outputs), i.drop_front());
+    if (wide.bundle > 1)
+      at[2] = at[1] / outputs * inputs + at[2];
+    return sums(at);
   });
 }

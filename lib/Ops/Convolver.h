@@ -27,8 +27,16 @@ struct Convolver {
   Shape pixels;
   SmallVector<WindowAxis> axes;
   bool allowsTf32 = false;
+  /// How many of the caller's groups each of `groups` stands for.
+  int64_t bundle = 1;
 
 private:
+  Convolver bundled(DType dtype, int64_t bytes) const;
+  /// For an output and an input of one bundle.
+  Val shareGroup(const Idx &output, const Idx &input) const;
+  Idx inGroup(const Idx &input) const;
+  Tensor responseByBundles(const Tensor &image, const Tensor &filter,
+                           const Tensor &bias) const;
   Shape taps() const;
   Shape windows() const;
   Val pixelUnder(const Tensor &image, const Idx &sample, const Idx &channel,

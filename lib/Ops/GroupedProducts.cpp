@@ -69,7 +69,8 @@ static Tensor multiplySlots(const Tensor &x, const Tensor &weights,
   auto typical =
       static_cast<int64_t>(llvm::PowerOf2Ceil(3 * rows / (2 * groups.count)));
   int64_t height = std::min(rows, std::clamp(typical, kLowest, kHighest));
-  int64_t slots = (rows + std::min(rows, groups.count + 1) * (height - 1)) / height;
+  int64_t slots =
+      (rows + std::min(rows, groups.count + 1) * (height - 1)) / height;
   auto slotsOf = [&](const Idx &index) {
     Val group = index.to(DType::I32), start = groups.startOf(group);
     Val size = max(groups.startOf(group + 1) - start, 0);

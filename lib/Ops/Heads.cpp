@@ -23,9 +23,15 @@ static Tensor pairs(const Heads &heads, const Tensor &ofQueries,
              });
 }
 
+static Tensor rounded(const Tensor &sums, double factor, DType dtype) {
+  return factor == 1 ? convert(sums, dtype)
+                     : map(sums.shape(), dtype,
+                           [&](Idxs i) { return sums(i) * factor; });
+}
+
 /// For each query, the rows of `ofKeys` added up with its `weights`.
 static Tensor overKeys(const Heads &heads, const Tensor &weights,
-                       const Tensor &ofKeys) {
+                       const Tensor &ofKeys, double factor = 1) {
   DType dtype = heads.query.dtype();
   Tensor sums =
       sum(splice(weights.shape(), 3, 1, ofKeys.size(3)), weights.size(3), dtype,
@@ -33,12 +39,12 @@ static Tensor overKeys(const Heads &heads, const Tensor &weights,
             return weights({i[0], i[1], i[2], k[0]}) *
                    ofKeys({i[0], i[1] / sharingOf(heads), k[0], i[3]});
           });
-  return convert(sums, dtype);
+  return rounded(sums, factor, dtype);
 }
 
 /// For each key, the rows of `ofQueries` added up with its `weights`.
 static Tensor overQueries(const Heads &heads, const Tensor &weights,
-                          const Tensor &ofQueries) {
+                          const Tensor &ofQueries, double factor = 1) {
   DType dtype = heads.query.dtype();
   int64_t sharing = sharingOf(heads);
   Tensor sums = sum(splice(heads.key.shape(), 3, 1, ofQueries.size(3)),
@@ -47,7 +53,7 @@ static Tensor overQueries(const Heads &heads, const Tensor &weights,
                       return weights({i[0], head, k[1], i[2]}) *
                              ofQueries({i[0], head, k[1], i[3]});
                     });
-  return convert(sums, dtype);
+  return rounded(sums, factor, dtype);
 }
 
 /// `x` after the dropout of the weight at `i`.
@@ -99,7 +105,8 @@ Heads::Attended Heads::attend(const Tensor &logits, bool wantsLogSumExp) const {
 }
 
 Tensors Heads::gradients(const Tensor &logits, double scale,
-                         const Attended &saved, const Tensor &gradient) const {
+                         const Attended &saved, const Tensor &gradient,
+                         bool wantsLogits) const {
   auto weight = [&](Idxs i) {
     return exp(logits(i) - saved.logSumExp(i.drop_back()));
   };
@@ -112,6 +119,17 @@ Tensors Heads::gradients(const Tensor &logits, double scale,
         IdxList at = splice(i, 3, 0, d[0]);
         return gradient(at) * saved.output(at);
       });
+  if (wantsLogits) {
+    // The scores' gradient is stored, so it serves the products too.
+    Tensor ofLogits = map(logits.shape(), query.dtype(), [&](Idxs i) {
+      Val ofWeight = dropped(*this, i, ofWeights(i));
+      return (dropout ? weight(i) : weights(i)) *
+             (ofWeight - means(i.drop_back()));
+    });
+    return {overKeys(*this, ofLogits, key, scale),
+            overQueries(*this, ofLogits, query, scale),
+            overQueries(*this, weights, gradient), ofLogits};
+  }
   Tensor ofDots = map(logits.shape(), query.dtype(), [&](Idxs i) {
     Val ofWeight = dropped(*this, i, ofWeights(i));
     return weight(i) * (ofWeight - means(i.drop_back())) * scale;

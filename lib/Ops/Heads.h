@@ -42,9 +42,10 @@ struct Heads {
   Attended attend(const Tensor &logits, bool wantsLogSumExp) const;
 
   /// The gradients of the query, the key and the value, given that of the
-  /// output. The `logits` are `scale` times the dots, and masks.
+  /// output. The `logits` are `scale` times the dots, and masks. With
+  /// `wantsLogits`, their own gradient follows.
   Tensors gradients(const Tensor &logits, double scale, const Attended &saved,
-                    const Tensor &gradient) const;
+                    const Tensor &gradient, bool wantsLogits = false) const;
 };
 
 /// aten's part of the attention family.

@@ -64,7 +64,7 @@ static Expected<Tensors> attention(const Call &call) {
   return Tensors{attended.output, attended.logSumExp};
 }
 
-static Expected<Tensors> attentionGradient(const Call &call) {
+static Expected<Tensors> attentionGradient(const Call &call, bool wantsScores) {
   KB_ASSIGN(Heads heads, headsOf(call));
   Shape queries = splice(heads.scoreShape(), 3, 1);
   for (StringRef name : {"grad_out", "out"}) {
@@ -75,7 +75,7 @@ static Expected<Tensors> attentionGradient(const Call &call) {
   KB_TRY(call.requireShape("logsumexp", queries));
   return heads.gradients(logitsOf(call, heads), heads.scaleOf(call),
                          {{}, call.tensor("out"), call.tensor("logsumexp")},
-                         call.tensor("grad_out"));
+                         call.tensor("grad_out"), wantsScores);
 }
 
 // PyTorch has a pair of these for each of its kernels. The CPU's has no
@@ -86,8 +86,14 @@ void ops::registerScaledAttention(Registry &registry) {
                         "scale: float?, seed? -> ";
   registry.add(name, "query, key, value, " + options + "output, logsumexp",
                attention);
-  registry.add(name + "_backward",
-               "grad_out, query, key, value, out, logsumexp, " + options +
-                   "grad_query, grad_key, grad_value",
-               attentionGradient);
+  std::string gradients = "grad_out, query, key, value, out, logsumexp, " +
+                          options + "grad_query, grad_key, grad_value";
+  registry.add(name + "_backward", gradients, [](const Call &call) {
+    return attentionGradient(call, /*wantsScores=*/false);
+  });
+  // For a mask that is learnt.
+  registry.add(name + "_backward.scores", gradients + ", grad_scores",
+               [](const Call &call) {
+                 return attentionGradient(call, /*wantsScores=*/true);
+               });
 }

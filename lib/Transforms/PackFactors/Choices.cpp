@@ -59,8 +59,8 @@ static bool isMatrix(const Factor &factor) {
 std::optional<packing::Cutting> packing::chooseCutting(ArrayRef<Factor> factors,
                                                        int64_t size) {
   constexpr double kLaunchUs = 2, kCutShare = 0.75, kL2BytesPerClock = 28,
-                   kMostBytes = 0x1p32,
-                   kPieceBytes = 2 * kPieces, kCutInRegisters = 1.5;
+                   kMostBytes = 0x1p32, kPieceBytes = 2 * kPieces,
+                   kCutInRegisters = 1.5;
   auto contract = cast<ContractOp>(factors[0].body.getParentOp());
   // A shorter plain sum is about as accurate, and leaves pieces no margin.
   constexpr int64_t kLeastTerms = 96;

@@ -14,6 +14,7 @@
 //          kb.contract [...] over [7, 4] { v[o, t, c] } times { u[p + t, c] }
 
 #include "AlignRows.h"
+#include "Biases.h"
 #include "Choices.h"
 #include "LiveRows.h"
 
@@ -90,13 +91,16 @@ int64_t Packer::vectorBytesOf(const Factor &factor) const {
 }
 
 /// Whether a copy of it costs next to nothing, as with most filters. That of a
-/// transposed convolution then holds zeros for the taps that a phase lacks.
+/// transposed convolution then holds zeros for the taps that a phase lacks, and
+/// that of a bundle of groups is mostly zeros.
 static bool isSmall(const Factor &factor, const Factor &other) {
-  constexpr int64_t kLeastReuse = 512, kMostGrowth = 4;
+  constexpr int64_t kLeastReuse = 512, kMostGrowth = 4, kTiny = 1 << 19;
   ReadOp read = factor.read;
   return read && factor.body.getOps<SizeOp>().empty() &&
          factor.reuse >= std::max(kLeastReuse, other.reuse + 1) &&
-         factor.elements <= kMostGrowth * product(shapeOf(read.getSource()));
+         factor.elements <=
+             std::max(kMostGrowth * product(shapeOf(read.getSource())),
+                      read.getGuard() ? kTiny : 0);
 }
 
 bool Packer::keepsWindows(const Factor &factor) const {
@@ -425,6 +429,12 @@ struct PackFactorsPass : kb::impl::PackFactorsBase<PackFactorsPass> {
     });
     for (ContractOp contract : contractions)
       Packer(contract).run();
+    SmallVector<KernelOp> kernels;
+    getOperation().walk([&](KernelOp kernel) {
+      if (!kernel.getConfig())
+        kernels.push_back(kernel);
+    });
+    llvm::for_each(kernels, packing::packBiases);
   }
 };
 } // namespace

@@ -315,12 +315,11 @@ def _attention(call: Call) -> Results:
 
 @rule(*(f"{name}_backward" for name in _GPU_ATTENTIONS))
 def _attention_gradient(call: Call) -> Results:
-    if call.count() > 3:
-        raise kb.UnsupportedError("the mask needs a gradient")
     args = call.args
     logs, out = args["logsumexp"], args["out"]
     logs = call("slice", call("view", logs, list(logs.shape[:3])), 2, 0, out.shape[2])
     gradient = args.get("grad_out", args.get("grad_out_"))
-    return call.graph.call(
-        f"{_ATTENTION}_backward", gradient, out=out, logsumexp=logs, **_attention_inputs(call)
-    )
+    inputs = _attention_inputs(call) | {"out": out, "logsumexp": logs}
+    # PyTorch expands a mask first, so its gradient is that of the scores.
+    overload = ".scores" if call.count() > 3 else ""
+    return call.graph.call(f"{_ATTENTION}_backward{overload}", gradient, **inputs)

@@ -214,3 +214,38 @@ def test_gradients(lengths, size, shared, causal):
         ["chain"],
         ["reduction", "chain", "chain"],
     ]
+
+
+def with_learnt_bias(q, k, v, table, places):
+    """As a GPU would trace it. The CPU takes PyTorch's math form."""
+    bias = table[places].permute(2, 0, 1).to(q.dtype).expand(len(q), -1, -1, -1)
+    if q.dtype == torch.float64:
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v, bias, scale=0.3)
+    op = torch.ops.aten._scaled_dot_product_efficient_attention
+    return op(q, k, v, bias, True, scale=0.3)[0]
+
+
+def test_a_learnt_bias_gets_its_gradient():
+    leaves = [*torch.randn(3, 2, 2, 24, 16).half(), torch.randn(9, 2)]
+    places, weights = torch.randint(9, (24, 24)), torch.randn(2, 2, 24, 16).half()
+
+    def gradients(function, convert):
+        inputs = [convert(x).requires_grad_() for x in leaves]
+        result = function(*inputs, places.to(inputs[0].device))
+        return torch.autograd.grad(result, inputs, convert(weights))
+
+    with kb.torch.observe() as report:
+        got = gradients(under_kb(with_learnt_bias), lambda x: x.to(DEVICE, copy=True))
+    assert len(report.programs) == 2
+    for mine, true in zip(got, gradients(with_learnt_bias, torch.Tensor.double), strict=True):
+        assert (mine.cpu() - true).norm() <= 2e-3 * true.norm()
+
+
+def test_a_bias_that_a_batch_shares_is_packed_along_the_keys():
+    q, k, v = torch.randn(3, 8, 2, 259, 16).half()
+    table, places = torch.randn(9, 2), torch.randint(9, (259, 259))
+    with kb.torch.observe() as report:
+        got = under_kb(with_learnt_bias)(*(x.to(DEVICE) for x in (q, k, v, table, places)))
+    want = with_learnt_bias(q.double(), k.double(), v.double(), table.half(), places)
+    assert (got.cpu() - want).norm() <= 1e-3 * want.norm()
+    assert "2x259x264" in " ".join(x.name for x in report.programs[0].launches)

@@ -170,3 +170,22 @@ def test_a_step_saves_its_images_with_channels_last(layout):
     saved = [y.spec for y in report.programs[0].outputs if len(y.spec.shape) == 4]
     assert {spec.strides[1] for spec in saved} == {1}
     assert {spec.dtype for spec in saved} == {"float32", "int16"}
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize(("groups", "inputs", "outputs"), [(16, 4, 4), (6, 8, 4), (12, 2, 6)])
+def test_narrow_groups_share_tiles_and_keep_their_infinities(groups, inputs, outputs, stride):
+    x, w = whole_numbers(2, groups * inputs, 6, 6), whole_numbers(groups * outputs, inputs, 3, 3)
+    gradient = whole_numbers(2, groups * outputs, 6 // stride, 6 // stride)
+    x[1, 5, 2, 2], gradient[0, 9, 1, 1] = math.inf, math.nan
+    rest = None, [stride] * 2, [1, 1], [1, 1], False, [0, 0], groups
+
+    def results(ops, gradient, x, w):
+        gradients = ops.convolution_backward(gradient, x, w, *rest, [True, True, False])
+        return [ops.convolution(x, w, *rest), *gradients[:2]]
+
+    layout = torch.channels_last
+    placed = [y.to(DEVICE, torch.float16, memory_format=layout) for y in (gradient, x, w)]
+    for got, want in zip(results(kb.ops, *placed), results(aten, gradient, x, w), strict=True):
+        assert 0 < (~want.isfinite()).sum() < want.numel() / 4
+        torch.testing.assert_close(got.cpu().double(), want, equal_nan=True, atol=0, rtol=0)
