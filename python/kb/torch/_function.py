@@ -42,8 +42,13 @@ class Function:
         *,
         weights: Collection[int] = (),
         variation: Variation | None = None,
+        first_saved: int | None = None,
     ) -> None:
-        """`weights` holds the places of the arguments that may be frozen."""
+        """`weights` holds the places of the arguments that may be frozen.
+
+        `first_saved` is as for a `Plan`.
+        """
+        self._first_saved = first_saved
         self._source, self._settings, self._weights = source, settings, weights
         self._variation = variation or Variation()
         self._values_in: Callable[[list[Any]], tuple[Any, ...]]
@@ -116,7 +121,7 @@ class Function:
         if is_symbolic or needs_expansion(module.graph):
             module = expanded(module, args)
         with own_work():
-            return Plan(seeded(module), self._settings, switches, frozen)
+            return Plan(seeded(module), self._settings, switches, frozen, (), self._first_saved)
 
     def _from_template(
         self,
@@ -131,7 +136,8 @@ class Function:
             given = {symbol.expr: dim for symbol, dim in pairs if dim is not None}
             return Instance(template, given, _reader(template.symbols)(args)).module
 
-        plan = Plan(module_for(cover.given), self._settings, switches, frozen, cover.ranges)
+        module = module_for(cover.given)
+        plan = Plan(module, self._settings, switches, frozen, cover.ranges, self._first_saved)
         if cover.ranges:
             if plan.refusals:
                 _refuse_new_refusals(plan, module_for(self._values_in(args)).graph, switches)

@@ -64,6 +64,13 @@ def _is_write(node: fx.Node) -> bool:
     return node.target is nodes.aten.copy_.default
 
 
+def _only_saved(results: Sequence[Any], first_saved: int | None) -> set[fx.Node]:
+    def roots(some: Sequence[Any]) -> set[fx.Node]:
+        return {nodes.root_of(x) for x in some if isinstance(x, fx.Node)}
+
+    return roots(results) - roots(results[:first_saved])
+
+
 class Plan:
     def __init__(
         self,
@@ -72,8 +79,10 @@ class Plan:
         switches: Switches,
         frozen: Collection[int],
         ranges: Sequence[SizeRange] = (),
+        first_saved: int | None = None,
     ) -> None:
-        """`frozen` holds places among the graph's arguments.
+        """`frozen` holds places among the graph's arguments. The results from `first_saved` on
+        go only to a backward pass, which takes them at any storage offset.
 
         `ranges` are those of its sizes. With any, each step gets a call's sizes as a last operand.
         """
@@ -94,6 +103,7 @@ class Plan:
         self._made = {node for node in graph.nodes if node.op != "call_function"}
         self._steps: list[_Step] = []
         output = graph.output_node()
+        self._saved = _only_saved(output.args[0], first_saved)
         needed = self._needed_from_programs(output)
         for stage in self._partition.stages:
             if stage.device is None:
@@ -160,6 +170,7 @@ class Plan:
             translator=self._translator,
             settings=self._settings,
             frozen=self._frozen,
+            saved=self._saved,
             ranges=self._ranges,
         )
         self.regions.append(region)

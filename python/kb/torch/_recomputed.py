@@ -3,8 +3,8 @@
 PyTorch's partitioner counts on Inductor's decompositions and on its free views. Here each saved
 view costs the host a call, and a gradient such as `tanh_backward` fuses with whatever it reads.
 
-Before:  saved: x, t = tanh(x.float()), w.t()
-After:   saved: x, w
+Before:  saved: x, tanh(x.float()), y.float(), w.t()
+After:   saved: x, y, w
 """
 
 from typing import Any
@@ -19,6 +19,7 @@ from kb.torch._nodes import aten
 
 #: Marks the tensors whose versions PyTorch does not check. It counts on their places.
 _WITHOUT_VERSION = "saved_tensor_with_no_vc_check"
+_PRODUCTS = aten.mm.default, aten.bmm.default, aten.convolution_backward.default
 
 
 def _is_map(node: fx.Node) -> bool:
@@ -78,6 +79,28 @@ class Recomputation:
             if is_plain and sizes <= self.arguments.keys():
                 self._save_before(view, owner)
                 self._replace(view, path)
+
+    def save_narrow(self) -> None:
+        """Autocast widens what a norm reads. A product must find its operand as it is."""
+        results = [x for x in self._output.args[0][: self._num_results] if isinstance(x, fx.Node)]
+        shared = set(map(nodes.root_of, results))
+        for saved in self._candidates():
+            if saved.target is not aten._to_copy.default or not _is_cheap(saved):
+                continue
+            source = saved.args[0]
+            # The caller may change what it has before the backward pass.
+            is_private = (
+                owner := nodes.root_of(source)
+            ).op == "call_function" and owner not in shared
+            is_wider = nodes.example(source).itemsize < nodes.example(saved).itemsize
+            is_multiplied = any(x.target in _PRODUCTS for x in _readers(self.arguments[saved]))
+            if (
+                is_private
+                and is_wider
+                and not (is_multiplied or saved in shared or source.meta.get(_WITHOUT_VERSION))
+            ):
+                self._save_before(saved, source)
+                self._replace(saved, [saved])
 
     def drop_maps(self) -> None:
         """A map goes if only maps read it, and they can read fewer bytes that are saved anyway."""

@@ -44,9 +44,13 @@ class Region:
         translator: Translator,
         settings: Settings,
         frozen: Collection[fx.Node],
+        saved: Collection[fx.Node],
         ranges: Sequence[kb.SizeRange],
     ) -> None:
-        """With `ranges`, a call has their sizes after its tensors."""
+        """With `ranges`, a call has their sizes after its tensors.
+
+        The caller never sees the memory of what is `saved`.
+        """
         self._ranges = ranges
         self._prepared: kb.Program | None = None
         self._stage, self._translator, self._settings = stage, translator, settings
@@ -60,6 +64,7 @@ class Region:
 
         places = {node: place for place, node in enumerate(inputs)}
         self._frozen = {node for node in inputs if node in frozen}
+        self._saved = {place for place, node in enumerate(self._fresh) if node in saved}
         self._pick_written = picker([places[node.args[0]] for node in self._writes])
         written = {node.args[0] for node in self._writes}
         self._specs = [self._spec(nodes.example(x), x in written) for x in inputs]
@@ -148,7 +153,13 @@ class Region:
             # A changed input or a bad index would be a trace of a run on outdated weights.
             leaves_trace = self._writes or _may_decide_indices(self._frozen, self._stage.members)
             self.runner = Runner(
-                program, self.device, self._results, frozen, not leaves_trace, self._ranges
+                program,
+                self.device,
+                self._results,
+                frozen,
+                not leaves_trace,
+                self._ranges,
+                self._saved,
             )
             return self.runner(inputs)
 

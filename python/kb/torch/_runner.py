@@ -1,7 +1,7 @@
 """Calls a region's program on tensors, each of which it verifies first."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -15,6 +15,7 @@ from kb._calls import blaming
 from kb.sizes import evaluator
 from kb.torch._checks import Check, Expectation
 from kb.torch._copies import copy_as
+from kb.torch._slabs import Slabs, are_saved_plainly
 from kb.torch._weights import Weights
 
 _address = Tensor.data_ptr
@@ -73,8 +74,10 @@ class Runner:
         frozen: list[int],
         is_repeatable: bool,
         ranges: Sequence[kb.SizeRange],
+        saved: Collection[int],
     ) -> None:
-        """`results` are the new ones, which come before those that replace an input.
+        """`results` are the new ones, which come before those that replace an input. Only a
+        backward pass sees those at the places `saved`.
 
         `frozen` holds places among the inputs. A program `is_repeatable` if a run on outdated
         weights leaves no trace. With `ranges`, a call has their sizes after its tensors.
@@ -83,6 +86,7 @@ class Runner:
         library, ordinal = library_named("torch"), device.index if device.type == "cuda" else HOST
         self._ranged = _Ranged(program, device, results, ranges) if ranges else None
         self._allocators = [] if ranges else [library.allocator(spec, ordinal) for spec in results]
+        self._slabs = Slabs(results, saved, device) if len(saved) > 1 and not ranges else None
         self._stream = library.stream_getter(ordinal)
         self._borrow = library.lender(program.borrowed_bytes, ordinal)
         #: Of the inputs. It fills the array that `new_addresses` gives.
@@ -106,11 +110,16 @@ class Runner:
                 inputs = (*inputs, *self.check.dims_at(*(sizes := inputs[-1])))
             if self.check.run(tuple(inputs), addresses, None):
                 copies = self._copy_misfits(inputs, addresses)
-        if self._ranged:
+        slabs = self._slabs if self._slabs and are_saved_plainly() else None
+        if slabs:
+            outputs = slabs.allocate()
+        elif self._ranged:
             outputs = self._ranged.new_results(sizes, addresses)
         else:
             outputs = [allocate() for allocate in self._allocators]
-        addresses[self._result_slots] = list(map(_address, outputs))
+        addresses[self._result_slots] = (
+            slabs.addresses_in(outputs) if slabs else list(map(_address, outputs))
+        )
         launch = partial(self.program.launch, addresses, self._stream(), lent)
         if self._weights is None:
             launch()
@@ -120,7 +129,7 @@ class Runner:
             for place in copies.keys() & (x.replaces for x in self.program.outputs):
                 # The caller counts the change in the tensor's version.
                 inputs[place].data.copy_(copies[place])
-        return outputs
+        return slabs.results_in(outputs) if slabs else outputs
 
     def _launch_on_current_weights(
         self, launch: Callable[[], None], weights: Weights, inputs: Sequence[Tensor]

@@ -94,6 +94,8 @@ def storing_compactly(partition: Callable[..., Any]) -> Callable[..., Any]:
         forward, backward = partition(joint, *args, num_fwd_outputs=num_fwd_outputs, **kwargs)
         recomputation = Recomputation(forward.graph, backward.graph, num_fwd_outputs)
         recomputation.save_owners_of_views()
+        recomputation.save_narrow()
+        recomputation.save_owners_of_views()
         recomputation.drop_maps()
         shapes = _convolved_shapes(backward.graph)
         results = [x for x in forward.graph.output_node().args[0] if isinstance(x, fx.Node)]

@@ -61,6 +61,8 @@ class _Facts:
     #: If AOT autograd's wrappers do nothing but count versions: whose.
     counted: list[int] | None = None
     refusal: str | None = None
+    #: The place of the first saved result, unless either pass counts from a storage's start.
+    first_saved: int | None = None
 
 
 class Trace:
@@ -80,6 +82,7 @@ class Trace:
         self._settings, self._count = settings, len(examples)
         self._offsets = [x.storage_offset() if has_memory(x) else None for x in examples]
         self._facts, self._function = _Facts(), cast(Function, None)
+        self._first_saved: int | None = None
         arguments = module.graph.find_nodes(op="placeholder")
         symbolic = [*examples[:num_held], *(node.meta.get("example_value") for node in arguments)]
         fakes = examples if is_static else symbolic
@@ -89,7 +92,7 @@ class Trace:
             fw_compiler=partial(self._forward, False),
             inference_compiler=partial(self._forward, True),
             bw_compiler=lambda graph, _: self._compile(graph, None),
-            partition_fn=storing_compactly(recomputing_attention(partition_seeded)),
+            partition_fn=self._partition,
             decompositions=WHILE_TRACING | AS_ARITHMETIC,
             keep_inference_input_mutations=True,
             ignore_shape_env=is_static,
@@ -152,9 +155,16 @@ class Trace:
             facts.refusal = "it reads the storage of a view that it changes"
         return facts
 
+    def _partition(self, *args: Any, **kwargs: Any) -> Any:
+        passes = storing_compactly(recomputing_attention(partition_seeded))(*args, **kwargs)
+        if not any(counts_from_storage(node) for x in passes for node in x.graph.nodes):
+            self._first_saved = kwargs["num_fwd_outputs"]
+        return passes
+
     def _forward(self, is_inference: bool, graph: fx.GraphModule, _: object) -> Compiled:
         traced = TracingContext.get().fw_metadata
         facts = self._read(graph.graph, traced)
+        facts.first_saved = self._first_saved
         if is_inference:
             facts.weights = set(traced.static_input_indices) - facts.changed
             if only_counts_versions(traced, self._count):
@@ -173,7 +183,13 @@ class Trace:
 
     def _function_of(self, graph: Template | fx.GraphModule, facts: _Facts | None) -> Function:
         weights = facts.weights if facts and self._settings.freeze else ()
-        function = Function(graph, self._settings, weights=weights, variation=self._variation)
+        function = Function(
+            graph,
+            self._settings,
+            weights=weights,
+            variation=self._variation,
+            first_saved=facts.first_saved if facts else None,
+        )
         if facts:
             self._facts, self._function = facts, function
         return function
