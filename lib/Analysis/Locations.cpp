@@ -122,9 +122,11 @@ static bool computes(Operation *op) {
               arith::TruncFOp>(op);
 }
 
-/// Gives "log_softmax" for "a_family._Log_Softmax".
+/// Gives "log_softmax" for "a_family._Log_Softmax". An overload is left out.
 static std::string wordFor(StringRef callee) {
   constexpr size_t kLongest = 24;
+  if (callee.starts_with("aten.") && callee.count('.') == 2)
+    callee = callee.rsplit('.').first;
   std::string word = callee.substr(callee.rfind('.') + 1)
                          .trim('_')
                          .take_front(kLongest)

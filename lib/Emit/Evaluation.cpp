@@ -326,6 +326,25 @@ static Value emitTensorRead(Emitter &emitter, Value tensor, Point point) {
                               guarded ? emitter.zero(type) : Value());
 }
 
+/// For the reads of a map of this `shape` that is inlined at `element`. Under a
+/// guard its indices may be out of range, so a position that is made of them
+/// could not be taken apart again for a tensor that gets another layout.
+static Reader keepingAxes(Emitter &emitter, const Point &element,
+                          ArrayRef<int64_t> shape) {
+  if (Emitter::isTrue(element.guard) || element.indices.size() != shape.size())
+    return tensorReader(emitter);
+  return [&emitter, element, shape](Value tensor, ArrayRef<Point> points) {
+    SmallVector<Point> own(points);
+    for (Point &point : own)
+      if (shapeOf(tensor) == shape &&
+          (point.indices.size() == 1 ? point.indices[0].recombined()
+                                     : linearize(point.indices, shape)) ==
+              linearize(element.indices, shape))
+        point.indices = element.indices;
+    return tensorReader(emitter)(tensor, own);
+  };
+}
+
 Reader kb::tensorReader(Emitter &emitter, std::function<bool(MapOp)> inlines) {
   return [&emitter, inlines = std::move(inlines)](Value tensor,
                                                   ArrayRef<Point> points) {
@@ -338,7 +357,8 @@ Reader kb::tensorReader(Emitter &emitter, std::function<bool(MapOp)> inlines) {
       } else if (map && inlines && inlines(map)) {
         Point inner{regroup(point.indices, shapeOf(tensor), map.getDomain()),
                     point.guard};
-        Evaluation body(emitter, *map.getBody(), inner, tensorReader(emitter));
+        Evaluation body(emitter, *map.getBody(), inner,
+                        keepingAxes(emitter, point, shapeOf(tensor)));
         Value element = body.yielded()[0];
         // A read under the same guard is zero already where the guard fails.
         auto read = element.getDefiningOp<ReadOp>();

@@ -47,7 +47,19 @@ static void describeWindow(BodyCost::Access &access, ReadOp read,
 }
 
 void BodyCost::addReads(Operation *primitive,
-                        function_ref<Indices(const Index &)> pointAt) {
+                        function_ref<Indices(const Index &)> pointAt,
+                        size_t numFixed) {
+  Block &body = primitive->getRegion(0).front();
+  llvm::DenseSet<Value> varying(llvm::from_range,
+                                body.getArguments().drop_front(numFixed));
+  auto counts = [&](Operation *op) {
+    return numFixed == 0 || llvm::any_of(op->getOperands(), [&](Value input) {
+             return varying.contains(input);
+           });
+  };
+  for (Operation &op : body)
+    if (counts(&op))
+      varying.insert_range(op.getResults());
   IndexPool pool;
   Indices anywhere = anyPointOf(iterationShapeOf(primitive), pool);
   Indices start = pointAt(0);
@@ -58,7 +70,7 @@ void BodyCost::addReads(Operation *primitive,
   };
   SmallVector<Window> windows;
   for (ReadOp read : readsOf(primitive)) {
-    if (!isa<BlockArgument>(read.getSource()))
+    if (!isa<BlockArgument>(read.getSource()) || !counts(read))
       continue;
     auto along = [&](const Index &at) { return addressAt(read, pointAt(at)); };
     Access &access =
@@ -84,7 +96,9 @@ void BodyCost::addReads(Operation *primitive,
     first.window.push_back(offset);
     access.isInWindow = true;
   }
-  for (Operation &op : primitive->getRegion(0).front()) {
+  for (Operation &op : body) {
+    if (!counts(&op))
+      continue;
     bool isFunction =
         isa<math::MathDialect>(op.getDialect()) && !isa<math::FmaOp>(op);
     operations += isa<math::ErfOp>(op)                  ? 28
@@ -292,6 +306,14 @@ double StreamCost::estimateUs(const Target &target) const {
   double inStep = perSm > resident && issue > memory
                       ? issue * static_cast<double>(threads) / 8192
                       : 0;
-  return kLaunchUs + tail + inStep + 0.85 * *llvm::max_element(terms) +
-         0.15 * sum;
+  // The GPU starts one block at a time, however short they are.
+  constexpr double kStartUs = 0.0012;
+  return kLaunchUs + tail + inStep +
+         std::max(0.85 * *llvm::max_element(terms) + 0.15 * sum,
+                  kStartUs * static_cast<double>(blocks));
+}
+
+double kb::shareBeyondL2(double bytes) {
+  constexpr double kL2Bytes = 50e6;
+  return std::max(0.0, 1 - kL2Bytes / std::max(bytes, 1.0));
 }

@@ -39,9 +39,11 @@ struct BodyCost {
   /// All of them, and those that find addresses and guards.
   double operations = 0, addressing = 0;
 
-  /// `pointAt` gives the body's arguments for a position along that axis.
+  /// `pointAt` gives the body's arguments for a position along that axis. What
+  /// needs only the first `numFixed` of them is done once, and does not count.
   void addReads(Operation *primitive,
-                function_ref<Indices(const Index &)> pointAt);
+                function_ref<Indices(const Index &)> pointAt,
+                size_t numFixed = 0);
   void addWrite(Value result, function_ref<Indices(const Index &)> pointAt);
   /// The vector that makes a 16-byte access of the narrowest element.
   int64_t widestVector() const;
@@ -73,6 +75,9 @@ struct StreamCost {
 
   double estimateUs(const Target &target) const;
 };
+
+/// How much of a stream of `bytes` must come from DRAM, or go there.
+double shareBeyondL2(double bytes);
 
 } // namespace kb
 

@@ -214,6 +214,11 @@ double Pointwise::estimateUs(const Config &config) const {
   double items = config[Items];
   Strip strip = stripOf(config);
   StreamCost cost{bytes, grid(config).blocks, config[Threads]};
+  // Large blocks keep more of the DRAM's pages open at once.
+  constexpr double kBestBlockBytes = 8192;
+  double blockBytes = bytes / std::max(1.0, static_cast<double>(cost.blocks));
+  cost.bytes *= 1 + 0.03 * shareBeyondL2(bytes) *
+                        std::log2(std::max(1.0, blockBytes / kBestBlockBytes));
   double held = body.bytes() * config[Vector] / 4;
   if (stripAxis)
     held = held / 3 + 2 * static_cast<double>(config[Vector] * strip.length);

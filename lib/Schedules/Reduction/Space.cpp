@@ -70,10 +70,15 @@ Reduction::Reduction(const KernelParts &parts, const Target &target)
     auto rowAt = [&](const Index &at) {
       return order.rowAt(columns ? at : anyRow);
     };
+    // A permutation of the terms cancels only within their range.
+    auto positionAt = [&](const Index &at) {
+      return order.termAt(columns              ? anyTerm
+                          : order.movesTerms() ? at % terms
+                                               : at);
+    };
     auto termAt = [&](const Index &at) {
       Indices point = rowAt(at);
-      point.append(
-          delinearize(order.termAt(columns ? anyTerm : at), first.getInner()));
+      point.append(delinearize(positionAt(at), first.getInner()));
       return point;
     };
     if (parts.producer) {
@@ -88,15 +93,15 @@ Reduction::Reduction(const KernelParts &parts, const Target &target)
     for (Operation *anchor : parts.anchors) {
       ++passes;
       numResults = std::max<int64_t>(numResults, anchor->getNumResults());
-      body[columns].addReads(anchor, termAt);
+      body[columns].addReads(anchor, termAt,
+                             terms > 1 ? first.getDomain().size() : 0);
     }
     for (const Consumer &consumer : parts.consumers) {
       if (consumer.attachment.fanOut() == 1)
         continue;
       ++passes;
       auto pointAt = [&](const Index &at) {
-        return consumer.attachment.point(rowAt(at),
-                                         order.termAt(columns ? anyTerm : at));
+        return consumer.attachment.point(rowAt(at), positionAt(at));
       };
       body[columns].addReads(consumer.op, pointAt);
       body[columns].addWrite(consumer.op->getResult(0), pointAt);
@@ -248,8 +253,17 @@ StreamCost Reduction::costOf(const Config &config) const {
     cost.rounds += 0.5 * trips;
   if (tiling.columns && runBytes < 64 && tiling.rowBlocks > 1)
     cost.bytes *= 64 / std::max(runBytes, 8.0);
-  if (!inRegisters && passes > 1)
+  // Unaligned runs share sectors with the next block's, which the L2 drops if
+  // long steps let the two drift apart.
+  if (tiling.columns && walk.widestVector() == 1 && runBytes <= 128 &&
+      tiling.rowBlocks > 1 && items > 4)
+    cost.bytes *= 1 + 0.08 * shareBeyondL2(bytes) *
+                          std::log2(static_cast<double>(items) / 4);
+  // The blocks of long rows keep in step too.
+  if (!inRegisters && passes > 1) {
     cost.bytes *= 1.3;
+    cost.exposure = 0.4;
+  }
   // Later passes find loads, and some of their arithmetic, done already.
   if (inRegisters && passes > 1) {
     cost.instructions *= 0.75;
