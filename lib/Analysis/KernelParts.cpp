@@ -66,6 +66,28 @@ sourcesOf(Operation *op, ArrayRef<Operation *> ops) {
   return sources;
 }
 
+/// Fills in the kind of statistics that have `kShortAttr`, if they have one.
+static bool chooseShortKind(Statistics &statistics, ContractOp contract,
+                            ArrayRef<unsigned> reduced) {
+  constexpr int64_t kLongestRow = 256;
+  ReduceOp reduce = statistics.reduce;
+  if (byteWidth(contract.getType()) != 4 ||
+      llvm::any_of(reduce.getResultTypes(),
+                   [](Type type) { return byteWidth(type) != 4; }))
+    return false;
+  if (statistics.batchAxes.empty()) {
+    statistics.kind = Statistics::Kind::Rows;
+    return product(reduce.getInner()) <= kLongestRow;
+  }
+  statistics.kind = Statistics::Kind::Windows;
+  statistics.batchAxes.assign(reduced);
+  return reduce.getNumResults() == 1 &&
+         scalarTypeOf(reduce.getType(0)) == scalarTypeOf(contract.getType()) &&
+         contract.getDomain() == ArrayRef(iterationShapeOf(reduce)) &&
+         reduced.front() >= reduce.getDomain().size() &&
+         llvm::all_of(contract->getUsers(), llvm::IsaPred<ReadOp>);
+}
+
 static std::optional<Statistics> statisticsOf(ReduceOp reduce,
                                               ContractOp contract) {
   std::optional<Partition> partition = Partition::match(reduce, contract);
@@ -73,32 +95,93 @@ static std::optional<Statistics> statisticsOf(ReduceOp reduce,
                                  [](Type type) { return byteWidth(type) < 4; }))
     return std::nullopt;
   for (unsigned kept : {0U, 1U}) {
-    llvm::SmallBitVector reduced =
+    llvm::SmallBitVector own =
         axesUsedBy(yieldedBy(contract->getRegion(1 - kept).front())[0]);
-    reduced.reset(axesUsedBy(yieldedBy(contract->getRegion(kept).front())[0]));
-    if (llvm::all_of(llvm::enumerate(contract.getDomain()), [&](auto axis) {
-          return axis.value() == 1 ||
-                 partition->keeps(axis.index()) != reduced[axis.index()];
-        }))
-      return Statistics{reduce, *partition, kept};
+    own.reset(axesUsedBy(yieldedBy(contract->getRegion(kept).front())[0]));
+    Statistics found{
+        .reduce = reduce, .partition = *partition, .keptRegion = kept};
+    SmallVector<unsigned> reduced;
+    for (auto [axis, size] : llvm::enumerate(contract.getDomain()))
+      if (size > 1 && (own[axis] || !partition->keeps(axis)))
+        (partition->keeps(axis) ? found.batchAxes : reduced).push_back(axis);
+    if (!reduced.empty() &&
+        llvm::all_of(reduced, [&](unsigned axis) { return own[axis]; }) &&
+        (reduce->hasAttr(kShortAttr)
+             ? chooseShortKind(found, contract, reduced)
+             : found.batchAxes.empty() || found.batchAxes.back() < reduced[0]))
+      return found;
   }
   return std::nullopt;
 }
 
-/// Adds `op` to the statistics of a contraction, if it is their reduction or
-/// reads nothing else of `ops`.
+/// Whether `op`, which reads the contraction at `pointAt` of each element,
+/// reads the passes only at that element's row.
+static bool readsOwnRows(const Statistics &statistics, Operation *op,
+                         ContractOp contract,
+                         function_ref<Indices(const Indices &)> pointAt) {
+  IndexPool pool;
+  Indices element = anyPointOf(contract.getDomain(), pool);
+  ArrayRef<int64_t> rows = domainOf(statistics.reduce);
+  Index row = linearize(
+      ArrayRef(statistics.partition.termOf(element)).take_front(rows.size()),
+      rows);
+  return llvm::all_of(readsOf(op), [&](ReadOp read) {
+    auto pass = read.getSource().getDefiningOp<ReduceOp>();
+    return !llvm::is_contained(statistics.passes(), pass) ||
+           (isAffine(read) && !read.getGuard() &&
+            linearize(elementAt(read, pointAt(element)),
+                      shapeOf(read.getSource())) == row);
+  });
+}
+
+/// Adds a further pass over a tile's rows, or a map of them and their results.
+static bool addOverRows(KernelParts &parts, Operation *op) {
+  Statistics &statistics = *parts.statistics;
+  auto contract = cast<ContractOp>(parts.anchors[0]);
+  if (auto reduce = dyn_cast<ReduceOp>(op)) {
+    std::optional<Statistics> own = statisticsOf(reduce, contract);
+    if (!own || own->kind != Statistics::Kind::Rows ||
+        own->keptRegion != statistics.keptRegion ||
+        iterationShapeOf(op) != iterationShapeOf(statistics.reduce) ||
+        domainOf(op) != domainOf(statistics.reduce) ||
+        !readsOwnRows(statistics, op, contract, [&](const Indices &element) {
+          return statistics.partition.termOf(element);
+        }))
+      return false;
+    statistics.later.push_back(reduce);
+    return true;
+  }
+  std::optional<Attachment> attachment =
+      isa<MapOp>(op) ? Attachment::match(op, contract) : std::nullopt;
+  if (!attachment || attachment->fanOut() != 1 || attachment->crops() ||
+      !readsOwnRows(statistics, op, contract, [&](const Indices &element) {
+        return attachment->point(element, 0);
+      }))
+    return false;
+  parts.consumers.push_back({op, *attachment});
+  return true;
+}
+
+/// Adds `op` to the statistics of a contraction, if it is a reduction of that
+/// or reads them.
 static bool addToStatistics(KernelParts &parts, Operation *op,
                             ArrayRef<Operation *> ops) {
-  if (sourcesOf(op, ops).size() != 1)
-    return false;
+  llvm::SmallSetVector<Operation *, 2> sources = sourcesOf(op, ops);
+  bool readsProduct = sources.remove(parts.anchors[0]);
   if (!parts.statistics) {
     parts.statistics =
         statisticsOf(cast<ReduceOp>(op), cast<ContractOp>(parts.anchors[0]));
-    return parts.statistics.has_value();
+    return parts.statistics && sources.empty() &&
+           (parts.statistics->kind != Statistics::Kind::Windows ||
+            parts.consumers.empty());
   }
+  if (!llvm::all_of(sources, llvm::IsaPred<ReduceOp>))
+    return false;
+  if (readsProduct)
+    return parts.statistics->kind == Statistics::Kind::Rows &&
+           addOverRows(parts, op);
   std::optional<Attachment> attachment =
-      isa<MapOp>(op) ? Attachment::match(op, parts.statistics->reduce)
-                     : std::nullopt;
+      isa<MapOp>(op) ? attachmentOf(op, ops) : std::nullopt;
   if (!attachment || attachment->fanOut() != 1)
     return false;
   parts.statistics->consumers.push_back({op, *attachment});
@@ -152,7 +235,8 @@ static bool attach(KernelParts &parts, Operation *op,
   if (isa<ContractOp>(parts.anchors[0]) &&
       (isa<ReduceOp>(op) ||
        (parts.statistics &&
-        sourcesOf(op, ops).contains(parts.statistics->reduce))))
+        (parts.statistics->kind == Statistics::Kind::Windows ||
+         llvm::any_of(sourcesOf(op, ops), llvm::IsaPred<ReduceOp>)))))
     return addToStatistics(parts, op, ops);
   if (isa<MapOp>(op) && sourcesOf(op, ops).empty())
     return addBeside(parts, cast<MapOp>(op));

@@ -65,15 +65,17 @@ Values Fragments::asOperand(BlockEmitter &out, Type type) const {
   return words;
 }
 
+Value tile::exchanged(BlockEmitter &out, Value value, int64_t distance) {
+  Value other = out.emit<kbt::ShuffleOp>(
+      kbt::ShuffleKind::Butterfly,
+      out.make<arith::BitcastOp>(out.builder.getI32Type(), value), distance);
+  return out.make<arith::BitcastOp>(value.getType(), other);
+}
+
 Value tile::reduceAcrossLanes(BlockEmitter &out, Combiner combiner,
                               Value value) {
-  for (int64_t distance : {1, 2}) {
-    Value other = out.emit<kbt::ShuffleOp>(
-        kbt::ShuffleKind::Butterfly,
-        out.make<arith::BitcastOp>(out.builder.getI32Type(), value), distance);
-    value = out.combine(combiner, value,
-                        out.make<arith::BitcastOp>(value.getType(), other));
-  }
+  for (int64_t distance : {1, 2})
+    value = out.combine(combiner, value, exchanged(out, value, distance));
   return value;
 }
 

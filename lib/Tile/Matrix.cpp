@@ -64,8 +64,8 @@ static void matchOperand(Matrix &matrix, const Index &address,
 
 /// Counts what `body` does besides its `main` read and those of the kernel's
 /// own primitives.
-static void countWork(Matrix &matrix, Block &body, Operation *main,
-                      int64_t elements) {
+void tile::countWork(Matrix &matrix, Block &body, Operation *main,
+                     int64_t elements) {
   for (Operation &op : body) {
     auto read = dyn_cast<ReadOp>(op);
     if (read && &op != main && isa<BlockArgument>(read.getSource())) {
@@ -353,12 +353,13 @@ static int64_t scatteredVector(const Epilogue &epilogue, int64_t chunk) {
   Indices batch = anyPointOf(axes.batch, pool);
   Index row = pool.below(axes.extent),
         column = pool.below(axes.depth / width) * width;
-  Indices first = consumer.attachment.point(axes.pointAt(batch, row, column), 0),
+  Indices first =
+              consumer.attachment.point(axes.pointAt(batch, row, column), 0),
           last = consumer.attachment.point(
               axes.pointAt(batch, row, column + (width - 1)), 0);
   auto staysSame = [&](Value each) { return isSameAt(each, first, last); };
-  bool isAffine = llvm::none_of(sliceOf(yields.back()),
-                                llvm::IsaPred<AsIndexOp, SizeOp>);
+  bool isAffine =
+      llvm::none_of(sliceOf(yields.back()), llvm::IsaPred<AsIndexOp, SizeOp>);
   return isAffine && staysSame(yields[0]) &&
                  llvm::all_of(yields.drop_front(2).drop_back(), staysSame) &&
                  indexAt(yields.back(), last) ==

@@ -115,7 +115,8 @@ Values WindowMap::coordinatesOf(const Operand &operand, ArrayRef<Index> batch,
     offsets.push_back(out.value(element[axis] - lower));
     rest = rest / count;
   }
-  coordinates.push_back(out.value(rest));
+  coordinates.push_back(
+      out.value(windows.batch ? rest + element[windows.batch->axis] : rest));
   coordinates.append(offsets);
   return coordinates;
 }

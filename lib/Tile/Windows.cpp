@@ -75,6 +75,7 @@ public:
   Windows windows;
 
 private:
+  void findImageOfBatch();
   Indices pointAt(const Index &row, const Index &column) const {
     return matrix.alongK ? operand.axes.pointAt(batch, row, column)
                          : operand.axes.pointAt(batch, column, row);
@@ -122,7 +123,26 @@ bool WindowFinder::findAxes() {
       break;
     }
   }
+  if (!windows.batch)
+    findImageOfBatch();
   return !windows.axes.empty() && windows.axes.size() <= 3;
+}
+
+/// Each matrix of the batch may be one image.
+void WindowFinder::findImageOfBatch() {
+  Indices ofBatch = elementAt(read, pointAt(0, 0));
+  Indices any = elementAt(
+      read, pointAt(pool.below(matrix.rows()), pool.below(matrix.columns())));
+  for (auto [axis, index, size] : llvm::enumerate(ofBatch, tensor.shape))
+    if (!index.isConstant() && index == any[axis] &&
+        index.range().within(0, size - 1) &&
+        llvm::all_of(windows.axes, [&](const Windows::Axis &moved) {
+          return tensor.strides[moved.axis] < tensor.strides[axis];
+        })) {
+      windows.batch = {static_cast<unsigned>(axis), 1, size, 0};
+      windows.images = size;
+      return;
+    }
 }
 
 bool WindowFinder::fitsTensorMap() {

@@ -122,7 +122,8 @@ static Expected<std::vector<fit::Sample>> readSamples() {
         fit::Sample sample = sampleOf(kernel, trials[key]);
         trials.erase(key);
         sample.label = key;
-        if (sample.configs.size() > 1 && kernel.space->schedule() == schedule &&
+        if (sample.configs.size() > 1 &&
+            kernel.space->costModel() == schedule &&
             !kernel.space->weights().empty())
           samples.push_back(std::move(sample));
       }

@@ -9,15 +9,35 @@
 
 namespace kb {
 
-/// A reduction whose terms are taken while a contraction stores its tiles. Its
-/// rows are the contraction's batch and one factor's own axes.
+/// On a reduction that a contraction is to take within one block.
+constexpr llvm::StringLiteral kShortAttr = "kb.short";
+
+/// A reduction whose terms are taken from a contraction's accumulators. It runs
+/// over axes that are one factor's own.
 struct Statistics {
+  enum class Kind : uint8_t {
+    Long,    ///< Blocks merge their totals, as for a batch norm.
+    Rows,    ///< A tile has whole rows, as for a softmax over channels.
+    Windows, ///< The contraction has the reduction's points, as for a pool.
+  };
+  Kind kind = Kind::Long;
   ReduceOp reduce;
   Partition partition;
-  /// The body of the contraction whose own axes are kept.
+  /// The body of the contraction whose own axes are all kept.
   unsigned keptRegion = 0;
+  /// Those of the other body's own that must count as the batch: a window's, or
+  /// else the kept ones.
+  SmallVector<unsigned> batchAxes;
+  /// Further passes over `Rows`. The contraction's epilogue may read all.
+  SmallVector<ReduceOp, 2> later;
   /// Maps with an element for each row.
   SmallVector<Consumer, 2> consumers;
+
+  SmallVector<ReduceOp> passes() const {
+    SmallVector<ReduceOp> all = {reduce};
+    all.append(later);
+    return all;
+  }
 };
 
 /// A map that a reduction computes and stores as it goes, whether or not it

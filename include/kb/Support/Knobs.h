@@ -50,6 +50,8 @@ public:
   virtual const char *whyIllegal(const Config &config) const = 0;
   /// The cost model's time for a legal config. It ranks, and is never reported.
   virtual double estimateUs(const Config &config) const = 0;
+  /// The kernels with one such name share their weights.
+  virtual StringRef costModel() const { return schedule(); }
   /// The model's fitted constants by name, if it has any, and its time with
   /// other values for them.
   virtual std::vector<std::pair<StringRef, double>> weights() const {

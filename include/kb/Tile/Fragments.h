@@ -82,6 +82,8 @@ struct Fragments {
   Values asOperand(BlockEmitter &out, Type type) const;
 };
 
+/// The `value`, of 32 bits, of the lane whose number differs by these bits.
+Value exchanged(BlockEmitter &out, Value value, int64_t distance);
 /// Combines over the four lanes that share a row.
 Value reduceAcrossLanes(BlockEmitter &out, Combiner combiner, Value value);
 

@@ -146,6 +146,10 @@ struct Epilogue {
                   const Index &column) const;
 };
 
+/// Adds the reads and the arithmetic of `body`, but for `main`, to `matrix`,
+/// which has so many `elements`.
+void countWork(Matrix &matrix, Block &body, Operation *main, int64_t elements);
+
 /// It is strided only if it is the epilogue's one result, with rows along n.
 Matrix describeResult(const Epilogue &epilogue);
 

@@ -138,7 +138,8 @@ private:
 
 /// Issues the loads of what `primitive` reads of tensors that are as large as
 /// the `elements` of a product, and that do not depend on it.
-void readLarge(mlir::Operation *primitive, Evaluation &evaluation, int64_t elements);
+void readLarge(mlir::Operation *primitive, Evaluation &evaluation,
+               int64_t elements);
 
 } // namespace kb::tile
 

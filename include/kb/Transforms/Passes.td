@@ -66,7 +66,8 @@ def FuseChains : KB_Pass<"kb-fuse-chains"> {
 def FindContractions : KB_Pass<"kb-find-contractions"> {
   let summary = "Turn sums of products that reuse both factors into kb.contract";
   let description = [{
-    A matrix times a vector stays a reduction.
+    A matrix times a vector stays a reduction. A pool or a softmax that a large
+    contraction can take from its accumulators gets `kb.short`.
     [Example](../test/Transforms/FindContractions/example.mlir).
   }];
 }

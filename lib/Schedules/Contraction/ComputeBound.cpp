@@ -18,8 +18,9 @@ bool contraction::isComputeBound(const Gemm &gemm) {
   constexpr double kLeastMultiplies = 2e9, kLeastMultipliesPerByte = 100;
   double multiplies = real(gemm.batch * gemm.m) * real(gemm.n) * real(gemm.k);
   return gemm.operands[A].bytes <= 2 && gemm.fitsTma(A) && gemm.fitsTma(B) &&
-         !gemm.keptSide && gemm.result.vector > 1 &&
-         !gemm.operands[A].windows && !gemm.operands[B].windows &&
+         !gemm.keptSide && gemm.window == 1 && !gemm.reducesRows &&
+         gemm.result.vector > 1 && !gemm.operands[A].windows &&
+         !gemm.operands[B].windows &&
          std::min(gemm.m * (gemm.isGrouped() ? 2 : 1), gemm.n) >= kLeastSide &&
          gemm.k >= kLeastDepth && multiplies >= kLeastMultiplies &&
          multiplies >= kLeastMultipliesPerByte * gemm.trafficBytes;
@@ -34,10 +35,11 @@ static double epilogueClocks(const Gemm &gemm, const Tiling &tiling,
                 : store == Store::Warp   ? w.bigWarpStore
                 : store == Store::Staged ? w.bigStagedStore
                                          : 4 * w.bigStagedStore;
-  each += w.bigOperation * real(std::max<int64_t>(result.operations - 1, 0)) +
-          w.bigFunction * real(result.functions) +
-          (store == Store::Staged ? w.bigStagedRead * real(result.largeBytes)
-                                  : w.bigFragmentRead * real(result.largeReads));
+  each +=
+      w.bigOperation * real(std::max<int64_t>(result.operations - 1, 0)) +
+      w.bigFunction * real(result.functions) +
+      (store == Store::Staged ? w.bigStagedRead * real(result.largeBytes)
+                              : w.bigFragmentRead * real(result.largeReads));
   double waiting = store == Store::Staged && result.largeReads > 0
                        ? w.bigTrip * lateTrips(tiling)
                        : 0;

@@ -26,6 +26,28 @@ struct Demand {
 
 static double real(int64_t value) { return static_cast<double>(value); }
 
+bool contraction::isThin(const Gemm &gemm) {
+  constexpr int64_t kMostRows = 64, kLeastSide = 1024;
+  return gemm.batch == 1 && gemm.mma && gemm.pieceRun == 0 &&
+         std::min(gemm.m, gemm.n) <= kMostRows &&
+         std::min(std::max(gemm.m, gemm.n), gemm.k) >= kLeastSide &&
+         llvm::all_of(gemm.operands, [](const Matrix &operand) {
+           return operand.alongK && operand.bytes <= 2 && !operand.windows &&
+                  (operand.strided || !operand.live.empty());
+         });
+}
+
+const CostWeights &contraction::weightsFor(const Gemm &gemm) {
+  static constexpr CostWeights kAny, kThin = [] {
+    CostWeights weights;
+#define KB_WEIGHT(name, value) weights.name = value;
+#include "ThinWeights.def"
+#undef KB_WEIGHT
+    return weights;
+  }();
+  return isThin(gemm) ? kThin : kAny;
+}
+
 /// Three pieces of each factor make six products.
 static double productsForEach(const Gemm &gemm) {
   return gemm.pieceRun > 0 ? 2 : 1;
@@ -285,6 +307,9 @@ static double memoryDetour(const Gemm &gemm, const Tiling &tiling,
       continue;
     if (shared.columns < matrix.columns())
       detour += share * w.shortRun * 128 / real(shared.columns * matrix.bytes);
+    if (shared.columns < matrix.columns() &&
+        shared.columns * matrix.bytes % 128 != 0)
+      detour += share * w.brokenLine;
     double readers =
         real(side == A ? tiling.tilesN : tiling.tilesM / tiling.fillers());
     detour += share * w.refetch * (1 - 1 / readers);
@@ -296,7 +321,7 @@ static double estimateAny(const Gemm &gemm, const Tiling &tiling,
                           const Target &target, const CostWeights &w) {
   double teams = real(tiling.teams()),
          warps = real(tiling.roles.consumers) / 32 / teams,
-         steps = real(tiling.stepsPerBlock);
+         steps = real(tiling.stepsPerBlock * gemm.window);
   double multiplies =
       real(tiling.fragmentsInTile()) * steps * productsForEach(gemm) *
       real(ceilDiv(gemm.k, gemm.operands[B].slice())) / real(tiling.steps);

@@ -14,8 +14,13 @@ struct CostWeights {
 #undef KB_WEIGHT
 };
 
+/// Whether it streams one large matrix past a few rows, as in decoding. Its
+/// configs differ in other things than most, so it has weights of its own.
+bool isThin(const Gemm &gemm);
+const CostWeights &weightsFor(const Gemm &gemm);
+
 double estimateUs(const Gemm &gemm, const Tiling &tiling, const Target &target,
-                  const CostWeights &weights = {});
+                  const CostWeights &weights);
 
 /// How often a step waits for fresh sums and then works on them, and an
 /// estimate of how long a warp group of wgmma starts nothing each time.

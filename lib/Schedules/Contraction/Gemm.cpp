@@ -39,6 +39,19 @@ Operand Gemm::operandOf(const KernelParts &parts, Side side) const {
 }
 
 Epilogue Gemm::epilogueOf(const KernelParts &parts) const {
+  if (window > 1) {
+    ReduceOp pool = parts.statistics->reduce;
+    auto pointOfPool = [this, rank = pool.getDomain().size()](
+                           ArrayRef<Index> inBatch, const Index &row,
+                           const Index &column) {
+      Indices point = pointAt(inBatch[0] * window, row, column);
+      point.resize(rank);
+      return point;
+    };
+    return {pool.getResult(0),
+            parts.statistics->consumers,
+            {{batch / window}, m, n, pointOfPool}};
+  }
   auto pointOfDomain = [this](ArrayRef<Index> inBatch, const Index &row,
                               const Index &column) {
     return pointAt(inBatch[0], row, column);
@@ -73,8 +86,10 @@ void Gemm::describe(const KernelParts &parts, bool swap,
   roles.clear();
   batch = m = n = 1;
   for (auto [axis, size] : llvm::enumerate(domain)) {
-    bool isShared =
-        inA[axis] == inB[axis] || llvm::is_contained(batchAxes, axis);
+    bool isShared = inA[axis] == inB[axis] ||
+                    llvm::is_contained(batchAxes, axis) ||
+                    (parts.statistics &&
+                     llvm::is_contained(parts.statistics->batchAxes, axis));
     roles.push_back(isShared ? Role::Batch : inA[axis] ? Role::M : Role::N);
     (isShared ? batch : inA[axis] ? m : n) *= size;
   }
@@ -117,6 +132,8 @@ static int64_t meritOf(const Matrix &result) {
 
 /// Makes the result's rows run along n, if they can.
 void Gemm::orient(const KernelParts &parts, ArrayRef<unsigned> batchAxes) {
+  if (reducesRows)
+    return describe(parts, parts.statistics->keptRegion == 1, batchAxes);
   describe(parts, /*swap=*/false, batchAxes);
   if ((batchAxes.empty() && orientCodes(parts)) || result.strided)
     return;
@@ -179,6 +196,28 @@ static void countOwnReads(const KernelParts &parts, Matrix &result) {
   }
 }
 
+void Gemm::noteStatistics(const KernelParts &parts) {
+  const Statistics &statistics = *parts.statistics;
+  if (statistics.kind != Statistics::Kind::Long) {
+    for (ReduceOp pass : statistics.passes())
+      countWork(result, *pass.getBody(), nullptr, product(domain));
+    for (ReadOp read : readsOf(statistics.reduce)) {
+      if (window == 1 || !isa<BlockArgument>(read.getSource()))
+        continue;
+      pooledColumnReads +=
+          llvm::any_of(axesUsedBy(read).set_bits(),
+                       [&](unsigned axis) { return roles[axis] == Role::N; });
+    }
+    result.operations *= window;
+    result.functions *= window;
+    return;
+  }
+  keptSide = (statistics.keptRegion == 1) != swapped ? B : A;
+  for (Type each : statistics.reduce->getResultTypes())
+    statisticsBytes += byteWidth(each);
+  countOwnReads(parts, result);
+}
+
 Gemm::Gemm(const KernelParts &parts) {
   auto op = cast<ContractOp>(parts.anchors[0]);
   domain = Shape(op.getDomain());
@@ -201,15 +240,17 @@ Gemm::Gemm(const KernelParts &parts) {
     result.vector = 0;
     return;
   }
+  if (const std::optional<Statistics> &statistics = parts.statistics) {
+    reducesRows = statistics->kind == Statistics::Kind::Rows;
+    if (statistics->kind == Statistics::Kind::Windows)
+      window = product(ReduceOp(statistics->reduce).getInner());
+  }
   orient(parts, {});
   if (inner.size() > 1)
     orderAxes(parts);
 
   if (parts.statistics) {
-    keptSide = (parts.statistics->keptRegion == 1) != swapped ? B : A;
-    for (Type each : parts.statistics->reduce->getResultTypes())
-      statisticsBytes += byteWidth(each);
-    countOwnReads(parts, result);
+    noteStatistics(parts);
     return;
   }
   for (Side side : {A, B}) {

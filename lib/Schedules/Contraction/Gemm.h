@@ -42,6 +42,12 @@ struct Gemm {
   /// bytes of one position's.
   std::optional<Side> keptSide;
   int64_t statisticsBytes = 0;
+  /// For a pool: so many neighbours in the batch give one matrix of results.
+  int64_t window = 1;
+  /// The pool's reads for each column, such as a bias, which stay in registers.
+  int64_t pooledColumnReads = 0;
+  /// Whether the epilogue reduces rows, so that a warp must have all columns.
+  bool reducesRows = false;
 
   int64_t extent(Side side) const { return side == A ? m : n; }
   /// Those of the result.
@@ -91,6 +97,7 @@ private:
   bool gainsFromBatches(const Gemm &flat, Side side) const;
   bool suitsWgmma(Side side) const;
   void orderAxes(const KernelParts &parts);
+  void noteStatistics(const KernelParts &parts);
 
   Shape domain, inner;
   SmallVector<Role, 6> roles;

@@ -55,9 +55,11 @@ void Mainloop::issue(const Index &step) {
   auto [which, inTile] = tiling.loops
                              ? divideAtRunTime(out, step, order.stepsPerTile)
                              : std::pair(Index(), step);
-  Value exists = tiling.loops ? out.less(out.block + which * tiling.grid.blocks,
-                                         order.allFilled)
-                              : out.less(step, order.numSteps);
+  Value exists =
+      tiling.loops
+          ? out.less(out.block + which / gemm.window * tiling.grid.blocks,
+                     order.allFilled)
+          : out.less(step, order.numSteps);
   if (!tiling.loops && gemm.isPartlyFilled)
     exists = out.both(exists, out.less(0, order.numFilled));
   out.when(exists, [&] {

@@ -1,6 +1,7 @@
 // One block's part of a contraction, from the parts of lib/Tile.
 
 #include "Mainloop.h"
+#include "ShortSums.h"
 #include "SplitK.h"
 #include "Statistics.h"
 
@@ -72,17 +73,14 @@ static void emitTiles(KernelEmitter &out, TileOrder &order, const Gemm &gemm,
     auto layout =
         FragmentLayout::ofWarp(out.lane, warpM, warpN, tiling.fragmentsM,
                                tiling.fragmentsN, tiling.wgmma);
-    auto runTile = [&](const Index &which, ValueRange totals) {
-      OutputTile tile = order.tileAt(which);
+    auto multiply = [&](const Index &which) {
       Fragments sums = Fragments::filled(
           layout, out.zero(scalarTypeOf(contract->getResult(0).getType())));
-      statistics.startTile(totals, layout, store);
-      store.readEarly(tile.origin, layout, tiling.earlyBatches);
       sums.values = out.choose(
           gemm.isPartlyFilled ? out.less(which, order.numFilled) : Value(),
           [&] {
             Fragments own = sums;
-            mainloop.multiply(tile, which, own, warpK,
+            mainloop.multiply(order.tileAt(which), which, own, warpK,
                               turns ? &*turns : nullptr);
             return own.values;
           },
@@ -92,6 +90,22 @@ static void emitTiles(KernelEmitter &out, TileOrder &order, const Gemm &gemm,
               warps.barrier();
             return sums.values;
           });
+      return sums;
+    };
+    auto runTile = [&](const Index &which, ValueRange totals) {
+      OutputTile tile = order.tileAt(which * gemm.window);
+      Origin first = tile.origin;
+      tile.origin.batch[0] = first.batch[0] / gemm.window;
+      statistics.startTile(totals, layout, store);
+      store.readEarly(tile.origin, layout, tiling.earlyBatches);
+      Fragments sums =
+          gemm.window == 1
+              ? multiply(which)
+              : poolTiles(out, gemm, first, layout, [&](const Index &at) {
+                  return multiply(which * gemm.window + at);
+                });
+      if (gemm.reducesRows)
+        reduceRows(out, gemm, tile.origin, sums, store);
       if (tiling.loops && tiling.staging.store == Store::Bulk)
         store.drain();
       if (meetsBeforeStore(tiling))

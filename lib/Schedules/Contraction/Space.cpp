@@ -24,11 +24,14 @@ public:
                : SharedGrid(products, config, target).illegal;
   }
   double estimateUs(const Config &config) const override {
-    return estimate(config, Tiling(gemm, config, target));
+    return estimate(config, Tiling(gemm, config, target), ownWeights);
+  }
+  StringRef costModel() const override {
+    return isThin(gemm) ? "thin" : schedule();
   }
   std::vector<std::pair<StringRef, double>> weights() const override {
     return {
-#define KB_WEIGHT(name, value) {#name, value},
+#define KB_WEIGHT(name, value) {#name, ownWeights.name},
 #include "Weights.def"
 #undef KB_WEIGHT
     };
@@ -51,7 +54,7 @@ private:
   using TilingVisitor = function_ref<void(const Config &, const Tiling &)>;
 
   double estimate(const Config &config, const Tiling &tiling,
-                  const CostWeights &weights = {}) const;
+                  const CostWeights &weights) const;
   std::vector<int> copiesFor(Side side) const;
   void forEachCandidate(const Values &values, Visitor visit) const override;
   std::vector<Config> shapes(const Values &values, bool wgmma) const;
@@ -64,6 +67,7 @@ private:
   SmallVector<Gemm, 1> products;
   Gemm gemm;
   Target target;
+  const CostWeights &ownWeights;
   /// Whether it waits for the tensor cores, and whether it is at least long
   /// enough for the configs whose pipelines take a while to fill.
   bool isLarge, isLong;
@@ -146,6 +150,7 @@ static SmallVector<Gemm, 1> gemmsOf(const KernelParts &parts) {
 
 Contraction::Contraction(const KernelParts &parts, const Target &target)
     : products(gemmsOf(parts)), gemm(sideBySide(products)), target(target),
+      ownWeights(weightsFor(gemm)),
       isLarge(target.hasWarpGroups() && isComputeBound(gemm)),
       isLong(isLarge || (target.hasWarpGroups() && streamsByTma(gemm))) {
   int64_t slice = gemm.stepUnit(/*wgmma=*/false);
@@ -240,6 +245,7 @@ std::vector<Config> Contraction::shapes(const Values &values,
       if (int64_t(tileM) * tileN * gemm.accumulatorBytes >
               128 * (wgmma && isLong ? 208 : 128) * int64_t(warpsM) * warpsN ||
           warpsM * warpsN > 16 ||
+          (gemm.reducesRows && (warpsN > 1 || tileN < gemm.n)) ||
           (wgmma && (warpsM % 4 || warpsN > 1 || tileN > 256)))
         continue;
       Config &config = found.emplace_back(NumKnobs, 0);
@@ -257,7 +263,7 @@ std::vector<Config> Contraction::shapes(const Values &values,
 void Contraction::forEachPipeline(const Values &values, Config config,
                                   bool sketch, TilingVisitor visit) const {
   bool wgmma = static_cast<Copy>(config[CopyA]) == Copy::Tma;
-  int64_t tiles = gemm.batch * ceilDiv(gemm.m, config[TileM]) *
+  int64_t tiles = gemm.batch / gemm.window * ceilDiv(gemm.m, config[TileM]) *
                   ceilDiv(gemm.n, config[TileN]);
   int64_t warps = int64_t(config[WarpsM]) * config[WarpsN];
   auto each = [&](KnobId knob, function_ref<bool(int64_t)> isUseful,
@@ -293,8 +299,9 @@ void Contraction::forEachPipeline(const Values &values, Config config,
   auto isUsefulResident = [&](int64_t count) {
     return count == 0 ||
            (config[SplitK] * config[WarpsK] == 1 &&
-            count * target.numSms < tiles && count * warps <= 32 &&
-            (!sketch || llvm::isPowerOf2_64(count)));
+            (count * target.numSms < tiles ||
+             (gemm.window > 1 && count == 1)) &&
+            count * warps <= 32 && (!sketch || llvm::isPowerOf2_64(count)));
   };
   auto isUsefulStages = [&](int64_t stages) {
     int64_t steps = ceilDiv(
@@ -395,7 +402,8 @@ void Contraction::forEachCandidate(const Values &values, Visitor visit) const {
       double best = INFINITY;
       forEachPipeline(values, shape, /*sketch=*/true,
                       [&](const Config &config, const Tiling &tiling) {
-                        best = std::min(best, estimate(config, tiling));
+                        best = std::min(best,
+                                        estimate(config, tiling, ownWeights));
                       });
       ranked.emplace_back(best, shape);
     }

@@ -122,12 +122,14 @@ void TileStatistics::finish(ValueRange totals, const FragmentLayout &layout,
   out.barrier();
   int64_t lanesInRow =
       tiling.sumsStaged ? tiling.staging.warpColumns / gemm.result.vector : 4;
-  Index sharer = keepsRows ? warpN * lanesInRow + out.lane % lanesInRow
-                           : warpM * (kbt::kWarpSize / lanesInRow) +
-                                 out.lane / lanesInRow;
+  Index sharer =
+      keepsRows ? warpN * lanesInRow + out.lane % lanesInRow
+                : warpM * (kbt::kWarpSize / lanesInRow) + out.lane / lanesInRow;
   for (auto [i, total] : llvm::enumerate(totals)) {
     auto slot = static_cast<int64_t>(i / none.size());
-    Index position = keepsRows ? layout.ownRow(slot) : tiling.sumsStaged ? stagedColumn(layout, slot) : layout.ownColumn(slot);
+    Index position = keepsRows           ? layout.ownRow(slot)
+                     : tiling.sumsStaged ? stagedColumn(layout, slot)
+                                         : layout.ownColumn(slot);
     out.store(total, tables[i % none.size()],
               {sharer * tiling.totalsPitch + position, {}});
   }

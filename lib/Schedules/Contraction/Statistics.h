@@ -12,13 +12,13 @@
 
 namespace kb::contraction {
 
-/// With no statistics in the kernel, it has no totals and emits nothing.
+/// With no long statistics in the kernel, it has no totals and emits nothing.
 class TileStatistics {
 public:
   TileStatistics(KernelEmitter &out, TileOrder &order, const Gemm &gemm,
                  const Tiling &tiling)
       : out(out), order(order), gemm(gemm), tiling(tiling),
-        statistics(out.parts.statistics) {}
+        statistics(gemm.keptSide ? out.parts.statistics : std::nullopt) {}
 
   Values start();
   /// A tile's terms are added to `totals` while `store` writes it, or after.
@@ -49,7 +49,7 @@ private:
   TileOrder &order;
   const Gemm &gemm;
   const Tiling &tiling;
-  std::optional<Statistics> &statistics;
+  std::optional<Statistics> statistics;
   /// The thread's totals, within a tile.
   Values running;
 };

@@ -20,7 +20,7 @@ TileOrder::TileOrder(KernelEmitter &out, const Gemm &gemm, const Tiling &tiling)
   if (live)
     hasTiles = out.less(out.block / tiling.split, allTiles);
   allFilled = allTiles;
-  numFilled = numTiles;
+  numFilled = numTiles * gemm.window;
   if (gemm.isPartlyFilled)
     countFilled(out);
   // mma.sync has code of its own for a short last step.
@@ -82,7 +82,8 @@ Origin TileOrder::groupedOriginOf(const Index &number) {
 
 OutputTile TileOrder::tileAt(const Index &which) {
   const Index &block = out.block;
-  Index number = out.bounded(block / tiling.split + which * tiling.grid.blocks,
+  Index number = out.bounded(block / tiling.split +
+                                 which / gemm.window * tiling.grid.blocks,
                              tiling.tiles);
   if (live)
     return {number, live->originOf(out, number)};
@@ -100,15 +101,16 @@ OutputTile TileOrder::tileAt(const Index &which) {
              (kept == A ? group[1] : member) * tiling.tileM,
              (kept == B ? group[1] : member) * tiling.tileN}};
   }
-  if (gemm.isGrouped() || gemm.isPartlyFilled)
+  if (gemm.window == 1 && (gemm.isGrouped() || gemm.isPartlyFilled))
     return {number, groupedOriginOf(number)};
   int64_t band = tiling.multicasts() ? std::max<int64_t>(tiling.bandRows, 2)
                                      : tiling.bandRows;
-  Indices at = delinearize(
-      number, {gemm.batch, tiling.tilesM / band, tiling.tilesN, band});
-  return {
-      number,
-      {{at[0]}, (at[1] * band + at[3]) * tiling.tileM, at[2] * tiling.tileN}};
+  Indices at = delinearize(number, {gemm.batch / gemm.window,
+                                    tiling.tilesM / band, tiling.tilesN, band});
+  return {number,
+          {{at[0] * gemm.window + which % gemm.window},
+           (at[1] * band + at[3]) * tiling.tileM,
+           at[2] * tiling.tileN}};
 }
 
 std::array<Origin, 2> TileOrder::originsAt(const OutputTile &tile,

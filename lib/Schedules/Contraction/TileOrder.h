@@ -21,7 +21,8 @@ class TileOrder {
 public:
   TileOrder(KernelEmitter &out, const Gemm &gemm, const Tiling &tiling);
 
-  /// The block's `which`-th tile.
+  /// The block's `which`-th tile. Each of a pool's `numTiles` counts as a whole
+  /// window of them.
   OutputTile tileAt(const Index &which);
   /// Of both operands, at the block's `step`-th step of a tile.
   std::array<Origin, 2> originsAt(const OutputTile &tile, const Index &step);

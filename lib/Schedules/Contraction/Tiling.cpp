@@ -20,7 +20,8 @@ static constexpr int64_t kAddressing = 30;
 
 int64_t Tiling::accumulatorRegisters(const Gemm &gemm) const {
   int64_t fresh = !gemm.promotes() ? 0 : takesRowsInTurn(gemm) ? 1 : fragmentsM;
-  return (fragmentsM + fresh) * fragmentsN * gemm.accumulatorBytes;
+  int64_t pooled = gemm.window > 1 ? fragmentsM : 0;
+  return (fragmentsM + fresh + pooled) * fragmentsN * gemm.accumulatorBytes;
 }
 
 const char *Tiling::divide(const Gemm &gemm, int64_t resident,
@@ -52,13 +53,14 @@ const char *Tiling::divide(const Gemm &gemm, int64_t resident,
 
   tilesM = ceilDiv(gemm.m, tileM);
   tilesN = ceilDiv(gemm.n, tileN);
-  tiles = gemm.batch * tilesM * tilesN;
+  tiles = gemm.batch / gemm.window * tilesM * tilesN;
   steps = ceilDiv(gemm.k, tileK);
   stepsPerBlock = ceilDiv(steps, split);
   if ((split - 1) * stepsPerBlock >= steps || warpsK * gemm.slice() > tileK)
     return "each block of a split needs a step of k, and each warp a slice";
   loops = resident > 0;
-  if (loops && (split > 1 || resident * target.numSms >= tiles))
+  if (loops &&
+      (split > 1 || (gemm.window == 1 && resident * target.numSms >= tiles)))
     return "a looping grid needs more tiles than blocks, and no split_k";
   bool wraps = loops || stepsPerBlock > stages;
   if (stages > 16 || (wraps ? stages < 2 : stages > stepsPerBlock))
@@ -68,7 +70,8 @@ const char *Tiling::divide(const Gemm &gemm, int64_t resident,
 
   clusterSplit = target.hasClusters() && split > 1 && split <= 8 &&
                  gemm.accumulatorBytes == 4;
-  grid.blocks = loops ? resident * target.numSms : tiles * split;
+  grid.blocks =
+      loops ? std::min(resident * target.numSms, tiles) : tiles * split;
   grid.cluster = clusterSplit ? split : multicasts() ? 2 : 1;
   grid.resident = std::max<int64_t>(resident, 1);
   if (tilesN > 1 && (tilesM * tilesN > target.numSms || multicasts()))
@@ -101,6 +104,17 @@ const char *Tiling::divideStep(const Gemm &gemm) {
     return "a step must be whole blocks of scales, or divide one";
   return stretch > kMostRuns * run
              ? "a step may promote its sums at most 8 times"
+             : nullptr;
+}
+
+const char *Tiling::checkShortSums(const Gemm &gemm) const {
+  if (gemm.window > 1 && (!loops || splits() || teams() > 1 || multicasts()))
+    return "a pool needs a grid that loops, and no split of k, multicast or "
+           "ping-pong";
+  return gemm.reducesRows && (tilesN * warpsN > 1 || splits() ||
+                              staging.store == Store::Staged)
+             ? "a warp must have whole rows to reduce them, with no split of k "
+               "and no turned store"
              : nullptr;
 }
 
@@ -290,6 +304,8 @@ const char *Tiling::fitOnChip(const Gemm &gemm, const Target &target) {
   // take the place of fresh sums.
   if (gemm.result.smallReads > 1 && !gemm.promotes())
     registers += 24;
+  if (gemm.window > 1)
+    registers += 8 + 2 * fragmentsN * gemm.pooledColumnReads;
   auto fitWith = [&](int64_t more) -> int64_t {
     if (roles.producers == kWarpGroupSize)
       return registers + more <= roles.consumerRegisters(1) &&
@@ -331,6 +347,7 @@ Tiling::Tiling(const Gemm &gemm, const Config &config, const Target &target)
   wgmma = fillsPanels(copies[gemm.decodes() ? B : A]);
   illegal = divide(gemm, config[Resident], target);
   illegal = illegal ? illegal : divideStep(gemm);
+  illegal = illegal ? illegal : checkShortSums(gemm);
   illegal = illegal ? illegal : groupTiles(gemm);
   illegal = illegal ? illegal : checkInstructions(gemm, copies, target);
   illegal = illegal ? illegal : layOutOperands(gemm, copies);

@@ -125,6 +125,7 @@ private:
   const char *divide(const Gemm &gemm, int64_t resident, const Target &target);
   int64_t accumulatorRegisters(const Gemm &gemm) const;
   const char *divideStep(const Gemm &gemm);
+  const char *checkShortSums(const Gemm &gemm) const;
   const char *groupTiles(const Gemm &gemm);
   const char *checkInstructions(const Gemm &gemm, Copies copies,
                                 const Target &target) const;

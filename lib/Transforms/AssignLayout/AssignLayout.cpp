@@ -14,6 +14,7 @@
 
 #include "Companions.h"
 
+#include "kb/Analysis/Extents.h"
 #include "kb/Analysis/Factor.h"
 #include "kb/Analysis/KernelParts.h"
 #include "kb/Emit/Primitives.h"
@@ -86,10 +87,10 @@ static int64_t distanceAlong(MapOp map, ReadOp read, unsigned axis,
                   addressOfElement(0));
 }
 
-/// The order in which `map` walks its inputs, if they agree.
-static std::optional<TensorSpec> likeInputs(MapOp map) {
+/// The order in which `map` walks the tensors of `reads`, if they agree.
+static std::optional<TensorSpec> likeReads(MapOp map, ArrayRef<ReadOp> reads) {
   std::optional<TensorSpec> common;
-  for (ReadOp read : largeReadsOf(map)) {
+  for (ReadOp read : reads) {
     // Nothing is known of the order in which a gather walks.
     if (!isAffine(read))
       return std::nullopt;
@@ -112,6 +113,23 @@ static std::optional<TensorSpec> likeInputs(MapOp map) {
   return common;
 }
 
+/// An epilogue with no large input follows its product, if it would otherwise
+/// have to turn that.
+static std::optional<TensorSpec> likeInputs(MapOp map) {
+  SmallVector<ReadOp> reads = largeReadsOf(map);
+  if (!reads.empty())
+    return likeReads(map, reads);
+  for (ReadOp read : readsOf(map))
+    if (auto product = read.getSource().getDefiningOp<ContractOp>();
+        product && product.getInner().size() == 1)
+      reads.push_back(read);
+  std::optional<TensorSpec> spec = likeReads(map, reads);
+  return spec && !spec->shape.empty() && spec->shape.back() > 1 &&
+                 spec->strides.back() != 1
+             ? spec
+             : std::nullopt;
+}
+
 /// The axis of `read`'s tensor that moves with one of the result of `map`.
 static std::optional<unsigned> axisAlong(MapOp map, ReadOp read,
                                          unsigned axis) {
@@ -121,6 +139,15 @@ static std::optional<unsigned> axisAlong(MapOp map, ReadOp read,
        llvm::enumerate(positions.shape, positions.strides))
     if (size > 1 && place == distance)
       return own;
+  return std::nullopt;
+}
+
+/// The one that moves by 1 with an argument of its body.
+static std::optional<unsigned> axisWalkedBy(ReadOp read, unsigned argument) {
+  for (unsigned axis : rowMajorOrder(read.getSource()))
+    if (shapeOf(read.getSource())[axis] > 1 &&
+        stepAlong(read, argument, withInnermost(read.getSource(), axis)) == 1)
+      return axis;
   return std::nullopt;
 }
 
@@ -220,8 +247,11 @@ public:
 private:
   void noteRows(KernelOp kernel);
   void noteWishes(KernelOp kernel);
+  void noteTurnedRows(ReduceOp reduce);
   void noteWish(const Factor &factor);
   void passOn(MapOp map, unsigned axis);
+  void passOn(ScatterOp scatter, unsigned axis);
+  void assignToScatters(Value first);
   void assign(OpResult result);
 
   /// The innermost axis that a tensor's first reader wants.
@@ -240,6 +270,19 @@ void LayoutAssigner::passOn(MapOp map, unsigned axis) {
         wishes[outerOf(read)] = *own;
 }
 
+void LayoutAssigner::passOn(ScatterOp scatter, unsigned axis) {
+  KernelOp kernel = scatter->getParentOfType<KernelOp>();
+  if (auto init = llvm::dyn_cast_or_null<BlockArgument>(scatter.getInit()))
+    wishes[kernel.getOperand(init.getArgNumber())] = axis;
+  llvm::SmallBitVector moving =
+      axesUsedBy(yieldedBy(*scatter.getBody())[2 + axis]);
+  for (ReadOp read :
+       moving.count() == 1 ? readsOf(scatter) : SmallVector<ReadOp>())
+    if (std::optional<unsigned> own = axisWalkedBy(read, moving.find_first());
+        own && outerOf(read))
+      wishes[outerOf(read)] = *own;
+}
+
 void LayoutAssigner::noteRows(KernelOp kernel) {
   std::optional<KernelParts> parts = KernelParts::match(kernel);
   if (int64_t length = parts ? rowLengthOf(*parts) : 0)
@@ -247,6 +290,29 @@ void LayoutAssigner::noteRows(KernelOp kernel) {
          llvm::concat<Value>(kernel->getOperands(), kernel->getResults()))
       if (shapeOf(tensor).size() > 1 && shapeOf(tensor).back() == length)
         ofRows.insert(tensor);
+}
+
+/// A product can store its result either way round, and a kernel of rows reads
+/// only one of them well.
+void LayoutAssigner::noteTurnedRows(ReduceOp reduce) {
+  unsigned term = reduce.getDomain().size();
+  SmallVector<ReadOp> reads = readsOf(reduce);
+  llvm::erase_if(reads, [&](ReadOp read) {
+    return !outerOf(read) || !isAffine(read) ||
+           elementsTouched(read) < product(iterationShapeOf(reduce));
+  });
+  if (reduce.getInner().size() != 1 || llvm::none_of(reads, [&](ReadOp read) {
+        return strideAlong(read, term) == 1;
+      }))
+    return;
+  for (ReadOp read : reads) {
+    auto source = outerOf(read).getDefiningOp<KernelOp>();
+    if (!source || source.getOps<ContractOp>().empty() ||
+        strideAlong(read, term) == 1)
+      continue;
+    if (std::optional<unsigned> axis = axisWalkedBy(read, term))
+      wishes[outerOf(read)] = *axis;
+  }
 }
 
 void LayoutAssigner::noteWish(const Factor &factor) {
@@ -270,16 +336,60 @@ void LayoutAssigner::noteWishes(KernelOp kernel) {
     if (auto map = innerOf(result).getDefiningOp<MapOp>();
         map && wishes.contains(result))
       passOn(map, wishes.lookup(result));
+    if (auto scatter = innerOf(result).getDefiningOp<ScatterOp>();
+        scatter && !scatter.getCombiner() && wishes.contains(result))
+      passOn(scatter, wishes.lookup(result));
   }
   if (parts && parts->chain)
     return;
+  if (parts && rowLengthOf(*parts) > 0)
+    noteTurnedRows(cast<ReduceOp>(parts->anchors[0]));
   for (ContractOp contract : kernel.getOps<ContractOp>())
     for (unsigned region : {0U, 1U})
       noteWish(Factor(contract, region));
 }
 
+/// A long concatenation is scatters, each into the result of the one before.
+/// This gives their results, or none if one has a layout that must stay.
+static Values filledInTurn(Value first) {
+  Values all = {first};
+  for (size_t next = 0; next < all.size(); ++next) {
+    auto owner = all[next].getDefiningOp<KernelOp>();
+    if (owner.getConfig() || makesDense(innerOf(all[next]).getDefiningOp()))
+      return {};
+    for (OpOperand &use : all[next].getUses()) {
+      auto user = dyn_cast<KernelOp>(use.getOwner());
+      if (!user || user.getConfig())
+        return {};
+      Value argument = user.getBody()->getArgument(use.getOperandNumber());
+      for (auto [inner, outer] :
+           llvm::zip_equal(yieldedBy(*user.getBody()), user.getResults()))
+        if (llvm::is_contained(argument.getUsers(), inner.getDefiningOp()))
+          all.push_back(outer);
+    }
+  }
+  return all;
+}
+
+void LayoutAssigner::assignToScatters(Value first) {
+  Values all = filledInTurn(first);
+  for (Value tensor : llvm::reverse(all)) {
+    const auto &axes = wishes.contains(tensor) ? wishes : followed;
+    if (!axes.contains(tensor))
+      continue;
+    Type type = tensorTypeFor(withInnermost(tensor, axes.lookup(tensor)),
+                              tensor.getContext());
+    for (Value each : all)
+      setResultType(each, type);
+    return;
+  }
+}
+
 void LayoutAssigner::assign(OpResult result) {
   Value inner = innerOf(result);
+  if (auto scatter = inner.getDefiningOp<ScatterOp>();
+      scatter && !scatter.getInit())
+    return assignToScatters(result);
   auto isOnlyRead = [](OpOperand &use) {
     auto user = dyn_cast<KernelOp>(use.getOwner());
     return user && !user.getConfig() &&

@@ -182,6 +182,9 @@ struct FindContractionsPass
       convertMasked(inlined, reduce, allowsTf32);
       inlined.erase();
     });
+    SmallVector<ContractOp> found;
+    getOperation().walk([&](ContractOp each) { found.push_back(each); });
+    llvm::for_each(found, markShortReductions);
   }
 };
 } // namespace

@@ -38,6 +38,10 @@ bool convertNarrow(ReduceOp reduce, bool allowsTf32);
 /// it gives null, and changes nothing.
 ReduceOp regroupRows(ReduceOp reduce);
 
+/// Gives `kShortAttr` to the reductions that read `contract`, where it is to
+/// take them. That may leave it without readers.
+void markShortReductions(ContractOp contract);
+
 } // namespace kb::products
 
 #endif // KB_LIB_TRANSFORMS_FINDCONTRACTIONS_PRODUCTS_H

@@ -58,3 +58,28 @@ bool kb::hasLargeWindow(MapOp map) {
     return ++taps[read.getSource()] == kFewestTaps;
   });
 }
+
+bool kb::turnsRows(const KernelParts &parts) {
+  constexpr int64_t kShortest = 32, kFewest = 1 << 18;
+  auto reduce = dyn_cast<ReduceOp>(parts.anchors[0]);
+  if (!reduce || parts.consumers.empty() || reduce.getInner().size() != 1)
+    return false;
+  const auto &[op, attachment] = parts.consumers.back();
+  auto map = dyn_cast<MapOp>(op);
+  auto graph = op->getParentOfType<func::FuncOp>();
+  size_t rank = reduce.getDomain().size();
+  if (!map || attachment.fanOut() < kShortest ||
+      product(map.getDomain()) < kFewest ||
+      llvm::none_of(readsOf(reduce), [&](ReadOp read) {
+        return stepAlong(read, rank, likelyLayoutOf(read.getSource(), graph)) ==
+               1;
+      }))
+    return false;
+  TensorSpec layout = likelyLayoutOf(map, graph);
+  auto addressOfTerm = [&](int64_t term) {
+    Index position =
+        linearize(attachment.point(Indices(rank), term), map.getDomain());
+    return addressOf(layout, delinearize(position, layout.shape)).constant();
+  };
+  return addressOfTerm(1) - addressOfTerm(0) >= kShortest;
+}

@@ -4,7 +4,7 @@
 #ifndef KB_LIB_TRANSFORMS_FUSE_COLUMNS_H
 #define KB_LIB_TRANSFORMS_FUSE_COLUMNS_H
 
-#include "kb/Dialect/KB/KB.h"
+#include "kb/Analysis/KernelParts.h"
 
 namespace kb {
 
@@ -14,6 +14,10 @@ bool hasFewLongColumns(ReduceOp reduce);
 /// Whether `map` reads a tensor so often that its threads should take strips of
 /// overlapping windows. Those of a reduction of columns cannot.
 bool hasLargeWindow(MapOp map);
+
+/// Whether the last of `parts`, if the graph returns it, would write as columns
+/// the rows that a reduction reads as they lie: a sector for each element.
+bool turnsRows(const KernelParts &parts);
 
 } // namespace kb
 

@@ -76,10 +76,18 @@ static bool hasLongEpilogue(const KernelParts &parts) {
          });
 }
 
+static int64_t largeReadsIn(Operation *op, ReduceOp reduce) {
+  return llvm::count_if(readsOf(op), [&](ReadOp read) {
+    return isLarge(read, product(iterationShapeOf(reduce)));
+  });
+}
+
 /// Why `parts` run faster as two kernels, or null.
 static const char *whyApart(const KernelParts &parts) {
   if (hasLongEpilogue(parts))
     return "so long an epilogue would hold up the product";
+  if (parts.statistics && parts.statistics->kind != Statistics::Kind::Long)
+    return nullptr;
   // Statistics rule out a split of k, which deep products need more.
   constexpr int64_t kDeepest = 2048;
   constexpr const char *kShortRows =
@@ -105,9 +113,15 @@ static const char *whyApart(const KernelParts &parts) {
   if (walksAgain && hasFewLongColumns(reduce))
     return "a column that is walked twice takes one block, and the columns "
            "are too long and too few";
-  return walksAgain && product(reduce.getInner()) >
-                           std::max<int64_t>(16384,
-                                             1024 * product(reduce.getDomain()))
+  // A window over the terms takes as long as a longer row.
+  int64_t loads = 0;
+  for (const Consumer &consumer : parts.consumers)
+    loads += largeReadsIn(consumer.op, reduce);
+  loads = std::max(loads, largeReadsIn(reduce, reduce));
+  return walksAgain &&
+                 product(reduce.getInner()) * std::max<int64_t>(loads / 2, 1) >
+                     std::max<int64_t>(16384,
+                                       1024 * product(reduce.getDomain()))
              ? "a row that is walked twice takes one block, and the rows are "
                "too long and too few"
              : nullptr;
@@ -169,6 +183,8 @@ private:
 
   func::FuncOp function;
   bool hasKnobs;
+  /// The layout of what the graph returns is not kb's to choose.
+  bool isPlacingResult = false;
   std::list<Group> groups;
   llvm::DenseMap<Operation *, Group *> groupOf;
 };
@@ -287,6 +303,8 @@ const char *Fuser::join(Operation *op, Group &group) {
     why = "it would not read that kernel's results";
   else if (waitsFor(joined, group))
     why = "it also reads a kernel that must run after that one";
+  else if (isPlacingResult && !parts->anchors.empty() && turnsRows(*parts))
+    why = "it transposes, which a kernel of its own does in tiles";
   else if (why = whyApart(*parts);
            hasKnobs && (why || isBurden(joined, *parts)))
     why = decide(joined, "fuse", !why) ? nullptr : why ? why : kKnobIsOff;
@@ -359,6 +377,7 @@ void Fuser::remarkLoads(Operation *op, Origin origin) const {
 
 void Fuser::place(Operation *op) {
   Origin origin = originOf(op);
+  isPlacingResult = llvm::any_of(op->getUsers(), llvm::IsaPred<func::ReturnOp>);
   auto followsProduct = [&](Operation *source) {
     Group *group = anchoredGroupOf(source);
     return group && (isa<ContractOp>(group->ops[0]) ||
@@ -377,7 +396,7 @@ void Fuser::place(Operation *op) {
   replace(op, alone);
   // Behind a view of a saved tensor, an activation can be an epilogue too.
   auto map = dyn_cast<MapOp>(alone);
-  if (map && readsOthers && needsStoring(map) &&
+  if (readsOthers && (map ? needsStoring(map) : alone->hasAttr(kShortAttr)) &&
       tryToAttach(alone, origin, refusals))
     return;
   add(alone, groups.emplace_back());
@@ -411,6 +430,10 @@ void Fuser::joinBeside(MapOp map) {
   }
 }
 
+static bool hasLongStatistics(const KernelParts &parts) {
+  return parts.statistics && parts.statistics->kind == Statistics::Kind::Long;
+}
+
 static bool isEpilogueOf(ContractOp contract, Operation *op) {
   return isa<MapOp>(op) &&
          llvm::is_contained(inputsOf(op), contract.getResult());
@@ -425,7 +448,7 @@ void Fuser::joinRepeat(MapOp map) {
     Group *first = anchoredGroupOf(source);
     auto contract = first ? dyn_cast<ContractOp>(first->ops[0]) : ContractOp();
     if (!contract || first->origin != own->origin ||
-        !KernelParts::match(first->ops)->statistics ||
+        !hasLongStatistics(*KernelParts::match(first->ops)) ||
         (source != contract && !isEpilogueOf(contract, source)) ||
         llvm::any_of(input.getUses(),
                      [&](OpOperand &use) {

@@ -180,7 +180,10 @@ const char *kb::whyNotInlined(MapOp map, Operation *reader) {
       static_cast<double>(product(iterationShapeOf(reader))) *
       static_cast<double>(readsHere) /
       static_cast<double>(std::max<int64_t>(product(map.getDomain()), 1));
-  constexpr double kLargeWindow = 16;
+  constexpr double kSmallWindow = 4, kLargeWindow = 16;
+  if (repeats > kSmallWindow && repeats <= static_cast<double>(readsHere) &&
+      isStoredAnyway(map, map))
+    return "it is stored anyway, and each tap of a window would compute it";
   if (repeats > kLargeWindow && repeats <= static_cast<double>(readsHere) &&
       bytesReadPerByte(map) > 1.5)
     return "each tap of a large window would read several tensors";

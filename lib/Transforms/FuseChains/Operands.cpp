@@ -121,7 +121,11 @@ std::optional<StoredOperand> StoredOperand::match(Value operand) {
 
 Value StoredOperand::emit(Emitter &out, const Product &product,
                           const Indices &point) const {
-  Reader reader = tensorReader(out, isCheap);
+  // An operand must stay a plain read.
+  Value stored = ReadOp(reads.back()).getSource();
+  Reader reader = tensorReader(out, [stored](MapOp map) {
+    return isCheap(map) && (map.getResult() != stored || costOf(map) == 0);
+  });
   std::optional<Evaluation> level = product.evaluate(out, point, reader);
   for (ReadOp read : ArrayRef(reads).drop_back()) {
     Evaluation next = enter(out, *level, read, reader);

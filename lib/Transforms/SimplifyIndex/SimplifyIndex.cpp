@@ -35,7 +35,8 @@ static MapOp replaceByMap(Value old, ArrayRef<int64_t> domain,
 }
 
 /// Whether one thread should take all of a result's terms. It should not where
-/// they are a run in memory, which several threads read better together.
+/// they are a run in memory, which several threads read better together, unless
+/// the next result's run overlaps most of it.
 static bool isSmallWindow(ReduceOp reduce) {
   constexpr int64_t kAlways = 4, kRun = 8;
   int64_t terms = product(reduce.getInner());
@@ -47,10 +48,14 @@ static bool isSmallWindow(ReduceOp reduce) {
   if (terms <= kAlways || terms > kLargestUnrolledWindow)
     return terms <= kAlways;
   unsigned last = reduce.getBody()->getNumArguments() - 1;
+  size_t rank = reduce.getDomain().size();
   return reduce.getInner().back() < kRun ||
          llvm::none_of(
              readsOf(reduce),
-             [&](ReadOp read) { return strideAlong(read, last) == 1; });
+             [&](ReadOp read) {
+               return strideAlong(read, last) == 1 &&
+                      (rank == 0 || strideAlong(read, rank - 1) != 1);
+             });
 }
 
 static MapOp unroll(ReduceOp reduce, OpResult result) {
@@ -175,7 +180,7 @@ static void simplify(Operation *op) {
                        return readAt(emitter, op->getOperand(0), point);
                      return emitter.zero(scalarTypeOf(result.getType()));
                    });
-  } else if (reduce && isSmallWindow(reduce) &&
+  } else if (reduce && isSmallWindow(reduce) && !op->hasAttr(kShortAttr) &&
              !isa<KernelOp>(op->getParentOp())) {
     for (OpResult result : op->getResults())
       replacements.push_back(unroll(reduce, result));
