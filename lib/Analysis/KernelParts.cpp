@@ -40,6 +40,25 @@ static bool sharesRows(Operation *op, Operation *first,
   return ArrayRef(point).take_front(row.size()) == ArrayRef(row);
 }
 
+/// Whether `op` reduces short rows of a tensor that `other` loads alike.
+static bool sharesLoads(Operation *op, Operation *other) {
+  if (!isa<ReduceOp>(op) || !isa<ReduceOp>(other) ||
+      domainOf(op) != domainOf(other) ||
+      iterationShapeOf(op) != iterationShapeOf(other) ||
+      product(cast<ReduceOp>(op).getInner()) > kLongestRowInRegisters)
+    return false;
+  IndexPool pool;
+  Indices point = anyPointOf(iterationShapeOf(op), pool);
+  return llvm::any_of(readsOf(op), [&](ReadOp own) {
+    return isAffine(own) &&
+           elementsTouched(own) >= product(iterationShapeOf(op)) &&
+           llvm::any_of(readsOf(other), [&](ReadOp read) {
+             return read.getSource() == own.getSource() && isAffine(read) &&
+                    elementAt(read, point) == elementAt(own, point);
+           });
+  });
+}
+
 static bool fanOutFits(const KernelParts &parts, Operation *op,
                        const Attachment &attachment) {
   Operation *anchor = parts.anchors.front();
@@ -240,6 +259,13 @@ static bool attach(KernelParts &parts, Operation *op,
     return addToStatistics(parts, op, ops);
   if (isa<MapOp>(op) && sourcesOf(op, ops).empty())
     return addBeside(parts, cast<MapOp>(op));
+  if (sourcesOf(op, ops).empty()) {
+    bool shares = llvm::any_of(parts.anchors, [&](Operation *anchor) {
+      return sharesLoads(op, anchor);
+    });
+    parts.anchors.push_back(op);
+    return shares && !parts.producer;
+  }
   std::optional<Attachment> attachment = attachmentOf(op, ops);
   if (!attachment)
     return false;

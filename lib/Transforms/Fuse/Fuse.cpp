@@ -11,6 +11,7 @@
 
 #include "Columns.h"
 #include "Inlining.h"
+#include "Reasons.h"
 #include "Remarks.h"
 #include "Scatters.h"
 
@@ -36,107 +37,7 @@ namespace kb {
 using namespace mlir;
 using namespace kb;
 
-/// A shorter row stays in a block's registers for all passes over it, which
-/// beats taking only the first pass where the row is made.
-static bool hasLongRows(ReduceOp reduce) {
-  return product(reduce.getInner()) > kLongestRowInRegisters;
-}
-
 static constexpr const char *kKnobIsOff = "its knob is off";
-
-/// Whether the last of `parts` reads no result of the others.
-static bool isUnrelated(const KernelParts &parts) {
-  if (parts.statistics)
-    return false;
-  // A map that the reduction does not read is left to `joinBeside`.
-  return !parts.siblings.empty() ||
-         (isa<ReduceOp>(parts.anchors[0]) && parts.producer &&
-          !llvm::is_contained(inputsOf(parts.anchors[0]),
-                              parts.producer->map->getResult(0)));
-}
-
-/// Whether `last` may well slow `parts` down by more than a launch and a trip
-/// to memory would: it takes the registers or the configs that a product needs.
-static bool isBurden(Operation *last, const KernelParts &parts) {
-  constexpr int64_t kLight = 12;
-  auto map = dyn_cast<MapOp>(last);
-  return map ? isa<ContractOp>(parts.anchors[0]) && costOf(map) >= kLight
-             : isa<ReduceOp>(last) && (parts.statistics || parts.producer);
-}
-
-/// A thread's part of a tile is unrolled, so a long epilogue outgrows the
-/// instruction cache. Results of 16 bits take the GPU's short functions.
-static bool hasLongEpilogue(const KernelParts &parts) {
-  constexpr int64_t kLong = 60, kLarge = 1 << 22;
-  return isa<ContractOp>(parts.anchors[0]) &&
-         llvm::any_of(parts.consumers, [](const Consumer &consumer) {
-           auto map = dyn_cast<MapOp>(consumer.op);
-           return map && byteWidth(map.getType()) >= 4 &&
-                  product(map.getDomain()) >= kLarge && costOf(map) >= kLong;
-         });
-}
-
-static int64_t largeReadsIn(Operation *op, ReduceOp reduce) {
-  return llvm::count_if(readsOf(op), [&](ReadOp read) {
-    return isLarge(read, product(iterationShapeOf(reduce)));
-  });
-}
-
-/// Why `parts` run faster as two kernels, or null.
-static const char *whyApart(const KernelParts &parts) {
-  if (hasLongEpilogue(parts))
-    return "so long an epilogue would hold up the product";
-  if (parts.statistics && parts.statistics->kind != Statistics::Kind::Long)
-    return nullptr;
-  // Statistics rule out a split of k, which deep products need more.
-  constexpr int64_t kDeepest = 2048;
-  constexpr const char *kShortRows =
-      "its rows are short enough to stay in registers in a kernel of its own";
-  if (parts.statistics && !hasLongRows(parts.statistics->reduce))
-    return kShortRows;
-  if (parts.statistics)
-    return product(cast<ContractOp>(parts.anchors[0]).getInner()) > kDeepest
-               ? "the product is too deep to do without a split of k"
-               : nullptr;
-  auto reduce = dyn_cast<ReduceOp>(parts.anchors[0]);
-  if (!reduce)
-    return nullptr;
-  if (parts.producer && hasLargeWindow(parts.producer->map) &&
-      hasFewLongColumns(reduce))
-    return "neighbouring windows would no longer share their loads";
-  if (parts.producer)
-    return hasLongRows(reduce) ? nullptr : kShortRows;
-  bool walksAgain = parts.anchors.size() > 1 ||
-                    llvm::any_of(parts.consumers, [](const Consumer &consumer) {
-                      return consumer.attachment.fanOut() > 1;
-                    });
-  if (walksAgain && hasFewLongColumns(reduce))
-    return "a column that is walked twice takes one block, and the columns "
-           "are too long and too few";
-  // A window over the terms takes as long as a longer row.
-  int64_t loads = 0;
-  for (const Consumer &consumer : parts.consumers)
-    loads += largeReadsIn(consumer.op, reduce);
-  loads = std::max(loads, largeReadsIn(reduce, reduce));
-  return walksAgain &&
-                 product(reduce.getInner()) * std::max<int64_t>(loads / 2, 1) >
-                     std::max<int64_t>(16384,
-                                       1024 * product(reduce.getDomain()))
-             ? "a row that is walked twice takes one block, and the rows are "
-               "too long and too few"
-             : nullptr;
-}
-
-/// For a primitive that no schedule runs in one launch with what it reads.
-static const char *whyNoSchedule(Operation *op) {
-  if (op->getNumOperands() > 0)
-    return "it writes into another tensor";
-  if (isa<ContractOp, ScanOp, SortOp>(op))
-    return "a product, a scan or a sort starts a kernel of its own";
-  return isa<ReduceOp>(op)
-             ? "it does not run over that kernel's rows"
-             : "it does not read that kernel's results element for element";
-}
 
 namespace {
 /// What a primitive's values depend on, in rising order.
@@ -168,6 +69,7 @@ private:
   const char *join(Operation *op, Group &group);
   bool tryToJoin(Operation *op, Group &group) { return !join(op, group); }
   bool tryToJoinReshaped(MapOp map);
+  bool tryToShareLoads(ReduceOp reduce, Origin origin);
   const char *whyLoaded(MapOp map, Operation *reader, Origin origin) const;
   bool inlines(MapOp map, Operation *reader, Origin origin) const {
     return !whyLoaded(map, reader, origin);
@@ -366,6 +268,22 @@ bool Fuser::tryToAttach(Operation *op, Origin origin, Refusals &refusals) {
   return map && tryToJoinReshaped(map);
 }
 
+/// Reductions of one tensor's rows need not read each other's results.
+/// Those of columns stay apart, so that blocks can split them.
+bool Fuser::tryToShareLoads(ReduceOp reduce, Origin origin) {
+  llvm::SetVector<Group *> candidates;
+  for (ReadOp read : readsOf(reduce))
+    if (isLarge(read, product(iterationShapeOf(reduce))) &&
+        strideAlong(read, reduce.getBody()->getNumArguments() - 1) == 1)
+      for (OpOperand &use : read.getSource().getUses())
+        if (Group *group = anchoredGroupOf(readerOf(use));
+            group && group->origin == origin && !group->ops.empty() &&
+            isa<ReduceOp>(group->ops[0]))
+          candidates.insert(group);
+  return llvm::any_of(candidates,
+                      [&](Group *group) { return tryToJoin(reduce, *group); });
+}
+
 void Fuser::remarkLoads(Operation *op, Origin origin) const {
   llvm::SmallPtrSet<Operation *, 4> seen;
   for (Value input : inputsOf(op))
@@ -398,6 +316,10 @@ void Fuser::place(Operation *op) {
   auto map = dyn_cast<MapOp>(alone);
   if (readsOthers && (map ? needsStoring(map) : alone->hasAttr(kShortAttr)) &&
       tryToAttach(alone, origin, refusals))
+    return;
+  if (auto reduce = dyn_cast<ReduceOp>(alone);
+      reduce && product(reduce.getInner()) > 1 && !hasLongRows(reduce) &&
+      tryToShareLoads(reduce, origin))
     return;
   add(alone, groups.emplace_back());
   // A view costs nothing where it is read.
