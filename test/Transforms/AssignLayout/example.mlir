@@ -6,7 +6,7 @@
 // CHECK:         %[[M:.+]] = kb.kernel(%arg0) {{.+}} -> tensor<8x64xf32, #kb.layout<[1, 8], offset 0>> {
 // CHECK-COUNT-2: kb.kernel(%[[M]]) : (tensor<8x64xf32, #kb.layout<[1, 8], offset 0>>)
 func.func @example(%x: tensor<8x64xf32, #kb.layout<[1, 10], offset 3>>)
-    -> (tensor<8xf32>, tensor<8xf32>) {
+    -> (tensor<8xf32>, tensor<64xf32>) {
   %m = kb.map [8, 64] -> tensor<8x64xf32> {
   ^bb0(%i: index, %j: index):
     %a = kb.read %x[%i, %j] : tensor<8x64xf32, #kb.layout<[1, 10], offset 3>>
@@ -20,10 +20,10 @@ func.func @example(%x: tensor<8x64xf32, #kb.layout<[1, 10], offset 3>>)
     %v = kb.read %m[%i, %k] : tensor<8x64xf32>
     kb.yield %v : f32
   }
-  %most = kb.reduce max [8] over [64] -> tensor<8xf32> {
-  ^bb0(%i: index, %k: index):
+  %most = kb.reduce max [64] over [8] -> tensor<64xf32> {
+  ^bb0(%k: index, %i: index):
     %v = kb.read %m[%i, %k] : tensor<8x64xf32>
     kb.yield %v : f32
   }
-  return %sums, %most : tensor<8xf32>, tensor<8xf32>
+  return %sums, %most : tensor<8xf32>, tensor<64xf32>
 }

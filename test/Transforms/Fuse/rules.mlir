@@ -54,7 +54,7 @@ func.func @few_long_rows_are_not_walked_twice(%x: tensor<2x99999xf32>) -> tensor
 // CHECK-LABEL: func.func @cheap_map_is_recomputed
 // CHECK-COUNT-2: kb.kernel
 // CHECK-NOT:     kb.kernel
-func.func @cheap_map_is_recomputed(%x: tensor<8x64xf32>) -> (tensor<8xf32>, tensor<8xf32>) {
+func.func @cheap_map_is_recomputed(%x: tensor<8x64xf32>) -> (tensor<8xf32>, tensor<64xf32>) {
   %m = kb.map [8, 64] -> tensor<8x64xf32> {
   ^bb0(%i: index, %j: index):
     %v0 = kb.read %x[%i, %j] : tensor<8x64xf32>
@@ -66,19 +66,19 @@ func.func @cheap_map_is_recomputed(%x: tensor<8x64xf32>) -> (tensor<8xf32>, tens
     %v = kb.read %m[%i, %k] : tensor<8x64xf32>
     kb.yield %v : f32
   }
-  %b = kb.reduce max [8] over [64] -> tensor<8xf32> {
-  ^bb0(%i: index, %k: index):
+  %b = kb.reduce max [64] over [8] -> tensor<64xf32> {
+  ^bb0(%k: index, %i: index):
     %v = kb.read %m[%i, %k] : tensor<8x64xf32>
     kb.yield %v : f32
   }
-  return %a, %b : tensor<8xf32>, tensor<8xf32>
+  return %a, %b : tensor<8xf32>, tensor<64xf32>
 }
 
 // CHECK-LABEL: func.func @costly_map_with_two_readers_is_stored
 // CHECK-COUNT-3: kb.kernel
 // CHECK-NOT:     kb.kernel
 func.func @costly_map_with_two_readers_is_stored(%x: tensor<8x64xf32>)
-    -> (tensor<8xf32>, tensor<8xf32>) {
+    -> (tensor<8xf32>, tensor<64xf32>) {
   %m = kb.map [8, 64] -> tensor<8x64xf32> {
   ^bb0(%i: index, %j: index):
     %v0 = kb.read %x[%i, %j] : tensor<8x64xf32>
@@ -92,14 +92,32 @@ func.func @costly_map_with_two_readers_is_stored(%x: tensor<8x64xf32>)
     %v = kb.read %m[%i, %k] : tensor<8x64xf32>
     kb.yield %v : f32
   }
+  %b = kb.reduce max [64] over [8] -> tensor<64xf32> {
+  ^bb0(%k: index, %i: index):
+    %v = kb.read %m[%i, %k] : tensor<8x64xf32>
+    kb.yield %v : f32
+  }
+  return %a, %b : tensor<8xf32>, tensor<64xf32>
+}
+
+
+// CHECK-LABEL: func.func @reductions_of_one_row_share_its_loads
+// CHECK:         kb.kernel
+// CHECK-NOT:     kb.kernel
+func.func @reductions_of_one_row_share_its_loads(%x: tensor<8x64xf32>)
+    -> (tensor<8xf32>, tensor<8xf32>) {
+  %a = kb.reduce add [8] over [64] -> tensor<8xf32> {
+  ^bb0(%i: index, %k: index):
+    %v = kb.read %x[%i, %k] : tensor<8x64xf32>
+    kb.yield %v : f32
+  }
   %b = kb.reduce max [8] over [64] -> tensor<8xf32> {
   ^bb0(%i: index, %k: index):
-    %v = kb.read %m[%i, %k] : tensor<8x64xf32>
+    %v = kb.read %x[%i, %k] : tensor<8x64xf32>
     kb.yield %v : f32
   }
   return %a, %b : tensor<8xf32>, tensor<8xf32>
 }
-
 // CHECK-LABEL: func.func @reader_of_two_rows_is_no_epilogue
 // CHECK-COUNT-2: kb.kernel
 // CHECK-NOT:     kb.kernel
