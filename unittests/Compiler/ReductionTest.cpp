@@ -64,12 +64,13 @@ TEST(Reduction, ProductOfSigns) {
 }
 
 TEST(Reduction, AnyAndAll) {
-  Model m;
-  Array &x = m.input(m.anyLayout(DType::Bool, {4, 600}), 0, 0);
-  x.values[599] = x.values[600] = 1;
-  std::fill(x.values.begin() + 1800, x.values.end(), 1);
-  verify(m, {&m.reduce("umax", x, {1}), &m.reduce("umin", x, {1})},
-         {.pins = "split=2"});
+  for (const char *combiner : {"umax", "umin"}) {
+    Model m;
+    Array &x = m.input(m.anyLayout(DType::Bool, {4, 600}), 0, 0);
+    x.values[599] = x.values[600] = 1;
+    std::fill(x.values.begin() + 1800, x.values.end(), 1);
+    verify(m, &m.reduce(combiner, x, {1}), {.pins = "split=2"});
+  }
 }
 
 TEST(Reduction, MaximumOfNegativesIgnoresIdleThreads) {
