@@ -5,6 +5,7 @@
 
 #include "llvm/ADT/STLExtras.h"
 
+#include <cmath>
 #include <cstring>
 
 using namespace kb;
@@ -261,19 +262,27 @@ Expected<Verdict> Judge::run(Instance &instance, const TestData &data,
   Verdict verdict;
   double maxError = 0;
   bool isByNoise = false;
+  std::optional<Verdict> outliers;
   for (size_t index = 0; index < problem.numOutputs(); ++index) {
     if (std::optional<Verdict> wrongCount = judgeCount(data, index))
       return *wrongCount;
-    maxError =
-        std::max(maxError, read<CompareResult>(layout.values[index]).maxError);
+    double error = read<CompareResult>(layout.values[index]).maxError;
+    maxError = std::max(maxError, error);
     if (verdict.kind == Verdict::Kind::WrongValues)
       continue;
     KB_ASSIGN(Verdict own, judgeValues(data, index, poison));
     isByNoise |= own.isByNoise;
-    if (own.kind == Verdict::Kind::WrongValues ||
-        (verdict.showsNoFault() && !own.passed()))
+    bool isWrong = own.kind == Verdict::Kind::WrongValues;
+    if (isWrong && own.isByNoise && std::isfinite(error) &&
+        problem.numerics.isDeep())
+      outliers = outliers.value_or(own);
+    else if (isWrong || (verdict.showsNoFault() && !own.passed()))
       verdict = std::move(own);
   }
+  // Where rounding leaves nothing of one result, the others' errors have long
+  // tails, and only the launches can show a fault.
+  if (outliers && verdict.showsNoFault())
+    verdict = std::move(*outliers);
   verdict.maxError = maxError;
   verdict.isByNoise = isByNoise;
   return verdict;

@@ -65,10 +65,10 @@ Expected<Verdict> LaunchCheck::confirm(DeviceHarness &deviceHarness,
                       return kernel.space->schedule() == "chain";
                     });
   // After wrong values, a deep graph's launches say which is to blame.
-  bool isNeeded =
-      isAlwaysNeeded(plan, problem)
-          ? whole.showsNoFault() || whole.kind == Verdict::Kind::WrongValues
-          : whole.showsNoFault() && whole.isByNoise && gainsAlone;
+  bool isNeeded = isAlwaysNeeded(plan, problem)
+                      ? whole.showsNoFault() || whole.isByNoise ||
+                            whole.kind == Verdict::Kind::WrongValues
+                      : whole.showsNoFault() && whole.isByNoise && gainsAlone;
   if (!isNeeded)
     return whole;
   if (!hasLaunchesOf(plan, *program)) {

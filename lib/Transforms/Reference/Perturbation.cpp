@@ -3,6 +3,8 @@
 #include "kb/Analysis/Access.h"
 #include "kb/Emit/Float8.h"
 
+#include "llvm/ADT/SetVector.h"
+
 #include <cmath>
 
 using namespace mlir;
@@ -58,10 +60,11 @@ static bool fitsIn(Value value, Type type, int depth = 8) {
 }
 
 /// The two factors of the terms of `op`, if tensor cores might multiply them.
-static Values factorsOf(Operation *op) {
-  Value term = yieldedBy(op->getRegion(0).front())[0];
+static SmallVector<OpOperand *, 2> factorsOf(Operation *op) {
   if (auto contract = dyn_cast<ContractOp>(op))
-    return {term, yieldedBy(contract.getRhs().front())[0]};
+    return {&contract.getLhs().front().back().getOpOperand(0),
+            &contract.getRhs().front().back().getOpOperand(0)};
+  Value term = yieldedBy(op->getRegion(0).front())[0];
   while (Value source = yieldedFor<MapOp>(term))
     term = source;
   // A transposed convolution leaves out the terms that do not exist.
@@ -70,12 +73,41 @@ static Values factorsOf(Operation *op) {
   auto multiply = term.getDefiningOp<arith::MulFOp>();
   if (!isa<ReduceOp>(op) || !multiply || multiply.getLhs() == multiply.getRhs())
     return {};
-  return {multiply.getLhs(), multiply.getRhs()};
+  return {&multiply.getLhsMutable(), &multiply.getRhsMutable()};
 }
 
-static Type typeOfFactor(Value factor) {
-  auto widened = factor.getDefiningOp<arith::ExtFOp>();
-  return widened ? widened.getIn().getType() : factor.getType();
+/// Null if `op` has no factors.
+static Type typeOfFactors(Operation *op) {
+  SmallVector<OpOperand *, 2> factors = factorsOf(op);
+  if (factors.empty())
+    return {};
+  auto widened = factors[1]->get().getDefiningOp<arith::ExtFOp>();
+  return widened ? widened.getIn().getType() : factors[1]->get().getType();
+}
+
+static bool mayUseTf32(Operation *op) {
+  Type factor = typeOfFactors(op);
+  auto contract = dyn_cast<ContractOp>(op);
+  return factor && factor.isF32() &&
+         (contract ? contract.getTf32()
+                   : op->hasAttr(kTf32Attr) ||
+                         op->getParentOfType<ModuleOp>()->hasAttr(kTf32Attr));
+}
+
+static void setError(Operation *op, double error) {
+  op->setAttr(kErrorAttr, Builder(op).getF64FloatAttr(error));
+}
+
+/// The error belongs to the factor and not to the sum: all sums share that of a
+/// weight, so it stays in their mean.
+static void roundToTf32(OpOperand &factor) {
+  OpBuilder builder(factor.getOwner());
+  Location loc = factor.getOwner()->getLoc();
+  auto rounded = arith::TruncFOp::create(builder, loc, builder.getTF32Type(),
+                                         factor.get());
+  setError(rounded, epsilonOf(rounded.getType()) / 2);
+  factor.set(arith::ExtFOp::create(builder, loc, builder.getF32Type(),
+                                   rounded.getResult()));
 }
 
 static double errorOfSum(Operation *op, Type type, bool hasConstants) {
@@ -88,21 +120,12 @@ static double errorOfSum(Operation *op, Type type, bool hasConstants) {
   double error = (2 + std::sqrt(terms) / 2) * unit;
   if (isNarrow(type))
     error += epsilonOf(type) / 2;
-  Values factors = factorsOf(op);
-  if (factors.empty())
+  Type factor = typeOfFactors(op);
+  if (!factor)
     return error;
-  Type factor = typeOfFactor(factors[1]);
-  auto contract = dyn_cast<ContractOp>(op);
-  bool isTf32 =
-      factor.isF32() &&
-      (contract ? contract.getTf32()
-                : op->hasAttr(kTf32Attr) ||
-                      op->getParentOfType<ModuleOp>()->hasAttr(kTf32Attr));
   // Tensor cores truncate, so their errors add up.
-  if (isTf32 || isNarrow(factor))
+  if (mayUseTf32(op) || isNarrow(factor))
     error += terms / 8 * unit;
-  if (isTf32)
-    error += 0.75 * 0x1p-10;
   // They keep 13 bits of a sum of FP8.
   if (llvm::count_if(readsOf(op),
                      [](ReadOp read) { return isFloat8(read.getType()); }) > 1)
@@ -158,9 +181,10 @@ void kb::annotateErrors(Block &graph) {
       });
   // Only beside products of 16 bits may a kernel take a coarse function.
   bool approximates = llvm::any_of(graph, [](Operation &op) {
-    Values factors = isPrimitive(&op) ? factorsOf(&op) : Values();
-    return !factors.empty() && isNarrow(typeOfFactor(factors[1]));
+    Type factor = isPrimitive(&op) ? typeOfFactors(&op) : Type();
+    return factor && isNarrow(factor);
   });
+  llvm::SetVector<OpOperand *> shortened;
   graph.walk([&](Operation *op) {
     double error = 0;
     for (OpResult result : op->getResults()) {
@@ -171,9 +195,14 @@ void kb::annotateErrors(Block &graph) {
                rounds(op, result))
         error = errorOfSum(op, scalarTypeOf(result.getType()), hasConstants);
     }
-    if (error > 0)
-      op->setAttr(kErrorAttr, Builder(op).getF64FloatAttr(error));
+    if (error == 0)
+      return;
+    setError(op, error);
+    if (isPrimitive(op) && mayUseTf32(op))
+      shortened.insert_range(factorsOf(op));
   });
+  for (OpOperand *factor : shortened)
+    roundToTf32(*factor);
 }
 
 bool kb::hasError(Operation *op) { return op->hasAttr(kErrorAttr); }
@@ -265,8 +294,19 @@ Value Perturbation::ofSum(Operation *op, Value exact, Value squares) {
                                        out.make<math::FloorOp>(exact)),
                out.make<arith::CmpFOp>(arith::CmpFPredicate::OLT, squares,
                                        out.real(real, 0x1p44)));
-  return move(exact,
-              out.make<arith::MulFOp>(out.make<math::SqrtOp>(squares),
-                                      out.real(real, errorOf(op))),
-              isCount);
+  Value root = out.make<math::SqrtOp>(squares);
+  Value moved =
+      move(exact, out.make<arith::MulFOp>(root, out.real(real, errorOf(op))),
+           isCount);
+  if (scalarTypeOf(op->getResult(0).getType()).isF64())
+    return moved;
+  // This near the largest f32, the terms' order decides whether it overflows.
+  auto compare = [&](arith::CmpFPredicate predicate, double limit) {
+    return out.make<arith::CmpFOp>(predicate, root, out.real(real, limit));
+  };
+  Value mayOverflow = out.both(
+      out.both(compare(arith::CmpFPredicate::OGT, 0x1p125),
+               compare(arith::CmpFPredicate::OLT, INFINITY)),
+      out.make<arith::CmpIOp>(arith::CmpIPredicate::ne, seed, out.i64(0)));
+  return out.select(mayOverflow, out.real(real, NAN), moved);
 }
