@@ -319,7 +319,7 @@ def _attention_gradient(call: Call) -> Results:
     logs, out = args["logsumexp"], args["out"]
     logs = call("slice", call("view", logs, list(logs.shape[:3])), 2, 0, out.shape[2])
     gradient = args.get("grad_out", args.get("grad_out_"))
-    inputs = _attention_inputs(call) | {"out": out, "logsumexp": logs}
+    inputs: dict[str, Any] = _attention_inputs(call) | {"out": out, "logsumexp": logs}
     # PyTorch expands a mask first, so its gradient is that of the scores.
     overload = ".scores" if call.count() > 3 else ""
     return call.graph.call(f"{_ATTENTION}_backward{overload}", gradient, **inputs)
