@@ -277,13 +277,28 @@ Value Perturbation::ofValue(Operation *op, Value exact) {
       out.make<arith::CmpIOp>(arith::CmpIPredicate::eq, rest, out.i64(0)));
 }
 
-Value Perturbation::addSquares(Value squares, Value term, Value sum,
-                               int64_t count) {
+/// The squares of a sum whose terms cancel near the largest f32. Their order
+/// decides whether it overflows.
+static constexpr double kOrderDecides = -INFINITY;
+
+Value Perturbation::addSquares(Operation *op, Value squares, Value term,
+                               Value sum, int64_t count) {
+  Type real = sum.getType();
   Value share = out.make<arith::MulFOp>(
-      sum, out.real(sum.getType(), 1 / static_cast<double>(count)));
-  return out.make<arith::AddFOp>(
+      sum, out.real(real, 1 / static_cast<double>(count)));
+  Value more = out.make<arith::AddFOp>(
       squares, out.make<arith::AddFOp>(out.make<arith::MulFOp>(term, term),
                                        out.make<arith::MulFOp>(sum, share)));
+  if (scalarTypeOf(op->getResult(0).getType()).isF64())
+    return more;
+  Value opposition =
+      out.make<arith::MulFOp>(term, out.make<arith::SubFOp>(term, sum));
+  Value cancels =
+      out.both(out.make<arith::CmpFOp>(arith::CmpFPredicate::OGT, opposition,
+                                       out.real(real, 0x1p244)),
+               out.make<arith::CmpFOp>(arith::CmpFPredicate::OLT, more,
+                                       out.real(real, INFINITY)));
+  return out.select(cancels, out.real(real, kOrderDecides), more);
 }
 
 Value Perturbation::ofSum(Operation *op, Value exact, Value squares) {
@@ -294,19 +309,12 @@ Value Perturbation::ofSum(Operation *op, Value exact, Value squares) {
                                        out.make<math::FloorOp>(exact)),
                out.make<arith::CmpFOp>(arith::CmpFPredicate::OLT, squares,
                                        out.real(real, 0x1p44)));
-  Value root = out.make<math::SqrtOp>(squares);
-  Value moved =
-      move(exact, out.make<arith::MulFOp>(root, out.real(real, errorOf(op))),
-           isCount);
-  if (scalarTypeOf(op->getResult(0).getType()).isF64())
-    return moved;
-  // This near the largest f32, the terms' order decides whether it overflows.
-  auto compare = [&](arith::CmpFPredicate predicate, double limit) {
-    return out.make<arith::CmpFOp>(predicate, root, out.real(real, limit));
-  };
-  Value mayOverflow = out.both(
-      out.both(compare(arith::CmpFPredicate::OGT, 0x1p125),
-               compare(arith::CmpFPredicate::OLT, INFINITY)),
+  Value size = out.make<arith::MulFOp>(out.make<math::SqrtOp>(squares),
+                                       out.real(real, errorOf(op)));
+  Value isUndecided = out.both(
+      out.make<arith::CmpFOp>(arith::CmpFPredicate::OEQ, squares,
+                              out.real(real, kOrderDecides)),
       out.make<arith::CmpIOp>(arith::CmpIPredicate::ne, seed, out.i64(0)));
-  return out.select(mayOverflow, out.real(real, NAN), moved);
+  return out.select(isUndecided, out.real(real, NAN),
+                    move(exact, size, isCount));
 }

@@ -29,8 +29,10 @@ public:
   Value ofValue(Operation *op, Value exact);
 
   /// A sum's error follows its terms and partial sums, since it may cancel.
-  /// This adds one step of a sum of `count` terms to their `squares`.
-  Value addSquares(Value squares, Value term, Value sum, int64_t count);
+  /// This adds one step of a sum of `count` terms to their `squares`, where
+  /// `sum` includes `term`.
+  Value addSquares(Operation *op, Value squares, Value term, Value sum,
+                   int64_t count);
   Value ofSum(Operation *op, Value exact, Value squares);
 
 private:

@@ -238,7 +238,7 @@ Values PlainEmitter::accumulate(Operation *op, ValueRange sums, Values terms,
   for (auto [i, squares] : llvm::enumerate(sums.drop_front(terms.size())))
     next.push_back(
         perturbation && addsFloats(combiners[i], terms[i])
-            ? perturbation->addSquares(squares, terms[i], next[i], count)
+            ? perturbation->addSquares(op, squares, terms[i], next[i], count)
             : squares);
   return next;
 }
