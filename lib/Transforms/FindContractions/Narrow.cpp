@@ -73,18 +73,32 @@ bool Decoding::follow(Value tensor) {
                        [&](Value input) { return follow(input); }));
 }
 
+/// The tensors that a float `leaf` is made of, unless it is codes as they are.
+static Values tensorsOf(Value leaf) {
+  Value element = narrowOf(leaf) ? narrowOf(leaf) : leaf;
+  Values tensors;
+  if (!isa<FloatType>(leaf.getType()) ||
+      (element.getDefiningOp<ReadOp>() && holdsCodes(element.getType())))
+    return tensors;
+  for (Operation *op : sliceOf(element))
+    if (auto read = dyn_cast<ReadOp>(op))
+      tensors.push_back(read.getSource());
+  return tensors;
+}
+
 /// The maps that decode the largest such matrix that `leaves` read. Only one
 /// operand can be decoded in registers.
 static llvm::SmallPtrSet<Operation *, 8> decodersOf(ArrayRef<Value> leaves) {
   Decoding largest{0};
   for (Value leaf : leaves) {
-    auto read =
-        (narrowOf(leaf) ? narrowOf(leaf) : leaf).getDefiningOp<ReadOp>();
-    if (!read || holdsCodes(read.getType()) || !isa<FloatType>(read.getType()))
-      continue;
-    Decoding decoding{product(shapeOf(read.getSource()))};
-    if (decoding.size >= largest.size && decoding.follow(read.getSource()) &&
-        decoding.hasCodes)
+    Values tensors = tensorsOf(leaf);
+    Decoding decoding{0};
+    for (Value tensor : tensors)
+      decoding.size = std::max(decoding.size, product(shapeOf(tensor)));
+    if (decoding.size >= largest.size &&
+        llvm::all_of(tensors,
+                     [&](Value each) { return decoding.follow(each); }) &&
+        decoding.hasCodes && !decoding.maps.empty())
       largest = std::move(decoding);
   }
   return largest.maps;
