@@ -1,4 +1,5 @@
 #include "kb/Analysis/KernelParts.h"
+#include "kb/Analysis/Codes.h"
 #include "kb/Analysis/Factor.h"
 #include "kb/Analysis/Neighbours.h"
 
@@ -310,6 +311,18 @@ std::optional<KernelParts> KernelParts::match(ArrayRef<Operation *> ops) {
   return parts;
 }
 
+/// What a copy takes of an operand that is unguarded elements of an input, or
+/// is decoded from whole codes. `pack` is 0 for the former.
+static std::optional<Codes> storedFormOf(const Factor &factor) {
+  std::optional<Codes> stored =
+      factor.isPlain() ? Codes{factor.read, 0} : Codes::of(factor.element);
+  return stored && stored->run == 1 && !factor.scale &&
+                 isa<BlockArgument>(stored->read.getSource()) &&
+                 (stored->pack > 0 || !stored->read.getGuard())
+             ? stored
+             : std::nullopt;
+}
+
 static bool areTwins(ContractOp one, ContractOp other) {
   if (iterationShapeOf(one) != iterationShapeOf(other) ||
       one.getDomain() != other.getDomain())
@@ -317,22 +330,26 @@ static bool areTwins(ContractOp one, ContractOp other) {
   IndexPool pool;
   Indices point = anyPointOf(iterationShapeOf(one), pool);
   return llvm::all_of(std::array{0U, 1U}, [&](unsigned side) {
-    Factor a(one, side), b(other, side);
-    return a.isPlain() && b.isPlain() && !a.scale && !b.scale &&
-           !a.read.getGuard() && !b.read.getGuard() &&
-           a.read.getType() == b.read.getType() &&
-           isa<BlockArgument>(a.read.getSource()) &&
-           isa<BlockArgument>(b.read.getSource()) &&
-           addressAt(a.read, point) == addressAt(b.read, point) &&
-           (side == 1 || a.read.getSource() == b.read.getSource());
+    std::optional<Codes> a = storedFormOf(Factor(one, side)),
+                         b = storedFormOf(Factor(other, side));
+    return a && b && a->pack == b->pack &&
+           a->read.getType() == b->read.getType() &&
+           addressAt(a->read, point) == addressAt(b->read, point) &&
+           (side == 1 ||
+            (a->pack == 0 && a->read.getSource() == b->read.getSource()));
   });
 }
 
-/// Null unless `ops` are two contractions that differ only in the tensor of
-/// their right operands, and one map of both.
+/// Null unless `ops` are two contractions that differ only in the tensors of
+/// their right operands, and one map that alone uses both.
 static std::optional<KernelParts> matchPair(ArrayRef<Operation *> ops) {
   if (ops.size() != 3 || !isa<MapOp>(ops[2]) ||
-      !llvm::all_of(ops.take_front(2), llvm::IsaPred<ContractOp>) ||
+      !llvm::all_of(ops.take_front(2),
+                    [](Operation *op) {
+                      return isa<ContractOp>(op) &&
+                             llvm::all_of(op->getUsers(),
+                                          llvm::IsaPred<ReadOp>);
+                    }) ||
       sourcesOf(ops[2], ops).size() != 2 ||
       !areTwins(cast<ContractOp>(ops[0]), cast<ContractOp>(ops[1])))
     return std::nullopt;

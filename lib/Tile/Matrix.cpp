@@ -300,16 +300,15 @@ tile::codesOf(const Operand &operand) {
       return std::nullopt;
   }
   matchOperand(matrix, address, batch, x, k);
-  if (!matrix.strided) {
-    matrix.alongK = true;
+  matrix.alongK |= !matrix.strided;
+  if (matrix.alongK)
     matrix.vector =
         vectorWidthOf(codes->read, specOf(codes->read.getSource().getType()),
                       pool, axes.depth, [&](const Index &at) {
                         return axes.pointAt(batch, x, at);
                       });
-    if (!matrix.isMappable())
-      return std::nullopt;
-  }
+  if (!matrix.strided && !matrix.isMappable())
+    return std::nullopt;
   return std::pair(std::move(stored), std::move(matrix));
 }
 

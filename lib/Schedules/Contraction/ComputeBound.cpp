@@ -44,8 +44,8 @@ static double epilogueClocks(const Gemm &gemm, const Tiling &tiling,
                        ? w.bigTrip * lateTrips(tiling)
                        : 0;
   double warps = real(tiling.warpsM);
-  return real(tiling.tileM * tiling.tileN) / (gemm.isPair ? 256 : 128) * each *
-             (1 + w.bigFewWarps / warps) +
+  return real(tiling.tileM * tiling.tileN) / real(128 * gemm.tensors(B)) *
+             each * (1 + w.bigFewWarps / warps) +
          waiting + w.bigTileEnd;
 }
 

@@ -300,9 +300,10 @@ static double memoryDetour(const Gemm &gemm, const Tiling &tiling,
   for (Side side : {A, B}) {
     const Matrix &matrix = gemm.operands[side];
     const SharedTile &shared = tiling.pipeline.tiles[side];
-    double share = std::min(1.0, real(product({gemm.batch, matrix.extent,
-                                               matrix.depth, matrix.bytes})) /
-                                     gemm.trafficBytes);
+    double share = std::min(
+        1.0, real(product({gemm.batch, gemm.tensors(side), matrix.extent,
+                           matrix.depth, matrix.bytes})) /
+                 gemm.trafficBytes);
     if (!matrix.strided)
       continue;
     if (shared.columns < matrix.columns())

@@ -26,7 +26,8 @@ Indices Gemm::pointAt(const Index &inBatch, const Index &row,
   return point;
 }
 
-Operand Gemm::operandOf(const KernelParts &parts, Side side) const {
+Operand Gemm::operandOf(const KernelParts &parts, Side side,
+                        size_t which) const {
   auto pointOfBody = [this, side](ArrayRef<Index> inBatch, const Index &x,
                                   const Index &term) {
     Indices point =
@@ -34,8 +35,9 @@ Operand Gemm::operandOf(const KernelParts &parts, Side side) const {
     point.append(delinearize(term, inner));
     return point;
   };
-  return {Factor(cast<ContractOp>(parts.anchors[0]), (side == B) != swapped),
-          {{batch}, side == A ? m : columns(), k, pointOfBody}};
+  return {
+      Factor(cast<ContractOp>(parts.anchors[which]), (side == B) != swapped),
+      {{batch}, side == A ? rows() : columns(), k, pointOfBody}};
 }
 
 Epilogue Gemm::epilogueOf(const KernelParts &parts) const {
@@ -58,7 +60,7 @@ Epilogue Gemm::epilogueOf(const KernelParts &parts) const {
   };
   return {parts.anchors[0]->getResult(0),
           parts.consumers,
-          {{batch}, m, columns(), pointOfDomain}};
+          {{batch}, rows(), columns(), pointOfDomain}};
 }
 
 /// How many neighbouring positions have one scale, as a power of two.
@@ -123,6 +125,21 @@ bool Gemm::orientCodes(const KernelParts &parts) {
   if (codesOf(operandOf(parts, B)) && (!decodes() || n > m))
     describe(parts, !swapped, {});
   return decodes();
+}
+
+/// For an epilogue that reads two accumulators; see PairedSums.h.
+void Gemm::describePairedSums(const KernelParts &parts) {
+  describe(parts, /*swap=*/false, {});
+  orientCodes(parts);
+  if (parts.anchors.size() == 2) {
+    pairedSide = swapped ? A : B;
+    (swapped ? m : n) *= 2;
+  }
+  // A staged store would part the two, unless they are whole fragments.
+  if (pairedSide != B) {
+    result.strided = false;
+    result.vector = 0;
+  }
 }
 
 /// How well its stores can move a result that is not strided.
@@ -227,17 +244,8 @@ Gemm::Gemm(const KernelParts &parts) {
   pieceRun = numberOn(op, kPiecesAttr);
   accumulatorBytes = byteWidth(op.getType());
   trafficBytes = trafficOf(op->getParentOfType<KernelOp>());
-  if (parts.anchors.size() == 2) {
-    describe(parts, /*swap=*/false, {});
-    isPair = true;
-    n *= 2;
-    return;
-  }
-  // Only the accumulators' own layout has neighbours in one thread.
-  if (neighboursOf(op)) {
-    describe(parts, /*swap=*/false, {});
-    result.strided = false;
-    result.vector = 0;
+  if (parts.anchors.size() == 2 || neighboursOf(op)) {
+    describePairedSums(parts);
     return;
   }
   if (const std::optional<Statistics> &statistics = parts.statistics) {

@@ -33,9 +33,10 @@ struct Gemm {
   double trafficBytes = 0;
   /// Whether A is the second body, so that the result's rows run along n.
   bool swapped = false;
-  /// Whether each tile of B is half of one operand and half of its twin. `n`
-  /// counts both, and the epilogue gives one column for a column of each.
-  bool isPair = false;
+  /// For a pair of products: the side whose tiles are half of one operand and
+  /// half of its twin. That is A for codes, and otherwise B. `m` or `n` counts
+  /// both, and the epilogue gives one result for an accumulator of each.
+  std::optional<Side> pairedSide;
   /// Whether data says how many of the batch are filled; see Filled.h.
   bool isPartlyFilled = false;
   /// With statistics: the side whose positions each have their own, and the
@@ -50,8 +51,11 @@ struct Gemm {
   bool reducesRows = false;
 
   int64_t extent(Side side) const { return side == A ? m : n; }
+  /// How many tensors a side has.
+  int64_t tensors(Side side) const { return pairedSide == side ? 2 : 1; }
   /// Those of the result.
-  int64_t columns() const { return isPair ? n / 2 : n; }
+  int64_t rows() const { return m / tensors(A); }
+  int64_t columns() const { return n / tensors(B); }
   /// Whether data picks each product's matrices, as in a mixture of experts.
   bool isGrouped() const {
     return operands[A].lookups + operands[B].lookups > 0;
@@ -83,8 +87,9 @@ struct Gemm {
   /// A point of the contraction's domain.
   Indices pointAt(const Index &inBatch, const Index &row,
                   const Index &column) const;
-  /// These refer to this object.
-  Operand operandOf(const KernelParts &parts, Side side) const;
+  /// These refer to this object. `which` is 1 for the twin.
+  Operand operandOf(const KernelParts &parts, Side side,
+                    size_t which = 0) const;
   Epilogue epilogueOf(const KernelParts &parts) const;
 
 private:
@@ -94,6 +99,7 @@ private:
                 ArrayRef<unsigned> batchAxes);
   void orient(const KernelParts &parts, ArrayRef<unsigned> batchAxes);
   bool orientCodes(const KernelParts &parts);
+  void describePairedSums(const KernelParts &parts);
   bool gainsFromBatches(const Gemm &flat, Side side) const;
   bool suitsWgmma(Side side) const;
   void orderAxes(const KernelParts &parts);

@@ -10,7 +10,7 @@ using namespace kb::contraction;
 /// innermost.
 static SmallVector<Extent, 2> extentsAlong(const KernelParts &parts,
                                            const Gemm &gemm, unsigned axis) {
-  Shape sizes = {gemm.batch, gemm.m, gemm.columns()};
+  Shape sizes = {gemm.batch, gemm.rows(), gemm.columns()};
   ArrayRef<int64_t> domain = domainOf(parts.anchors[0]);
   auto positionAt = [&](const Indices &at) {
     return linearize(gemm.pointAt(at[0], at[1], at[2]), domain);
@@ -39,12 +39,12 @@ static SmallVector<Extent, 2> extentsAlong(const KernelParts &parts,
 void LiveTiles::addAxis(KernelEmitter &out, const Gemm &gemm, Axis axis,
                         int64_t tile) {
   int64_t size = axis == Batch ? gemm.batch : axis == M ? gemm.m : gemm.n;
+  bool isPaired = axis != Batch && gemm.pairedSide == (axis == M ? A : B);
   // What one value of the next digit moves.
   int64_t step = tile;
   for (const Extent &extent : extentsAlong(out.parts, gemm, axis)) {
     int64_t span = extent.stride * extent.bound;
-    if ((axis == N && gemm.isPair) || span <= step ||
-        (span % step != 0 && span != size))
+    if (isPaired || span <= step || (span % step != 0 && span != size))
       continue;
     Index live = emitFormula(out, extent.size) * extent.stride;
     digits.push_back({axis, (live + (step - 1)) / step, step});

@@ -14,8 +14,9 @@ static std::vector<TileCopy> copiesOf(KernelEmitter &out, Warps &warps,
                                       const Gemm &gemm, const Tiling &tiling) {
   std::vector<TileCopy> copies;
   // mma.sync masks the tail of k as it loads its fragments.
-  for (Side side : {A, B}) {
-    Operand operand = gemm.operandOf(out.parts, side);
+  for (size_t tile = 0; tile < tiling.pipeline.tiles.size(); ++tile) {
+    Side side = sideOfTile(tile);
+    Operand operand = gemm.operandOf(out.parts, side, tile == kTwinTile);
     copies.emplace_back(
         out, warps,
         gemm.operands[side].pack > 0 ? codesOf(operand)->first : operand,
@@ -25,9 +26,8 @@ static std::vector<TileCopy> copiesOf(KernelEmitter &out, Warps &warps,
                           .zeroesTail =
                               tiling.wgmma && gemm.k % tiling.tileK != 0});
   }
-  if (gemm.isPair)
-    copies[B].twin =
-        Factor(cast<ContractOp>(out.parts.anchors[1]), 1).read.getSource();
+  if (gemm.pairedSide == B)
+    copies[B].twin = gemm.operandOf(out.parts, B, 1).factor.read.getSource();
   return copies;
 }
 
@@ -111,13 +111,15 @@ void Mainloop::runWholeStep(const OutputTile &tile, const Index &step,
     out.sync(SyncKind::ProxyFence);
   if (tiling.pipeline.usesCopyGroups() || tiling.refills())
     out.barrier();
-  work.multiply(pipeline.tile(A, step, tile.origin.batch),
-                pipeline.tile(B, step, tile.origin.batch), sums, [&] {
-                  if (tiling.refills())
-                    issue(step + tiling.ahead);
-                  else if (tiling.stepsPerBlock > 1)
-                    pipeline.commit();
-                });
+  SmallVector<TileRef, 2> left = {pipeline.tile(A, step, tile.origin.batch)};
+  if (gemm.pairedSide == A)
+    left.push_back(pipeline.tile(kTwinTile, step, tile.origin.batch));
+  work.multiply(left, pipeline.tile(B, step, tile.origin.batch), sums, [&] {
+    if (tiling.refills())
+      issue(step + tiling.ahead);
+    else if (tiling.stepsPerBlock > 1)
+      pipeline.commit();
+  });
   if (tiling.loader != Loader::All)
     pipeline.release(step, tiling.fillers());
 }

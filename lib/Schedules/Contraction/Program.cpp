@@ -1,11 +1,10 @@
 // One block's part of a contraction, from the parts of lib/Tile.
 
 #include "Mainloop.h"
+#include "PairedSums.h"
 #include "ShortSums.h"
 #include "SplitK.h"
 #include "Statistics.h"
-
-#include "kb/Analysis/Neighbours.h"
 
 using namespace mlir;
 using namespace kb;
@@ -21,29 +20,6 @@ static bool meetsBeforeStore(const Tiling &tiling) {
           (tiling.loader != Loader::All && !staging.isByWarp()));
 }
 
-/// The left half of a tile's accumulators is the first product's, and the right
-/// half the second's.
-static void writePair(TileStore &store, Value second, Origin origin,
-                      const Fragments &sums, const Index &inWarp) {
-  Fragments left{sums.layout, {}};
-  left.layout.across /= 2;
-  llvm::DenseMap<Value, Value> rightOf;
-  for (int64_t i = 0; i < left.layout.down; ++i)
-    for (int64_t j = 0; j < left.layout.across; ++j)
-      for (auto [own, other] : llvm::zip_equal(
-               sums.cells(i, j), sums.cells(i, j + left.layout.across))) {
-        left.values.push_back(own.value);
-        rightOf[own.value] = other.value;
-      }
-  store.bindMore = [&](Evaluation &epilogue, ArrayRef<Cell> cells) {
-    epilogue.bind(second, llvm::map_to_vector(cells, [&](const Cell &cell) {
-                    return rightOf.at(cell.value);
-                  }));
-  };
-  origin.k = origin.k / 2;
-  store.write(origin, left, inWarp);
-}
-
 static void emitTiles(KernelEmitter &out, TileOrder &order, const Gemm &gemm,
                       const Tiling &tiling) {
   Operation *contract = out.parts.anchors[0];
@@ -51,13 +27,7 @@ static void emitTiles(KernelEmitter &out, TileOrder &order, const Gemm &gemm,
   Mainloop mainloop(out, warps, order, gemm, tiling);
   TileStore store(out, warps, gemm.epilogueOf(out.parts), gemm.result,
                   tiling.staging);
-  if (MapOp neighbours = neighboursOf(contract))
-    store.bindMore = [=](Evaluation &epilogue, ArrayRef<Cell> cells) mutable {
-      Values others;
-      for (size_t i = 0; i < cells.size(); ++i)
-        others.push_back(cells[i ^ 1].value);
-      epilogue.bind(neighbours, others);
-    };
+  PairedSums results(out, gemm, store);
   SplitSums split(out, gemm, tiling, order.part);
   TileStatistics statistics(out, order, gemm, tiling);
 
@@ -112,12 +82,11 @@ static void emitTiles(KernelEmitter &out, TileOrder &order, const Gemm &gemm,
         warps.barrier();
       Index inWarp = (team * tiling.warpsM + warpM) * tiling.warpsN + warpN;
       if (tiling.splits())
-        split.write(tile, sums, warpK, store);
-      else if (gemm.isPair)
-        writePair(store, out.parts.anchors[1]->getResult(0), tile.origin, sums,
-                  inWarp);
+        split.write(tile, sums, warpK, [&](ArrayRef<Cell> cells) {
+          results.writeFragment(tile.origin, cells);
+        });
       else
-        store.write(tile.origin, sums, inWarp);
+        results.write(tile.origin, sums, inWarp);
       return statistics.endTile(tile, sums, store);
     };
     Values totals = out.loop(team, order.numTiles, tiling.teams(),

@@ -9,7 +9,8 @@ using namespace kb::contraction;
 Gemm contraction::sideBySide(ArrayRef<Gemm> products) {
   auto costOf = [](const Gemm &each) {
     const Matrix &result = each.result;
-    return std::tuple(!result.strided, result.largeReads, result.operations);
+    return std::tuple(!each.operands[A].strided, !result.strided,
+                      result.largeReads, result.operations);
   };
   Gemm whole = *llvm::max_element(products, [&](const Gemm &a, const Gemm &b) {
     return costOf(a) < costOf(b);

@@ -31,7 +31,8 @@ void SplitSums::openInbox() {
 }
 
 void SplitSums::write(const OutputTile &tile, const Fragments &sums,
-                      const Index &warpK, TileStore &store) {
+                      const Index &warpK,
+                      function_ref<void(ArrayRef<Cell>)> store) {
   int64_t owners = tiling.clusterSplit ? tiling.split : 1,
           senders = tiling.split * tiling.warpsK;
   int64_t owned = ceilDiv(tiling.fragmentsInTile(), owners),
@@ -102,7 +103,7 @@ void SplitSums::write(const OutputTile &tile, const Fragments &sums,
     Cells cells = cellsOfFragment(out.lane, fragment / across * 16,
                                   fragment % across * 8, total);
     resumNonFinite(out, gemm, tile.origin, cells);
-    store.writeCells(tile.origin, cells);
+    store(cells);
   };
   out.when(isOwner, [&] {
     out.loop(out.warp, numOwned, tiling.roles.consumers / kbt::kWarpSize,

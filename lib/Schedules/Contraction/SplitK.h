@@ -20,9 +20,9 @@ public:
 
   /// Sets up the barrier that counts the bytes that a cluster sends this block.
   void openInbox();
-  /// Merges the tile, and stores the fragments that this block owns.
+  /// Merges the tile, and hands over the fragments that this block owns.
   void write(const OutputTile &tile, const Fragments &sums, const Index &warpK,
-             TileStore &store);
+             function_ref<void(ArrayRef<Cell>)> store);
 
 private:
   KernelEmitter &out;

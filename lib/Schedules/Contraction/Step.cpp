@@ -11,9 +11,9 @@ using namespace kb;
 using namespace kb::contraction;
 
 Step::Step(KernelEmitter &out, const Gemm &gemm, const Tiling &tiling,
-           std::array<Origin, 2> starts, const FragmentLayout &layout,
+           ArrayRef<Origin> starts, const FragmentLayout &layout,
            const Index &warpK, int64_t terms)
-    : out(out), gemm(gemm), tiling(tiling), origins(std::move(starts)),
+    : out(out), gemm(gemm), tiling(tiling), origins{starts[A], starts[B]},
       warpK(warpK), depth(terms),
       isRagged(tiling.wgmma ? gemm.k % tiling.tileK != 0
                             : terms < tiling.tileK) {
@@ -22,7 +22,10 @@ Step::Step(KernelEmitter &out, const Gemm &gemm, const Tiling &tiling,
     int64_t share = tiling.tileK / tiling.warpsK;
     first = warpK * share;
     depth = std::min(share, roundUp(terms, gemm.operands[B].slice()));
-    decoder.emplace(out, gemm.operandOf(out.parts, A), origins[A], isRagged);
+    SmallVector<Operand, 2> operands;
+    for (int64_t which = 0; which < gemm.tensors(A); ++which)
+      operands.push_back(gemm.operandOf(out.parts, A, which));
+    decoder.emplace(out, operands, origins[A], isRagged);
     if (gemm.pieceRun == 0)
       decoder->prefetch(layout, first, depth);
   }
@@ -83,7 +86,7 @@ void Step::addProduct(ArrayRef<Span> spans, Fragments &sums) {
     } else {
       mma.group([&] {
         for (const Span &span : spans)
-          mma.start(a, b, span, sums);
+          mma.start(a[0], b, span, sums);
       });
     }
     runMeanwhile();
@@ -101,7 +104,7 @@ void Step::addProduct(ArrayRef<Span> spans, Fragments &sums) {
       decoder->multiply(*gemm.mma, a, b, first + span.a, span.depth, sums);
     else
       WarpMma(out, gemm.mma)
-          .multiply(a.from(span.a), b.from(span.b), span.depth, sums, warpK,
+          .multiply(a[0].from(span.a), b.from(span.b), span.depth, sums, warpK,
                     tiling.warpsK);
   }
 }
@@ -158,8 +161,8 @@ void Step::addRuns(Fragments &totals) {
   }
 }
 
-void Step::multiply(const TileRef &left, const TileRef &right, Fragments &sums,
-                    function_ref<void()> meanwhile) {
+void Step::multiply(ArrayRef<TileRef> left, const TileRef &right,
+                    Fragments &sums, function_ref<void()> meanwhile) {
   a = left;
   b = right;
   pending = meanwhile;

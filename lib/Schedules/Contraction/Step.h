@@ -17,12 +17,12 @@ class Step {
 public:
   /// Starts the reads of scales, which need not wait for the tiles.
   Step(KernelEmitter &out, const Gemm &gemm, const Tiling &tiling,
-       std::array<Origin, 2> origins, const FragmentLayout &layout,
+       ArrayRef<Origin> origins, const FragmentLayout &layout,
        const Index &warpK, int64_t depth);
 
   /// The tiles are free when it ends. It runs `meanwhile` once: with wgmma,
-  /// after the first multiplies have started.
-  void multiply(const TileRef &a, const TileRef &b, Fragments &sums,
+  /// after the first multiplies have started. `a` has a tile of each tensor.
+  void multiply(ArrayRef<TileRef> a, const TileRef &b, Fragments &sums,
                 function_ref<void()> meanwhile);
 
 private:
@@ -43,7 +43,8 @@ private:
   int64_t depth;
   bool isRagged;
   std::optional<Decoder> decoder;
-  TileRef a, b;
+  ArrayRef<TileRef> a;
+  TileRef b;
   function_ref<void()> pending;
 };
 

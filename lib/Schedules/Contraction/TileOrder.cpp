@@ -113,10 +113,14 @@ OutputTile TileOrder::tileAt(const Index &which) {
            at[2] * tiling.tileN}};
 }
 
-std::array<Origin, 2> TileOrder::originsAt(const OutputTile &tile,
-                                           const Index &step) {
+SmallVector<Origin, 3> TileOrder::originsAt(const OutputTile &tile,
+                                            const Index &step) {
   Index term = out.bounded(firstStep + step, tiling.steps) * tiling.tileK;
-  return {Origin{tile.origin.batch, tile.first(A),
-                 term / std::max<int64_t>(gemm.operands[A].pack, 1)},
-          Origin{tile.origin.batch, tile.first(B), term}};
+  Origin a{tile.origin.batch, tile.first(A) / gemm.tensors(A),
+           term / std::max<int64_t>(gemm.operands[A].pack, 1)};
+  SmallVector<Origin, 3> origins = {a,
+                                    {tile.origin.batch, tile.first(B), term}};
+  if (gemm.pairedSide == A)
+    origins.push_back(a);
+  return origins;
 }

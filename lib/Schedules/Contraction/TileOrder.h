@@ -24,8 +24,8 @@ public:
   /// The block's `which`-th tile. Each of a pool's `numTiles` counts as a whole
   /// window of them.
   OutputTile tileAt(const Index &which);
-  /// Of both operands, at the block's `step`-th step of a tile.
-  std::array<Origin, 2> originsAt(const OutputTile &tile, const Index &step);
+  /// Of each tile of the pipeline, at the block's `step`-th step of a tile.
+  SmallVector<Origin, 3> originsAt(const OutputTile &tile, const Index &step);
   /// Those that the pipeline has taken before the block's `which`-th tile.
   Index stepsBefore(const Index &which);
 

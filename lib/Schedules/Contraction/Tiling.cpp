@@ -166,14 +166,13 @@ const char *Tiling::checkInstructions(const Gemm &gemm, Copies copies,
                       (staging.store != Store::Direct && !staging.isByWarp())))
     return "ping-pong needs a grid that loops, warps_m of 4, and a store by "
            "warps";
-  if (gemm.isPair && gemm.pieceRun > 0)
+  if (gemm.pairedSide && gemm.pieceRun > 0)
     return "a pair of products takes no pieces of f32";
   bool hasHalves = tileN % (gemm.operands[B].alongK ? 16 : 128) == 0;
-  if (gemm.isPair && (copies[B] != Copy::Tma || !hasHalves || splits() ||
-                      staging.store == Store::Staged))
+  if (gemm.pairedSide == B && (copies[B] != Copy::Tma || !hasHalves ||
+                               splits() || staging.store == Store::Staged))
     return "a pair of products needs a tensor copy of B, tile_n as for "
-           "multicast, "
-           "no split of k and no turned store";
+           "multicast, no split of k and no turned store";
   if (multicasts() && (tilesM % 2 || !hasHalves || grid.blocks % 2))
     return "multicast needs pairs of tiles along m, and tile_n by 128s, or by "
            "16s if B runs along k";
@@ -192,11 +191,13 @@ const char *Tiling::layOutOperands(const Gemm &gemm, Copies copies) {
       return "a tensor copy of windows must take whole panels of channels";
     SharedTile shared;
     if (const char *why =
-            shared.layOut(copies[side], matrix, tile(side),
+            shared.layOut(copies[side], matrix, copied(gemm, side),
                           tileK / std::max<int64_t>(matrix.pack, 1)))
       return why;
     pipeline.add(shared);
   }
+  if (gemm.pairedSide == A)
+    pipeline.add(SharedTile(pipeline.tiles[A]));
   bool isMapped = pipeline.hasMappedCopies();
   unrollsPriming = isMapped ? ahead == 1 : ahead <= 2 || wgmma;
   unrolledSteps = isMapped ? 2 : 4;
@@ -209,7 +210,7 @@ const char *Tiling::layOutResult(const Gemm &gemm) {
     return "a staged store needs no split of k";
   if (store == Store::Staged && gemm.accumulatorBytes != 4)
     return "a turned store needs accumulators of 32 bits";
-  int64_t halves = gemm.isPair ? 2 : 1;
+  int64_t halves = gemm.tensors(B);
   if (const char *why =
           staging.layOut(store, gemm.result, tileM, tileN / halves,
                          warpsM * warpsN * teams(), fragmentsN / halves))
@@ -252,13 +253,14 @@ void Tiling::planSharedMemory(const Gemm &gemm) {
   // Fragments that overhang the matrix are read past the end of its tile.
   int64_t terms =
       gemm.decodes() ? tileK : roundUp(std::min(tileK, gemm.k), gemm.slice());
-  for (Side side : {A, B}) {
-    int64_t k = terms / std::max<int64_t>(gemm.operands[side].pack, 1);
-    const SharedTile &shared = pipeline.tiles[side];
-    int64_t reach = ((shared.alongK ? tile(side) : k) - 1) * shared.pitch +
-                    (shared.alongK ? k : tile(side));
+  for (auto [which, shared] : llvm::enumerate(pipeline.tiles)) {
+    Side side = sideOfTile(which);
+    int64_t x = copied(gemm, side),
+            k = terms / std::max<int64_t>(gemm.operands[side].pack, 1);
+    int64_t reach =
+        ((shared.alongK ? x : k) - 1) * shared.pitch + (shared.alongK ? k : x);
     if (!fillsPanels(shared.copy))
-      plan.overlay(lastStage + pipeline.starts[side],
+      plan.overlay(lastStage + pipeline.starts[which],
                    reach * shared.bytes + 16);
   }
   plan.overlay(0, totalsSharers * totalsPitch * gemm.statisticsBytes);
@@ -280,7 +282,8 @@ const char *Tiling::fitOnChip(const Gemm &gemm, const Target &target) {
     registers += gemm.scaleSharers % tileN == 0 ? 4 : 2 * fragmentsN;
   if (!wgmma)
     registers += gemm.mma ? 4 * fragmentsM + 4 : 8 * (fragmentsM + fragmentsN);
-  for (auto [shared, matrix] : llvm::zip_equal(pipeline.tiles, gemm.operands)) {
+  for (auto [which, shared] : llvm::enumerate(pipeline.tiles)) {
+    const Matrix &matrix = gemm.operands[sideOfTile(which)];
     registers += shared.copy == Copy::Gather ? 24 : shared.aligned ? 0 : 4;
     if (!shared.isMapped())
       continue;

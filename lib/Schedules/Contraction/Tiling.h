@@ -44,6 +44,11 @@ enum KnobId : uint8_t {
   NumKnobs
 };
 
+/// The pipeline has a tile of A and one of B. A pair of codes has a third, of
+/// A's twin.
+constexpr size_t kTwinTile = 2;
+inline Side sideOfTile(size_t tile) { return tile == B ? B : A; }
+
 /// How many of `count` partial statistics one node of their tree merges.
 int64_t fanInFor(int64_t count);
 
@@ -98,6 +103,10 @@ struct Tiling {
   Grid grid;
 
   int64_t tile(Side side) const { return side == A ? tileM : tileN; }
+  /// Those of one tile of the pipeline.
+  int64_t copied(const Gemm &gemm, Side side) const {
+    return side == A ? tileM / gemm.tensors(A) : tileN;
+  }
   bool multicasts() const { return isMulticast(loader); }
   /// How many blocks' producers fill a stage.
   int64_t fillers() const { return multicasts() ? 2 : 1; }

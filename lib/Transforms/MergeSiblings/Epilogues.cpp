@@ -7,6 +7,7 @@
 #include "Draft.h"
 #include "Siblings.h"
 
+#include "kb/Analysis/Codes.h"
 #include "kb/Analysis/Factor.h"
 #include "kb/Analysis/Neighbours.h"
 
@@ -25,13 +26,19 @@ static bool hasFewRows(Operation *anchor) {
 static bool mayReorderColumns(Operation *anchor) {
   constexpr int64_t kFewestTerms = 32;
   size_t rank = domainOf(anchor).size();
+  SmallVector<ReadOp> reads = readsOf(anchor);
   if (auto contract = dyn_cast<ContractOp>(anchor);
-      contract && !Factor(contract, 1).isPlain())
-    return false;
+      contract && !Factor(contract, 1).isPlain()) {
+    std::optional<Codes> codes = Codes::of(Factor(contract, 1).element);
+    if (!codes || codes->run > 1)
+      return false;
+    // Each lane reads the scales of its own columns.
+    reads = {codes->read};
+  }
   return rank > 0 && anchor->getNumResults() == 1 &&
          product(ArrayRef(iterationShapeOf(anchor)).drop_front(rank)) >=
              kFewestTerms &&
-         llvm::none_of(readsOf(anchor), [&](ReadOp read) {
+         llvm::none_of(reads, [&](ReadOp read) {
            return strideAlong(read, rank - 1) == 1 &&
                   elementsTouched(read) > product(domainOf(anchor));
          });

@@ -41,9 +41,10 @@ static std::optional<Shape> stridesOf(const Factor &factor,
 }
 
 /// The bytes of a code and its terms, if a right operand of 16 bits is decoded
-/// from aligned rows along k.
-static std::optional<Shape> packingOf(const Factor &factor,
-                                      ArrayRef<int64_t> sizes) {
+/// from aligned rows along k. Those are evenly spaced, or else
+/// `areInterleaved`.
+static std::optional<Shape>
+packingOf(const Factor &factor, ArrayRef<int64_t> sizes, bool areInterleaved) {
   std::optional<Codes> codes = Codes::of(factor.element);
   if (!codes || codes->run > 1 || byteWidth(factor.element.getType()) != 2)
     return std::nullopt;
@@ -54,9 +55,12 @@ static std::optional<Shape> packingOf(const Factor &factor,
                           {pool.below(sizes[0]), column, code * codes->pack}) -
                 code;
   int64_t bytes = byteWidth(codes->read.getType());
-  return start.factorOf(column) > 0 &&
-                 (start - column * start.factorOf(column)).isConstant() &&
-                 start.isMultipleOf(kVectorBytes / bytes)
+  bool isRows =
+      areInterleaved
+          ? !start.dependsOn(code)
+          : start.factorOf(column) > 0 &&
+                (start - column * start.factorOf(column)).isConstant();
+  return isRows && start.isMultipleOf(kVectorBytes / bytes)
              ? std::optional(Shape{bytes, codes->pack})
              : std::nullopt;
 }
@@ -81,7 +85,8 @@ static std::optional<Kinship> kinshipOf(KernelOp kernel) {
       right.vectorBytesIn(specOf(right.read.getSource().getType())) ==
           kVectorBytes)
     ofRight = Shape{0, 0, sizes[2], 1};
-  std::optional<Shape> packing = packingOf(right, sizes);
+  std::optional<Shape> packing =
+      packingOf(right, sizes, neighboursOf(contract) != nullptr);
   if (packing)
     ofRight = Shape{0, 0, sizes[2], 1};
   if (!ofLeft || !ofRight || (*ofLeft)[1] == 0 || (*ofRight)[2] == 0)
@@ -93,7 +98,8 @@ static std::optional<Kinship> kinshipOf(KernelOp kernel) {
   return Kinship{kernel.getOperand(inner.getArgNumber()), *ofLeft};
 }
 
-/// A pair runs only on wgmma and with no split of k, which must suit its size.
+/// A pair of plain operands runs only on wgmma and with no split of k, which
+/// must suit its size.
 static bool suitsPair(ArrayRef<int64_t> sizes) {
   constexpr int64_t kLeastSide = 256, kLeastTiles = 64, kLeastWithFewRows = 64;
   int64_t m = sizes[0], n = sizes[1], k = sizes[2];
@@ -112,22 +118,29 @@ static bool pair(KernelOp first, KernelOp second) {
     return kernel.getBody()->getOperations().size() == 3 && isa<MapOp>(last) &&
            yieldedBy(*kernel.getBody()) == Values(last->getResults());
   };
-  Shape sizes = iterationShapeOf(&first.getBody()->front());
+  auto contract = cast<ContractOp>(first.getBody()->front());
+  Shape sizes = iterationShapeOf(contract);
   FailureOr<Target> target = targetOf(first);
   if (failed(target) || !isSimple(first) || !isSimple(second) ||
       !Draft::canStart(first, second))
     return false;
-  if (!target->hasWarpGroups() || !suitsPair(sizes)) {
-    remarkRefusal(second, "paired with", first,
-                  "a pair needs sm_90a, and enough tiles with no split of k");
+  bool decodes = !Factor(contract, 1).isPlain();
+  if (decodes ? sizes[0] > kFewRows
+              : !target->hasWarpGroups() || !suitsPair(sizes)) {
+    remarkRefusal(
+        second, "paired with", first,
+        decodes ? "a pair of quantised products needs few rows"
+                : "a pair needs sm_90a, and enough tiles with no split of k");
     return false;
   }
   Draft draft(first, second);
+  // With one row, a bias is as large as the product.
+  int64_t large = std::max<int64_t>(sizes[0], 2) * sizes[1];
   return llvm::count_if(readsOf(draft.result),
                         [&](ReadOp read) {
                           return isPrimitive(
                                      read.getSource().getDefiningOp()) ||
-                                 elementsTouched(read) >= sizes[0] * sizes[1];
+                                 elementsTouched(read) >= large;
                         }) == 2 &&
          draft.commit({draft.anchors[0], draft.anchors[1], draft.result});
 }

@@ -145,17 +145,41 @@ def test_attention_reads_only_the_filled_part_of_a_cache(kind):
     torch.testing.assert_close(got, want, rtol=2e-3, atol=2e-3)
 
 
+class Int4Linear(nn.Module):
+    def __init__(self, k, n, bias):
+        super().__init__()
+        self.register_buffer("codes", torch.randint(256, (n, k // 2), dtype=torch.uint8))
+        self.register_buffer("scales", torch.rand(n, k // 32, 1) / 64)
+        self.register_buffer("bias", torch.randn(n) if bias else None)
+
+    def forward(self, x):
+        levels = torch.stack([self.codes & 15, self.codes >> 4], -1).view(len(self.codes), -1, 32)
+        weights = (levels.to(x.dtype) - 8) * self.scales
+        return nn.functional.linear(x, weights.flatten(1), self.bias)
+
+
+class Int8Linear(nn.Module):
+    def __init__(self, k, n, bias):
+        super().__init__()
+        self.register_buffer("codes", torch.randint(-128, 128, (n, k), dtype=torch.int8))
+        self.register_buffer("scales", torch.rand(n, 1) / 1024)
+        self.register_buffer("bias", torch.randn(n) if bias else None)
+
+    def forward(self, x):
+        return nn.functional.linear(x, self.codes * self.scales, self.bias)
+
+
 class Layer(nn.Module):
     """Llama's, with 4 heads of 32 that share 2 of keys."""
 
-    def __init__(self, batch, interleaved):
+    def __init__(self, batch, interleaved, linear):
         super().__init__()
         self.interleaved = interleaved
         self.norms = nn.ModuleList(nn.RMSNorm(128) for _ in range(2))
         self.q, self.k, self.v, self.o, self.gate, self.up = (
-            nn.Linear(128, n, bias=interleaved) for n in (128, 64, 64, 128, 256, 256)
+            linear(128, n, bias=interleaved) for n in (128, 64, 64, 128, 256, 256)
         )
-        self.down = nn.Linear(256, 128, bias=False)
+        self.down = linear(256, 128, bias=False)
         self.register_buffer("keys", torch.randn(batch, 2, 40, 32))
         self.register_buffer("values", torch.randn(batch, 2, 40, 32))
 
@@ -181,9 +205,10 @@ class Layer(nn.Module):
 
 
 @pytest.mark.parametrize(("batch", "interleaved"), [(1, False), (16, False), (1, True), (3, True)])
+@pytest.mark.parametrize("linear", [nn.Linear, Int4Linear, Int8Linear])
 @torch.no_grad()
-def test_a_layer_decodes_in_seven_launches(batch, interleaved):
-    layer = Layer(batch, interleaved).bfloat16()
+def test_a_layer_decodes_in_seven_launches(linear, batch, interleaved):
+    layer = Layer(batch, interleaved, linear).bfloat16()
     eager, exact, compiled = copy.deepcopy(layer), copy.deepcopy(layer).double(), under_kb(layer)
     with kb.torch.observe() as report:
         for at in torch.tensor([[20], [21]]):
@@ -195,4 +220,4 @@ def test_a_layer_decodes_in_seven_launches(batch, interleaved):
     for mine, theirs, true in (results, caches):
         assert (mine - true).norm() <= 2 * (theirs - true).norm()
     (program,) = report.programs
-    assert len(program.launches) <= 7
+    assert len(program.launches) <= 7, [launch.name for launch in program.launches]
