@@ -1,3 +1,7 @@
+// Loads and stores carry no cache hints. Over 2 to 100 MB on an H100,
+// `evict_first`, `no_allocate`, `.cs` and `L2::256B` gain under 1% or lose up
+// to 2.5%.
+
 #include "Pointwise.h"
 
 #include "llvm/ADT/MapVector.h"
