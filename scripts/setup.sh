@@ -28,7 +28,8 @@ conda_packages=(ccache "clangxx=$llvm_version" cmake gtest "libsqlite<3.50" "lld
   "llvmdev=$llvm_version" ninja nlohmann_json patchelf pip python=3.12 xz zlib zstd)
 
 # PyPI's wheel needs 4 GiB of CUDA libraries, and this build about 200 MiB.
-torch_packages=(jsonschema ml_dtypes numpy pytest python=3.12 "pytorch=2.13.*=cpu_generic*")
+torch_packages=(jsonschema ml_dtypes numpy pytest python=3.12 "pytorch=2.13.*=cpu_generic*"
+  transformers=5.17)
 
 cuda_wheels=(nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88)
 
