@@ -16,13 +16,12 @@ Results = Sequence[kb.Value | None]
 # Where a result lies and how is settled by the plan, not by the operator.
 _PLACEMENT = ("device", "layout", "pin_memory", "memory_format", "non_blocking")
 
-_operators = lru_cache(maxsize=1)(kb.operators)
-
 
 @lru_cache(maxsize=1024)
 def find_signature(op: Any) -> kb.Signature | None:
     """An overload with a definition of its own goes before the operator's common one."""
-    return _operators().get(str(op)) or _operators().get(str(op.overloadpacket))
+    operators = kb.operators()
+    return operators.get(str(op)) or operators.get(str(op.overloadpacket))
 
 
 def _plain(value: object) -> object:
