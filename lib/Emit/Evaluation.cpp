@@ -378,11 +378,15 @@ Operation *kb::rebuild(Operation *primitive,
                        const std::function<bool(MapOp)> &inlines) {
   Operation *copy = OpBuilder(primitive).cloneWithoutRegions(*primitive);
   SmallVector<Operation *> joined = {primitive};
+  // A window asks about one map for each of its taps.
+  llvm::SmallDenseMap<Operation *, bool> answers;
   auto joins = [&](MapOp map) {
-    bool isInlined = inlines && inlines(map);
-    if (isInlined)
+    auto [answer, isNew] = answers.try_emplace(map, false);
+    if (isNew && inlines && inlines(map)) {
+      answer->second = true;
       joined.push_back(map);
-    return isInlined;
+    }
+    return answer->second;
   };
   for (auto [from, to] :
        llvm::zip_equal(primitive->getRegions(), copy->getRegions())) {

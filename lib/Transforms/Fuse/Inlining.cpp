@@ -112,10 +112,22 @@ static bool suitsFactor(MapOp map, ContractOp contract) {
              kOperationsPerByte * bytes;
 }
 
+/// Each comes once, though a window reads a tensor for each of its taps.
+static llvm::SmallSetVector<Operation *, 4> readersOf(MapOp map) {
+  llvm::SmallSetVector<Operation *, 4> readers;
+  for (OpOperand &use : map->getUses())
+    readers.insert(readerOf(use));
+  return readers;
+}
+
+static int64_t countReads(MapOp map, Operation *reader) {
+  return llvm::count_if(
+      map->getUses(), [&](OpOperand &use) { return readerOf(use) == reader; });
+}
+
 /// Whether something needs all of `map` in memory, if only through views.
 static bool isStoredAnyway(MapOp map, MapOp view, int depth = 4) {
-  return llvm::any_of(view->getUses(), [&](OpOperand &use) {
-    Operation *reader = readerOf(use);
+  return llvm::any_of(readersOf(view), [&](Operation *reader) {
     if (auto next = dyn_cast<MapOp>(reader))
       return depth > 0 && costOf(next) == 0 &&
              isStoredAnyway(map, next, depth - 1);
@@ -146,7 +158,7 @@ static bool isReturned(Value tensor) {
 const char *kb::whyNotInlined(MapOp map, Operation *reader) {
   if (hasLongIndex(map))
     return "its indices have grown too long";
-  int64_t cost = costOf(map), readsHere = 0;
+  int64_t cost = costOf(map);
   if (cost == 0 || readsOf(map).empty())
     return nullptr;
   if (auto contract = dyn_cast<ContractOp>(reader))
@@ -154,11 +166,8 @@ const char *kb::whyNotInlined(MapOp map, Operation *reader) {
                ? nullptr
                : "a product's operand must be a cheap function of one large "
                  "read, with no other reader";
-  llvm::SmallPtrSet<Operation *, 4> readers;
-  for (OpOperand &use : map->getUses()) {
-    readers.insert(readerOf(use));
-    readsHere += readerOf(use) == reader;
-  }
+  llvm::SmallSetVector<Operation *, 4> readers = readersOf(map);
+  int64_t readsHere = countReads(map, reader);
   if (auto view = dyn_cast<MapOp>(reader);
       view && costOf(view) == 0 &&
       product(shapeOf(view)) == product(shapeOf(map)) &&
@@ -195,8 +204,7 @@ const char *kb::whyNotInlined(MapOp map, Operation *reader) {
 
 bool kb::isInliningInDoubt(MapOp map, Operation *reader) {
   int64_t cost = costOf(map);
-  int64_t readsHere = llvm::count_if(
-      map->getUses(), [&](OpOperand &use) { return readerOf(use) == reader; });
+  int64_t readsHere = countReads(map, reader);
   if (cost == 0 || cost * readsHere > kLargestBody || readsOf(map).empty() ||
       hasLongIndex(map))
     return false;
@@ -241,8 +249,7 @@ bool kb::isReadSparsely(Operation *op) {
 
 /// Whether a reduction of short rows reads `map`, if only through another.
 static bool feedsShortRows(MapOp map, int depth = 1) {
-  return llvm::any_of(map->getUses(), [&](OpOperand &use) {
-    Operation *reader = readerOf(use);
+  return llvm::any_of(readersOf(map), [&](Operation *reader) {
     if (auto next = dyn_cast<MapOp>(reader))
       return depth > 0 && feedsShortRows(next, depth - 1);
     auto reduce = dyn_cast<ReduceOp>(reader);
@@ -253,8 +260,8 @@ static bool feedsShortRows(MapOp map, int depth = 1) {
 /// Whether a reader takes a part of each row, as a rotation of heads does.
 static bool hasRowsCutUp(MapOp view) {
   ArrayRef<int64_t> shape = shapeOf(view);
-  return llvm::any_of(view->getUses(), [&](OpOperand &use) {
-    auto slice = dyn_cast<MapOp>(readerOf(use));
+  return llvm::any_of(readersOf(view), [&](Operation *reader) {
+    auto slice = dyn_cast<MapOp>(reader);
     return slice && shape.size() > 1 && costOf(slice) == 0 &&
            shapeOf(slice).size() == shape.size() &&
            shapeOf(slice).drop_back() == shape.drop_back() &&
