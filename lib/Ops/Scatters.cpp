@@ -114,13 +114,19 @@ Tensor Update::addBySearching() const {
 
 /// Few rows of a large table change, as in an embedding's gradient. So the wide
 /// sums have a row for each point, and a slot's go to that of its last point.
+/// Each row starts with its own point's values, so only repeats need atomics.
 Tensor Update::addInCompactRows() const {
   Tensor last = lastPointOfEachSlot();
-  Tensor zeros = full(splice(selection.rest(), 0, 0, product(selection.points)),
-                      accumulatorFor(base.dtype()), 0);
-  Tensor sums = scatter(zeros, Combiner::Add, selection.shape(), [&](Idxs i) {
-    Idx row = latest(last(selection.slotOf(selection.pointIn(i))));
-    return Write{always(), value(i), splice(selection.restIn(i), 0, 0, row)};
+  Tensor own = map(splice(selection.rest(), 0, 0, product(selection.points)),
+                   accumulatorFor(base.dtype()), [&](Idxs i) {
+                     return value(splice(IdxList(i.drop_front()), selection.at,
+                                         0, unflatten(i[0], selection.points)));
+                   });
+  Tensor sums = scatter(own, Combiner::Add, selection.shape(), [&](Idxs i) {
+    Idxs point = selection.pointIn(i);
+    Idx row = latest(last(selection.slotOf(point)));
+    return Write{!(row == flatten(point, selection.points)), value(i),
+                 splice(selection.restIn(i), 0, 0, row)};
   });
   return map(base.shape(), base.dtype(), [&](Idxs i) {
     Val point = last(selection.onAxes(i, true));
