@@ -136,7 +136,8 @@ Expected<Chosen> Builder::chooseWithoutDatabase(const CaseRun &run) const {
   chosen.kernels.resize(plan.kernels.size());
   std::vector<Kernel> kernels(plan.kernels.size());
   auto build = [&](size_t index) -> Error {
-    const KernelPlan &kernel = plan.kernels[index];
+    KernelPlan kernel = plan.kernels[index];
+    kernel.dependent |= plan.target.allowsDependents();
     KB_ASSIGN(Config config,
               options.randomConfigs
                   ? randomConfig(kernel, all[index], options.seed)
