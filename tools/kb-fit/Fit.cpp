@@ -46,14 +46,30 @@ static std::vector<Vector> sharesOfAttention(ArrayRef<Sample> samples,
   return all;
 }
 
+/// The logarithm of the pick's time over the best, where near favourites share
+/// the pick. So it has a slope.
+static double softRegret(const Sample &sample, ArrayRef<double> estimates) {
+  constexpr double kSharpness = 40;
+  double best = *llvm::min_element(sample.timesUs),
+         favourite = *llvm::min_element(estimates), sum = 0, total = 0;
+  for (auto [measured, estimated] :
+       llvm::zip_equal(sample.timesUs, estimates)) {
+    double share = std::pow(favourite / estimated, kSharpness);
+    sum += share * std::log(measured / best);
+    total += share;
+  }
+  return sum / total;
+}
+
 static Vector residuals(ArrayRef<Sample> samples, ArrayRef<Vector> attention,
-                        ArrayRef<double> weights, ArrayRef<double> start) {
+                        ArrayRef<double> weights, const Goal &goal) {
   // An error that all of a kernel's configs share hardly matters, and a weight
   // that the times say little of stays where it was.
   constexpr double kSharedErrorForgiven = 0.8, kPullToStart = 0.012;
   Vector all;
   for (auto [sample, shares] : llvm::zip_equal(samples, attention)) {
     Vector errors = estimates(sample, weights);
+    all.push_back(goal.ofPicks * softRegret(sample, errors));
     for (auto [error, measured] : llvm::zip_equal(errors, sample.timesUs))
       error = std::log(error / measured);
     double mean =
@@ -61,7 +77,7 @@ static Vector residuals(ArrayRef<Sample> samples, ArrayRef<Vector> attention,
     for (auto [error, share] : llvm::zip_equal(errors, shares))
       all.push_back((error - kSharedErrorForgiven * mean) * std::sqrt(share));
   }
-  for (auto [weight, first] : llvm::zip_equal(weights, start))
+  for (auto [weight, first] : llvm::zip_equal(weights, goal.start))
     all.push_back(kPullToStart * std::log(weight / first));
   return all;
 }
@@ -93,27 +109,26 @@ static Vector solve(ArrayRef<Vector> slopes, const Vector &errors,
   return step;
 }
 
-Vector fit::fitWeights(ArrayRef<Sample> samples, ArrayRef<double> start,
-                       ArrayRef<size_t> places, int rounds) {
+Vector fit::fitWeights(ArrayRef<Sample> samples, const Goal &goal, int rounds) {
   constexpr double kNudge = 0.02;
-  Vector weights = start;
+  Vector weights = goal.start;
   double damping = 0.01;
   for (int round = 0; round < rounds; ++round) {
     std::vector<Vector> attention = sharesOfAttention(samples, weights), slopes;
-    Vector errors = residuals(samples, attention, weights, start);
-    for (size_t place : places) {
+    Vector errors = residuals(samples, attention, weights, goal);
+    for (size_t place : goal.places) {
       Vector nudged = weights;
       nudged[place] *= std::exp(kNudge);
-      slopes.push_back(residuals(samples, attention, nudged, start));
+      slopes.push_back(residuals(samples, attention, nudged, goal));
       for (auto [slope, error] : llvm::zip_equal(slopes.back(), errors))
         slope = (slope - error) / kNudge;
     }
     for (int attempt = 0; attempt < 8; ++attempt, damping *= 4) {
       Vector next = weights;
       for (auto [place, step] :
-           llvm::zip_equal(places, solve(slopes, errors, damping)))
+           llvm::zip_equal(goal.places, solve(slopes, errors, damping)))
         next[place] *= std::exp(step);
-      if (Vector after = residuals(samples, attention, next, start);
+      if (Vector after = residuals(samples, attention, next, goal);
           dot(after, after) < dot(errors, errors)) {
         weights = next;
         damping /= 3;

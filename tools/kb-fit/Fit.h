@@ -21,10 +21,18 @@ struct Sample {
 /// geometric mean over the samples.
 double regret(ArrayRef<Sample> samples, ArrayRef<double> weights);
 
+struct Goal {
+  /// The weights to start from, and the places of those that may move.
+  ArrayRef<double> start;
+  ArrayRef<size_t> places;
+  /// How much a slow pick counts beside the errors of the estimates.
+  double ofPicks = 0;
+};
+
 /// Levenberg and Marquardt's method on the logarithms of times and weights. It
 /// attends most to the order of the configs that are, or look, near the best.
-std::vector<double> fitWeights(ArrayRef<Sample> samples, ArrayRef<double> start,
-                               ArrayRef<size_t> places, int rounds);
+std::vector<double> fitWeights(ArrayRef<Sample> samples, const Goal &goal,
+                               int rounds);
 
 } // namespace kb::fit
 

@@ -38,6 +38,11 @@ static cl::opt<double>
     gbPerS("gb-per-s",
            cl::desc("What that GPU's memory moves, if not the usual"),
            cl::cat(category));
+static cl::opt<double>
+    picks("picks", cl::value_desc("FACTOR"),
+          cl::desc("How much a slow pick counts beside the estimates' errors. "
+                   "It overfits unless there are hundreds of kernels."),
+          cl::cat(category));
 static cl::opt<unsigned>
     holdOut("hold-out", cl::value_desc("N"),
             cl::desc("Fit without every Nth kernel, and report on those apart"),
@@ -173,8 +178,10 @@ int main(int argc, char **argv) {
   auto named = samples[0].space->weights();
   SmallVector<double> start(llvm::make_second_range(named));
   std::vector<double> fitted = fit::fitWeights(
-      samples, start,
-      check(placesAmong(llvm::to_vector(llvm::make_first_range(named)))),
+      samples,
+      {start,
+       check(placesAmong(llvm::to_vector(llvm::make_first_range(named)))),
+       picks},
       rounds);
   llvm::outs() << "// The weights of the " << schedule
                << "'s cost model, as kb-fit prints them.\n\n";
