@@ -261,31 +261,43 @@ Tensor Convolver::imageByPhases(const Tensor &response, const Tensor &filter,
   });
 }
 
-/// The length of the strips that cover `size` best.
-static int64_t stripFor(int64_t size) {
-  for (int64_t length : {4, 7, 6, 5})
-    if (size % length == 0)
-      return length;
-  return std::clamp<int64_t>(size, 1, 4);
+/// The windows along each axis that one term of a filter's gradient takes. Four
+/// in a row make aligned vectors; a wide filter gains more from a longer row.
+static Shape patchOf(ArrayRef<WindowAxis> axes) {
+  const WindowAxis &last = axes.back();
+  Shape patch(axes.size(), 1),
+      lengths = last.taps > 3 ? Shape{7, 6, 4, 5} : Shape{4, 7, 6, 5};
+  const int64_t *length = llvm::find_if(
+      lengths, [&](int64_t each) { return last.windows % each == 0; });
+  patch.back() = length != lengths.end() && last.windows > 0
+                     ? *length
+                     : std::clamp<int64_t>(last.windows, 1, 4);
+  if (axes.size() > 1 && axes.end()[-2].windows % 2 == 0)
+    patch.end()[-2] = 2;
+  return patch;
 }
 
-// Each tap is a result of one reduction, and a term is a strip of windows, so
+// Each tap is a result of one reduction, and a term is a patch of windows, so
 // that neighbouring taps and windows share their loads. Of a large filter, one
-// reduction takes only a row.
+// reduction takes only the last axes.
 Tensor Convolver::depthwiseFilter(const Tensor &image,
                                   const Tensor &response) const {
-  constexpr int64_t kMostResults = 9;
-  Shape all = taps(), inner = joined(Shape{batch}, windows());
-  size_t numApart = product(all) <= kMostResults ? 0 : all.size() - 1;
-  ArrayRef<int64_t> together = ArrayRef(all).drop_front(numApart);
-  int64_t strip = stripFor(inner.back());
-  inner.back() = llvm::divideCeilSigned(inner.back(), strip);
+  constexpr int64_t kMostResults = 49;
+  Shape all = taps(), patch = patchOf(axes), inner = {batch};
+  ArrayRef<int64_t> together = all;
+  while (product(together) > kMostResults && together.size() > 1)
+    together = together.drop_front();
+  size_t numApart = all.size() - together.size();
+  for (auto [axis, length] : llvm::zip_equal(axes, patch))
+    inner.push_back(llvm::divideCeilSigned(axis.windows, length));
   DType wide = computedIn(image.dtype());
   auto terms = [&](Idxs i, Idxs k) {
     Vals totals(product(together), constant(0, wide));
-    for (int64_t step = 0; step < strip; ++step) {
-      IdxList window(k.drop_front());
-      window.back() = window.back() * strip + step;
+    for (int64_t step = 0; step < product(patch); ++step) {
+      IdxList window = unflatten(step, patch);
+      for (auto [at, first, length] :
+           llvm::zip_equal(window, k.drop_front(), patch))
+        at = first * length + at;
       Val hasWindow = inside(window.back(), axes.back().windows);
       Val outer =
           response.where(hasWindow, joined(IdxList{k[0], i.back()}, window))

@@ -48,12 +48,13 @@ static void describeWindow(BodyCost::Access &access, ReadOp read,
 
 void BodyCost::addReads(Operation *primitive,
                         function_ref<Indices(const Index &)> pointAt,
-                        size_t numFixed) {
+                        const llvm::SmallBitVector &fixed) {
   Block &body = primitive->getRegion(0).front();
-  llvm::DenseSet<Value> varying(llvm::from_range,
-                                body.getArguments().drop_front(numFixed));
+  llvm::DenseSet<Value> varying(llvm::from_range, body.getArguments());
+  for (unsigned axis : fixed.set_bits())
+    varying.erase(body.getArgument(axis));
   auto counts = [&](Operation *op) {
-    return numFixed == 0 || llvm::any_of(op->getOperands(), [&](Value input) {
+    return fixed.none() || llvm::any_of(op->getOperands(), [&](Value input) {
              return varying.contains(input);
            });
   };
@@ -97,8 +98,12 @@ void BodyCost::addReads(Operation *primitive,
     access.isInWindow = true;
   }
   for (Operation &op : body) {
-    if (!counts(&op))
+    if (!counts(&op)) {
+      fixedOperations += !isa<arith::ConstantOp>(op);
+      fixedValues += !isa<arith::ConstantOp, IndexOp>(op) &&
+                     llvm::any_of(op.getUsers(), counts);
       continue;
+    }
     bool isFunction =
         isa<math::MathDialect>(op.getDialect()) && !isa<math::FmaOp>(op);
     operations += isa<math::ErfOp>(op)                  ? 28
@@ -200,6 +205,21 @@ double BodyCost::Access::count(int64_t vector, const Strip &strip) const {
   return static_cast<double>(loads);
 }
 
+double BodyCost::wordsRead(int64_t vector) const {
+  double words = 0;
+  for (const Access &access : accesses) {
+    if (access.isInWindow || access.steps.empty())
+      continue;
+    int64_t elements = access.window.size() > 1 && vector <= access.run
+                           ? std::ssize(offsetsOf(access, vector, {}))
+                           : std::max<int64_t>(std::ssize(access.window), 1) *
+                                 (access.stride == 0 ? 1 : vector);
+    words += std::max(access.count(vector, {}),
+                      static_cast<double>(elements) * access.bytes / 4);
+  }
+  return words;
+}
+
 double BodyCost::instructions(int64_t vector, const Strip &strip) const {
   auto points = static_cast<double>(vector * strip.length);
   double count = operations * points;
@@ -299,8 +319,7 @@ double StreamCost::estimateUs(const Target &target) const {
   for (double term : terms)
     sum += term;
   // The last block's instructions and bytes have nothing to hide behind.
-  double tail = 2 * instructions / target.clocksPerUs + busiest / perSm * 0.3 +
-                exposure * latency + lastRounds * kRoundTripUs;
+  double tail = 2 * instructions / target.clocksPerUs + busiest / perSm * 0.3;
   // A block's warps load together and then compute together, so few large
   // blocks leave the ALUs idle in between.
   double inStep = perSm > resident && issue > memory

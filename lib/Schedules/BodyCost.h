@@ -38,16 +38,20 @@ struct BodyCost {
   SmallVector<Access> accesses;
   /// All of them, and those that find addresses and guards.
   double operations = 0, addressing = 0;
+  /// What is done once for all the points, and the values that it leaves.
+  double fixedOperations = 0, fixedValues = 0;
 
   /// `pointAt` gives the body's arguments for a position along that axis. What
-  /// needs only the first `numFixed` of them is done once, and does not count.
+  /// needs only the `fixed` ones is done once.
   void addReads(Operation *primitive,
                 function_ref<Indices(const Index &)> pointAt,
-                size_t numFixed = 0);
+                const llvm::SmallBitVector &fixed = {});
   void addWrite(Value result, function_ref<Indices(const Index &)> pointAt);
   /// The vector that makes a 16-byte access of the narrowest element.
   int64_t widestVector() const;
   double bytes() const;
+  /// The registers that the reads of `vector` neighbouring points fill.
+  double wordsRead(int64_t vector) const;
   /// The bytes that windows have in common with those one step along `axis`.
   double overlapAlong(unsigned axis) const;
   /// Instructions, and cycles of the memory pipe, of a warp that takes `vector`
@@ -67,9 +71,6 @@ struct StreamCost {
   int64_t registers = 32, sharedBytes = 0;
   /// Dependent trips to memory that one block makes.
   double rounds = 1;
-  /// The share of them that other blocks' bytes do not hide, and those that the
-  /// last block makes alone.
-  double exposure = 0, lastRounds = 0;
   /// For each warp.
   double instructions = 0, memoryCycles = 0;
 

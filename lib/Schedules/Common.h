@@ -23,6 +23,9 @@ std::unique_ptr<Schedule> sortSchedule(const KernelParts &, const Target &);
 std::unique_ptr<Schedule> contractionSchedule(const KernelParts &,
                                               const Target &);
 
+/// On a kernel that shares its launch with others, and so has no clusters.
+constexpr llvm::StringLiteral kMemberAttr = "kb.member";
+
 /// The powers of two from `first`, until one reaches `enough` or `last`.
 std::vector<int> powersOfTwo(int64_t first, int64_t enough, int64_t last);
 

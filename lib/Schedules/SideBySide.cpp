@@ -4,6 +4,7 @@
 // the blocks that share a row are fewer where the row is shorter.
 
 #include "SideBySide.h"
+#include "Common.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -55,6 +56,7 @@ Alone::Alone(KernelOp whole, const KernelParts &member) {
   kernel =
       KernelOp::create(builder, whole.getLoc(), ValueRange(results).getTypes(),
                        inputs, StringAttr());
+  (*kernel)->setAttr(kMemberAttr, builder.getUnitAttr());
   Block *body = builder.createBlock(&kernel->getRegion());
   IRMapping copies;
   for (Value input : used)
@@ -107,6 +109,10 @@ public:
   std::vector<double> features() const override { return leader().features(); }
   double estimateUs(const Config &config) const override {
     return leader().estimateUs(config);
+  }
+
+  bool startsEarly(const Config &config) const override {
+    return leader().startsEarly(config);
   }
 
   const char *whyIllegal(const Config &config) const override {

@@ -48,6 +48,14 @@ Expected<Target> Target::forCapability(int capability) {
   return *best;
 }
 
+// A cluster lies in one of the GPU's sections, which have some left over. These
+// shares are an H100's.
+int64_t Target::smsForClustersOf(int64_t blocks) const {
+  constexpr std::array kShares = {1.0, 1.0, 0.89, 0.91, 0.8, 0.73, 0.75, 0.91};
+  return static_cast<int64_t>(numSms *
+                              kShares[std::min(blocks, kLargestCluster) - 1]);
+}
+
 int Target::blocksPerSm(int64_t threads, int64_t sharedBytes,
                         int64_t registersPerThread) const {
   if (sharedBytes > sharedBytesPerBlock)

@@ -3,13 +3,13 @@
 // RUN: not kb-run %s --slowest 0 2>&1 | FileCheck %s --check-prefix=ZERO
 // RUN: not kb-run %s --slowest 1 --tune 2>&1 | FileCheck %s --check-prefix=TUNE
 
-// The sine reads 4 bytes of each sector, and one block takes each of the softmax's 4 rows.
+// The sine reads 4 bytes of each sector, and at most a cluster takes each of the softmax's 4 rows.
 
 // CHECK:      above floor us launches time us floor us kernel
 // CHECK-NEXT: 1 ~{{[0-9.]+ [0-9.]+}} kb_sin_{{.*}} from {{.*}}slowest.mlir:[[#@LINE+16]]
 // CHECK-NEXT: uncoalesced accesses (22% of each sector)
 // CHECK-NEXT: 1 ~{{[0-9.]+ [0-9.]+}} kb_softmax_
-// CHECK-NEXT: too few blocks (4 for 132 multiprocessors)
+// CHECK-NEXT: too few blocks ({{[0-9]+}} for 132 multiprocessors)
 // CHECK-NEXT: all launches (~ marks an estimate)
 
 // JSON: "slowest":[{"name":"kb_sin_{{[^"]*}}","launches":1,"estimate_us":

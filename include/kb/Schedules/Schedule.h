@@ -18,6 +18,10 @@ public:
   /// Fills `function`, which has `grid(config)`, with the program of `kernel`.
   virtual void emit(KernelOp kernel, const Config &config,
                     mlir::func::FuncOp function) const = 0;
+  /// Whether to start while the launch before still runs. That saves under a
+  /// microsecond, and a long grid of one wave loses more: its blocks land
+  /// wherever room comes free, and not evenly or in order.
+  virtual bool startsEarly(const Config &config) const { return true; }
 };
 
 /// Null, after an error on `kernel`, if no schedule runs its primitives.

@@ -30,6 +30,8 @@ struct Target {
   static Expected<Target> forCapability(int capability);
 
   bool hasClusters() const { return capability == 90; }
+  /// Every GPU with clusters has room for one of this size.
+  static constexpr int64_t kLargestCluster = 8;
   /// Whether launches are dependents where no measurement has spoken against
   /// it. `KB_DEPENDENT_LAUNCH=0` says no.
   bool allowsDependents() const;
@@ -37,6 +39,8 @@ struct Target {
   /// `wgmma`, tensor copies and bulk copies.
   bool hasWarpGroups() const { return capability == 90; }
 
+  /// The multiprocessors that clusters of so many blocks can fill.
+  int64_t smsForClustersOf(int64_t blocks) const;
   /// How many blocks one multiprocessor holds at once; 0 if one does not fit.
   int blocksPerSm(int64_t threads, int64_t sharedBytes,
                   int64_t registersPerThread) const;

@@ -42,6 +42,8 @@ private:
   void placeResources();
   void awaitEarlierLaunch();
   void outliveEarlierLaunch();
+  void releaseNextLaunch();
+  void claimShareOfSharedMemory();
   Value pointerTo(Value buffer, Value index, int64_t offset = 0);
   /// The 32-bit address that PTX takes for shared memory.
   Value sharedAddress(Value buffer, Value index, int64_t offset = 0);
@@ -58,6 +60,7 @@ private:
   std::optional<Values> lower(Operation *op);
   Values lowerMath(Operation *op);
   Value swapUntilCombined(kbt::AtomicOp op, Value pointer);
+  Value widenInPlace(mlir::vector::ExtractOp element);
   std::optional<Values> lower(arith::ExtFOp op);
   Values lower(CheckOp op);
   Values lower(SizeOp op);

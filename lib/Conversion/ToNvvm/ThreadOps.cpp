@@ -202,13 +202,33 @@ Values KernelLowering::lower(WarpSumOp op) {
                               i32(-1))};
 }
 
+/// A bf16 is the high half of its f32, so one shift or mask of the word that
+/// holds it does what would be an extraction and a conversion.
+Value KernelLowering::widenInPlace(vector::ExtractOp element) {
+  Type word = builder.getI32Type();
+  int64_t at = element.getStaticPosition()[0];
+  Value words = emit<LLVM::BitcastOp>(
+      VectorType::get(element.getSourceVectorType().getNumElements() / 2, word),
+      element.getSource());
+  Value pair = emit<LLVM::ExtractElementOp>(words, i32(at / 2));
+  return emit<LLVM::BitcastOp>(
+      builder.getF32Type(), at % 2 ? Value(emit<LLVM::AndOp>(pair, i32(-65536)))
+                                   : Value(emit<LLVM::ShlOp>(pair, i32(16))));
+}
+
 /// Alone, a conversion to bf16 takes the special function unit, at an eighth of
 /// the rate of arithmetic. That of a pair does not, and with 0 for its low half
 /// it has widened the result as well.
 std::optional<Values> KernelLowering::lower(arith::ExtFOp op) {
+  if (!op.getIn().getType().isBF16() || !op.getType().isF32())
+    return std::nullopt;
+  if (auto element = op.getIn().getDefiningOp<vector::ExtractOp>();
+      element && !element.hasDynamicPosition() &&
+      element.getSourceVectorType().getRank() == 1 &&
+      element.getSourceVectorType().getNumElements() % 2 == 0)
+    return Values{widenInPlace(element)};
   auto round = op.getIn().getDefiningOp<arith::TruncFOp>();
-  if (!round || !round.getType().isBF16() || !op.getType().isF32() ||
-      !round.getIn().getType().isF32())
+  if (!round || !round.getIn().getType().isF32())
     return std::nullopt;
   return Values{emit<LLVM::BitcastOp>(
       op.getType(), instruction("round_to_bf16", round.getIn(), {},

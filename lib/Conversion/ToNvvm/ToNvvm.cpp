@@ -169,6 +169,34 @@ void KernelLowering::outliveEarlierLaunch() {
   emit<NVVM::GriddepcontrolOp>(NVVM::GridDepActionKind::wait);
 }
 
+/// For a kernel that starts once the launch before has ended.
+void KernelLowering::releaseNextLaunch() {
+  builder.setInsertionPointToStart(&kernel.front());
+  emit<NVVM::GriddepcontrolOp>(NVVM::GridDepActionKind::launch_dependents);
+  kernel->removeAttr(kbt::kDependentAttr);
+}
+
+/// A dependent's blocks start wherever room comes free first, so a grid of one
+/// wave would crowd some multiprocessors and leave others idle. With this much
+/// shared memory, none holds more than its share. A kernel that loads through
+/// the L1 cannot spare the bytes.
+void KernelLowering::claimShareOfSharedMemory() {
+  constexpr int64_t kFewestBlocks = 32, kDriverBytes = 1024, kUnit = 256;
+  kbt::GridAttr grid = kbt::gridOf(kernel);
+  int64_t share = llvm::divideCeilSigned(
+      grid.getBlocks(), target.smsForClustersOf(grid.getCluster()));
+  auto findCopy = [](Operation *op) {
+    return isa<kbt::CopyAsyncOp, kbt::BulkLoadOp, kbt::TensorLoadOp>(op)
+               ? WalkResult::interrupt()
+               : WalkResult::advance();
+  };
+  if (grid.getBlocks() > kFewestBlocks && share <= grid.getResident() &&
+      kernel.walk(findCopy).wasInterrupted())
+    info.sharedBytes =
+        std::max(info.sharedBytes,
+                 target.sharedBytesPerSm / (share + 1) - kDriverBytes + kUnit);
+}
+
 LogicalResult KernelLowering::run() {
   bool hasFloat8 = expandFloat8(kernel, target);
   if (failed(lowerPrints(kernel)))
@@ -176,7 +204,8 @@ LogicalResult KernelLowering::run() {
   lowerIndices(kernel);
   shortenHalfArithmetic(kernel);
   useApproximations(kernel);
-  if (Attribute forAll = kernel->getParentOp()->getAttr(kbt::kDependentAttr))
+  if (Attribute forAll = kernel->getParentOp()->getAttr(kbt::kDependentAttr);
+      forAll && !kernel->hasAttr(kbt::kDependentAttr))
     kernel->setAttr(kbt::kDependentAttr, forAll);
   if (Attribute wait = kernel->getAttr(kbt::kDependentAttr)) {
     if (target.capability < 90)
@@ -184,12 +213,15 @@ LogicalResult KernelLowering::run() {
                                 << target.arch << " has no such launch";
     if (wait == builder.getStringAttr(kbt::kWaitAtEnd))
       outliveEarlierLaunch();
+    else if (wait == builder.getStringAttr(kbt::kPrimary))
+      releaseNextLaunch();
     else
       awaitEarlierLaunch();
   }
   unsigned numBuffers = kernel.getNumArguments();
   placeResources();
   if (kernel->hasAttr(kbt::kDependentAttr)) {
+    claimShareOfSharedMemory();
     if (failed(prefetchWeights(kernel, params, numBuffers, target)))
       return failure();
     Values maps;

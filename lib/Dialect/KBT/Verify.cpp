@@ -4,6 +4,7 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "mlir/Interfaces/LoopLikeInterface.h"
 
 using namespace mlir;
 using namespace kb;
@@ -84,20 +85,40 @@ LogicalResult AtomicOp::verify() {
                          getOperation()->getResultTypes());
 }
 
-LogicalResult BlockReduceOp::verify() {
-  if (failed(verifyInKernel(*this)) ||
-      failed(verifyCombiners(*this, combinersOf(getCombiners()),
-                             getValues().getTypes())))
+template <typename ReduceOfGroups>
+static LogicalResult verifyGroups(ReduceOfGroups op) {
+  if (failed(verifyInKernel(op)) ||
+      failed(verifyCombiners(op, combinersOf(op.getCombiners()),
+                             op.getValues().getTypes())))
     return failure();
-  if (!llvm::equal(getValues().getTypes(), getResultTypes()))
-    return emitOpError("results must have the types of the values");
-  uint64_t threads = gridOf(*this).getThreads();
-  uint64_t lanes = getLanes(), stride = getStride();
+  if (!llvm::equal(op.getValues().getTypes(), op.getResultTypes()))
+    return op.emitOpError("results must have the types of the values");
+  uint64_t threads = gridOf(op).getThreads();
+  uint64_t lanes = op.getLanes(), stride = op.getStride();
   bool powers = llvm::isPowerOf2_64(lanes) && llvm::isPowerOf2_64(stride);
   if (stride == 1 ? lanes != threads && (!powers || threads % lanes != 0)
                   : !powers || lanes * stride != threads)
-    return emitOpError() << "groups of " << lanes << " lanes, " << stride
-                         << " apart, must tile the " << threads << " threads";
+    return op.emitOpError()
+           << "groups of " << lanes << " lanes, " << stride
+           << " apart, must tile the " << threads << " threads";
+  return success();
+}
+
+LogicalResult BlockReduceOp::verify() { return verifyGroups(*this); }
+
+LogicalResult ClusterReduceOp::verify() {
+  if (failed(verifyGroups(*this)))
+    return failure();
+  if (gridOf(*this).getCluster() == 1)
+    return emitOpError("must be in a kernel whose grid has clusters");
+  auto elsewhere = [&](ClusterReduceOp other) {
+    return other->getBlock() == (*this)->getBlock() ? WalkResult::advance()
+                                                    : WalkResult::interrupt();
+  };
+  if ((*this)->getParentOfType<LoopLikeOpInterface>() ||
+      (*this)->getParentOfType<func::FuncOp>().walk(elsewhere).wasInterrupted())
+    return emitOpError("must be outside loops, and in the region of the "
+                       "kernel's other reductions over its cluster");
   return success();
 }
 

@@ -286,13 +286,6 @@ static double crowdingOf(const Tiling &tiling) {
          real(tiling.roles.consumerRegisters(tiling.grid.resident));
 }
 
-/// Those that clusters can fill. A cluster lies in one of the GPU's sections,
-/// which have some left over; these shares are an H100's.
-static int64_t usableSms(int64_t cluster, const Target &target) {
-  constexpr std::array kShares = {1.0, 1.0, 0.89, 0.91, 0.8, 0.73, 0.75, 0.91};
-  return static_cast<int64_t>(real(target.numSms) * kShares[cluster - 1]);
-}
-
 /// How much longer memory takes than it would in one pass over whole lines.
 static double memoryDetour(const Gemm &gemm, const Tiling &tiling,
                            const CostWeights &w) {
@@ -423,7 +416,7 @@ static double estimateAny(const Gemm &gemm, const Tiling &tiling,
     waiting += working * w.lateRefill;
   double alone = softMax({working, waiting}, w.blockSharpness);
 
-  int64_t sms = usableSms(tiling.grid.cluster, target);
+  int64_t sms = target.smsForClustersOf(tiling.grid.cluster);
   double perSm = real(ceilDiv(tiling.tiles * tiling.split, sms));
   double resident = tiling.loops ? real(tiling.grid.resident) * teams
                                  : std::min(real(tiling.fit), perSm),

@@ -49,6 +49,7 @@ public:
             func::FuncOp function) const override {
     SharedGrid(products, config, target).emit(kernel, function, products);
   }
+  bool startsEarly(const Config &config) const override;
 
 private:
   using TilingVisitor = function_ref<void(const Config &, const Tiling &)>;
@@ -204,6 +205,16 @@ Contraction::Contraction(const KernelParts &parts, const Target &target)
       choiceKnob("loader",
                  {"all", "warp", "multicast", "pingpong", "pingpong_multicast"},
                  loaders, "who issues the copies")};
+}
+
+/// A block on each multiprocessor, fed by TMA, has no better place to land.
+bool Contraction::startsEarly(const Config &config) const {
+  constexpr double kLongUs = 20, kLongThinUs = 60;
+  Tiling tiling(gemm, config, target);
+  int64_t blocks = grid(config).blocks;
+  return blocks > tiling.fit * target.numSms ||
+         (blocks == target.numSms && !tiling.pipeline.usesCopyGroups()) ||
+         estimateUs(config) < (isThin(gemm) ? kLongThinUs : kLongUs);
 }
 
 std::vector<double> Contraction::features() const {

@@ -6,6 +6,8 @@
 #include "kb/Emit/Sizes.h"
 #include "kb/Tile/Merge.h"
 
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/Matchers.h"
 #include "llvm/ADT/MapVector.h"
 
 using namespace mlir;
@@ -40,6 +42,9 @@ private:
              function_ref<Indices(const Point &, int64_t)> pointAt);
   Values produce(const Producer &producer, SmallVector<Point> points);
   void skipDeadTerms(ReduceOp reduce, MutableArrayRef<Point> points);
+  Value continueSum(Value term, Value sum);
+  Values accumulate(ArrayRef<Combiner> combiners, ValueRange sums,
+                    ValueRange terms);
   Values reduceLocally(ReduceOp reduce);
   Values reduceLanes(ReduceOp reduce, ValueRange values);
   void mergeSplits(ReduceOp reduce, ValueRange values);
@@ -68,11 +73,26 @@ ReductionEmitter::ReductionEmitter(KernelOp kernel, func::FuncOp function,
       order(cast<ReduceOp>(parts.anchors[0])) {
   auto first = cast<ReduceOp>(parts.anchors[0]);
   numTerms = product(first.getInner());
+  // Where the quotient counts terms and the remainder rows, or the reverse, the
+  // two would lose their ranges in one address. So each becomes a variable.
+  auto digitsOf = [&](const Index &number, int64_t high, int64_t low) {
+    auto digit = [&](const Index &value, int64_t bound) {
+      return high > 1 && low > 1 && (tiling.columns || tiling.split > 1)
+                 ? asIndex(toInteger(value, builder.getI32Type()), bound)
+                 : value;
+    };
+    return std::pair(digit(number / low, high), digit(number % low, low));
+  };
   int64_t groups = tiling.threads / tiling.lanes;
-  myLane = tiling.columns ? thread / groups : thread % tiling.lanes;
-  Index group = tiling.columns ? thread % groups : thread / tiling.lanes;
-  rowBlock = block % tiling.rowBlocks;
-  part = block / tiling.rowBlocks;
+  Index group;
+  if (tiling.columns)
+    std::tie(myLane, group) = digitsOf(thread, tiling.lanes, groups);
+  else
+    std::tie(group, myLane) = digitsOf(thread, groups, tiling.lanes);
+  if (tiling.merges())
+    std::tie(part, rowBlock) = digitsOf(block, tiling.split, tiling.rowBlocks);
+  else
+    std::tie(rowBlock, part) = digitsOf(block, tiling.rowBlocks, tiling.split);
   firstRow = rowBlock * tiling.rowsPerBlock + group * tiling.rowsPerThread;
   for (int64_t i = 0; i < tiling.rowsPerThread; ++i)
     rows.push_back({order.rowAt(firstRow + i),
@@ -143,6 +163,9 @@ Values ReductionEmitter::sweep(ValueRange inits, StepBody body) {
                        less(myLane + i, numTerms)});
     return body(terms, carried);
   };
+  // Outside a branch, what one pass loads serves the next.
+  if (tiling.isClustered && tiling.keepsTerms)
+    return step(part, true, inits);
   int64_t whole = covered / tiling.termsPerStep;
   Index begin = part * tiling.stepsPerSplit;
   Values values = loop(begin, min(begin + tiling.stepsPerSplit, whole), 1,
@@ -219,6 +242,29 @@ void ReductionEmitter::skipDeadTerms(ReduceOp reduce,
     point.guard = both(point.guard, each);
 }
 
+/// If `term` is a chain of multiply-adds that starts at 0, gives the same chain
+/// from `sum`, which needs no register of its own. Otherwise gives null.
+Value ReductionEmitter::continueSum(Value term, Value sum) {
+  auto last = term.getDefiningOp<math::FmaOp>();
+  if (!last)
+    return {};
+  Value before = matchPattern(last.getC(), m_AnyZeroFloat())
+                     ? sum
+                     : continueSum(last.getC(), sum);
+  return before ? make<math::FmaOp>(last.getA(), last.getB(), before) : Value();
+}
+
+Values ReductionEmitter::accumulate(ArrayRef<Combiner> combiners,
+                                    ValueRange sums, ValueRange terms) {
+  Values continued;
+  for (auto [combiner, sum, term] : llvm::zip_equal(combiners, sums, terms))
+    continued.push_back(combiner == Combiner::Add ? continueSum(term, sum)
+                                                  : Value());
+  return llvm::is_contained(continued, Value())
+             ? combine(combiners, sums, terms)
+             : continued;
+}
+
 /// Gives the results of the thread's first row, then of its second, and so on.
 Values ReductionEmitter::reduceLocally(ReduceOp reduce) {
   SmallVector<Combiner> combiners = combinersOf(reduce.getCombiners());
@@ -265,7 +311,7 @@ Values ReductionEmitter::reduceLocally(ReduceOp reduce) {
         next.push_back(select(term.guard, values[i], none));
       auto own =
           MutableArrayRef(sums).slice(term.row * next.size(), next.size());
-      llvm::copy(combine(combiners, own, next), own.begin());
+      llvm::copy(accumulate(combiners, own, next), own.begin());
     }
     if (sumsApart)
       for (auto [sum, before] : llvm::zip_equal(sums, carried))
@@ -275,15 +321,20 @@ Values ReductionEmitter::reduceLocally(ReduceOp reduce) {
 }
 
 Values ReductionEmitter::reduceLanes(ReduceOp reduce, ValueRange values) {
-  if (tiling.lanes == 1)
-    return values;
-  SmallVector<Attribute> combiners;
+  SmallVector<Attribute> list;
   for (size_t i = 0; i < rows.size(); ++i)
-    llvm::append_range(combiners, reduce.getCombiners());
-  return emit<kbt::BlockReduceOp>(
-             values.getTypes(), builder.getArrayAttr(combiners), values,
-             tiling.lanes, tiling.columns ? tiling.threads / tiling.lanes : 1)
-      .getResults();
+    llvm::append_range(list, reduce.getCombiners());
+  ArrayAttr combiners = builder.getArrayAttr(list);
+  int64_t stride = tiling.columns ? tiling.threads / tiling.lanes : 1;
+  if (tiling.lanes > 1)
+    values = emit<kbt::BlockReduceOp>(values.getTypes(), combiners, values,
+                                      tiling.lanes, stride)
+                 .getResults();
+  if (tiling.isClustered)
+    values = emit<kbt::ClusterReduceOp>(values.getTypes(), combiners, values,
+                                        tiling.lanes, stride)
+                 .getResults();
+  return values;
 }
 
 void ReductionEmitter::keep(ReduceOp reduce, ValueRange values) {
@@ -352,7 +403,7 @@ void ReductionEmitter::readForConsumers() {
       continue;
     if (consumer.attachment.fanOut() == 1)
       startConsumer(consumer, oneTermOfEachRow()).prefetch();
-    else if (tiling.steps == 1)
+    else if (tiling.keepsTerms)
       sweep({}, [&](ArrayRef<Term> terms, ValueRange) {
         startConsumer(consumer, terms).prefetch();
         return Values();
@@ -368,13 +419,14 @@ void ReductionEmitter::writeConsumer(const Consumer &consumer,
 }
 
 void ReductionEmitter::writeResults() {
-  when(equal(myLane, 0), [&] {
-    for (const auto &[result, values] : results)
-      write(result, rows, values);
-    for (const Consumer &consumer : parts.consumers)
-      if (consumer.attachment.fanOut() == 1)
-        writeConsumer(consumer, oneTermOfEachRow());
-  });
+  when(both(equal(myLane, 0), tiling.isClustered ? equal(part, 0) : Value()),
+       [&] {
+         for (const auto &[result, values] : results)
+           write(result, rows, values);
+         for (const Consumer &consumer : parts.consumers)
+           if (consumer.attachment.fanOut() == 1)
+             writeConsumer(consumer, oneTermOfEachRow());
+       });
   for (const Consumer &consumer : parts.consumers) {
     if (consumer.attachment.fanOut() == 1)
       continue;
@@ -394,13 +446,17 @@ void ReductionEmitter::reduceRows() {
   for (Operation *anchor : parts.anchors) {
     auto reduce = cast<ReduceOp>(anchor);
     loc = reduce.getLoc();
-    Values values = reduceLanes(reduce, reduceLocally(reduce));
-    if (tiling.split > 1)
+    Values values = reduceLocally(reduce);
+    // The block that ends the row would otherwise wait for these last of all.
+    if (tiling.merges())
+      readForConsumers();
+    values = reduceLanes(reduce, values);
+    if (tiling.merges())
       mergeSplits(reduce, values);
     else
       keep(reduce, values);
   }
-  if (tiling.split == 1)
+  if (!tiling.merges())
     writeResults();
 }
 

@@ -10,8 +10,9 @@
 // vectors then start at each row's first aligned term, and the few terms before
 // and after them go singly, in the last step.
 //
-// With `split`, that many blocks share a row. Each stores its partial results,
-// and the last to arrive combines them in a fixed order.
+// With `split`, that many blocks share a row. If they are a cluster, each sends
+// its partial results to all, and so can walk its part again. Otherwise each
+// stores them, and the last to arrive combines them in a fixed order.
 //
 // A map that the reduction reads one-to-one may be part of the kernel. Each
 // term then first computes and stores its element.
@@ -19,62 +20,56 @@
 #ifndef KB_LIB_SCHEDULES_REDUCTION_TILING_H
 #define KB_LIB_SCHEDULES_REDUCTION_TILING_H
 
-#include "../Common.h"
-
-#include "kb/Analysis/Neighbours.h"
-
-#include <numeric>
+#include "RowShape.h"
 
 namespace kb::reduction {
-
-inline bool realignsRows(ReduceOp reduce) {
-  int64_t terms = product(reduce.getInner());
-  return terms >= 64 && reduce.getInner().back() == terms &&
-         !neighboursOf(reduce);
-}
 
 /// The places of the knobs in a config.
 enum KnobId : uint8_t { Along, Threads, Lanes, Vector, Items, Split };
 
 /// A config, and the sizes that follow from it.
 struct Tiling {
+  Tiling(const RowShape &shape, const Config &config, const Target &target);
+
   bool columns;
   int64_t threads, lanes, vector, items, split;
   int64_t rowsPerThread, rowsPerBlock, rowBlocks;
   int64_t termsPerStep, steps, stepsPerSplit;
+  /// The steps of a block, leaving out the terms that go singly.
+  int64_t vectorSteps;
+  /// Whether the blocks that share a row are a cluster.
+  bool isClustered;
+  /// At most.
+  int64_t sharedBytes;
+  /// Whether later passes find the terms still in registers.
+  bool keepsTerms;
+  /// What a thread cannot do without, and what lets all its loads start at
+  /// once.
+  int64_t leastRegisters, registers;
   /// Whether all loads start before the first sum. That saves a trip to memory
   /// and costs registers, so it is for grids that leave room.
-  bool readsEarly = false;
+  bool readsEarly;
 
-  /// With `paired`, the epilogue reads neighbours, so a thread has both rows.
-  Tiling(const Config &config, int64_t rows, int64_t terms, bool paired)
-      : columns(config[Along]), threads(config[Threads]), lanes(config[Lanes]),
-        vector(config[Vector]), items(config[Items]), split(config[Split]),
-        rowsPerThread(std::max<int64_t>(columns ? vector : 1, paired ? 2 : 1)),
-        rowsPerBlock(threads / lanes * rowsPerThread),
-        rowBlocks(ceilDiv(rows, rowsPerBlock)),
-        termsPerStep(lanes * items * (columns ? 1 : vector)),
-        steps(ceilDiv(terms, termsPerStep)),
-        stepsPerSplit(ceilDiv(steps, split)) {}
-
-  /// The blocks whose partial results a lane of the last one fetches at once.
-  int64_t partsInTrip(int64_t numResults) const {
-    constexpr int64_t kMostValues = 16;
-    int64_t most =
-        std::min(split / lanes, kMostValues / (rowsPerThread * numResults));
-    return std::gcd(split,
-                    llvm::bit_floor<uint64_t>(std::max<int64_t>(most, 1)));
+  Grid grid() const {
+    return {rowBlocks * split, threads, isClustered ? split : 1};
   }
+  int64_t mostRegisters() const {
+    return std::min<int64_t>(255, Target::kRegistersPerSm / threads);
+  }
+  /// Whether the last block to arrive combines the others' results.
+  bool merges() const { return split > 1 && !isClustered; }
+  /// The blocks whose partial results a lane of that one fetches at once.
+  int64_t partsInTrip(int64_t numResults) const;
 };
 
-/// The point of a producer's domain that the reduction reads at `term`.
-inline Indices pointOf(const Producer &producer, ArrayRef<Index> term) {
-  MapOp map = producer.map;
-  Indices element = producer.partition.elementOf(term);
-  return map.getDomain() == shapeOf(map)
-             ? element
-             : delinearize(linearize(element, shapeOf(map)), map.getDomain());
-}
+struct CostWeights {
+#define KB_WEIGHT(name, value) double name = value;
+#include "Weights.def"
+#undef KB_WEIGHT
+};
+
+double estimateUs(const RowShape &shape, const Tiling &tiling,
+                  const Target &target, const CostWeights &weights = {});
 
 /// Fills `function` with the block's program.
 void emitReduction(KernelOp kernel, mlir::func::FuncOp function,

@@ -1,11 +1,13 @@
 // kbt-expand-collectives writes the block-wide operations as what each thread
 // does: shuffles within a warp, shared memory between warps, and scratch memory
-// between blocks. Values are always combined in the same order.
+// or a cluster's shared memory between blocks. Values are always combined in
+// the same order.
 //
 // Before:  %sum = kbt.block_reduce add(%x) lanes 64 stride 1
 // After:   five kbt.shuffle, a kbt.store by lane 0, kbt.barrier, two kbt.load
 
-#include "kb/Emit/BlockEmitter.h"
+#include "Reducer.h"
+
 #include "kb/Transforms/Passes.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -20,137 +22,21 @@ using namespace kb;
 using namespace kb::kbt;
 
 namespace {
-class Expander : public BlockEmitter {
+class Expander : public Reducer {
 public:
-  using BlockEmitter::BlockEmitter;
+  using Reducer::expand;
+  using Reducer::Reducer;
 
-  Values expand(BlockReduceOp op) {
-    return reduce(combinersOf(op.getCombiners()), op.getValues(), op.getLanes(),
-                  op.getStride());
-  }
   Values expand(BlockScanOp op);
   Values expand(ArriveOp op);
   Values expand(LookBackOp op);
 
 private:
-  Values toWords(Value value);
-  Value fromWords(ValueRange words, Type type);
-  Value shuffle(ShuffleKind kind, Value value, int64_t amount);
-  Values reduceInWarp(ArrayRef<Combiner> combiners, Values values,
-                      int64_t lanes, int64_t stride);
-  Values reduce(ArrayRef<Combiner> combiners, Values values, int64_t lanes,
-                int64_t stride);
   std::pair<Value, Value> scanInWarp(BlockScanOp op);
-  /// Shared memory for `count` values of `type`, as 32-bit words.
-  Value sharedFor(Type type, int64_t count);
-  void put(Value value, Value buffer, const Place &place);
-  Value get(Type type, Value buffer, const Place &place);
   void publish(Value value, Value slots, const Index &slot, Value tag);
   Value await(Type type, Value slots, const Index &slot, Value tag);
 };
 } // namespace
-
-static int64_t wordsIn(Type type) { return byteWidth(type) == 8 ? 2 : 1; }
-
-Values Expander::toWords(Value value) {
-  unsigned bits = value.getType().getIntOrFloatBitWidth();
-  Type word = builder.getI32Type();
-  value = make<arith::BitcastOp>(builder.getIntegerType(bits), value);
-  if (bits <= 32)
-    return {bits == 32 ? value : make<arith::ExtUIOp>(word, value)};
-  return {make<arith::TruncIOp>(word, value),
-          make<arith::TruncIOp>(word, make<arith::ShRUIOp>(value, i64(32)))};
-}
-
-Value Expander::fromWords(ValueRange words, Type type) {
-  Type bits = builder.getIntegerType(type.getIntOrFloatBitWidth());
-  Value value = words[0];
-  if (words.size() == 2)
-    value = make<arith::OrIOp>(
-        make<arith::ExtUIOp>(bits, value),
-        make<arith::ShLIOp>(make<arith::ExtUIOp>(bits, words[1]), i64(32)));
-  else if (bits != value.getType())
-    value = make<arith::TruncIOp>(bits, value);
-  return make<arith::BitcastOp>(type, value);
-}
-
-Value Expander::shuffle(ShuffleKind kind, Value value, int64_t amount) {
-  Values words = toWords(value);
-  for (Value &word : words)
-    word = emit<ShuffleOp>(kind, word, amount);
-  return fromWords(words, value.getType());
-}
-
-Value Expander::sharedFor(Type type, int64_t count) {
-  return shared(builder.getI32Type(), count * wordsIn(type));
-}
-
-void Expander::put(Value value, Value buffer, const Place &place) {
-  store(vectorOf(toWords(value)), buffer,
-        {place.address * wordsIn(value.getType()), place.guard});
-}
-
-Value Expander::get(Type type, Value buffer, const Place &place) {
-  SmallVector<Place> places;
-  for (int64_t i = 0; i < wordsIn(type); ++i)
-    places.push_back({place.address * wordsIn(type) + i, place.guard});
-  return fromWords(loadAll(buffer, places), type);
-}
-
-static bool hasWarpSum(ArrayRef<Combiner> combiners, ValueRange values) {
-  return combiners == ArrayRef{Combiner::Add} &&
-         values[0].getType().isInteger(32);
-}
-
-Values Expander::reduceInWarp(ArrayRef<Combiner> combiners, Values values,
-                              int64_t lanes, int64_t stride) {
-  if (lanes == kWarpSize && hasWarpSum(combiners, values))
-    return {emit<WarpSumOp>(values[0])};
-  for (int64_t distance = stride; distance < lanes * stride; distance *= 2) {
-    Values others;
-    for (Value value : values)
-      others.push_back(shuffle(ShuffleKind::Butterfly, value, distance));
-    values = combine(combiners, values, others);
-  }
-  return values;
-}
-
-Values Expander::reduce(ArrayRef<Combiner> combiners, Values values,
-                        int64_t lanes, int64_t stride) {
-  int64_t inWarp = std::clamp<int64_t>(kWarpSize / stride, 1, lanes);
-  values = reduceInWarp(combiners, values, inWarp, stride);
-  int64_t parts = lanes / inWarp, groups = numThreads / lanes;
-  if (parts == 1)
-    return values;
-  Index member = thread / stride % lanes;
-  Index group = stride == 1 ? thread / lanes : thread % stride;
-  Values images;
-  for (Value value : values) {
-    images.push_back(sharedFor(value.getType(), parts * groups));
-    put(value, images.back(),
-        {member / inWarp * groups + group, equal(member % inWarp, 0)});
-  }
-  barrier();
-  // The lanes of a warp that are in one group share its parts again.
-  int64_t sharing =
-      parts <= 4 ? 1
-                 : std::min<int64_t>(inWarp, llvm::bit_ceil<uint64_t>(parts));
-  if (sharing > 1 && inWarp == kWarpSize && hasWarpSum(combiners, values))
-    sharing = kWarpSize;
-  Values none = identities(combiners, ValueRange(values).getTypes());
-  for (int64_t first = 0; first < parts; first += sharing) {
-    Index part = member % sharing + first;
-    Value present = less(part, parts);
-    Values next;
-    for (auto [image, identity] : llvm::zip_equal(images, none))
-      next.push_back(select(
-          present,
-          get(identity.getType(), image, {part * groups + group, present}),
-          identity));
-    values = first == 0 ? next : combine(combiners, values, next);
-  }
-  return reduceInWarp(combiners, values, sharing, stride);
-}
 
 /// Gives what the lanes before this one combine to, and what all of them do.
 std::pair<Value, Value> Expander::scanInWarp(BlockScanOp op) {
@@ -300,6 +186,7 @@ namespace {
 struct ExpandCollectivesPass
     : kb::impl::ExpandCollectivesBase<ExpandCollectivesPass> {
   void runOnOperation() override {
+    getOperation().walk(expandClusterReductions);
     getOperation().walk([](Operation *op) {
       llvm::TypeSwitch<Operation *>(op)
           .Case<BlockReduceOp, BlockScanOp, ArriveOp, LookBackOp>(

@@ -28,27 +28,50 @@ static TensorSpec likelyLayoutOf(Value tensor, func::FuncOp graph) {
   return own;
 }
 
-bool kb::hasFewLongColumns(ReduceOp reduce) {
-  // Two sectors for each multiprocessor.
-  constexpr int64_t kWidestBytes = 8192, kShortest = 2048;
+/// The bytes of the columns that `reduce` reads side by side, or 0 if it has
+/// rows.
+static int64_t bytesAcrossColumns(ReduceOp reduce) {
   int64_t columns = product(reduce.getDomain()),
           terms = product(reduce.getInner());
-  if (terms < kShortest || columns >= kWidestBytes)
-    return false;
   // A concatenation has a read for each part.
-  int64_t inColumns = 0;
+  int64_t inColumns = 0, narrowest = 8;
   for (ReadOp read : readsOf(reduce)) {
-    if (!isAffine(read) || elementsTouched(read) < terms ||
-        columns * byteWidth(read.getType()) >= kWidestBytes)
+    if (!isAffine(read) || elementsTouched(read) < terms)
       continue;
     TensorSpec layout = likelyLayoutOf(read.getSource(),
                                        reduce->getParentOfType<func::FuncOp>());
-    if (llvm::any_of(llvm::seq(reduce.getDomain().size()), [&](size_t axis) {
+    if (llvm::none_of(llvm::seq(reduce.getDomain().size()), [&](size_t axis) {
           return stepAlong(read, axis, layout) == 1;
         }))
-      inColumns += std::min(elementsTouched(read), kMaxElements);
+      continue;
+    inColumns += std::min(elementsTouched(read), kMaxElements);
+    narrowest = std::min(narrowest, byteWidth(read.getType()));
   }
-  return inColumns >= product({columns, terms});
+  return inColumns >= product({columns, terms}) ? columns * narrowest : 0;
+}
+
+bool kb::readsColumns(ReduceOp reduce) {
+  return bytesAcrossColumns(reduce) > 0;
+}
+
+bool kb::hasFewLongColumns(ReduceOp reduce) {
+  // Two sectors for each multiprocessor.
+  constexpr int64_t kWidestBytes = 8192, kShortest = 2048;
+  if (product(reduce.getInner()) < kShortest)
+    return false;
+  int64_t bytes = bytesAcrossColumns(reduce);
+  return bytes > 0 && bytes < kWidestBytes;
+}
+
+bool kb::fitsInClusters(ReduceOp reduce) {
+  constexpr int64_t kNarrowestBytes = 256, kLongest = 8192,
+                    kMostBytes = 16 << 20;
+  int64_t bytes = bytesAcrossColumns(reduce),
+          terms = product(reduce.getInner());
+  FailureOr<Target> target = targetOf(reduce);
+  return succeeded(target) && target->hasClusters() &&
+         bytes >= kNarrowestBytes && terms <= kLongest &&
+         bytes * terms <= kMostBytes;
 }
 
 bool kb::hasLargeWindow(MapOp map) {

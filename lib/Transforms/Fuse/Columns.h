@@ -8,8 +8,14 @@
 
 namespace kb {
 
+bool readsColumns(ReduceOp reduce);
+
 /// Whether `reduce` fills a GPU only if blocks split its columns.
 bool hasFewLongColumns(ReduceOp reduce);
+
+/// Whether enough clusters can hold its columns in registers to walk them
+/// again.
+bool fitsInClusters(ReduceOp reduce);
 
 /// Whether `map` reads a tensor so often that its threads should take strips of
 /// overlapping windows. Those of a reduction of columns cannot.

@@ -64,8 +64,13 @@ const char *kb::whyApart(const KernelParts &parts) {
   auto reduce = dyn_cast<ReduceOp>(parts.anchors[0]);
   if (!reduce)
     return nullptr;
-  if (parts.producer && hasLargeWindow(parts.producer->map) &&
-      hasFewLongColumns(reduce))
+  auto slidesWindow = [](const Consumer &consumer) {
+    auto map = dyn_cast<MapOp>(consumer.op);
+    return map && consumer.attachment.fanOut() > 1 && hasLargeWindow(map);
+  };
+  if ((parts.producer && hasLargeWindow(parts.producer->map) &&
+       hasFewLongColumns(reduce)) ||
+      (llvm::any_of(parts.consumers, slidesWindow) && readsColumns(reduce)))
     return "neighbouring windows would no longer share their loads";
   if (parts.producer)
     return hasLongRows(reduce) ? nullptr : kShortRows;
@@ -73,7 +78,7 @@ const char *kb::whyApart(const KernelParts &parts) {
                     llvm::any_of(parts.consumers, [](const Consumer &consumer) {
                       return consumer.attachment.fanOut() > 1;
                     });
-  if (walksAgain && hasFewLongColumns(reduce))
+  if (walksAgain && hasFewLongColumns(reduce) && !fitsInClusters(reduce))
     return "a column that is walked twice takes one block, and the columns "
            "are too long and too few";
   // A window over the terms takes as long as a longer row.

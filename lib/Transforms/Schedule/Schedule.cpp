@@ -45,9 +45,14 @@ static LogicalResult applySchedule(ModuleOp module, SymbolTable &symbols,
                     builder.getStringAttr(schedule->schedule()));
   function->setAttr(kbt::kConfigAttr,
                     builder.getStringAttr(schedule->format(*config)));
-  if (isa_and_nonnull<UnitAttr>(module->getAttr(kbt::kDependentAttr)))
-    if (Shape weights = weightsOf(kernel); !weights.empty())
+  if (Attribute order = module->getAttr(kbt::kDependentAttr)) {
+    if (!schedule->startsEarly(*config))
+      function->setAttr(kbt::kDependentAttr,
+                        builder.getStringAttr(kbt::kPrimary));
+    else if (Shape weights = weightsOf(kernel);
+             isa<UnitAttr>(order) && !weights.empty())
       function->setAttr(kPrefetchAttr, builder.getDenseI64ArrayAttr(weights));
+  }
   schedule->emit(kernel, *config, function);
   auto launch =
       kbt::LaunchOp::create(builder, kernel.getLoc(), kernel.getResultTypes(),

@@ -189,3 +189,40 @@ def test_narrow_groups_share_tiles_and_keep_their_infinities(groups, inputs, out
     for got, want in zip(results(kb.ops, *placed), results(aten, gradient, x, w), strict=True):
         assert 0 < (~want.isfinite()).sum() < want.numel() / 4
         torch.testing.assert_close(got.cpu().double(), want, equal_nan=True, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("image", "taps", "stride"),
+    [
+        ((8, 8), (3, 3), 1),
+        ((14, 14), (7, 7), 1),
+        ((11, 21), (5, 5), 2),
+        ((6, 12), (9, 9), 1),
+        ((3, 4, 5), (3, 3, 3), 1),
+        ((26,), (11,), 2),
+    ],
+)
+def test_the_gradient_of_a_depthwise_filter_has_every_window(image, taps, stride):
+    torch.manual_seed(SEED)
+    x, w, rank = whole_numbers(5, 6, *image), whole_numbers(6, 1, *taps), len(image)
+    geometry = [stride] * rank, [n // 2 for n in taps], [1] * rank, False, [0] * rank, 6
+    g = whole_numbers(*aten.convolution(x, w, None, *geometry).shape)
+
+    def gradient(g, x, w):
+        return aten.convolution_backward(g, x, w, None, *geometry, [False, True, False])[1]
+
+    got = under_kb(gradient)(*(t.to(DEVICE, torch.float32) for t in (g, x, w)))
+    assert torch.equal(got.cpu().double(), gradient(g, x, w))
+
+
+def test_clusters_take_a_small_batch_norm_in_one_launch():
+    torch.manual_seed(SEED)
+    x = (torch.randn(48, 70, 7, 7) + 3).contiguous(memory_format=torch.channels_last)
+
+    def norm(x):
+        return functional.batch_norm(x, None, None, training=True)
+
+    with kb.torch.observe() as report:
+        got = under_kb(norm)(x.to(DEVICE))
+    torch.testing.assert_close(got.cpu(), norm(x.double()).float())
+    assert [launch.schedule for launch in report.programs[0].launches] == ["reduction"]

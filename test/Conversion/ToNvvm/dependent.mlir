@@ -58,3 +58,32 @@ module attributes {kbt.dependent, kb.target = "sm_80"} {
     return
   }
 }
+
+// -----
+
+// CHECK-LABEL: llvm.func @kb_
+// CHECK-NOT:     kbt.dependent
+// CHECK:         nvvm.griddepcontrol launch_dependents
+// CHECK-NOT:     griddepcontrol
+// CHECK:         llvm.return
+module attributes {kbt.dependent} {
+  func.func @a_long_grid_of_one_wave_starts_late(%x: tensor<200704x256xf16>) -> tensor<256xf16> {
+    %y = kb.op "aten.amax"(%x) {dim = [0]} : (tensor<200704x256xf16>) -> tensor<256xf16>
+    return %y : tensor<256xf16>
+  }
+}
+
+// -----
+
+// With 2 blocks for each multiprocessor, a third must find no room in its 228 KiB.
+// CHECK-LABEL: llvm.func @claims_its_share
+// CHECK-SAME:    kbt.shared_bytes = 77056
+module attributes {kbt.dependent} {
+  func.func @claims_its_share(%x: memref<64xf32>)
+      attributes {kbt.grid = #kbt.grid<blocks = 256, threads = 32, resident = 2>} {
+    %tile = kbt.shared : memref<64xf32, 3>
+    %at = arith.constant 0 : index
+    kbt.copy_async %x[%at] to %tile[%at] bytes 16 : memref<64xf32>, memref<64xf32, 3>
+    return
+  }
+}

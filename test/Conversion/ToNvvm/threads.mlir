@@ -92,3 +92,22 @@ func.func @math_calls_libdevice(%x: memref<1024xf32>, %y: memref<1024xf32>)
   kbt.store %e, %y[%t] : memref<1024xf32>, f32
   return
 }
+
+// CHECK-LABEL: @bf16_widens_in_its_word(
+// CHECK-NOT: llvm.fpext
+// CHECK:     llvm.shl
+// CHECK:     llvm.and
+// CHECK-NOT: llvm.fpext
+// CHECK:     llvm.return
+func.func @bf16_widens_in_its_word(%x: memref<64xbf16>, %y: memref<64xf32>)
+    attributes {kbt.grid = #kbt.grid<blocks = 1, threads = 32>} {
+  %at = arith.constant 0 : index
+  %pair = kbt.load %x[%at] : memref<64xbf16>, vector<2xbf16>
+  %low = vector.extract %pair[0] : bf16 from vector<2xbf16>
+  %high = vector.extract %pair[1] : bf16 from vector<2xbf16>
+  %a = arith.extf %low : bf16 to f32
+  %b = arith.extf %high : bf16 to f32
+  %sum = arith.addf %a, %b : f32
+  kbt.store %sum, %y[%at] : memref<64xf32>, f32
+  return
+}

@@ -285,3 +285,21 @@ func.func @wgmma_too_wide(%d: i64, %f: f32) attributes {kbt.grid = #kbt.grid<blo
       f32, f32, f32, f32, f32, f32, f32, f32
   return
 }
+
+// -----
+
+func.func @cluster_reduce_without_clusters(%v: f32) attributes {kbt.grid = #kbt.grid<blocks = 4, threads = 64>} {
+  // expected-error @below {{must be in a kernel whose grid has clusters}}
+  %r = kbt.cluster_reduce add(%v) lanes 32 stride 1 : (f32) -> f32
+  return
+}
+
+// -----
+
+func.func @cluster_reduce_in_a_loop(%v: f32, %n: index) attributes {kbt.grid = #kbt.grid<blocks = 4, threads = 64, cluster = 2>} {
+  scf.for %i = %n to %n step %n {
+    // expected-error @below {{must be outside loops}}
+    %r = kbt.cluster_reduce add(%v) lanes 32 stride 1 : (f32) -> f32
+  }
+  return
+}

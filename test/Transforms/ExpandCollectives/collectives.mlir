@@ -124,3 +124,21 @@ func.func @last_tile_of_a_group_publishes_again(%out: memref<1024xf32>, %v: f32)
   kbt.store %r, %out[%at] : memref<1024xf32>, f32
   return
 }
+
+// CHECK-LABEL: @a_cluster_opens_its_inboxes_once(
+// CHECK-COUNT-2: kbt.mbarrier init
+// CHECK:         kbt.sync cluster_arrive
+// CHECK:         kbt.sync cluster_wait
+// CHECK:         kbt.store_async
+// CHECK:         kbt.mbarrier wait_cluster
+// CHECK-NOT:     kbt.sync cluster
+// CHECK:         kbt.store_async
+// CHECK:         kbt.mbarrier wait_cluster
+func.func @a_cluster_opens_its_inboxes_once(%out: memref<1024xf32>, %v: f32)
+    attributes {kbt.grid = #kbt.grid<blocks = 4, threads = 32, cluster = 2>} {
+  %at = kbt.block_id
+  %sum = kbt.cluster_reduce add(%v) lanes 32 stride 1 : (f32) -> f32
+  %most = kbt.cluster_reduce max(%sum) lanes 32 stride 1 : (f32) -> f32
+  kbt.store %most, %out[%at] : memref<1024xf32>, f32
+  return
+}

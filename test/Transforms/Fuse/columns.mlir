@@ -23,3 +23,27 @@ func.func @sum_before_a_large_window(%x: !x, %r: !x, %w: tensor<32x1x5x5xf16>) -
   %y = kb.op "onnx.Conv"(%a, %w) {group = 32, pads = [2, 2, 2, 2]} : (!x, tensor<32x1x5x5xf16>) -> !x
   return %y : !x
 }
+
+!small = tensor<64x256x7x7xbf16, #kb.layout<[12544, 1, 1792, 256], offset 0>>
+!dense = tensor<64x256x7x7xbf16>
+!channels = tensor<256xbf16>
+
+// CHECK-LABEL: func.func @clusters_hold_short_columns
+// CHECK:         kb.kernel
+// CHECK-NOT:     kb.kernel
+// CHECK:         return
+func.func @clusters_hold_short_columns(%x: !small, %w: !channels, %b: !channels) -> !dense {
+  %y = kb.op "aten.native_batch_norm"(%x, %w, %b) {training = 1, momentum = 0.1, eps = 1.0e-5} : (!small, !channels, !channels) -> !dense
+  return %y : !dense
+}
+
+// A thread that walks down a column would load each pixel for each of 25 taps.
+// CHECK-LABEL: func.func @window_after_columns
+// CHECK:         kb.reduce add, add
+// CHECK-NOT:     math.fma
+// CHECK:         kb.kernel
+func.func @window_after_columns(%x: !small, %w: !channels, %b: !channels, %f: tensor<256x1x5x5xbf16>) -> !dense {
+  %n = kb.op "aten.native_batch_norm"(%x, %w, %b) {training = 1, momentum = 0.1, eps = 1.0e-5} : (!small, !channels, !channels) -> !dense
+  %y = kb.op "onnx.Conv"(%n, %f) {group = 256, pads = [2, 2, 2, 2]} : (!dense, tensor<256x1x5x5xbf16>) -> !dense
+  return %y : !dense
+}

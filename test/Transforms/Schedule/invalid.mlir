@@ -165,8 +165,8 @@ func.func @split_of_zero(%in_x: tensor<8x64xf32>) -> tensor<8xf32> {
 // -----
 
 func.func @split_of_a_row_that_is_walked_twice(%in_x: tensor<8x64xf32>) -> tensor<8x64xf32> {
-  // expected-error @below {{a row that is walked twice cannot be split}}
-  %out_y = kb.kernel(%in_x) config "along=rows,threads=64,lanes=16,vector=4,items=1,split=2"
+  // expected-error @below {{only a cluster can split a row that is walked twice}}
+  %out_y = kb.kernel(%in_x) config "along=rows,threads=64,lanes=16,vector=4,items=1,split=16"
       : (tensor<8x64xf32>) -> tensor<8x64xf32> {
   ^bb0(%x: tensor<8x64xf32>):
     %sums = kb.reduce add [8] over [64] -> tensor<8xf32> {
@@ -188,19 +188,19 @@ func.func @split_of_a_row_that_is_walked_twice(%in_x: tensor<8x64xf32>) -> tenso
 
 // -----
 
-func.func @too_many_partial_results(%in_x: tensor<8x64xf32>) -> tensor<8xf32> {
+func.func @too_many_partial_results(%in_x: tensor<8x64xf64>) -> tensor<8xf64> {
   // expected-error @below {{the partial results do not fit in shared memory}}
-  %out_y = kb.kernel(%in_x) config "along=columns,threads=1024,lanes=16,vector=16,items=1,split=1"
-      : (tensor<8x64xf32>) -> tensor<8xf32> {
-  ^bb0(%x: tensor<8x64xf32>):
-    %y = kb.reduce add [8] over [64] -> tensor<8xf32> {
+  %out_y = kb.kernel(%in_x) config "along=columns,threads=1024,lanes=16,vector=16,items=1,split=16"
+      : (tensor<8x64xf64>) -> tensor<8xf64> {
+  ^bb0(%x: tensor<8x64xf64>):
+    %y = kb.reduce add [8] over [64] -> tensor<8xf64> {
     ^bb0(%i: index, %k: index):
-      %v = kb.read %x[%i, %k] : tensor<8x64xf32>
-      kb.yield %v : f32
+      %v = kb.read %x[%i, %k] : tensor<8x64xf64>
+      kb.yield %v : f64
     }
-    kb.yield %y : tensor<8xf32>
+    kb.yield %y : tensor<8xf64>
   }
-  return %out_y : tensor<8xf32>
+  return %out_y : tensor<8xf64>
 }
 
 // -----

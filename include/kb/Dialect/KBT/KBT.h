@@ -17,10 +17,12 @@ constexpr llvm::StringLiteral kScheduleAttr = "kbt.schedule";
 constexpr llvm::StringLiteral kConfigAttr = "kbt.config";
 /// On a kernel whose indices take 64 bits, whatever their ranges.
 constexpr llvm::StringLiteral kWideAttr = "kbt.wide";
-/// On a kernel, or on the module for all: see `Kernel::dependent`.
+/// On a kernel, or on the module for the others: see `Kernel::dependent`.
 constexpr llvm::StringLiteral kDependentAttr = "kbt.dependent";
 /// Its value for a kernel that waits for the earlier launch only as it ends.
 constexpr llvm::StringLiteral kWaitAtEnd = "at-end";
+/// And for one that is no dependent, and only lets the next launch be one.
+constexpr llvm::StringLiteral kPrimary = "primary";
 /// On a launch: the number of the input whose buffer its result takes over.
 constexpr llvm::StringLiteral kIntoAttr = "kbt.into";
 

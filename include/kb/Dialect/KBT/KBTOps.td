@@ -384,6 +384,27 @@ def KBT_BlockReduceOp : KBT_Op<"block_reduce"> {
   let hasVerifier = 1;
 }
 
+def KBT_ClusterReduceOp : KBT_Op<"cluster_reduce"> {
+  let summary = "Combines values over the blocks of a cluster, in a fixed order";
+  let description = [{
+    The threads are in the groups of `kbt.block_reduce`, and all of a group must
+    give the same values. Each gets the result for that group of every block.
+    A kernel's reductions of this kind must be in one region, which runs once.
+
+    ```mlir
+    %sum = kbt.cluster_reduce add(%f) lanes 32 stride 1 : (f32) -> f32
+    ```
+  }];
+  let arguments = (ins KB_Combiners:$combiners, Variadic<KBT_Scalar>:$values,
+                       KBT_Positive:$lanes, KBT_Positive:$stride);
+  let results = (outs Variadic<KBT_Scalar>:$results);
+  let assemblyFormat = [{
+    custom<Combiners>($combiners) `(` $values `)` `lanes` $lanes `stride` $stride
+    attr-dict `:` functional-type($values, $results)
+  }];
+  let hasVerifier = 1;
+}
+
 def KBT_BlockScanOp : KBT_Op<"block_scan", [AllTypesMatch<["value", "before", "total"]>]> {
   let summary = "Combines the values of the threads before this one, and of all";
   let description = [{
