@@ -42,6 +42,8 @@ template <typename CostWeights> CostWeights weightsFrom(ArrayRef<double> list) {
   return std::bit_cast<CostWeights>(all);
 }
 
+inline double real(int64_t value) { return static_cast<double>(value); }
+
 /// The greatest of `limits`, and more the nearer the others come to it.
 double softMax(std::initializer_list<double> limits, double sharpness);
 

@@ -9,8 +9,6 @@ using namespace mlir;
 using namespace kb;
 using namespace kb::chain;
 
-static double real(int64_t value) { return static_cast<double>(value); }
-
 /// The steps of an average tile. A mask's edge cuts through steps, which are
 /// computed whole.
 static double stepsInTile(const ChainShape &shape, const Tiling &tiling) {

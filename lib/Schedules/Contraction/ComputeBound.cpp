@@ -11,8 +11,6 @@
 using namespace kb;
 using namespace kb::contraction;
 
-static double real(int64_t value) { return static_cast<double>(value); }
-
 bool contraction::isComputeBound(const Gemm &gemm) {
   constexpr int64_t kLeastSide = 256, kLeastDepth = 512;
   constexpr double kLeastMultiplies = 2e9, kLeastMultipliesPerByte = 100;

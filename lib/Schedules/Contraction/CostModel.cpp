@@ -24,8 +24,6 @@ struct Demand {
 };
 } // namespace
 
-static double real(int64_t value) { return static_cast<double>(value); }
-
 bool contraction::isThin(const Gemm &gemm) {
   constexpr int64_t kMostRows = 64, kLeastSide = 1024;
   return gemm.batch == 1 && gemm.mma && gemm.pieceRun == 0 &&

@@ -68,8 +68,8 @@ const char *Tiling::divide(const Gemm &gemm, int64_t resident,
            "they are refilled";
   ahead = wraps && loader == Loader::All ? stages - 1 : stages;
 
-  clusterSplit = target.hasClusters() && split > 1 && split <= 8 &&
-                 gemm.accumulatorBytes == 4;
+  clusterSplit = target.hasClusters() && split > 1 &&
+                 split <= Target::kLargestCluster && gemm.accumulatorBytes == 4;
   grid.blocks =
       loops ? std::min(resident * target.numSms, tiles) : tiles * split;
   grid.cluster = clusterSplit ? split : multicasts() ? 2 : 1;

@@ -9,8 +9,6 @@ using namespace mlir;
 using namespace kb;
 using namespace kb::reduction;
 
-static double real(int64_t value) { return static_cast<double>(value); }
-
 /// What one multiprocessor can take from the L2.
 static constexpr double kSmBytesPerUs = 6e4;
 
