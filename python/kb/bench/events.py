@@ -1,7 +1,10 @@
 """Times calls of whole models as KernelBench does, with kb's timer."""
 
 import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+from unittest import mock
 
 import torch
 
@@ -14,7 +17,7 @@ from kb.results.writing import SAMPLES, WARMUPS
 ROUNDS = 5
 
 
-def time_calls(calls: Sequence[Callable[[], object]]) -> list[list[float]]:
+def time_calls(calls: Sequence[Callable[[], object]], rounds: int = ROUNDS) -> list[list[float]]:
     """Return each call's samples in microseconds. The host's time counts.
 
     The calls take turns, so that a drift of the clocks meets them all. They do so in blocks, so
@@ -22,10 +25,9 @@ def time_calls(calls: Sequence[Callable[[], object]]) -> list[list[float]]:
     """
     samples_us: list[list[float]] = [[] for _ in calls]
     # The compilers leave so many objects that one full collection outlasts all the samples.
-    gc.collect()
     gc.disable()
     try:
-        for _ in range(ROUNDS):
+        for _ in range(rounds):
             for call, times_us in zip(calls, samples_us, strict=True):
                 block_us = [
                     harness.time_us([call], warmups=0, samples=1)[0]
@@ -35,6 +37,23 @@ def time_calls(calls: Sequence[Callable[[], object]]) -> list[list[float]]:
     finally:
         gc.enable()
     return samples_us
+
+
+@contextmanager
+def inductor_times_under(lock: Callable[[], AbstractContextManager[None]]) -> Iterator[None]:
+    """Inductor keeps the kernels that it times fastest, so those times must be true."""
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    measure = benchmarker.benchmark_gpu
+
+    def measure_alone(call: Callable[[], object], *args: Any, **kwargs: Any) -> Any:
+        # A first call may compile for many seconds, which the other processes must not wait for.
+        call()
+        with lock(), mock.patch.object(benchmarker, "benchmark_gpu", measure):
+            return measure(call, *args, **kwargs)
+
+    with mock.patch.object(benchmarker, "benchmark_gpu", measure_alone):
+        yield
 
 
 def environment(on_gpu: bool) -> Json:

@@ -32,7 +32,7 @@ def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
 
 
 #: Each is None unless it is given.
-_FOR_PROBLEMS = ("workers", "timeout", "resume", "precision", "budget")
+_FOR_PROBLEMS = ("workers", "timeout", "resume", "precision", "budget", "quick")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--resume", action="store_true", default=None, help="skip the problems that --out has")
     add("--precision", choices=("fp32", "fp16", "bf16"), help="by default fp32")
     add("--budget", type=_positive(float), metavar="S", help="tune each of kb's programs so long")
+    add("--quick", action="store_true", default=None, help="check less, and time 20 calls")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -17,11 +17,12 @@ from torch import Tensor, nn
 
 import kb.torch
 from kb.bench.arrays import dtype_text
+from kb.bench.events import inductor_times_under
 from kb_bench.cases import Json
 from kb_bench.models.cases import Case, LargeCase, sample
 from kb_bench.models.contenders import Contender
 from kb_bench.models.large import Call
-from kb_bench.models.turns import Turns, inductor_times_under, open_lock
+from kb_bench.models.turns import Turns, open_lock
 
 #: The facts that count only if no other process was at work.
 FIRST_CALL_TIMES = ("first_call_s", "compile_s")

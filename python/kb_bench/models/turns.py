@@ -11,16 +11,16 @@ import multiprocessing
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 from unittest import mock
 
 import torch
 
 import kb
+from kb.bench.events import inductor_times_under
 
 
 def open_lock(path: Path) -> int:
@@ -37,23 +37,6 @@ def _exit_with_parent() -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
-
-
-@contextmanager
-def inductor_times_under(lock: Callable[[], AbstractContextManager[None]]) -> Iterator[None]:
-    """Inductor keeps the kernels that it times fastest, so those times must be true."""
-    from torch._inductor.runtime.benchmarking import benchmarker
-
-    measure = benchmarker.benchmark_gpu
-
-    def measure_alone(call: Callable[[], object], *args: Any, **kwargs: Any) -> Any:
-        # A first call may compile for many seconds, which the other processes must not wait for.
-        call()
-        with lock(), mock.patch.object(benchmarker, "benchmark_gpu", measure):
-            return measure(call, *args, **kwargs)
-
-    with mock.patch.object(benchmarker, "benchmark_gpu", measure_alone):
-        yield
 
 
 @dataclass

@@ -2,8 +2,11 @@
 
 import itertools
 import json
+import subprocess
+import sys
 import threading
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -13,6 +16,7 @@ from helpers import assert_fits_schemas
 from kb.bench import events, gpu, harness
 from kb.bench.problems import files, measure, pool, turns, worker
 from kb.bench.problems.job import Job
+from kb.bench.problems.problem import Problem
 from kb.results import page
 from kb.results.entries import of_benchmark, read_entries
 from kb.results.shares import shares_of
@@ -67,9 +71,10 @@ def with_kb_as(monkeypatch, function):
         ("x", lambda _, x: 1 / 0, "error", "ZeroDivisionError"),
     ],
 )
-def test_verdicts(tmp_path, monkeypatch, body, stand_in, status, message):
+@pytest.mark.parametrize("is_quick", [False, True])
+def test_verdicts(tmp_path, monkeypatch, body, stand_in, status, message, is_quick):
     with_kb_as(monkeypatch, stand_in)
-    eager, mine = rows_of(job_of(tmp_path, body))
+    eager, mine = rows_of(replace(job_of(tmp_path, body), is_quick=is_quick))
     assert (eager["status"], mine["status"]) == ("passed", status)
     assert message in mine["message"]
     if "1e-6" in body:
@@ -85,6 +90,7 @@ def test_times_reach_the_records_and_the_shares(tmp_path, monkeypatch, data):
     monkeypatch.setattr(torch.cuda, "get_rng_state", torch.get_rng_state)
     monkeypatch.setattr(events, "environment", lambda _, own=events.environment: own(False))
     monkeypatch.setattr(turns.faulthandler, "dump_traceback_later", lambda *_, **__: None)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: Mock(total_memory=8 << 30))
     job = replace(job_of(tmp_path), on_gpu=True, contenders=("eager", "compile", "kb"))
     outcome = worker.measure(job, turns.Turns(tmp_path, 60), lambda step: None)
     assert [row["speedup"] for row in outcome["rows"]] == pytest.approx([1, 8 / 6, 8 / 5])
@@ -102,12 +108,56 @@ def test_times_reach_the_records_and_the_shares(tmp_path, monkeypatch, data):
 def test_a_worker_times_only_when_no_other_works(tmp_path, monkeypatch):
     monkeypatch.setattr(turns.faulthandler, "dump_traceback_later", lambda *_, **__: None)
     first, second = turns.Turns(tmp_path, 60), turns.Turns(tmp_path, 60)
-    thread = threading.Thread(target=first.take_gpu)
+    first.share_host()
+    second.share_host()
+    thread = threading.Thread(target=first.take_host)
     thread.start()
     thread.join(0.1)
     assert thread.is_alive()
-    turns.os.close(second._gpu)
+    second.close()
     thread.join()
+
+
+HOLDS_SIX = """import pathlib, sys
+from kb.bench.problems.turns import Turns
+Turns(pathlib.Path(sys.argv[1]), 60).reserve(6, 10)
+print(flush=True)
+sys.stdin.read()
+"""
+
+
+def test_a_worker_waits_for_the_memory_that_another_holds(tmp_path, monkeypatch):
+    monkeypatch.setattr(turns.faulthandler, "dump_traceback_later", lambda *_, **__: None)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", HOLDS_SIX, tmp_path], **pipes) as other:
+        assert other.stdout.readline()
+        own = turns.Turns(tmp_path, 60)
+        own.reserve(4, 10)
+        thread = threading.Thread(target=own.reserve, args=(50, 10))
+        thread.start()
+        thread.join(0.3)
+        assert thread.is_alive()
+        other.kill()
+    thread.join()
+
+
+def test_memory_is_foreseen_without_taking_it(tmp_path):
+    path = job_of(tmp_path, "x.repeat(1 << 34, 1).sum()").path
+    assert Problem(path, "cpu", "fp32").peak_bytes() // (16 * 4 << 34) == 3
+
+
+@pytest.mark.parametrize(("is_quick", "processes"), [(False, 3), (True, 2)])
+def test_quick_jobs_share_a_process_until_one_raises(tmp_path, is_quick, processes):
+    log, jobs = tmp_path / "processes", []
+    for name, body in [("a", "x"), ("b", "1 / 0"), ("c", "x")]:
+        (tmp_path / name).mkdir()
+        job = replace(job_of(tmp_path / name, body), contenders=("eager",), is_quick=is_quick)
+        with job.path.open("a") as file:
+            file.write(f"import os\nprint(os.getpid(), file=open({str(log)!r}, 'a'), flush=True)")
+        jobs.append(job)
+    outcomes = [outcome for _, outcome in pool.run_all(jobs, workers=1, gpus=0)]
+    assert [x["rows"][0]["status"] for x in outcomes] == ["passed", "error", "passed"]
+    assert len(set(log.read_text().split())) == processes
 
 
 def test_problems_are_found_in_order_and_named_apart(tmp_path):

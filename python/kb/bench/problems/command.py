@@ -36,10 +36,11 @@ def _jobs(args: argparse.Namespace, on_gpu: bool) -> list[Job]:
     require_known("implementation", chosen, _CONTENDERS)
     contenders = tuple(name for name in _CONTENDERS if name in chosen)
     settings = contenders, baseline, args.precision or "fp32", args.budget, args.timeout or 600
-    return [
-        Job(name, path, *settings, on_gpu, hashlib.sha256(path.read_bytes()).hexdigest())
-        for name, path in files.find(list(map(Path, [args.script, *args.arguments]))).items()
-    ]
+    jobs = []
+    for name, path in files.find(list(map(Path, [args.script, *args.arguments]))).items():
+        digest = hashlib.sha256(path.read_bytes()).hexdigest()
+        jobs.append(Job(name, path, *settings, on_gpu, digest, bool(args.quick)))
+    return jobs
 
 
 def _finished(out: Path) -> dict[str, list[Row]]:

@@ -16,6 +16,7 @@ from kb.bench.entrant import Row, add_note, describe
 from kb.bench.problems import verdicts
 from kb.bench.problems.job import Job
 from kb.bench.problems.problem import Problem
+from kb.bench.problems.turns import Turns
 from kb.results.text import Json
 
 TRIALS = 5
@@ -63,11 +64,11 @@ def _tensors(name: str, values: Sequence[Any]) -> Json:
 
 
 class Race:
-    def __init__(self, job: Job, announce: Callable[[str], object]) -> None:
+    def __init__(
+        self, job: Job, problem: Problem, turns: Turns, announce: Callable[[str], object]
+    ) -> None:
         """`announce` hears of each step, so that a crash can be placed."""
-        self._job, self._announce = job, announce
-        announce("loading it")
-        self._problem = Problem(job.path, gpu.DEVICE if job.on_gpu else "cpu", job.precision)
+        self._job, self._problem, self._turns, self._announce = job, problem, turns, announce
         self._all = {name: self._enter(name) for name in job.contenders}
         self._eager, *self._others = self._all.values()
         #: The types and shapes of the inputs and of the results.
@@ -101,14 +102,32 @@ class Race:
 
     def _is_random(self) -> bool:
         self._announce("a call of eager")
-        inputs = self._problem.inputs(0)
-        model = copy.deepcopy(self._eager.model)
-        before = _random_state(self._job.on_gpu)
-        self.tensors = _tensors("input", inputs), _tensors("output", _called(model, inputs))
+        with self._alone():
+            inputs, model = self._problem.inputs(0), copy.deepcopy(self._eager.model)
+            before = _random_state(self._job.on_gpu)
+            self.tensors = _tensors("input", inputs), _tensors("output", _called(model, inputs))
         return before != _random_state(self._job.on_gpu)
 
-    def _trial(self, trial: int, tolerance: float | None, *, signed: bool = False) -> None:
-        """With no tolerance, the contenders only run."""
+    def _alone(self) -> contextlib.AbstractContextManager[None]:
+        return self._turns.gpu() if self._job.on_gpu else contextlib.nullcontext()
+
+    def _compile(self) -> None:
+        """Calls each contender once, so that those whose calls change them stay alike."""
+        self._announce("a call of eager")
+        with self._alone():
+            inputs = self._problem.inputs(0)
+            _called(self._eager.function, inputs)
+        for contender in (x for x in self._others if x.is_running):
+            with self._guard(contender, "a call"), events.inductor_times_under(self._alone):
+                _called(contender.function, inputs)
+
+    def _trials(self, trials: Sequence[int], tolerance: float) -> None:
+        """The one numbered `TRIALS` has signed inputs."""
+        with self._alone():
+            for trial in trials:
+                self._trial(trial, tolerance, signed=trial == TRIALS)
+
+    def _trial(self, trial: int, tolerance: float, *, signed: bool) -> None:
         self._announce("a call of eager")
         inputs = self._problem.inputs(trial, signed=signed)
         exact = cache(partial(_in_float64, copy.deepcopy(self._eager.model), inputs))
@@ -123,8 +142,6 @@ class Race:
             row = contender.row
             with self._guard(contender, "a call"):
                 gots = _called(contender.function, inputs)
-                if tolerance is None:
-                    continue
                 row["max_error"] = max(row["max_error"] or 0, verdicts.max_error(gots, wants))
                 if trial < TRIALS:
                     close = verdicts.are_close(gots, wants, tolerance)
@@ -132,12 +149,18 @@ class Race:
                 if message := verdicts.fault(gots, wants, tolerance, exact):
                     kind = "signed inputs" if signed else f"trial {trial + 1}"
                     row.update(status="failed", message=f"on {kind}, {message}")
+                del gots
 
     def _set_training(self, modes: Iterator[bool]) -> None:
         for modules in zip(*(x.model.modules() for x in self._all.values()), strict=True):
             mode = next(modes)
             for module in modules:
                 module.training = mode
+
+    def _convolves(self) -> bool:
+        return any(
+            isinstance(x, torch.nn.modules.conv._ConvNd) for x in self._eager.model.modules()
+        )
 
     def check(self) -> None:
         """Leaves each contender compiled as it will be timed."""
@@ -148,15 +171,21 @@ class Race:
             self._set_training(False for _ in modes)
             is_unchecked = self._is_random()
         # TF32 is PyTorch's default in convolutions, and would hide small faults.
-        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.allow_tf32 = self._job.is_quick
+        with_tf32 = max(tolerance, _TF32_TOLERANCE)
         if not is_unchecked:
-            for trial in range(TRIALS):
-                self._trial(trial, tolerance)
-            self._trial(TRIALS, tolerance, signed=True)
+            self._compile()
+            if self._job.is_quick:
+                self._trials((0, TRIALS), with_tf32 if self._convolves() else tolerance)
+            else:
+                self._trials(range(TRIALS + 1), tolerance)
         torch.backends.cudnn.allow_tf32 = True
         self._set_training(iter(modes))
         errors = [x.row["max_error"] for x in self._others]
-        self._trial(TRIALS + 1, None if is_random else max(tolerance, _TF32_TOLERANCE))
+        if is_random or not self._job.is_quick:
+            self._compile()
+        if not (is_random or self._job.is_quick):
+            self._trials([TRIALS + 1], with_tf32)
         for contender, error in zip(self._others, errors, strict=True):
             contender.row["max_error"] = error
             if is_random and contender.is_running:
@@ -176,11 +205,15 @@ class Race:
     def time(self) -> None:
         self._announce("timing")
         running = [contender for contender in self._all.values() if contender.is_running]
-        inputs = self._problem.inputs(0)
-        calls = [partial(contender.function, *inputs) for contender in running]
-        for contender, samples_us in zip(running, events.time_calls(calls), strict=True):
+        with self._alone():
+            inputs = self._problem.inputs(0)
+            calls = [partial(contender.function, *inputs) for contender in running]
+            all_us = events.time_calls(calls, 1 if self._job.is_quick else events.ROUNDS)
+        # A host that is busy holds some calls up.
+        typical = statistics.median if self._job.is_quick else statistics.mean
+        for contender, samples_us in zip(running, all_us, strict=True):
             self.samples_us[contender.row["implementation"]] = samples_us
-            contender.row.update(latency_us=statistics.mean(samples_us), timer="events")
+            contender.row.update(latency_us=typical(samples_us), timer="events")
         if baseline_us := self._all[self._job.baseline].row["latency_us"]:
             for contender in running:
                 contender.row["speedup"] = baseline_us / contender.row["latency_us"]

@@ -1,10 +1,11 @@
-"""Runs each problem in a new process, so that none can harm another."""
+"""Runs each problem in a new process, so that none can harm another. Quick jobs reuse theirs."""
 
 import contextlib
 import json
 import os
 import pickle
 import queue
+import random
 import signal
 import subprocess
 import sys
@@ -29,68 +30,92 @@ def _cause(status: int, log: str, job: Job) -> str:
     return f"its process ended with status {status}. {log.strip().rpartition(chr(10))[2]}".strip()
 
 
-class _Pool:
-    def __init__(self, folder: Path, workers: int, gpus: int) -> None:
-        self._folder, self._lock = folder, threading.Lock()
-        self._running: set[int] | None = set()
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        self._names = visible.split(",")[:gpus] if visible else list(map(str, range(gpus)))
-        self._free: queue.SimpleQueue[int] = queue.SimpleQueue()
-        for worker in range(workers):
-            self._free.put(worker % max(gpus, 1))
+class _Worker:
+    """A process, with Inductor's helpers in its group."""
 
-    def stop(self) -> None:
-        with self._lock:
-            running, self._running = self._running or set(), None
-            for group in running:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(group, signal.SIGKILL)
-
-    def _wait(self, folder: Path, device: int) -> int:
-        locks = self._folder / f"device{device}"
-        locks.mkdir(exist_ok=True)
+    def __init__(self, locks: Path, log: Path, device_name: str | None) -> None:
         paths = [str(Path(kb.__file__).parents[1]), os.environ.get("PYTHONPATH")]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
-        if self._names:
-            environment["CUDA_VISIBLE_DEVICES"] = self._names[device]
-        with self._lock, (folder / "log").open("wb") as log:
-            if self._running is None:
-                return -signal.SIGKILL
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "kb.bench.problems.worker", folder, locks],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
+        if device_name:
+            environment["CUDA_VISIBLE_DEVICES"] = device_name
+        self.log = log
+        with log.open("wb") as file:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "kb.bench.problems.worker", locks],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=file,
+                stderr=file,
                 env=environment,
                 start_new_session=True,
             )
-            self._running.add(process.pid)
-        # Until it is reaped, its number names no other group. Inductor's helpers are in this one.
-        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
-        with self._lock:
-            os.killpg(process.pid, signal.SIGKILL)
-            (self._running or set()).discard(process.pid)
-        return process.wait()
+
+    def serve(self, folder: Path, stopping: threading.Event) -> None:
+        """Return once the job in `folder` has an outcome, or can get none."""
+        assert self._process.stdin
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.write(f"{json.dumps(str(folder))}\n".encode())
+        # Until it is reaped, its number names no other group.
+        ended = os.P_PID, self._process.pid, os.WEXITED | os.WNOWAIT | os.WNOHANG
+        while not ((folder / "outcome").exists() or os.waitid(*ended) or stopping.wait(0.02)):
+            pass
+
+    def end(self) -> int:
+        os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.communicate()
+        return self._process.returncode
+
+
+class _Pool:
+    def __init__(self, folder: Path, workers: int, gpus: int) -> None:
+        self._folder, self.stopping = folder, threading.Event()
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        self._names = visible.split(",")[:gpus] if visible else list(map(str, range(gpus)))
+        #: Each place's GPU, and the process that an earlier job left there.
+        self._free: queue.SimpleQueue[tuple[int, _Worker | None]] = queue.SimpleQueue()
+        for place in range(workers):
+            self._free.put((place % max(gpus, 1), None))
+
+    def end_idle_workers(self) -> None:
+        for _ in range(self._free.qsize()):
+            device, worker = self._free.get()
+            if worker:
+                worker.end()
+            self._free.put((device, None))
 
     def run(self, job: Job) -> Json:
-        device = self._free.get()
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        (folder / "job").write_bytes(pickle.dumps(job))
+        (folder / "step").write_text("starting")
+        device, worker = self._free.get()
+        outcome: Json = {"error": "it was interrupted"}
         try:
-            folder = Path(tempfile.mkdtemp(dir=self._folder))
-            (folder / "job").write_bytes(pickle.dumps(job))
-            (folder / "step").write_text("starting")
-            status = self._wait(folder, device)
+            locks = self._folder / f"device{device}"
+            locks.mkdir(exist_ok=True)
+            name = self._names[device] if self._names else None
+            worker = worker or _Worker(locks, folder / "log", name)
+            worker.serve(folder, self.stopping)
+            if (folder / "outcome").exists():
+                outcome = json.loads((folder / "outcome").read_text())
+            else:
+                status, log, worker = worker.end(), worker.log.read_text(errors="replace"), None
+                outcome = {"error": _cause(status, log, job)}
+                outcome["out_of_memory"] = status == -signal.SIGKILL
         finally:
-            self._free.put(device)
-        if (folder / "outcome").exists():
-            outcome: Json = json.loads((folder / "outcome").read_text())
-        else:
-            log = (folder / "log").read_text(errors="replace")
-            outcome = {"error": _cause(status, log, job)}
-            outcome["out_of_memory"] = status == -signal.SIGKILL
+            if worker and not job.keeps_worker(outcome):
+                worker.end()
+                worker = None
+            self._free.put((device, worker))
         if "error" in outcome:
             message = f"in {(folder / 'step').read_text()}: {outcome['error']}"
             outcome |= {"rows": [job.row("kb", "error", message)], "records": {}}
         return outcome
+
+
+def _mixed(jobs: Sequence[Job]) -> list[Job]:
+    """Neighbours are alike, and would wait for each other's memory. Long files compile longest."""
+    draw = random.Random(0).random
+    return sorted(jobs, key=lambda job: -job.path.stat().st_size * draw())
 
 
 def run_all(
@@ -98,20 +123,21 @@ def run_all(
 ) -> Generator[tuple[Job, Json], None, None]:
     """Give each outcome when it is there. One that lacked memory beside others is tried alone."""
     crowded = []
-    with (
-        tempfile.TemporaryDirectory(prefix="kb-bench-") as folder,
-        ThreadPoolExecutor(workers) as threads,
-    ):
-        pool = _Pool(Path(folder), workers, gpus)
+    with tempfile.TemporaryDirectory(prefix="kb-bench-") as folder:
+        pool, threads = _Pool(Path(folder), workers, gpus), ThreadPoolExecutor(workers)
         try:
-            futures = {threads.submit(pool.run, job): job for job in jobs}
+            ordered = _mixed(jobs) if workers > 1 else jobs
+            futures = {threads.submit(pool.run, job): job for job in ordered}
             for future in as_completed(futures):
                 job, outcome = futures[future], future.result()
                 if outcome.get("out_of_memory") and min(workers, len(jobs)) > 1:
                     crowded.append(job)
                 else:
                     yield job, outcome
+            pool.end_idle_workers()
             for job in crowded:
                 yield job, pool.run(job)
         finally:
-            pool.stop()
+            pool.stopping.set()
+            threads.shutdown(cancel_futures=True)
+            pool.end_idle_workers()

@@ -20,7 +20,7 @@ def _pieces(*tensors: Tensor) -> Iterator[list[Tensor]]:
     """Even samples that cover the tensors, so that comparing takes little memory."""
     flat, count = [x.reshape(-1) for x in tensors], 1 + tensors[0].numel() // _PIECE
     for first in range(count):
-        yield [x[first::count] for x in flat]
+        yield [x[first::count].contiguous() for x in flat]
 
 
 def _are_large(got: Any, want: Any) -> bool:

@@ -1,8 +1,11 @@
-"""One problem in a process of its own: `python -m kb.bench.problems.worker FOLDER LOCKS`.
+"""Measures problems in a process of its own: `python -m kb.bench.problems.worker LOCKS`.
 
-FOLDER has the job, and gets the step at hand and then the outcome.
+Each line of its input is a folder that has a job, and gets the step at hand and then the outcome.
 """
 
+import contextlib
+import gc
+import io
 import json
 import os
 import pickle
@@ -16,10 +19,11 @@ import torch
 
 import kb.torch
 from kb._files import write_whole
-from kb.bench import events
+from kb.bench import events, gpu
 from kb.bench.entrant import describe
 from kb.bench.problems.job import Job
 from kb.bench.problems.measure import Race
+from kb.bench.problems.problem import Problem
 from kb.bench.problems.turns import Turns
 from kb.results import writing
 from kb.results.records import digest
@@ -51,36 +55,60 @@ def _records(job: Job, race: Race, facts: Json) -> dict[str, Json]:
     return records
 
 
+def _reserve(problem: Problem, turns: Turns) -> None:
+    # The rest is for the workers' own contexts.
+    usable_bytes = 0.88 * torch.cuda.get_device_properties(0).total_memory
+    turns.reserve(2 + (problem.peak_bytes() >> 30), int(usable_bytes) >> 30)
+
+
 def measure(job: Job, turns: Turns, announce: Callable[[str], object]) -> Json:
     """Return the rows, and the records by contender."""
     with torch.no_grad(), torch._dynamo.config.patch(recompile_limit=64):
-        race = Race(job, announce)
+        announce("loading it")
+        problem = Problem(job.path, gpu.DEVICE if job.on_gpu else "cpu", job.precision)
+        if job.on_gpu:
+            _reserve(problem, turns)
+            turns.share_host()
+        race = Race(job, problem, turns, announce)
         with kb.torch.observe() as report, warnings.catch_warnings():
             warnings.simplefilter("ignore", kb.torch.FallbackWarning)
             race.check()
         race.note_kb(report)
         if job.on_gpu:
-            torch.cuda.empty_cache()
-            turns.take_gpu()
+            if not job.is_quick:
+                turns.take_host()
             race.time()
     facts = events.environment(job.on_gpu)
     for row in race.rows:
         row["device"] = facts["device"]
-    return {"rows": race.rows, "records": _records(job, race, facts)}
+    # Records name KernelBench's protocol.
+    return {"rows": race.rows, "records": {} if job.is_quick else _records(job, race, facts)}
 
 
-def main(folder: Path, locks: Path) -> None:
+def _serve(folder: Path, locks: Path) -> None:
     job: Job = pickle.loads((folder / "job").read_bytes())
-    turns = Turns(locks, job.timeout_s)
-    try:
-        outcome = measure(job, turns, (folder / "step").write_text)
-    except BaseException as error:
-        is_memory = isinstance(error, torch.OutOfMemoryError | MemoryError)
-        outcome = {"error": describe(error), "out_of_memory": is_memory}
-    write_whole(folder / "outcome", json.dumps(outcome))
-    # A problem's threads and handlers must not keep the GPU.
-    os._exit(0)
+    with contextlib.closing(Turns(locks, job.timeout_s)) as turns:
+        try:
+            outcome = measure(job, turns, (folder / "step").write_text)
+            if job.is_quick:
+                torch.compiler.reset()
+                gc.collect()
+                torch.cuda.empty_cache()
+        except BaseException as error:
+            is_memory = isinstance(error, torch.OutOfMemoryError | MemoryError)
+            outcome = {"error": describe(error), "out_of_memory": is_memory}
+        write_whole(folder / "outcome", json.dumps(outcome))
+        # A problem's threads and handlers must not keep the GPU.
+        if not job.keeps_worker(outcome):
+            os._exit(0)
+
+
+def main(locks: Path) -> None:
+    # A problem that reads its input must not take the next job.
+    folders, sys.stdin = sys.stdin, io.StringIO()
+    for line in folders:
+        _serve(Path(json.loads(line)), locks)
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(Path(sys.argv[1]))
