@@ -228,9 +228,10 @@ static std::string mapOf(const KernelParam &param, const Program &program,
   Shape steps(map.sizes.size(), 1);
   llvm::copy(map.steps, steps.begin() + 1);
   return formatv("&(const struct map){{{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}, "
-                 "{8}, {9}, {10}, {11}}",
+                 "{8}, {9}, {10}, {11}, {12}}",
                  cuda::tensorMapType(map.dtype, map.roundsToTf32),
-                 cuda::tensorMapSwizzle(map.swizzleBytes), map.sizes.size(),
+                 cuda::tensorMapSwizzle(map.swizzleBytes),
+                 cuda::tensorMapPromotion(map), map.sizes.size(),
                  map.offsetBytes, cList(map.sizes), cList(map.strideBytes),
                  cList(map.box), cList(steps), static_cast<int>(map.isIm2col()),
                  cList(map.lower), cList(map.upper), varies ? name : "NULL");

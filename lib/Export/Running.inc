@@ -36,7 +36,7 @@ static kbx_status check_pointers(const program *p, void *const *pointers) {
 
 static kbx_status launch(const program *p, const struct launch *l, void *const *pointers,
                          void *stream) {
-  enum { CLUSTER_SIZE = 4, DEPENDENT = 6, NO_INTERLEAVE = 0, PROMOTE_128 = 2, FILL_ZEROS = 0 };
+  enum { CLUSTER_SIZE = 4, DEPENDENT = 6, NO_INTERLEAVE = 0, FILL_ZEROS = 0 };
   const struct kernel *k = &kernels[l->kernel];
   // Each parameter has a slot that can hold a map; a pointer takes its start.
   struct tensor_map slots[MOST_PARAMS + 1];
@@ -60,10 +60,10 @@ static kbx_status launch(const program *p, const struct launch *l, void *const *
     if (m->is_im2col)
       TRY(CUDA(cuTensorMapEncodeIm2col, &slots[i], m->type, m->rank, address + m->offset, sizes,
                m->strides, m->lower, m->upper, m->box[0], m->box[1], m->steps, NO_INTERLEAVE,
-               m->swizzle, PROMOTE_128, FILL_ZEROS));
+               m->swizzle, m->promotion, FILL_ZEROS));
     else
       TRY(CUDA(cuTensorMapEncodeTiled, &slots[i], m->type, m->rank, address + m->offset, sizes,
-               m->strides, m->box, m->steps, NO_INTERLEAVE, m->swizzle, PROMOTE_128, FILL_ZEROS));
+               m->strides, m->box, m->steps, NO_INTERLEAVE, m->swizzle, m->promotion, FILL_ZEROS));
   }
   struct attribute attributes[2];
   unsigned count = 0;

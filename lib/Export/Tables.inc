@@ -24,7 +24,7 @@ struct kernel {
 
 // The arguments of cuTensorMapEncodeTiled, or of cuTensorMapEncodeIm2col.
 struct map {
-  int type, swizzle;
+  int type, swizzle, promotion;
   uint32_t rank;
   uint64_t offset, sizes[5], strides[5];
   uint32_t box[5], steps[5];

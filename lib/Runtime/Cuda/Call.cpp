@@ -12,7 +12,7 @@ static bool isMap(const KernelParam &param) {
 static Error encode(const Current &cuda, ArrayRef<int64_t> steps,
                     const TensorMapSpec &spec, DevicePointer base,
                     TensorMap &map) {
-  constexpr int kNoInterleave = 0, kPromote128Bytes = 2, kFillZeros = 0;
+  constexpr int kNoInterleave = 0, kFillZeros = 0;
   std::array<uint64_t, 5> sizes = {}, strides = {};
   std::array<uint32_t, 5> box = {}, distances = {1, 1, 1, 1, 1};
   llvm::copy(steps.empty() || spec.liveSizes.empty()
@@ -26,19 +26,19 @@ static Error encode(const Current &cuda, ArrayRef<int64_t> steps,
   llvm::copy(spec.upper, upper.begin());
   llvm::copy(spec.steps, distances.begin() + 1);
   int type = tensorMapType(spec.dtype, spec.roundsToTf32),
-      swizzle = tensorMapSwizzle(spec.swizzleBytes);
+      swizzle = tensorMapSwizzle(spec.swizzleBytes),
+      promotion = tensorMapPromotion(spec);
   base += spec.offsetBytes;
   return cuda->check(
       spec.isIm2col()
-          ? cuda->encodeIm2colMap(&map, type, spec.sizes.size(), base,
-                                  sizes.data(), strides.data(), lower.data(),
-                                  upper.data(), box[0], box[1],
-                                  distances.data(), kNoInterleave, swizzle,
-                                  kPromote128Bytes, kFillZeros)
+          ? cuda->encodeIm2colMap(
+                &map, type, spec.sizes.size(), base, sizes.data(),
+                strides.data(), lower.data(), upper.data(), box[0], box[1],
+                distances.data(), kNoInterleave, swizzle, promotion, kFillZeros)
           : cuda->encodeTensorMap(&map, type, spec.sizes.size(), base,
                                   sizes.data(), strides.data(), box.data(),
                                   distances.data(), kNoInterleave, swizzle,
-                                  kPromote128Bytes, kFillZeros),
+                                  promotion, kFillZeros),
       "encoding a tensor map");
 }
 

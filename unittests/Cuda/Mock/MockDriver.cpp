@@ -219,7 +219,8 @@ CUresult cuTensorMapEncodeTiled(
     CUtensorMapFloatOOBfill fill) {
   if (reinterpret_cast<uintptr_t>(map) % 64 != 0 || rank < 2 || steps[0] != 1 ||
       steps[1] != 1 || interleave != CU_TENSOR_MAP_INTERLEAVE_NONE ||
-      promotion != CU_TENSOR_MAP_L2_PROMOTION_L2_128B ||
+      promotion < CU_TENSOR_MAP_L2_PROMOTION_L2_128B ||
+      promotion > CU_TENSOR_MAP_L2_PROMOTION_L2_256B ||
       fill != CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)
     return CUDA_ERROR_INVALID_VALUE;
   map->opaque[0] = reinterpret_cast<uint64_t>(address);

@@ -4,6 +4,7 @@
 #ifndef KB_RUNTIME_CUDA_DRIVER_H
 #define KB_RUNTIME_CUDA_DRIVER_H
 
+#include "kb/Program/Program.h"
 #include "kb/Support/Target.h"
 
 #include <array>
@@ -78,6 +79,8 @@ static_assert(sizeof(LaunchAttribute) == 72 && sizeof(LaunchConfig) == 56 &&
 /// The CUtensorMapDataType and the CUtensorMapSwizzle.
 int tensorMapType(DType type, bool roundsToTf32);
 int tensorMapSwizzle(int bytes);
+/// The CUtensorMapL2promotion.
+int tensorMapPromotion(const TensorMapSpec &map);
 
 /// X(member, symbol, parameter types...). All are in drivers from CUDA 12.0 on.
 #define KB_CUDA_FUNCTIONS(X)                                                   \
