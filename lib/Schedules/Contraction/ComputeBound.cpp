@@ -47,6 +47,15 @@ static double epilogueClocks(const Gemm &gemm, const Tiling &tiling,
          waiting + w.bigTileEnd;
 }
 
+double contraction::linesOf(const Gemm &gemm, const Tiling &tiling, Side side) {
+  const Matrix &matrix = gemm.operands[side];
+  int64_t tile = tiling.tile(side);
+  if (matrix.alongK || tile >= gemm.extent(side))
+    return real(tile);
+  return real(roundUp(tile, matrix.panel())) *
+         (tile * matrix.bytes % 64 == 0 ? 1 : 1.75);
+}
+
 std::optional<double> contraction::estimateComputeBound(const Gemm &gemm,
                                                         const Tiling &tiling,
                                                         const Target &target,
@@ -68,7 +77,9 @@ std::optional<double> contraction::estimateComputeBound(const Gemm &gemm,
             (tiling.warpsM == 4 || tiling.loader == Loader::All ? 1 : 0.2);
   // Rows of 128 bytes: from the L2, and from shared memory.
   double fetched = m + n * (tiling.multicasts() ? w.bigMulticastShare : 1);
-  double requested = m + n * (tiling.multicasts() ? w.bigMulticastRequests : 1);
+  double requested = linesOf(gemm, tiling, A) +
+                     linesOf(gemm, tiling, B) *
+                         (tiling.multicasts() ? w.bigMulticastRequests : 1);
   // Blocks that miss the L2 on the same line wait longer than one alone.
   for (Side side : {A, B})
     requested +=

@@ -455,6 +455,12 @@ double contraction::estimateUs(const Gemm &gemm, const Tiling &tiling,
   // block alone with few or deep stages gains nothing that the other lacks.
   double doubt =
       tiling.splits() || tiling.grid.resident > 1 ? w.doubt : w.loneDoubt;
+  // Parts that share a multiprocessor only add to what it fetches and merges.
+  constexpr double kSharedParts = 1.06;
+  if (tiling.splits() && tiling.tiles * tiling.split > target.numSms)
+    doubt *= kSharedParts;
+  doubt *= std::sqrt((linesOf(gemm, tiling, A) + linesOf(gemm, tiling, B)) /
+                     real(tiling.tileM + tiling.tileN));
   std::optional<double> us = estimateComputeBound(gemm, tiling, target, w);
   return us ? *us : doubt * estimateAny(gemm, tiling, target, w);
 }

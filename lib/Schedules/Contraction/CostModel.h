@@ -44,6 +44,10 @@ inline double lateTrips(const Tiling &tiling) {
 
 /// Whether a product is large enough for a model of its own.
 bool isComputeBound(const Gemm &gemm);
+/// The lines of 128 bytes that a tile asks for, for each panel of k. Rows that
+/// run across k come in whole panels, and most of those take two requests
+/// unless they start on half a line.
+double linesOf(const Gemm &gemm, const Tiling &tiling, Side side);
 /// Null for a config that this model has not been fitted to.
 std::optional<double> estimateComputeBound(const Gemm &gemm,
                                            const Tiling &tiling,
