@@ -99,9 +99,21 @@ static bool fitsOnChip(const Tracer &chain) {
   return depth <= 2 * kLargestChainWidth;
 }
 
+/// Whether the chain reads a tensor as large as its first products, whose rows
+/// do not run along the stream. That would need a transposed copy.
+static bool readsAcrossRows(const Tracer &chain) {
+  int64_t size = product(chain.axes.rows) * product(chain.axes.stream);
+  return llvm::any_of(chain.body.getOps<ReadOp>(), [&](ReadOp read) {
+    return read.getSource().getParentBlock() != &chain.members &&
+           product(shapeOf(read.getSource())) >= size && isAffine(read) &&
+           addressAt(read, chain.arguments).factorOf(chain.point.back()) > 1;
+  });
+}
+
 /// Without reductions or a batch, a chain is two layers of a network. Fusing
-/// those pays only where the hidden layer is the largest tensor. A tile for
-/// each of very many tiny problems would be mostly empty.
+/// those pays only where the hidden layer is the largest tensor, and the sums
+/// go along the rows of any other of its size. A tile for each of very many
+/// tiny problems would be mostly empty.
 static bool paysOff(const Tracer &chain) {
   constexpr int64_t kManyTiles = 1024, kSmallTile = 32;
   int64_t rows = product(chain.axes.rows), length = product(chain.axes.stream);
@@ -111,6 +123,8 @@ static bool paysOff(const Tracer &chain) {
   for (auto [axis, size] : llvm::enumerate(chain.axes.rows))
     batch *= uses[axis] ? size : 1;
   if (batch > kManyTiles && rows / batch * length < kSmallTile)
+    return false;
+  if (batch == 1 && !chain.score && readsAcrossRows(chain))
     return false;
   for (const Sum &sum : chain.sums) {
     if (isa<ReduceOp>(sum.op))

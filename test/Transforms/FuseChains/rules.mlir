@@ -63,3 +63,17 @@ func.func @joined_keys_are_stored(%x: tensor<1x2x1x16xbf16>, %past: tensor<1x2x7
       : (tensor<1x2x1x16xbf16>, tensor<1x2x71x16xbf16>, tensor<1x2x71x16xbf16>) -> tensor<1x2x1x16xbf16>
   return %y : tensor<1x2x1x16xbf16>
 }
+
+// -----
+
+// The gradients of two layers: the weights' would read the saved hidden layer by columns.
+// CHECK-LABEL: @hidden_layer_read_across_its_rows
+// CHECK-NOT:   kb.kernel
+func.func @hidden_layer_read_across_its_rows(%g: tensor<512x32xf16>, %w: tensor<32x128xf16>, %saved: tensor<512x128xf16>,
+                                             %x: tensor<512x32xf16>) -> tensor<128x32xf16> {
+  %0 = kb.op "aten.mm"(%g, %w) : (tensor<512x32xf16>, tensor<32x128xf16>) -> tensor<512x128xf16>
+  %1 = kb.op "aten.mul"(%0, %saved) : (tensor<512x128xf16>, tensor<512x128xf16>) -> tensor<512x128xf16>
+  %2 = kb.op "aten.t"(%1) : (tensor<512x128xf16>) -> tensor<128x512xf16>
+  %y = kb.op "aten.mm"(%2, %x) : (tensor<128x512xf16>, tensor<512x32xf16>) -> tensor<128x32xf16>
+  return %y : tensor<128x32xf16>
+}
