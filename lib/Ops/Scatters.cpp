@@ -112,26 +112,51 @@ Tensor Update::addBySearching() const {
              [&](Idxs i) { return base(i) + sums(i); });
 }
 
-/// Few rows of a large table change, as in an embedding's gradient. So the wide
-/// sums have a row for each point, and a slot's go to that of its last point.
-/// Each row starts with its own point's values, so only repeats need atomics.
+/// Few rows of a large table change, as in an embedding's gradient, and most of
+/// those once. So only a slot that several points name gets a row of wide sums:
+/// that of its last point, which starts with that point's values.
 Tensor Update::addInCompactRows() const {
-  Tensor last = lastPointOfEachSlot();
-  Tensor own = map(splice(selection.rest(), 0, 0, product(selection.points)),
-                   accumulatorFor(base.dtype()), [&](Idxs i) {
-                     return value(splice(IdxList(i.drop_front()), selection.at,
-                                         0, unflatten(i[0], selection.points)));
-                   });
-  Tensor sums = scatter(own, Combiner::Add, selection.shape(), [&](Idxs i) {
+  ArrayRef<int64_t> points = selection.points;
+  int64_t count = product(points);
+  DType counter = count <= INT32_MAX ? DType::I32 : DType::I64;
+  DType wide = accumulatorFor(base.dtype());
+  // Each slot's last point, and its first one negated.
+  Tensor ends = scatter(
+      map(splice(selection.slots(), 0, 0, int64_t(2)), counter,
+          [&](Idxs) { return lowest(counter); }),
+      Combiner::Max, splice(points, 0, 0, int64_t(2)), [&](Idxs i) {
+        Val place = flatten(i.drop_front(), points).to(counter);
+        return Write{always(), select(i[0] == 0, place, -place),
+                     splice(selection.slotOf(i.drop_front()), 0, 0, i[0])};
+      });
+  auto endOf = [&](const IdxList &slot, int64_t which) {
+    return ends(splice(slot, 0, 0, Idx(which)));
+  };
+  auto isShared = [&](const IdxList &slot) {
+    return endOf(slot, 0) >= 0 && endOf(slot, 0) != -endOf(slot, 1);
+  };
+  auto writeOf = [&](Idxs i, bool isLast) {
     Idxs point = selection.pointIn(i);
-    Idx row = latest(last(selection.slotOf(point)));
-    return Write{!(row == flatten(point, selection.points)), value(i),
+    IdxList slot = selection.slotOf(point);
+    Idx row = latest(endOf(slot, 0));
+    Val isOwn = row == flatten(point, points);
+    return Write{isLast ? isOwn && isShared(slot) : !isOwn, value(i),
                  splice(selection.restIn(i), 0, 0, row)};
-  });
+  };
+  Tensor own =
+      scatter(splice(selection.rest(), 0, 0, count), wide, selection.shape(),
+              [&](Idxs i) { return writeOf(i, /*isLast=*/true); });
+  Tensor sums = scatter(own, Combiner::Add, selection.shape(),
+                        [&](Idxs i) { return writeOf(i, /*isLast=*/false); });
+  Tensor values = map(selection.shape(), wide, value);
   return map(base.shape(), base.dtype(), [&](Idxs i) {
-    Val point = last(selection.onAxes(i, true));
-    return base(i) + sums.where(point >= 0, splice(selection.onAxes(i, false),
-                                                   0, 0, latest(point)));
+    IdxList slot = selection.onAxes(i, true), rest = selection.onAxes(i, false);
+    Val point = endOf(slot, 0), shared = isShared(slot);
+    Val only = values.where(
+        point >= 0 && !shared,
+        splice(rest, selection.at, 0, unflatten(latest(point), points)));
+    return base(i) +
+           sums.where(shared, splice(rest, 0, 0, latest(point)), only);
   });
 }
 
