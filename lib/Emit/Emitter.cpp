@@ -250,6 +250,23 @@ Values Emitter::combine(ArrayRef<Combiner> combiners, ValueRange a,
   return results;
 }
 
+Values Emitter::combine(ArrayRef<Combiner> combiners, ArrayRef<Values> terms) {
+  Values results;
+  for (auto [i, combiner] : llvm::enumerate(combiners)) {
+    bool isPlace = combiner == Combiner::Arg;
+    Value result = terms[0][i];
+    if (isPlace)
+      result = select(wins(*this, terms[0][i - 1], results.back()), result,
+                      identities(combiner, result.getType())[0]);
+    for (const Values &term : terms.drop_front())
+      result =
+          select(isPlace ? wins(*this, term[i - 1], results.back()) : Value(),
+                 combine(combiner, result, term[i]), result);
+    results.push_back(result);
+  }
+  return results;
+}
+
 void Emitter::when(Value condition, function_ref<void()> then) {
   if (isFalse(condition))
     return;

@@ -56,6 +56,9 @@ public:
 
   Values combine(ArrayRef<Combiner> combiners, ValueRange a, ValueRange b);
   Value combine(Combiner combiner, Value a, Value b);
+  /// Of many `terms` at once. An extreme is found first and its place after,
+  /// which takes half the comparisons of combining them one by one.
+  Values combine(ArrayRef<Combiner> combiners, ArrayRef<Values> terms);
 
   /// Control flow, which vanishes where the condition or the trips are known.
   void when(Value condition, function_ref<void()> then);

@@ -130,7 +130,8 @@ double Estimate::memoryUs() const {
   if (shape.termPitch % 64 != 0)
     factor += w.unaligned * std::min(1.0, 64 / run) +
               shareBeyondL2(2 * shape.bytes) *
-                  (w.drift * std::max(0.0, std::log2(real(tiling.items) / 4)) +
+                  ((tiling.columns ? w.driftOfColumns : w.drift) *
+                       std::max(0.0, std::log2(real(tiling.items) / 4)) +
                    w.driftOfBlocks * std::log2(1024 / real(tiling.threads)));
   double walkedAtOnce =
       shape.bytes * std::min(1.0, resident * target.numSms / blocks);

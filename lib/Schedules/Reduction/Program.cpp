@@ -288,6 +288,7 @@ Values ReductionEmitter::reduceLocally(ReduceOp reduce) {
       llvm::all_equal(combiners) && combiners[0] == Combiner::Add &&
       isa<FloatType>(identity[0].getType()) &&
       tiling.stepsPerSplit * tiling.termsPerStep / tiling.lanes > kLongestChain;
+  bool findsPlace = llvm::is_contained(combiners, Combiner::Arg);
   return sweep(inits, [&](ArrayRef<Term> terms, ValueRange carried) {
     SmallVector<Point> points;
     for (const Term &term : terms) {
@@ -305,13 +306,23 @@ Values ReductionEmitter::reduceLocally(ReduceOp reduce) {
     for (size_t i = 0; i < combiners.size(); ++i)
       yields.push_back(evaluation.yielded(i));
     Values sums = sumsApart ? inits : Values(carried);
+    auto sumsOf = [&](size_t row) {
+      return MutableArrayRef(sums).slice(row * yields.size(), yields.size());
+    };
+    SmallVector<SmallVector<Values>> rivals(findsPlace ? rows.size() : 0);
     for (auto [i, term] : llvm::enumerate(terms)) {
       Values next;
       for (auto [values, none] : llvm::zip_equal(yields, identity))
         next.push_back(select(term.guard, values[i], none));
-      auto own =
-          MutableArrayRef(sums).slice(term.row * next.size(), next.size());
-      llvm::copy(accumulate(combiners, own, next), own.begin());
+      if (findsPlace)
+        rivals[term.row].push_back(next);
+      else
+        llvm::copy(accumulate(combiners, sumsOf(term.row), next),
+                   sumsOf(term.row).begin());
+    }
+    for (auto [row, own] : llvm::enumerate(rivals)) {
+      own.emplace_back(sumsOf(row));
+      llvm::copy(combine(combiners, own), sumsOf(row).begin());
     }
     if (sumsApart)
       for (auto [sum, before] : llvm::zip_equal(sums, carried))
