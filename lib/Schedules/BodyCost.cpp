@@ -31,9 +31,32 @@ static BodyCost::Access describe(Type tensor,
   return {static_cast<double>(bytes), stride, stride == 1 ? width : 1};
 }
 
+/// How `read` moves along `axis`. A strided window's gradient reads at a
+/// quotient, which stands still for some points and then takes a step.
+static BodyCost::Step stepOf(ReadOp read, unsigned axis) {
+  constexpr int64_t kLongestPeriod = 4;
+  Shape shape = iterationShapeOf(read->getParentOp());
+  auto distance = [&](int64_t points) {
+    Indices point(shape.size());
+    Index first = addressAt(read, point);
+    point[axis] = points;
+    return (addressAt(read, point) - first).constant();
+  };
+  for (int64_t period = 1; period <= kLongestPeriod && 2 * period < shape[axis];
+       ++period)
+    if (int64_t far = distance(period);
+        far != 0 && distance(2 * period) == 2 * far)
+      return {far, period};
+  return {shape[axis] > 1 ? distance(1) : 0, 1};
+}
+
 /// A run ends with a row, where guards change even if addresses go on.
 static void describeWindow(BodyCost::Access &access, ReadOp read,
                            function_ref<Indices(const Index &)> pointAt) {
+  // It may stand still at first, as in `stepOf`.
+  if (access.stride == 0)
+    access.stride = std::abs(
+        (addressAt(read, pointAt(2)) - addressAt(read, pointAt(0))).constant());
   for (access.run = 16;; access.run /= 2) {
     IndexPool pool;
     Index first = pool.below(int64_t(1) << 20) * access.run;
@@ -76,9 +99,8 @@ void BodyCost::addReads(Operation *primitive,
     auto along = [&](const Index &at) { return addressAt(read, pointAt(at)); };
     Access &access =
         accesses.emplace_back(describe(read.getSource().getType(), along));
-    TensorSpec layout = specOf(read.getSource().getType());
     for (unsigned axis = 0; axis < anywhere.size(); ++axis)
-      access.steps.push_back(stepAlong(read, axis, layout));
+      access.steps.push_back(stepOf(read, axis));
     if (!isAffine(read))
       continue;
     Index base = addressAt(read, anywhere).variablePart();
@@ -164,28 +186,39 @@ double BodyCost::overlapAlong(unsigned axis) const {
   double sum = 0;
   for (const Access &access : accesses)
     for (int64_t offset : access.window)
-      if (access.steps[axis] != 0 &&
-          llvm::is_contained(access.window, offset + access.steps[axis]))
+      if (int64_t far = access.steps[axis].elements;
+          far != 0 && llvm::is_contained(access.window, offset + far))
         sum += access.bytes;
   return sum;
+}
+
+int64_t BodyCost::periodAlong(unsigned axis) const {
+  int64_t period = 1;
+  for (const Access &access : accesses)
+    if (access.window.size() > 1)
+      period = std::max(period, access.steps[axis].points);
+  return period;
 }
 
 /// The elements under the windows of `together` neighbours and their strip.
 static std::set<int64_t> offsetsOf(const BodyCost::Access &access,
                                    int64_t together, const Strip &strip) {
-  int64_t step = strip.length == 1 ? 0 : access.steps[strip.axis];
+  BodyCost::Step step =
+      strip.length == 1 ? BodyCost::Step() : access.steps[strip.axis];
   std::set<int64_t> offsets;
   for (int64_t offset : access.window)
     for (int64_t i = 0; i < together; ++i)
       for (int64_t j = 0; j < strip.length; ++j)
-        offsets.insert(offset + i * access.stride + j * step);
+        offsets.insert(offset + i * access.stride +
+                       j / step.points * step.elements);
   return offsets;
 }
 
 double BodyCost::Access::count(int64_t vector, const Strip &strip) const {
   if (isInWindow)
     return 0;
-  int64_t step = strip.length == 1 || steps.empty() ? 1 : steps[strip.axis];
+  int64_t step =
+      strip.length == 1 || steps.empty() ? 1 : steps[strip.axis].elements;
   if (window.size() < 2)
     return static_cast<double>((stride == 0 ? 1 : ceilDiv(vector, maxWidth)) *
                                (step == 0 ? 1 : strip.length));
@@ -271,7 +304,7 @@ static double trafficAmong(ArrayRef<Operation *> primitives,
             std::min(elementsTouched(read), kMaxElements);
   for (Value result : results) {
     auto scatter = result.getDefiningOp<ScatterOp>();
-    touched[result] = scatter && scatter.getInit() && !scatter.getCombiner()
+    touched[result] = scatter && scatter.getInit()
                           ? product(scatter.getDomain())
                           : kMaxElements;
   }

@@ -15,6 +15,10 @@ struct Strip {
 
 /// What a primitive's body asks of memory and the ALUs for each point.
 struct BodyCost {
+  /// A read moves so many elements in so many points.
+  struct Step {
+    int64_t elements = 0, points = 1;
+  };
   struct Access {
     double bytes;
     /// Elements from one point to the next, along the axis that threads walk.
@@ -22,7 +26,7 @@ struct BodyCost {
     /// The widest vector that neighbouring points can share.
     int64_t maxWidth;
     /// For a read: how far it moves along each of its body's arguments.
-    Shape steps;
+    SmallVector<Step> steps;
 
     /// Reads of one tensor that lie a constant apart are a window. The first
     /// has the offsets of all, and the others cost nothing.
@@ -54,6 +58,8 @@ struct BodyCost {
   double wordsRead(int64_t vector) const;
   /// The bytes that windows have in common with those one step along `axis`.
   double overlapAlong(unsigned axis) const;
+  /// The points along `axis` after which the windows lie the same way again.
+  int64_t periodAlong(unsigned axis) const;
   /// Instructions, and cycles of the memory pipe, of a warp that takes `vector`
   /// neighbouring points a thread.
   double instructions(int64_t vector, const Strip &strip = {}) const;

@@ -161,9 +161,11 @@ Expected<Config> KnobSpace::parse(StringRef text) const {
   KB_ASSIGN(Values values, limitedValues(*this, limits));
   Config config;
   for (auto [knob, list] : llvm::zip_equal(knobList, values)) {
-    if (!limits.count(knob.name))
+    std::optional<int> value =
+        limits.count(knob.name) ? list.front() : knob.implied;
+    if (!value)
       return invalid("config '{0}' lacks the knob '{1}'", text, knob.name);
-    config.push_back(list.front());
+    config.push_back(*value);
   }
   if (const char *why = whyIllegal(config))
     return invalid("config '{0}' is illegal: {1}", text, why);

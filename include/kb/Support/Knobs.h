@@ -23,6 +23,8 @@ struct Knob {
   std::vector<int> values;
   std::vector<std::string> labels;
   std::string help;
+  /// The value in a config that does not name the knob, if it may not.
+  std::optional<int> implied;
 
   std::string format(int value) const;
   Expected<int> parse(StringRef text) const;
@@ -75,7 +77,7 @@ public:
 
   /// Gives "threads=256,items=4", with every knob.
   std::string format(const Config &config) const;
-  /// The inverse of `format`: needs every knob, and a legal config.
+  /// The inverse of `format`: needs a legal config, with no gaps.
   Expected<Config> parse(StringRef text) const;
 
 protected:

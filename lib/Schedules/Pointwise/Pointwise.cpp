@@ -15,6 +15,8 @@
 using namespace mlir;
 using namespace kb;
 
+static constexpr int64_t kWidest = 16;
+
 static SmallVector<unsigned> orderOf(Operation *op) {
   ArrayRef<int64_t> domain = domainOf(op);
   SmallVector<unsigned> order(domain.size());
@@ -100,18 +102,21 @@ static void shareRuns(KernelEmitter &out, Evaluation &evaluation,
   }
 }
 
-Shape Pointwise::sizesOf(const Strip &strip) const {
+Shape Pointwise::sizesOf(const Strip &strip, int64_t rowUnit) const {
   Shape sizes;
   for (unsigned axis : order)
     sizes.push_back(
         ceilDiv(domain[axis], axis == strip.axis ? strip.length : 1));
+  if (!sizes.empty())
+    sizes.back() = ceilDiv(sizes.back(), rowUnit) * rowUnit;
   return sizes;
 }
 
-Indices Pointwise::pointAt(const Index &position, const Strip &strip) const {
+Indices Pointwise::pointAt(const Index &position, const Strip &strip,
+                           int64_t rowUnit) const {
   Indices point(domain.size());
   for (auto [axis, index] :
-       llvm::zip_equal(order, delinearize(position, sizesOf(strip))))
+       llvm::zip_equal(order, delinearize(position, sizesOf(strip, rowUnit))))
     point[axis] = index * (axis == strip.axis ? strip.length : 1);
   return point;
 }
@@ -150,6 +155,20 @@ Pointwise::Pointwise(Operation *op, const Target &target,
       }
     }
   }
+  if (stripAxis) {
+    auto walkRows = [&](const Index &at) { return pointAt(at, {}, kWidest); };
+    inStrips.addReads(op, walkRows);
+    inStrips.addWrite(op->getResult(0), walkRows);
+    for (size_t axis = 0; axis < domain.size(); ++axis) {
+      Indices point(domain.size());
+      Index first = KernelEmitter::addressIn(op->getResult(0), point);
+      point[axis] = 1;
+      resultSteps.push_back(
+          (KernelEmitter::addressIn(op->getResult(0), point) - first)
+              .constant() *
+          byteWidth(op->getResult(0).getType()));
+    }
+  }
   int64_t widest =
       std::max(body.widestVector(), turn ? turn->loads.widestVector() : 1);
   knobList = {sizeKnob("threads",
@@ -164,19 +183,22 @@ Pointwise::Pointwise(Operation *op, const Target &target,
         "tile", powersOfTwo(1, domain[turn->readAxis], 512),
         "a shared tile's size along the transposed read, or 1 for none"));
   if (stripAxis) {
-    std::vector<int> lengths;
-    for (int64_t longest : {1, 2, 4, 8})
+    std::vector<int> lengths = {1};
+    int64_t rows = domain[*stripAxis], period = body.periodAlong(*stripAxis);
+    // In whole periods, each point's place under its windows is a constant.
+    for (int64_t longest : {2, 4, 8})
       lengths.push_back(static_cast<int>(
-          ceilDiv(domain[*stripAxis], ceilDiv(domain[*stripAxis], longest))));
+          llvm::alignTo(ceilDiv(rows, ceilDiv(rows, longest)), period)));
     knobList.push_back(
         sizeKnob("strip", lengths, "rows of overlapping windows for a thread"));
+    knobList.back().implied = 1;
   }
 }
 
 const char *Pointwise::whyIllegal(const Config &config) const {
   if (const char *why = whyIllegalThreads(config[Threads]))
     return why;
-  if (!llvm::isPowerOf2_32(config[Vector]) || config[Vector] > 16)
+  if (!llvm::isPowerOf2_32(config[Vector]) || config[Vector] > kWidest)
     return "vector must be a power of two up to 16";
   Strip strip = stripOf(config);
   int64_t unrolled = product({config[Vector], std::max(config[Items], 0),
@@ -212,6 +234,30 @@ static double starvationOf(const StreamCost &cost, const Target &target) {
   return 1 + 0.3 * std::max(0.0, 1 - share);
 }
 
+/// The lines of 128 bytes that the stores of all warps touch, each store apart.
+double Pointwise::storedLines(const Config &config) const {
+  constexpr int64_t kLine = 128, kSamples = 5;
+  Strip strip = stripOf(config);
+  Shape sizes = sizesOf(strip, config[Vector]);
+  const BodyCost::Access &store = inStrips.accesses.back();
+  int64_t lines = 0;
+  for (int64_t warp = 0; warp < kSamples; ++warp) {
+    llvm::SmallDenseSet<int64_t, 32> touched;
+    for (int64_t lane = 0; lane < 32; ++lane) {
+      int64_t rest = (warp * 32 + lane) * config[Vector], address = 0;
+      for (auto [axis, size] : llvm::reverse(llvm::zip_equal(order, sizes))) {
+        address += rest % size * (axis == strip.axis ? strip.length : 1) *
+                   resultSteps[axis];
+        rest /= size;
+      }
+      touched.insert(address / kLine);
+    }
+    lines += touched.size();
+  }
+  return real(lines) / kSamples * store.count(config[Vector], strip) *
+         real(product(sizes)) / real(32 * int64_t(config[Vector]));
+}
+
 double Pointwise::estimateUs(const Config &config) const {
   if (isTiled(config))
     return turn->cost(tileOf(config), bytes).estimateUs(target);
@@ -223,13 +269,18 @@ double Pointwise::estimateUs(const Config &config) const {
   double blockBytes = bytes / std::max(1.0, static_cast<double>(cost.blocks));
   cost.bytes *= 1 + 0.03 * shareBeyondL2(bytes) *
                         std::log2(std::max(1.0, blockBytes / kBestBlockBytes));
+  // The L2 takes a part of a line as slowly as DRAM does this many bytes.
+  constexpr double kLineBytes = 96;
+  if (strip.length > 1)
+    cost.bytes = std::max(cost.bytes, kLineBytes * storedLines(config));
   double held = body.bytes() * config[Vector] / 4;
   if (stripAxis)
     held = held / 3 + 2 * static_cast<double>(config[Vector] * strip.length);
   cost.registers = std::min<int64_t>(255, std::lround(16 + held * items));
+  const BodyCost &each = strip.length > 1 ? inStrips : body;
   cost.instructions =
-      12 + items * (4 + body.instructions(config[Vector], strip));
-  cost.memoryCycles = items * body.memoryCycles(config[Vector], strip);
+      12 + items * (4 + each.instructions(config[Vector], strip));
+  cost.memoryCycles = items * each.memoryCycles(config[Vector], strip);
   bool holdsCachedReads =
       !stripAxis &&
       body.bytes() * static_cast<double>(product(domain)) > 1.5 * bytes;
@@ -247,8 +298,9 @@ Grid Pointwise::grid(const Config &config) const {
   if (isTiled(config))
     return {turn->blocks(tileOf(config)), config[Threads]};
   int64_t perBlock = int64_t(config[Threads]) * config[Vector] * config[Items];
-  return {ceilDiv(product(sizesOf(stripOf(config))), perBlock),
-          config[Threads]};
+  return {
+      ceilDiv(product(sizesOf(stripOf(config), rowUnitOf(config))), perBlock),
+      config[Threads]};
 }
 
 void Pointwise::write(KernelEmitter &out, Evaluation &evaluation) const {
@@ -276,19 +328,21 @@ void Pointwise::emitBlock(KernelEmitter &out, const Config &config) const {
     return turn->emit(out, tileOf(config));
   Operation *op = out.parts.lone;
   Strip strip = stripOf(config);
-  int64_t points = product(sizesOf(strip)), width = config[Vector],
+  int64_t rowUnit = rowUnitOf(config);
+  int64_t points = product(sizesOf(strip, rowUnit)), width = config[Vector],
           vectors = points / width;
   auto addPoints = [&](SmallVectorImpl<Point> &all, const Index &first,
                        int64_t count, Value guard) {
     for (int64_t j = 0; j < strip.length; ++j) {
       for (int64_t i = 0; i < count; ++i) {
         Point &point =
-            all.emplace_back(Point{pointAt(first + i, strip), guard});
-        if (j == 0)
+            all.emplace_back(Point{pointAt(first + i, strip, rowUnit), guard});
+        if (strip.length == 1)
           continue;
-        Index &along = point.indices[strip.axis];
-        along = along + j;
-        point.guard = out.both(guard, out.less(along, domain[strip.axis]));
+        point.indices[strip.axis] = point.indices[strip.axis] + j;
+        for (unsigned axis : {strip.axis, order.back()})
+          point.guard = out.both(point.guard,
+                                 out.less(point.indices[axis], domain[axis]));
       }
     }
   };

@@ -10,7 +10,8 @@
 //
 // A map whose windows overlap along a further axis has the knob `strip` in its
 // place. Each vector then comes with that many along this axis: under a 3 x 3
-// window, a strip of 4 loads 6 rows where four threads would load 12.
+// window, a strip of 4 loads 6 rows where four threads would load 12. Such
+// a vector ends with its row, so that its points share their windows too.
 //
 // The other maps of a bundle are computed at the same points. A bundle has
 // neither tiles nor strips.
@@ -52,10 +53,16 @@ private:
   Strip stripOf(const Config &config) const {
     return stripAxis ? Strip{*stripAxis, config[TileOrStrip]} : Strip();
   }
-  /// The sizes that threads walk, in order. A strip counts as one point.
-  Shape sizesOf(const Strip &strip) const;
+  int64_t rowUnitOf(const Config &config) const {
+    return stripOf(config).length > 1 ? config[Vector] : 1;
+  }
+  /// The sizes that threads walk, in order. A strip counts as one point, and
+  /// the last size is rounded up to a multiple of `rowUnit`.
+  Shape sizesOf(const Strip &strip, int64_t rowUnit) const;
   /// The first point of the strip at `position`.
-  Indices pointAt(const Index &position, const Strip &strip) const;
+  Indices pointAt(const Index &position, const Strip &strip,
+                  int64_t rowUnit = 1) const;
+  double storedLines(const Config &config) const;
   /// Stores `out.parts.lone` and the bundled maps at `evaluation`'s points.
   void write(KernelEmitter &out, Evaluation &evaluation) const;
 
@@ -66,6 +73,10 @@ private:
   SmallVector<unsigned> order;
   double bytes;
   BodyCost body;
+  /// With `stripAxis`: the costs of vectors that end with their rows, and the
+  /// result's bytes for a step along each axis.
+  BodyCost inStrips;
+  Shape resultSteps;
   std::optional<Transposition> turn;
   std::optional<unsigned> stripAxis;
 };

@@ -3,6 +3,18 @@
 // RUN:   --kb-choose-config=pins=threads=64,vector=4,items=1,strip=4 --kb-schedule | FileCheck %t/strip.mlir
 // RUN: kb-opt %t/swizzled.mlir --kb-expand-ops --kb-find-contractions --kb-simplify-index --kb-fuse --kb-pack-factors \
 // RUN:   --kb-choose-config=pins=copy_b=swizzled --kb-schedule | FileCheck %t/swizzled.mlir
+// RUN: kb-run %t/odd.mlir --all-configs --config threads=64,items=1 | FileCheck %t/odd.mlir
+// RUN: kb-run %t/odd.mlir --emit kernel --config strip=4 | sed 's/,strip=4//' | kb-run - | FileCheck %t/odd.mlir --check-prefix=UNNAMED
+
+//--- odd.mlir
+// Its reads move with every second pixel, and its rows end inside a vector.
+// CHECK: 16 of 16 configs passed
+// UNNAMED: passed
+func.func @gradient_of_an_odd_width(%g: tensor<2x3x6x5xf16>, %x: tensor<2x3x13x11xf16>) -> tensor<2x3x13x11xf16> {
+  %y = kb.op "aten.avg_pool2d_backward"(%g, %x) {kernel_size = [3, 3], stride = [2, 2], padding = [0, 0], ceil_mode = 0, count_include_pad = 1}
+      : (tensor<2x3x6x5xf16>, tensor<2x3x13x11xf16>) -> tensor<2x3x13x11xf16>
+  return %y : tensor<2x3x13x11xf16>
+}
 
 //--- strip.mlir
 // Four rows of results read six rows of the image.
