@@ -73,6 +73,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "kb_compile": (_P, _TEXT, _P, _P),
     "kb_executable_load": (_TEXT, c_size_t, _TEXT, _P),
     "kb_executable_serialize": (_P, _P, _P),
+    "kb_executable_cut": (_P, _P, _INT, ctypes.c_int64, _P),
     "kb_executable_describe": (_P, _P),
     "kb_executable_num_buffers": (_P,),
     "kb_executable_buffer": (_P, _INT, _P),

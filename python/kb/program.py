@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 # Up to this, a program keeps its temporaries, since borrowing costs the host a microsecond a call.
 _MOST_KEPT_BYTES = 64 << 10
+_MOST_SEGMENTS = 8
 
 
 class Options(TypedDict, total=False):
@@ -148,6 +149,7 @@ class Program:
         transient_bytes = facts["transient_bytes"]
         self.borrowed_bytes = transient_bytes if transient_bytes > _MOST_KEPT_BYTES else 0
         self.profile = facts.get("profile")
+        self._origins: list[int] = facts.get("origins", [])
         self._warnings: list[str] = facts.get("warnings", [])
         self.sizes = tuple(
             SizeRange(x["name"], x["low"], x["high"], x["multiple"]) for x in facts.get("sizes", ())
@@ -282,6 +284,12 @@ class Program:
     def _name_constants(self, arrays: Sequence[object]) -> None:
         """The same, and programs that are given these very objects share what they prepare."""
         library().kb_executable_name_constants(self._handle, hash(tuple(map(id, arrays))))
+
+    def _segments(self, freed: Sequence[int], least_bytes: int) -> list["Program"]:
+        """See `kb_executable_cut`. Each one has its `_origins`."""
+        inputs, handles = (c_int32 * len(freed))(*freed), (c_void_p * _MOST_SEGMENTS)()
+        check(library().kb_executable_cut(self._handle, inputs, len(freed), least_bytes, handles))
+        return [Program(handle) for handle in handles if handle]
 
     def synchronize(self) -> None:
         """Wait for all calls so far. Raises `InvalidError` if a kernel has refused its data."""

@@ -161,6 +161,17 @@ kb_status kb_executable_load(const void *bytes, size_t size, const char *device,
 kb_status kb_executable_serialize(const kb_executable *executable,
                                   const void **bytes, size_t *size);
 
+enum { KB_MOST_SEGMENTS = 8 };
+/// Cuts it into executables that run one after another and take less memory at
+/// once, if the caller frees each of the `num_freed` inputs `freed` after its
+/// last use. It fills the `KB_MOST_SEGMENTS` `segments`, with null after the
+/// last; all are null unless that saves `least_bytes`. Each one's description
+/// has `origins`: for each of its buffers, the number of the same one here, or
+/// a higher one for memory that passes between segments.
+kb_status kb_executable_cut(const kb_executable *executable,
+                            const int32_t *freed, int32_t num_freed,
+                            int64_t least_bytes, kb_executable **segments);
+
 /// A JSON object: its device, launches, workspace_bytes, transient_bytes,
 /// bytes, flops, tuning, profile and warnings; its sizes, and the formulas of
 /// the buffers that vary with them.

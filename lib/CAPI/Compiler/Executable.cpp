@@ -8,6 +8,8 @@
 #include "StreamRunner.h"
 #include "Text.h"
 
+#include "kb/Program/Segments.h"
+
 using namespace kb;
 using namespace kb::capi;
 namespace json = llvm::json;
@@ -157,6 +159,44 @@ kb_status kb_executable_serialize(const kb_executable *executable,
   *size = serialized.size();
   *bytes = keepText(std::move(serialized));
   return KB_OK;
+}
+
+static Error cut(const kb_executable &whole, ArrayRef<int32_t> inputs,
+                 int64_t leastBytes, kb_executable **handles) {
+  static_assert(KB_MOST_SEGMENTS == kMostSegments);
+  std::fill_n(handles, kMostSegments, nullptr);
+  // Without held constants, callers number the buffers as the Program does.
+  if (whole.places.size() != whole.held.size())
+    return Error::success();
+  llvm::BitVector freed(whole.program->buffers.size());
+  for (int32_t input : inputs) {
+    if (input < 0 || input >= std::ssize(whole.places))
+      return invalid("there is no buffer {0}", input);
+    freed.set(input);
+  }
+  std::vector<std::unique_ptr<kb_executable>> all;
+  for (Segment &segment : cutIntoSegments(*whole.program, freed, leastBytes)) {
+    KB_TRY(validate(segment.program));
+    KB_ASSIGN(all.emplace_back(),
+              kb_executable::create(
+                  whole.site,
+                  std::make_shared<const Program>(std::move(segment.program)),
+                  {}));
+    all.back()->description["origins"] = json::Array(segment.origins);
+  }
+  for (auto [index, segment] : llvm::enumerate(all))
+    handles[index] = segment.release();
+  return Error::success();
+}
+
+kb_status kb_executable_cut(const kb_executable *executable,
+                            const int32_t *freed, int32_t num_freed,
+                            int64_t least_bytes, kb_executable **segments) {
+  KB_ENTER();
+  if (!executable || !segments || (!freed && num_freed > 0))
+    return reportNull(__func__);
+  return report(cut(*executable, ArrayRef(freed, std::max(num_freed, 0)),
+                    least_bytes, segments));
 }
 
 kb_status kb_executable_describe(const kb_executable *executable,

@@ -43,12 +43,13 @@ class Function:
         weights: Collection[int] = (),
         variation: Variation | None = None,
         first_saved: int | None = None,
+        is_backward: bool = False,
     ) -> None:
         """`weights` holds the places of the arguments that may be frozen.
 
-        `first_saved` is as for a `Plan`.
+        `first_saved` and `is_backward` are as for a `Plan`.
         """
-        self._first_saved = first_saved
+        self._plan_of = partial(Plan, first_saved=first_saved, is_backward=is_backward)
         self._source, self._settings, self._weights = source, settings, weights
         self._variation = variation or Variation()
         self._values_in: Callable[[list[Any]], tuple[Any, ...]]
@@ -121,7 +122,7 @@ class Function:
         if is_symbolic or needs_expansion(module.graph):
             module = expanded(module, args)
         with own_work():
-            return Plan(seeded(module), self._settings, switches, frozen, (), self._first_saved)
+            return self._plan_of(seeded(module), self._settings, switches, frozen)
 
     def _from_template(
         self,
@@ -137,7 +138,7 @@ class Function:
             return Instance(template, given, _reader(template.symbols)(args)).module
 
         module = module_for(cover.given)
-        plan = Plan(module, self._settings, switches, frozen, cover.ranges, self._first_saved)
+        plan = self._plan_of(module, self._settings, switches, frozen, cover.ranges)
         if cover.ranges:
             if plan.refusals:
                 _refuse_new_refusals(plan, module_for(self._values_in(args)).graph, switches)

@@ -34,6 +34,13 @@ class _Step:
     def __post_init__(self) -> None:
         self.pick = picker(self.reads)
 
+    def take(self, values: list[Any]) -> list[Any]:
+        """Like `pick`, but what no later step reads is then only in the new list."""
+        operands = list(self.pick(values))
+        for slot in self.frees:
+            values[slot] = None
+        return operands
+
     def store(self, results: Sequence[Any], values: list[Any]) -> None:
         for slot, result in zip(self.writes, results, strict=True):
             values[slot] = result
@@ -80,6 +87,7 @@ class Plan:
         frozen: Collection[int],
         ranges: Sequence[SizeRange] = (),
         first_saved: int | None = None,
+        is_backward: bool = False,
     ) -> None:
         """`frozen` holds places among the graph's arguments. The results from `first_saved` on
         go only to a backward pass, which takes them at any storage offset.
@@ -88,6 +96,7 @@ class Plan:
         """
         graph = module.graph
         self._module, self._settings, self._ranges = module, settings, ranges
+        self._is_backward = is_backward
         self._translator = Translator(switches)
         self._partition = Partition(graph, self._translator)
         self.refusals = self._partition.refusals
@@ -172,6 +181,7 @@ class Plan:
             frozen=self._frozen,
             saved=self._saved,
             ranges=self._ranges,
+            frees_inputs=self._is_backward,
         )
         self.regions.append(region)
         self._add_step(region, region.inputs, region.outputs)
@@ -189,7 +199,7 @@ class Plan:
             step.frees = list({*step.reads, *step.writes} - live)
             live.update(step.frees)
         # Returning frees them anyway, and sooner than a loop over hundreds of weights.
-        if self._steps:
+        if self._steps and not self._is_backward:
             self._steps[-1].frees = []
 
     @property
@@ -203,7 +213,7 @@ class Plan:
         values = [*args, *self._constants, sizes]
         args.clear()
         for step in self._steps:
-            step.store(step.run(step.pick(values)), values)
+            step.store(step.run((step.take if self._is_backward else step.pick)(values)), values)
         return self._results_in(values)
 
     def run_unwrapped(self, args: Sequence[Tensor], addresses: Any) -> list[Any]:

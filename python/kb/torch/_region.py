@@ -46,12 +46,14 @@ class Region:
         frozen: Collection[fx.Node],
         saved: Collection[fx.Node],
         ranges: Sequence[kb.SizeRange],
+        frees_inputs: bool,
     ) -> None:
         """With `ranges`, a call has their sizes after its tensors.
 
-        The caller never sees the memory of what is `saved`.
+        The caller never sees the memory of what is `saved`. If it `frees_inputs`, a call gets them
+        in a list, and may empty that.
         """
-        self._ranges = ranges
+        self._ranges, self._frees_inputs = ranges, frees_inputs
         self._prepared: kb.Program | None = None
         self._stage, self._translator, self._settings = stage, translator, settings
         assert stage.device is not None
@@ -161,6 +163,8 @@ class Region:
                 self._ranges,
                 self._saved,
             )
+            if self._frees_inputs:
+                self.runner.cut(inputs)
             return self.runner(inputs)
 
 

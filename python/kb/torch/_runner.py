@@ -15,6 +15,7 @@ from kb._calls import blaming
 from kb.sizes import evaluator
 from kb.torch._checks import Check, Expectation
 from kb.torch._copies import copy_as
+from kb.torch._segments import Segments
 from kb.torch._slabs import Slabs, are_saved_plainly
 from kb.torch._weights import Weights
 
@@ -97,9 +98,17 @@ class Runner:
         self._result_slots = slice(len(program.inputs), len(program.inputs) + len(results))
         self._weights = Weights(frozen) if frozen else None
         self._launches_first = False
+        self._ordinal, self._segments = ordinal, cast(Segments | None, None)
+
+    def cut(self, inputs: Sequence[Tensor]) -> None:
+        """From now on a call may empty its list of inputs, to free them early."""
+        if not self._ranged:
+            self._segments = Segments.of(self.program, inputs, self._ordinal)
 
     def __call__(self, inputs: Sequence[Tensor], addresses: Any = None) -> list[Tensor]:
         """Return the new results. A caller that has checked the inputs gives their `addresses`."""
+        if self._segments:
+            return self._segments(self._fitted(cast(list[Tensor], inputs)))
         # Before the results, so that its address is the same although the caller keeps those.
         workspace = self._borrow() if self._borrow else None
         lent = 0 if workspace is None else workspace.data_ptr()
@@ -130,6 +139,13 @@ class Runner:
                 # The caller counts the change in the tensor's version.
                 inputs[place].data.copy_(copies[place])
         return slabs.results_in(outputs) if slabs else outputs
+
+    def _fitted(self, inputs: list[Tensor]) -> list[Tensor]:
+        addresses = self.new_addresses()
+        if self.check.run(tuple(inputs), addresses, None):
+            for place, copy in self._copy_misfits(inputs, addresses).items():
+                inputs[place] = copy
+        return inputs
 
     def _launch_on_current_weights(
         self, launch: Callable[[], None], weights: Weights, inputs: Sequence[Tensor]

@@ -163,6 +163,8 @@ class Trace:
 
     def _forward(self, is_inference: bool, graph: fx.GraphModule, _: object) -> Compiled:
         traced = TracingContext.get().fw_metadata
+        # kb writes over nothing that was saved, so any backward pass may retain the graph.
+        traced.bw_donated_idxs = []
         facts = self._read(graph.graph, traced)
         facts.first_saved = self._first_saved
         if is_inference:
@@ -189,6 +191,7 @@ class Trace:
             weights=weights,
             variation=self._variation,
             first_saved=facts.first_saved if facts else None,
+            is_backward=facts is None,
         )
         if facts:
             self._facts, self._function = facts, function
