@@ -2,7 +2,7 @@
 
 import ctypes
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from kb import _native
@@ -28,6 +28,16 @@ def by_name(
             raise InvalidError(f"{signature.name}: '{name}' is given twice")
         given[name] = value
     return {name: given[name] for name in names if given.get(name) is not None}
+
+
+def map_items(function: Callable[[Any], Any], value: Any) -> Any:
+    """Map an argument, or the items of its nested lists and tuples.
+
+    A closure that called itself would keep the caller's arrays until a garbage collection.
+    """
+    if isinstance(value, list | tuple):
+        return [map_items(function, item) for item in value]
+    return function(value)
 
 
 def _plain(value: Any) -> object:

@@ -5,12 +5,12 @@ import os
 import re
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any, NamedTuple, Unpack
 from weakref import WeakValueDictionary
 
-from kb._arguments import by_name
+from kb._arguments import by_name, map_items
 from kb._arrays import HOST, PROBES, View, current_gpu, library_name, library_of, view_of
 from kb._calls import WarmCall, blaming
 from kb._forks import new_lock
@@ -217,8 +217,6 @@ class Operator:
         names: list[str] = []
 
         def convert(name: str, value: Any) -> Any:
-            if isinstance(value, list | tuple):
-                return [convert(name, item) for item in value]
             if ahead and (view := self._view_without_data(value)):
                 views.append(view)
                 names.append(name)
@@ -235,7 +233,7 @@ class Operator:
             names.append(name)
             return _Input(len(views) - 1)
 
-        given = {name: convert(name, given[name]) for name in order if name in given}
+        given = {n: map_items(partial(convert, n), given[n]) for n in order if n in given}
         results, specs = params.get("results"), [view.spec for view in views]
         if any(spec.varies for spec in specs):
             return self._compile(given, results, views, names, specs), views
@@ -300,13 +298,10 @@ class Operator:
         ]
 
         def convert(value: Any) -> Value | Any:
-            if isinstance(value, list):
-                return [convert(item) for item in value]
             return inputs[value.place] if isinstance(value, _Input) else value
 
-        for value in graph._call(
-            self.signature, {n: convert(v) for n, v in given.items()}, results
-        ):
+        arguments = {name: map_items(convert, value) for name, value in given.items()}
+        for value in graph._call(self.signature, arguments, results):
             graph.output(value)
         return graph.compile(device, **options)
 

@@ -1,5 +1,6 @@
 """Fixtures for every test. The plain functions that tests share are in helpers.py."""
 
+import gc
 from importlib.util import find_spec
 
 import pytest
@@ -16,6 +17,14 @@ def private_database(tmp_path, monkeypatch):
     """Keep each test away from the user's stored results, and from other tests'."""
     monkeypatch.setenv("KB_DB", str(tmp_path / "kb-tuning.sqlite"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "kb-cache"))
+
+
+@pytest.fixture
+def no_collector():
+    """What only a cycle of references holds then stays alive."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture

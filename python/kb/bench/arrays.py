@@ -34,22 +34,22 @@ def arrays_in(tree: Any) -> list[Any]:
 
 def map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
     """An array that occurs twice is mapped once."""
-    done: dict[int, Any] = {}
+    return _mapped(function, tree, {})
 
-    def visit(node: Any) -> Any:
-        if library_name(node):
-            if id(node) not in done:
-                done[id(node)] = function(node)
-            return done[id(node)]
-        if isinstance(node, dict):
-            mapped = node.copy()
-            mapped.update({key: visit(item) for key, item in node.items()})
-            return mapped
-        if isinstance(node, tuple | list):
-            return getattr(node, "_make", type(node))([visit(item) for item in node])
-        return node
 
-    return visit(tree)
+def _mapped(function: Callable[[Any], Any], node: Any, done: dict[int, Any]) -> Any:
+    """As a closure it would be a cycle, and keep the new arrays until a garbage collection."""
+    if library_name(node):
+        if id(node) not in done:
+            done[id(node)] = function(node)
+        return done[id(node)]
+    if isinstance(node, dict):
+        mapped = node.copy()
+        mapped.update({key: _mapped(function, item, done) for key, item in node.items()})
+        return mapped
+    if isinstance(node, tuple | list):
+        return getattr(node, "_make", type(node))([_mapped(function, x, done) for x in node])
+    return node
 
 
 def size_bytes(tree: Any) -> int:
