@@ -11,9 +11,10 @@ from unittest.mock import Mock
 import pytest
 import torch
 from backend_helpers import fresh_compiler, tf32_flags  # noqa: F401
+from torch.multiprocessing.reductions import StorageWeakRef
 
-from helpers import assert_fits_schemas
-from kb.bench import events, gpu, harness
+from helpers import ROOT, assert_fits_schemas
+from kb.bench import arrays, events, gpu, harness
 from kb.bench.problems import files, measure, pool, turns, worker
 from kb.bench.problems.job import Job
 from kb.bench.problems.problem import Problem
@@ -128,6 +129,7 @@ sys.stdin.read()
 
 def test_a_worker_waits_for_the_memory_that_another_holds(tmp_path, monkeypatch):
     monkeypatch.setattr(turns.faulthandler, "dump_traceback_later", lambda *_, **__: None)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "python"))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", HOLDS_SIX, tmp_path], **pipes) as other:
         assert other.stdout.readline()
@@ -139,6 +141,46 @@ def test_a_worker_waits_for_the_memory_that_another_holds(tmp_path, monkeypatch)
         assert thread.is_alive()
         other.kill()
     thread.join()
+
+
+CLOSES_OVER_A_LAYER = """
+import numpy, random
+
+class Model(torch.nn.Module):
+    def __init__(self, size):
+        super().__init__()
+        self.layer = layer = torch.nn.Linear(size, 4 * size)
+        self.apply_layer = lambda x: layer(x)
+        self.shift = random.random() + numpy.random.rand()
+
+    def forward(self, x):
+        return self.apply_layer(x) + self.shift
+"""
+
+
+def test_a_model_may_reach_its_layers_through_a_lambda(tmp_path):
+    job = job_of(tmp_path)
+    job.path.write_text(job.path.read_text() + CLOSES_OVER_A_LAYER)
+    elsewhere = Problem(job.path, "meta", "fp32")
+    assert elsewhere.model()(*elsewhere.inputs(0)).shape == (2, 32)
+    first, second = (Problem(job.path, "cpu", "fp32").model() for _ in range(2))
+    assert torch.equal(first(torch.ones(8)), second(torch.ones(8)))
+    assert [row["status"] for row in rows_of(job)] == ["passed", "passed"]
+
+
+@pytest.mark.parametrize("is_quick", [False, True])
+def test_a_check_holds_one_copy_of_the_inputs(tmp_path, monkeypatch, no_collector, is_quick):
+    copies, alive, clone = [], [], arrays.clone
+
+    def watched(x):
+        copies.append(StorageWeakRef((twin := clone(x)).untyped_storage()))
+        alive.append(sum(not copy.expired() for copy in copies))
+        return twin
+
+    monkeypatch.setattr(arrays, "clone", watched)
+    assert rows_of(replace(job_of(tmp_path), is_quick=is_quick))[1]["status"] == "passed"
+    assert len(alive) > 5
+    assert max(alive) == 1
 
 
 def test_memory_is_foreseen_without_taking_it(tmp_path):

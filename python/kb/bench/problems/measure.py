@@ -100,10 +100,10 @@ class Race:
                 raise
             contender.row.update(status="error", message=describe(error))
 
-    def _is_random(self) -> bool:
+    def _is_random(self, model: Any) -> bool:
         self._announce("a call of eager")
         with self._alone():
-            inputs, model = self._problem.inputs(0), copy.deepcopy(self._eager.model)
+            inputs = self._problem.inputs(0)
             before = _random_state(self._job.on_gpu)
             self.tensors = _tensors("input", inputs), _tensors("output", _called(model, inputs))
         return before != _random_state(self._job.on_gpu)
@@ -166,10 +166,13 @@ class Race:
         """Leaves each contender compiled as it will be timed."""
         modes = [module.training for module in self._eager.model.modules()]
         tolerance = verdicts.TOLERANCES[self._job.precision]
-        is_random = is_unchecked = self._is_random()
+        # A call may change a model, and the contenders must stay alike.
+        spare = self._problem.model()
+        is_random = is_unchecked = self._is_random(spare)
         if is_random:
             self._set_training(False for _ in modes)
-            is_unchecked = self._is_random()
+            is_unchecked = self._is_random(spare.eval())
+        del spare
         # TF32 is PyTorch's default in convolutions, and would hide small faults.
         torch.backends.cudnn.allow_tf32 = self._job.is_quick
         with_tf32 = max(tolerance, _TF32_TOLERANCE)

@@ -1,13 +1,14 @@
 """A problem's file, as seeded models and inputs on a device."""
 
 import contextlib
-import copy
+import random
 import sys
 import types
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -40,10 +41,6 @@ class Problem:
         exec(compile(read_text(path), path, "exec"), vars(self._module))
         if missing := [name for name in NAMES if not hasattr(self._module, name)]:
             raise InvalidError(f"it does not define {' or '.join(missing)}")
-        torch.manual_seed(SEED)
-        arguments = self._placed(self._module.get_init_inputs(), device)
-        torch.manual_seed(SEED)
-        self._model = self._module.Model(*arguments).to(dtype=self.dtype)
 
     def _placed(self, values: Iterable[Any], device: str) -> list[Any]:
         def place(x: Any) -> Any:
@@ -56,23 +53,38 @@ class Problem:
 
     def peak_bytes(self) -> int:
         """A guess at what checking it takes: copies of the weights, the inputs and some results."""
-        weights, inputs = arrays.size_bytes(list(self._model.parameters())), []
+        weights, inputs, largest = 0, [], _LargestResult()
         # Code that needs values ends early, and a real call then says what is wrong with it.
-        with contextlib.suppress(Exception), torch.device("meta"), _LargestResult() as largest:
-            inputs = self._placed(self._module.get_inputs(), "meta")
-            copy.deepcopy(self._model).to("meta")(*inputs)
+        with contextlib.suppress(Exception):
+            model = self._built("meta")
+            weights = arrays.size_bytes(list(model.parameters()))
+            with torch.device("meta"), largest:
+                inputs = self._placed(self._module.get_inputs(), "meta")
+                model(*inputs)
         return 5 * weights + 2 * arrays.size_bytes(inputs) + 3 * largest.bytes
 
+    def _built(self, device: str) -> Any:
+        _seed(SEED)
+        arguments = self._placed(self._module.get_init_inputs(), device)
+        _seed(SEED)
+        return self._module.Model(*arguments).to(device, self.dtype)
+
     def model(self) -> Any:
-        """Each call gives one with the same weights, in the mode that it was built in."""
-        return copy.deepcopy(self._model).to(self.device)
+        """Each call builds one with the same weights. A copy's lambdas would use the first's."""
+        return self._built(self.device)
 
     def inputs(self, trial: int, *, signed: bool = False) -> list[Any]:
         """With `signed`, each float gets a random sign."""
-        torch.manual_seed(SEED + trial)
+        _seed(SEED + trial)
         with torch.device(self.device):
             inputs = self._placed(self._module.get_inputs(), self.device)
         return arrays.map_arrays(_with_signs, inputs) if signed else inputs
+
+
+def _seed(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
 
 
 def _with_signs(x: Any) -> Any:
