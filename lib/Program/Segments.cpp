@@ -187,6 +187,7 @@ std::vector<Segment> kb::cutIntoSegments(const Program &whole,
     stretches = cutter.stretchesWithin(limit);
   } while (stretches.size() > kMostSegments);
   std::vector<Segment> segments;
+  segments.reserve(stretches.size());
   for (const Stretch &stretch : stretches)
     segments.push_back(cutter.segmentOf(stretch));
   return segments;
