@@ -211,7 +211,8 @@ def test_the_manuals_records_pair_up_and_hold_its_figures(compare):
         *(docs / "records" / f"shufflenet-{who}.record.json" for who in ("reduce-overhead", "kb"))
     )
     assert (status, row["verdict"], row["differences"]) == (0, "faster", [])
-    (line,) = (x for x in (docs / "performance.md").read_text().splitlines() if "| ShuffleNet" in x)
+    lines = (docs / "performance.md").read_text().splitlines()
+    (line,) = (x for x in lines if x.startswith("| ShuffleNet, f32"))
     for cell in (round(row["old_us"]), round(row["new_us"])):
         assert f"| {cell} |" in line
     assert f"| {row['old_us'] / row['new_us']:.2f}x |" in line
