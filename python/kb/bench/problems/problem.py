@@ -55,11 +55,10 @@ class Problem:
         """A guess at what checking it takes: copies of the weights, the inputs and some results."""
         weights, inputs, largest = 0, [], _LargestResult()
         # Code that needs values ends early, and a real call then says what is wrong with it.
-        with contextlib.suppress(Exception):
-            model = self._built("meta")
+        with contextlib.suppress(Exception), torch.device("meta"):
+            inputs, model = self._placed(self._module.get_inputs(), "meta"), self._built("meta")
             weights = arrays.size_bytes(list(model.parameters()))
-            with torch.device("meta"), largest:
-                inputs = self._placed(self._module.get_inputs(), "meta")
+            with largest:
                 model(*inputs)
         return 5 * weights + 2 * arrays.size_bytes(inputs) + 3 * largest.bytes
 
