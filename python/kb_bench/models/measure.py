@@ -88,13 +88,23 @@ def _peak_bytes(call: Callable[[], object]) -> int:
     return int(torch.cuda.max_memory_allocated() - before)
 
 
+def busy_time(spans: Sequence[tuple[float, float]]) -> float:
+    """How long any of them lasts. A dependent launch starts before its predecessor ends."""
+    total, reached = 0.0, -math.inf
+    for start, end in sorted(spans):
+        total += max(0, end - max(start, reached))
+        reached = max(reached, end)
+    return total
+
+
 def _kernels(call: Callable[[], object]) -> Json:
     torch.cuda.synchronize()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         call()
         torch.cuda.synchronize()
-    times_us = [x.device_time for x in profile.events() if x.device_type.name == "CUDA"]
-    return {"launches": len(times_us), "kernels_us": sum(times_us)} if times_us else {}
+    ranges = [x.time_range for x in profile.events() if x.device_type.name == "CUDA"]
+    spans_us = [(x.start, x.end) for x in ranges]
+    return {"launches": len(ranges), "kernels_us": busy_time(spans_us)} if ranges else {}
 
 
 def measure_on_gpu(running: dict[str, Started]) -> None:

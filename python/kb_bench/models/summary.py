@@ -21,6 +21,7 @@ _COLUMNS = [
     Column("latency_us", "time us", ".1f"),
     Column("speed", "speed", "{:.2f}x"),
     Column("host_us", "host us", ".0f"),
+    Column("kernels_us", "kernels us", ".0f"),
     Column("launches"),
     Column("peak_mib", "peak MiB", ".1f"),
     Column("output", "error", ".2e"),

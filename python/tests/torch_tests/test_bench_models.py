@@ -23,6 +23,10 @@ SIMULATED = ["--device", "cpu", "--small"]
 BLOCK = events.WARMUPS + events.SAMPLES // events.ROUNDS
 
 
+def test_kernels_that_overlap_count_once():
+    assert measure.busy_time([(20, 23), (0, 10), (2, 4), (8, 12)]) == 12 + 3
+
+
 def test_a_run_writes_results_and_records_and_resumes(tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "python"))
     args = ["run", "--out", str(tmp_path), *SIMULATED, "--cases", "shufflenet", "--resume"]
