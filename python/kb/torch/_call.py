@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 import kb
+from kb._arguments import map_items
 from kb.torch._settings import Switches
 
 Results = Sequence[kb.Value | None]
@@ -25,8 +26,6 @@ def find_signature(op: Any) -> kb.Signature | None:
 
 
 def _plain(value: object) -> object:
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
     if value is None or isinstance(value, kb.Value | kb.Size | int | float | str | torch.dtype):
         return value
     raise kb.UnsupportedError(f"kb takes no argument such as {value!r}")
@@ -83,7 +82,7 @@ class Call:
             if name in _PLACEMENT or value is None:
                 continue
             if name in known:
-                params[name] = _plain(value)
+                params[name] = map_items(_plain, value)
             elif value != parameter.default_value:
                 raise kb.UnsupportedError(f"kb's definition has no parameter '{name}'")
         # PyTorch's default type is a setting, of which kb knows nothing.
