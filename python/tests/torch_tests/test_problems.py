@@ -188,6 +188,12 @@ def test_memory_is_foreseen_without_taking_it(tmp_path):
     assert Problem(path, "cpu", "fp32").peak_bytes() // (16 * 4 << 34) == 3
 
 
+def test_inputs_are_foreseen_for_a_model_that_is_built_from_values(tmp_path):
+    path = job_of(tmp_path).path
+    path.write_text(path.read_text().replace("rand(size)", "rand(torch.tensor([size]).item())"))
+    assert Problem(path, "cpu", "fp32").peak_bytes() == 2 * (2 * 8 * 4)
+
+
 @pytest.mark.parametrize(("is_quick", "processes"), [(False, 3), (True, 2)])
 def test_quick_jobs_share_a_process_until_one_raises(tmp_path, is_quick, processes):
     log, jobs = tmp_path / "processes", []

@@ -56,7 +56,8 @@ class Problem:
         weights, inputs, largest = 0, [], _LargestResult()
         # Code that needs values ends early, and a real call then says what is wrong with it.
         with contextlib.suppress(Exception), torch.device("meta"):
-            inputs, model = self._placed(self._module.get_inputs(), "meta"), self._built("meta")
+            inputs = self._placed(self._module.get_inputs(), "meta")
+            model = self._built("meta")
             weights = arrays.size_bytes(list(model.parameters()))
             with largest:
                 model(*inputs)
