@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 import kb
 from kb._install import find
 from kb._native import c_integers, check
-from kb.sizes import Dim, Size, SizeRange, evaluator
+from kb.sizes import Dim, Size, SizeRange, evaluator, same
 from kb.torch._nodes import is_symbolic
 
 #: The bits of a verdict.
@@ -57,6 +57,12 @@ class Expectation:
     @property
     def dims(self) -> tuple[Dim, ...]:
         return *(self.shape or ()), *(self.strides or ())
+
+    @property
+    def steps(self) -> list[Dim]:
+        """The strides that a check looks at."""
+        pairs = zip(self.shape or (), self.strides or (), strict=True)
+        return [stride for size, stride in pairs if not same(size, 1)]
 
     def other_kind(self, value: object) -> str | None:
         """Say how `value` differs, if a copy in another layout would differ too."""

@@ -16,6 +16,7 @@ from kb._variants import MAX_KEPT_BYTES, Variants
 from kb.errors import SizeNeededError
 from kb.torch import _nodes as nodes
 from kb.torch._checks import refuse_tangents
+from kb.torch._collector import collector_paused
 from kb.torch._expansion import expanded, needs_expansion
 from kb.torch._instance import Instance
 from kb.torch._lowering import Translator
@@ -92,7 +93,7 @@ class Function:
     ) -> tuple[Plan, Sequence[int]]:
         # An inference tensor has no version, so a change of it would go unseen.
         frozen = [place for place in self._weights if not args[place].is_inference()]
-        with _disable_current_modes(), torch.no_grad():
+        with collector_paused(), _disable_current_modes(), torch.no_grad():
             if isinstance(source := self._source, Template):
                 build = partial(self._from_template, source, args, switches, frozen)
                 with own_work():

@@ -48,7 +48,7 @@ def _joint_check(plan: Plan, runner: Runner, of_trace: Check) -> Check | None:
     joint = []
     for own in runner.check.expectations:
         x = traced[places[plan.regions[0].inputs[own.place]]]
-        if (own.device, own.strides) != (x.device, x.strides) or x.negated:
+        if (own.device, own.shape, own.steps) != (x.device, x.shape, x.steps) or x.negated:
             return None
         written = None if own.written is None else x.written
         joint.append(replace(x, slot=own.slot, misalignment=own.misalignment, written=written))

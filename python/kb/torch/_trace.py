@@ -19,6 +19,7 @@ from kb.torch._aliasing import Aliasing, has_memory, on_traced_bases
 from kb.torch._cache import Compiled, caching
 from kb.torch._checkpoints import recomputing_attention
 from kb.torch._checks import Check, Expectation
+from kb.torch._collector import collector_paused
 from kb.torch._expansion import expanded_for_all_sizes, needs_expansion
 from kb.torch._floats import AS_ARITHMETIC
 from kb.torch._function import Function
@@ -98,7 +99,7 @@ class Trace:
             ignore_shape_env=is_static,
         )
         cache = nullcontext() if is_static else caching(module, examples, self._function_of)
-        with cache, whole_upsampling():
+        with collector_paused(), cache, whole_upsampling():
             compiled = trace(module, examples[num_held:])
         facts = self._facts
         #: Why the aten graph would not do what the captured one does, if so.

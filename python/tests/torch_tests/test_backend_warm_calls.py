@@ -1,6 +1,7 @@
 """Later calls of an inference graph take a shorter way than the first, and behave the same."""
 
 import copy
+import gc
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 import kb.torch
 from kb.torch._picking import picker
 from kb.torch._plan import Plan
+from kb.torch._trace import Trace
 
 pytestmark = pytest.mark.filterwarnings("ignore::kb.torch.FallbackWarning")
 
@@ -80,6 +82,27 @@ def test_a_call_that_fails_counts_a_version_too(shortcuts):
     with pytest.raises(kb.InvalidError):
         compiled(x, indices.add_(5))
     assert (x._version, len(shortcuts)) == (2, 1)
+
+
+def test_the_last_token_of_one_prompt_is_verified_in_one_pass(monkeypatch):
+    """The stride of its only row is the prompt's length, and the program's is 1."""
+    compiled, prompt, cache = (
+        under_kb(lambda x, y: y.add_(x) * 2),
+        torch.rand(1, 8),
+        torch.ones(1, 4),
+    )
+    compiled(prompt[:, -1:], cache)
+    second_checks = spy_on(monkeypatch, Trace, "keeps_its_overlaps")
+    assert_alike(compiled(prompt[:, -1:], cache), (1 + 2 * prompt[:, -1:]).expand(1, 4) * 2)
+    assert not second_checks
+
+
+def test_tracing_leaves_the_collector_as_it_was():
+    for switch, is_enabled in [(gc.disable, False), (gc.enable, True)]:
+        switch()
+        torch.compiler.reset()
+        check(lambda x: x.sin() + 1, torch.rand(3))
+        assert gc.isenabled() is is_enabled
 
 
 def test_a_new_overlap_is_noticed(shortcuts):
