@@ -227,8 +227,10 @@ Tensor Convolver::imageByPhases(const Tensor &response, const Tensor &filter,
                                 const Tensor &bias) const {
   Shape domain = {batch, groups, inputs}, inner = {outputs};
   SmallVector<Phases> phases;
+  // With fewer channels it is no product, and each pixel skips its own zeros.
+  bool mayShare = std::max(inputs, outputs) > 4;
   for (auto [axis, size] : llvm::zip_equal(axes, pixels)) {
-    const Phases &own = phases.emplace_back(axis, size, outputs > 4);
+    const Phases &own = phases.emplace_back(axis, size, mayShare);
     domain.append({own.steps, own.count});
     inner.push_back(own.sources);
   }

@@ -249,6 +249,18 @@ def test_phases_are_stored_in_the_order_of_memory(tmp_path, dtype, pixels, taps,
     check_graph(tmp_path, text, "store=turned,copy_a=tensor,copy_b=tensor")
 
 
+@pytest.mark.parametrize(
+    ("channels", "taps", "padding", "store"),
+    # A turned store needs neighbouring pixels side by side in the tile.
+    [(3, 3, 1, "turned"), (4, 4, 1, "direct"), (1, 5, 2, "direct"), (2, 3, 0, "direct")],
+)
+def test_few_channels_load_one_window_for_all_phases(tmp_path, channels, taps, padding, store):
+    axes = ((value,) * 2 for value in (9, taps, 2, padding, 1))
+    text = Convolution("f32", 4, channels, 8, *axes, transposed=True).forward("f", False)
+    text = f"module attributes {{kb.knobs = {{pack.0 = true}}}} {{ {text} }}"
+    check_graph(tmp_path, text, f"store={store}")
+
+
 def test_the_check_expects_tf32_of_a_transposed_convolution(tmp_path):
     each = Convolution("f32", 1, 32, 16, (12, 12), (3, 3), (2, 2), (1, 1), (1, 1), transposed=True)
     check_graph(tmp_path, each.forward("f", False, activation="gelu"), "split_k=1")

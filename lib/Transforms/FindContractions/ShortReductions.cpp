@@ -67,7 +67,9 @@ static IntegerSet substituted(IntegerSet terms, ArrayRef<Index> element,
   return terms.replaceDimsAndSymbols(places, {}, count, 0);
 }
 
-/// Whether each axis of the window moves along one that the windows do.
+/// Whether each axis of the window moves along one that the windows do. The
+/// phases of a transposed convolution do not. Taken in turn, each would load
+/// the image again, which costs more than storing them.
 static bool slides(ArrayRef<Index> element, ArrayRef<Index> point,
                    size_t rank) {
   auto count = [](const Index &index, ArrayRef<Index> axes) {
