@@ -241,7 +241,7 @@ double BodyCost::Access::count(int64_t vector, const Strip &strip) const {
 double BodyCost::wordsRead(int64_t vector) const {
   double words = 0;
   for (const Access &access : accesses) {
-    if (access.isInWindow || access.steps.empty())
+    if (access.isInWindow || access.isWrite())
       continue;
     int64_t elements = access.window.size() > 1 && vector <= access.run
                            ? std::ssize(offsetsOf(access, vector, {}))

@@ -36,6 +36,7 @@ struct BodyCost {
     /// what the addresses of such a run are a multiple of, offsets aside.
     int64_t run = 1, grain = 1;
 
+    bool isWrite() const { return steps.empty(); }
     /// The instructions for `vector` neighbouring points, and their strip.
     double count(int64_t vector, const Strip &strip) const;
   };

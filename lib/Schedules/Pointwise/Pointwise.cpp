@@ -281,6 +281,12 @@ double Pointwise::estimateUs(const Config &config) const {
   cost.instructions =
       12 + items * (4 + each.instructions(config[Vector], strip));
   cost.memoryCycles = items * each.memoryCycles(config[Vector], strip);
+  // A warp that computes for long has no loads under way meanwhile.
+  constexpr double kLongBody = 512;
+  if (!stripAxis)
+    cost.bytes *=
+        1 + 0.02 * shareBeyondL2(bytes) *
+                std::log2(std::max(1.0, cost.instructions / kLongBody));
   bool holdsCachedReads =
       !stripAxis &&
       body.bytes() * static_cast<double>(product(domain)) > 1.5 * bytes;

@@ -27,6 +27,7 @@ private:
   double runBytes() const;
   double memoryUs() const;
   double fetchUs() const;
+  double strewnUs() const;
   double blockUs() const;
   double endUs() const;
   double imbalance() const;
@@ -151,6 +152,18 @@ double Estimate::fetchUs() const {
           w.smWindowByte * windows * 4 / std::sqrt(real(tiling.lanes)));
 }
 
+/// The L1 gathers no stores, so the L2 gets a request for each short run.
+double Estimate::strewnUs() const {
+  constexpr double kRequestsPerSmUs = 420;
+  auto [results, turned] = shape.strewn[tiling.columns];
+  int64_t neighbours =
+      tiling.columns ? tiling.threads / tiling.lanes : tiling.lanes;
+  double run = std::max(1.0, 32 / real(neighbours));
+  return real(shape.rows * shape.terms) *
+         (real(results - turned) + real(turned) / run) /
+         (kRequestsPerSmUs * target.numSms);
+}
+
 /// One block's time, if it waits for nothing but its own loads and barriers.
 double Estimate::blockUs() const {
   constexpr double kLongTerm = 200;
@@ -208,9 +221,9 @@ double Estimate::totalUs() const {
   double dispatch = std::max(w.block * perSm + w.warp * warps +
                                  w.lateBlock * (perSm - resident),
                              w.blockStart * blocks);
-  double longest =
-      softMax({memoryUs(), fetchUs(), issue, pipe, waves * block, dispatch},
-              w.sharpness);
+  double longest = softMax(
+      {memoryUs(), fetchUs(), strewnUs(), issue, pipe, waves * block, dispatch},
+      w.sharpness);
   // Warps that load together and then compute together hide less.
   double waits = shape.hasWeights ? w.exposedWeights
                  : walks > 1      ? w.exposedPasses

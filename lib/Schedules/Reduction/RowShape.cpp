@@ -95,6 +95,17 @@ void RowShape::findPitches() {
     columnBytes = termPitch = 0;
 }
 
+void RowShape::findStrewnResults() {
+  constexpr double kSectorBytes = 32;
+  for (bool columns : {false, true})
+    for (auto [own, other] :
+         llvm::zip_equal(body[columns].accesses, body[!columns].accesses))
+      if (own.isWrite() && real(own.stride) * own.bytes >= kSectorBytes) {
+        ++strewn[columns].results;
+        strewn[columns].turned += other.stride == 1;
+      }
+}
+
 RowShape::RowShape(const KernelParts &parts, const Target &target) {
   auto first = cast<ReduceOp>(parts.anchors[0]);
   rows = product(first.getDomain());
@@ -125,4 +136,5 @@ RowShape::RowShape(const KernelParts &parts, const Target &target) {
   for (bool columns : {false, true})
     describeWalk(parts, columns);
   findPitches();
+  findStrewnResults();
 }

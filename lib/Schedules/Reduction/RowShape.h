@@ -57,10 +57,17 @@ struct RowShape {
   int64_t rowPitch = 0;
   /// Along rows, and along columns.
   std::array<BodyCost, 2> body;
+  /// For each of those: the results in which neighbouring threads hit different
+  /// sectors, and those of them whose neighbours lie the other way.
+  struct Strewn {
+    int64_t results = 0, turned = 0;
+  };
+  std::array<Strewn, 2> strewn;
 
 private:
   void describeWalk(const KernelParts &parts, bool columns);
   void findPitches();
+  void findStrewnResults();
 
   std::array<SmallVector<VectorCost, 5>, 2> vectorCosts;
 };

@@ -151,9 +151,14 @@ double Scan::estimateUs(const Config &config) const {
     return cost.estimateUs(target);
   }
   int64_t width = tiling.positionsPerThread;
+  // The last tile of a row decides the time of one wave, and the mean that of
+  // many.
+  constexpr int64_t kManyBlocks = 16;
+  int64_t earlier = tiling.blocks > kManyBlocks * target.numSms
+                        ? (tiling.tiles - 1) * tiling.positions / 2
+                        : sizes.length;
   double reread = tiling.carry == Carry::Recount
-                      ? std::ceil(static_cast<double>(sizes.length) / 4 /
-                                  static_cast<double>(tiling.threads))
+                      ? real(ceilDiv(earlier, 4 * tiling.threads))
                       : 0;
   cost.sharedBytes = tiling.sharedBytes() / 2;
   cost.instructions = 60 + terms.instructions(width) +
@@ -177,7 +182,9 @@ double Scan::estimateUs(const Config &config) const {
   }
   double spills =
       cost.registers * tiling.threads > Target::kRegistersPerSm ? 2 : 1;
-  return spills * (us + cost.estimateUs(target));
+  // Over many waves, the blocks that wait keep memory idle for a part of each.
+  double idling = tiling.tickets && !compacts ? 1.2 : 1;
+  return spills * idling * (us + cost.estimateUs(target));
 }
 } // namespace
 
