@@ -35,11 +35,10 @@ static std::string tied(int64_t count) {
   return constraints;
 }
 
-/// The variant is the bytes, and whether to prefetch. Only whole chunks may go
-/// round the L1.
+/// The variant is whether to go round the L1, and whether to prefetch.
 static std::string asyncCopy(Variant variant) {
   return formatv("cp.async.{0}.shared.global{1} [$0], [$1], $2",
-                 variant[0] == 16 ? "cg" : "ca", variant[1] ? ".L2::256B" : "");
+                 variant[0] ? "cg" : "ca", variant[1] ? ".L2::256B" : "");
 }
 
 /// The variant is the rank, and whether to multicast.

@@ -77,10 +77,11 @@ void TileCopy::copyPieces(const Origin &origin, const TileRef &to) {
     Value globalBase = out.value(global.variablePart()),
           localBase = out.value(local.variablePart());
     out.when(piece.inTile.guard, [&] {
-      out.emit<kbt::CopyAsyncOp>(
-          source(), globalBase, global.constant(), to.buffer, localBase,
-          local.constant(), matrix.vector * matrix.bytes,
-          /*prefetch=*/false, Emitter::isTrue(exists) ? Value() : exists);
+      out.emit<kbt::CopyAsyncOp>(source(), globalBase, global.constant(),
+                                 to.buffer, localBase, local.constant(),
+                                 matrix.vector * matrix.bytes,
+                                 /*prefetch=*/false, /*reused=*/matrix.isNarrow,
+                                 Emitter::isTrue(exists) ? Value() : exists);
     });
   }
 }

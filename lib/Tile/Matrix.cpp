@@ -187,6 +187,12 @@ Matrix tile::describeOperand(const Operand &operand, bool allowsIndirect) {
   }
   matrix.vector = vectorAlong(matrix.alongK);
   matrix.computed &= factor.isCopyable() || matrix.vector == 0;
+  constexpr int64_t kLineBytes = 128;
+  matrix.isNarrow =
+      !matrix.strided && matrix.alongK && matrix.vector > 1 && isAffine(read) &&
+      distance(1, 0) < std::min(axes.depth, kLineBytes / matrix.bytes) &&
+      product({product(axes.batch), axes.extent, axes.depth}) / 2 >=
+          product(shapeOf(read.getSource()));
   return matrix;
 }
 

@@ -67,7 +67,8 @@ void TileCopy::copyChunks(const Origin &origin, const TileRef &to,
     out.when(guard, [&] {
       out.emit<kbt::CopyAsyncOp>(source(), globalBase, global.constant(),
                                  to.buffer, localBase, local.constant(),
-                                 width * matrix.bytes, prefetch, Value());
+                                 width * matrix.bytes, prefetch,
+                                 /*reused=*/false, Value());
     });
   };
   switch (tile.copy) {

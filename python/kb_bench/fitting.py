@@ -56,6 +56,29 @@ def gradient(rng: random.Random, name: str) -> str:
     return _convolution(rng, "bf16").gradient(name, of_filter=rng.random() < 0.65)
 
 
+def narrow(rng: random.Random, name: str) -> str:
+    """Few channels, as in a network's first layers."""
+    while True:
+        dtype = rng.choice(["bf16", "f32"])
+        rank, transposed = rng.choice([2, 2, 3]) if dtype == "f32" else 2, rng.random() < 0.15
+        inputs = rng.choice(
+            [3, 3, 8, 16] + [4] * (dtype == "f32") + [24, 32, 48] * (dtype != "f32")
+        )
+        side = rng.choice([56, 112, 128, 224, 256] if rank == 2 else [24, 32, 48])
+        taps = rng.choice([3, 3, 5, 7] if rank == 2 and inputs < 16 else [3])
+        stride = 2 if transposed else rng.choice([1, 1, 2 if inputs < 16 else 1])
+        padding = rng.choice([0, taps // 2]) if dtype == "f32" else taps // 2
+        outputs = rng.choice([16, 24, 32, 48, 64, 64, 96, 128])
+        each = Convolution(
+            *(dtype, rng.choice([4, 8, 16, 32, 64, 128]), inputs, outputs),
+            *((side,) * rank, (taps,) * rank, (stride,) * rank, (padding,) * rank, (1,) * rank),
+            transposed=transposed,
+        )
+        if 1.5e7 < math.prod(each.image) + math.prod(each.response) < 6e7:
+            is_last = dtype == "bf16" or rng.random() < 0.25
+            return each.forward(name, is_last, rng.choice(["relu", "relu", "silu"]))
+
+
 def _weights(rng: random.Random) -> tuple[int, int]:
     while True:
         n, k = rng.choices(_WIDTHS, k=2)
@@ -129,7 +152,7 @@ def quantised(rng: random.Random, name: str) -> str:
 
 
 KINDS: list[Callable[[random.Random, str], str]] = [
-    *(forward, tf32, transposed, gradient, skinny, prompt, quantised)
+    *(forward, tf32, transposed, gradient, skinny, prompt, quantised, narrow)
 ]
 
 

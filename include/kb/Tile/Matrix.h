@@ -87,6 +87,9 @@ struct Matrix {
   /// live columns, the live rows, and the live size of each axis of the batch.
   /// Of the copies for strided rows, only TMA can leave the rest out.
   Formulas live;
+  /// Whether its rows are overlapping windows over so few channels that
+  /// neighbours share the lines of the cache.
+  bool isNarrow = false;
   /// For an operand that is not strided, if it is such.
   std::optional<Windows> windows;
   /// The width of the swizzled panels that TMA can fill.

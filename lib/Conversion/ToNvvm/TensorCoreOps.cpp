@@ -94,7 +94,7 @@ Values KernelLowering::lower(SyncOp op) {
 Values KernelLowering::lower(CopyAsyncOp op) {
   Value from = pointerTo(op.getSource(), op.getFrom(), op.getFromOffset());
   // Only whole chunks may go round the L1.
-  bool whole = op.getBytes() == 16;
+  bool skipsL1 = op.getBytes() == 16 && !op.getReused();
   if (op.getPrefetch() || op.getGuard()) {
     Values operands = {
         sharedAddress(op.getDest(), op.getTo(), op.getToOffset()), from,
@@ -104,13 +104,12 @@ Values KernelLowering::lower(CopyAsyncOp op) {
       operands.push_back(
           emit<LLVM::SelectOp>(op.getGuard(), operands[2], i32(0)));
     return instruction(op.getGuard() ? "cp_async_or_zeros" : "cp_async",
-                       operands,
-                       {static_cast<int64_t>(op.getBytes()), op.getPrefetch()});
+                       operands, {skipsL1, op.getPrefetch()});
   }
   emit<NVVM::CpAsyncOp>(pointerTo(op.getDest(), op.getTo(), op.getToOffset()),
                         from, op.getBytes(),
-                        whole ? NVVM::LoadCacheModifierKind::CG
-                              : NVVM::LoadCacheModifierKind::CA,
+                        skipsL1 ? NVVM::LoadCacheModifierKind::CG
+                                : NVVM::LoadCacheModifierKind::CA,
                         Value());
   return {};
 }

@@ -35,6 +35,12 @@ bool contraction::isThin(const Gemm &gemm) {
          });
 }
 
+bool contraction::isNarrow(const Gemm &gemm) {
+  // Statistics change what a config costs, and the weights were fitted without.
+  return !gemm.keptSide &&
+         (gemm.operands[A].isNarrow || gemm.operands[B].isNarrow);
+}
+
 const CostWeights &contraction::weightsFor(const Gemm &gemm) {
   static constexpr CostWeights kAny, kThin = [] {
     CostWeights weights;
@@ -43,7 +49,14 @@ const CostWeights &contraction::weightsFor(const Gemm &gemm) {
 #undef KB_WEIGHT
     return weights;
   }();
-  return isThin(gemm) ? kThin : kAny;
+  static constexpr CostWeights kNarrow = [] {
+    CostWeights weights;
+#define KB_WEIGHT(name, value) weights.name = value;
+#include "NarrowWeights.def"
+#undef KB_WEIGHT
+    return weights;
+  }();
+  return isThin(gemm) ? kThin : isNarrow(gemm) ? kNarrow : kAny;
 }
 
 /// Three pieces of each factor make six products.
@@ -110,6 +123,18 @@ static Demand operandDemand(const Gemm &gemm, const Tiling &tiling, Side side,
         copies * narrowness *
         (matrix.alongK ? w.windowInstructions : w.mappedInstructions);
     lines *= 1 + (narrowness - 1) * w.narrowCopyPasses / 2;
+    if (matrix.isNarrow) {
+      // Some threads then have no column, and each copy has a guard.
+      if (tiling.roles.consumers % (shared.depth / matrix.vector) != 0) {
+        demand.instructions *= w.unevenInstructions;
+        demand.linkClocks *= w.unevenBytes;
+      }
+      // The L1 has what shared memory leaves.
+      constexpr double kL1Bytes = 256 << 10;
+      double taken = real(tiling.sharedBytes) / kL1Bytes *
+                     real(tiling.loops ? tiling.grid.resident : tiling.fit);
+      demand.linkClocks *= std::pow(w.smallL1, taken * taken);
+    }
     if (shared.isWorkedOn(matrix)) {
       demand.instructions +=
           w.computedInstructions *

@@ -17,6 +17,8 @@ struct CostWeights {
 /// Whether it streams one large matrix past a few rows, as in decoding. Its
 /// configs differ in other things than most, so it has weights of its own.
 bool isThin(const Gemm &gemm);
+/// So has a convolution over few channels, whose copies mostly hit the L1.
+bool isNarrow(const Gemm &gemm);
 const CostWeights &weightsFor(const Gemm &gemm);
 
 double estimateUs(const Gemm &gemm, const Tiling &tiling, const Target &target,

@@ -27,7 +27,7 @@ public:
     return estimate(config, Tiling(gemm, config, target), ownWeights);
   }
   StringRef costModel() const override {
-    return isThin(gemm) ? "thin" : schedule();
+    return isThin(gemm) ? "thin" : isNarrow(gemm) ? "narrow" : schedule();
   }
   std::vector<std::pair<StringRef, double>> weights() const override {
     return {

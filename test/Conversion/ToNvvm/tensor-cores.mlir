@@ -7,10 +7,11 @@
 // CHECK-LABEL: @async_copies(
 // CHECK: nvvm.cp.async.shared.global {{.+}}, 8, cache = ca
 // CHECK: "cp.async.cg.shared.global.L2::256B
+// CHECK: nvvm.cp.async.shared.global {{.+}}, 16, cache = ca
 // CHECK: nvvm.cp.async.commit.group
 // CHECK: nvvm.cp.async.wait.group 2
 // SIM-LABEL: @async_copies(
-// SIM-COUNT-4: llvm.call @kb_sim_instruction
+// SIM-COUNT-5: llvm.call @kb_sim_instruction
 // SIM-NOT: llvm.call @kb_sim_instruction
 func.func @async_copies(%x: memref<512xf16>)
     attributes {kbt.grid = #kbt.grid<blocks = 4, threads = 64>} {
@@ -18,6 +19,7 @@ func.func @async_copies(%x: memref<512xf16>)
   %s = kbt.shared : memref<512xf16, 3>
   kbt.copy_async %x[%i] to %s[%i] bytes 8 : memref<512xf16>, memref<512xf16, 3>
   kbt.copy_async prefetch %x[%i] to %s[%i] bytes 16 : memref<512xf16>, memref<512xf16, 3>
+  kbt.copy_async reused %x[%i] to %s[%i] bytes 16 : memref<512xf16>, memref<512xf16, 3>
   kbt.sync copy_commit
   kbt.sync copy_wait pending 2
   return

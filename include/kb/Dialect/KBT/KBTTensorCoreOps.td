@@ -5,8 +5,8 @@ def KBT_CopyAsyncOp : KBT_Op<"copy_async"> {
   let summary = "Starts a copy of 4, 8 or 16 bytes to shared memory";
   let description = [{
     It lands by the `copy_wait` of its group. `prefetch` hints that the 256 bytes
-    around the source are wanted too. Where the guard fails nothing is read, and
-    zeros land.
+    around the source are wanted too, and `reused` that the block will soon read
+    the same bytes again. Where the guard fails nothing is read, and zeros land.
 
     ```mlir
     kbt.copy_async %global[%i + 8] to %shared[%i] bytes 16 : memref<512xf32>, memref<512xf32, 3>
@@ -14,9 +14,11 @@ def KBT_CopyAsyncOp : KBT_Op<"copy_async"> {
   }];
   let arguments = (ins KBT_Global:$source, KBT_Index:$from, KBT_Offset:$fromOffset,
                        KBT_Shared:$dest, KBT_Index:$to, KBT_Offset:$toOffset,
-                       I64Attr:$bytes, UnitAttr:$prefetch, Optional<I1>:$guard);
+                       I64Attr:$bytes, UnitAttr:$prefetch, UnitAttr:$reused,
+                       Optional<I1>:$guard);
   let assemblyFormat = [{
-    (`prefetch` $prefetch^)? $source `[` $from (`+` $fromOffset^)? `]` `to`
+    (`prefetch` $prefetch^)? (`reused` $reused^)?
+    $source `[` $from (`+` $fromOffset^)? `]` `to`
     $dest `[` $to (`+` $toOffset^)? `]` `bytes` $bytes (`if` $guard^)? attr-dict
     `:` type($source) `,` type($dest)
   }];
