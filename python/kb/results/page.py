@@ -13,7 +13,7 @@ from kb.results import charts
 from kb.results.charts import Linked
 from kb.results.entries import Entry, ratio
 from kb.results.markup import Child, figure, scaled, tag
-from kb.results.shares import shares_of
+from kb.results.shares import SHARE_FORMAT, shares_of
 from kb.results.text import Json, number_at, objects_at, text_at
 
 _NEUTRAL = ("skipped", "unsupported", "unchecked")
@@ -112,7 +112,7 @@ def _shares(entries: Sequence[Entry]) -> list[Element]:
     if not (rows := shares_of(entries)):
         return []
     columns = {
-        title: [_cell(row.get(title), "{:.0%}".format) for row in rows]
+        title: [_cell(row.get(title), f"{{:{SHARE_FORMAT}}}".format) for row in rows]
         for title in dict.fromkeys(title for row in rows for title in row)
     }
     note = "The share of all problems that kb gets right, and also runs so many times as fast."

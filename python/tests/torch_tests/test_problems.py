@@ -101,6 +101,8 @@ def test_times_reach_the_records_and_the_shares(tmp_path, monkeypatch, data):
     shares = [(x["kb against"], x["above 1x"], x["above 1.5x"]) for x in shares_of(entries)]
     assert shares == [("eager", 0.5, 0.5), ("compile", 0.5, 0), ("the faster", 0.5, 0)]
     assert "above 1.5x" in page.render(entries, "")
+    passed = [replace(job, name=f"own/{n}").row("kb", "passed") for n in range(3, 252)]
+    assert "99.6%" in page.render(list(of_benchmark([*passed, broken])), "")
     assert outcome["records"]["kb"]["run"]["spec"]["timing"]["latencyNs"]["mean"] == 5000
     for record in outcome["records"].values():
         assert_fits_schemas(record, data)
@@ -247,4 +249,4 @@ def test_a_folder_is_checked_reported_and_resumed(tmp_path, capsys):
 
     status, table, progress = kb(capsys, *flags)
     assert (status, progress) == (1, "")
-    assert table.split()[-4:] == ["problems", "right", "2", "50%"]
+    assert table.split()[-4:] == ["problems", "right", "2", "50.0%"]

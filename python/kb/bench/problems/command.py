@@ -21,7 +21,7 @@ from kb.bench.rows import has_problem, render
 from kb.errors import InvalidError
 from kb.results import page, writing
 from kb.results.entries import lines_of, of_benchmark
-from kb.results.shares import shares_of
+from kb.results.shares import SHARE_FORMAT, shares_of
 from kb.results.tables import Column, format_rows, printable
 from kb.results.text import Json, text_at
 
@@ -62,7 +62,8 @@ def _show(rows: Sequence[Row], args: argparse.Namespace) -> None:
     print(render(rows, args.metrics or _METRICS, args.format), end="")
     entries = list(of_benchmark(rows))
     if args.format == "table" and (shares := shares_of(entries)):
-        print("\n" + format_rows(shares, [Column(key, spec=".0%") for key in shares[0]]), end="")
+        columns = [Column(key, spec=SHARE_FORMAT) for key in shares[0]]
+        print("\n" + format_rows(shares, columns), end="")
     if args.out:
         write_whole(args.out / "report.html", page.render(entries, "kb bench"))
 
