@@ -21,6 +21,7 @@ public:
 
 private:
   bool sharesLoads() const { return walks < real(shape.passes); }
+  double runsInWarp() const;
   double exchanges() const;
   double instructions() const;
   double memoryCycles() const;
@@ -76,6 +77,12 @@ Estimate::Estimate(const RowShape &shape, const Tiling &tiling,
       std::clamp(fit, 1.0, real(target.blocksPerSm(tiling.threads, 0, 1))));
 }
 
+/// The runs of neighbouring threads in a warp; below 1 if a run is longer.
+double Estimate::runsInWarp() const {
+  return 32 /
+         real(tiling.columns ? tiling.threads / tiling.lanes : tiling.lanes);
+}
+
 /// A warp's shuffles and accesses of shared memory, to combine its lanes once.
 double Estimate::exchanges() const {
   int64_t stride = tiling.columns ? tiling.threads / tiling.lanes : 1;
@@ -105,11 +112,8 @@ double Estimate::instructions() const {
 
 /// A warp whose runs of neighbours are short touches a line for each.
 double Estimate::memoryCycles() const {
-  int64_t neighbours =
-      tiling.columns ? tiling.threads / tiling.lanes : tiling.lanes;
   double pitch = real(tiling.columns ? shape.termPitch : shape.rowPitch);
-  double runs =
-      std::max(1.0, 32 / real(neighbours) * std::min(1.0, pitch / 128));
+  double runs = std::max(1.0, runsInWarp() * std::min(1.0, pitch / 128));
   double cycles = w.memoryCycle * each.memoryCycles +
                   w.runCycle * (runs - 1) * each.accesses;
   return liveVectors * cycles * (sharesLoads() ? w.keptCycles : 1) +
@@ -156,9 +160,7 @@ double Estimate::fetchUs() const {
 double Estimate::strewnUs() const {
   constexpr double kRequestsPerSmUs = 420;
   auto [results, turned] = shape.strewn[tiling.columns];
-  int64_t neighbours =
-      tiling.columns ? tiling.threads / tiling.lanes : tiling.lanes;
-  double run = std::max(1.0, 32 / real(neighbours));
+  double run = std::max(1.0, runsInWarp());
   return real(shape.rows * shape.terms) *
          (real(results - turned) + real(turned) / run) /
          (kRequestsPerSmUs * target.numSms);
