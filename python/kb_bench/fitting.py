@@ -60,10 +60,9 @@ def narrow(rng: random.Random, name: str) -> str:
     """Few channels, as in a network's first layers."""
     while True:
         dtype = rng.choice(["bf16", "f32"])
-        rank, transposed = rng.choice([2, 2, 3]) if dtype == "f32" else 2, rng.random() < 0.15
-        inputs = rng.choice(
-            [3, 3, 8, 16] + [4] * (dtype == "f32") + [24, 32, 48] * (dtype != "f32")
-        )
+        rank = rng.choice([2, 2, 3]) if dtype == "f32" else 2
+        transposed = rng.random() < 0.15
+        inputs = rng.choice([3, 3, 8, 16, 4] if dtype == "f32" else [3, 3, 8, 16, 24, 32, 48])
         side = rng.choice([56, 112, 128, 224, 256] if rank == 2 else [24, 32, 48])
         taps = rng.choice([3, 3, 5, 7] if rank == 2 and inputs < 16 else [3])
         stride = 2 if transposed else rng.choice([1, 1, 2 if inputs < 16 else 1])

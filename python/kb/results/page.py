@@ -112,7 +112,7 @@ def _shares(entries: Sequence[Entry]) -> list[Element]:
     if not (rows := shares_of(entries)):
         return []
     columns = {
-        title: [_cell(row.get(title), f"{{:{SHARE_FORMAT}}}".format) for row in rows]
+        title: [_cell(row.get(title), SHARE_FORMAT.format) for row in rows]
         for title in dict.fromkeys(title for row in rows for title in row)
     }
     note = "The share of all problems that kb gets right, and also runs so many times as fast."

@@ -7,7 +7,7 @@ from kb.results.entries import Entry
 
 _SPEEDUPS = (0.5, 0.8, 1, 1.5, 2, 3)
 #: One failure among KernelBench's 250 must not read as 100%.
-SHARE_FORMAT = ".1%"
+SHARE_FORMAT = "{:.1%}"
 
 
 def shares_of(entries: Sequence[Entry]) -> list[dict[str, str | float]]:
