@@ -85,15 +85,13 @@ def test_a_call_that_fails_counts_a_version_too(shortcuts):
 
 
 def test_the_last_token_of_one_prompt_is_verified_in_one_pass(monkeypatch):
-    """The stride of its only row is the prompt's length, and the program's is 1."""
-    compiled, prompt, cache = (
-        under_kb(lambda x, y: y.add_(x) * 2),
-        torch.rand(1, 8),
-        torch.ones(1, 4),
-    )
-    compiled(prompt[:, -1:], cache)
+    """A copy keeps the prompt's length as the stride of its only row, and the program's is 1."""
+    token, cache = torch.rand(1, 8)[:, -1:].clone(), torch.ones(1, 4)
+    assert token.stride() == (8, 1)
+    compiled = under_kb(lambda x, y: y.add_(x) * 2)
+    compiled(token, cache)
     second_checks = spy_on(monkeypatch, Trace, "keeps_its_overlaps")
-    assert_alike(compiled(prompt[:, -1:], cache), (1 + 2 * prompt[:, -1:]).expand(1, 4) * 2)
+    assert_alike(compiled(token, cache), (1 + 2 * token).expand(1, 4) * 2)
     assert not second_checks
 
 
