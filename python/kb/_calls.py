@@ -56,13 +56,24 @@ def _fits(view: View, spec: TensorSpec) -> bool:
     return view.usable and aligned and all(size == 1 or has == needs for size, has, needs in axes)
 
 
-def _overlap(a: View, b: View) -> bool:
-    def end(view: View) -> int:
-        return (
-            view.address + view.spec.storage_bytes - view.spec.offset * ITEM_BYTES[view.spec.dtype]
-        )
+def _end(view: View) -> int:
+    return view.address + view.spec.storage_bytes - view.spec.offset * ITEM_BYTES[view.spec.dtype]
 
-    return a.address < end(b) and b.address < end(a)
+
+def _overlap(a: View, b: View) -> bool:
+    return a.address < _end(b) and b.address < _end(a)
+
+
+def _overlapping(views: list[View]) -> set[int]:
+    """Return the places of those that share bytes with another."""
+    found: set[int] = set()
+    furthest, reach = 0, 0
+    for at in sorted(range(len(views)), key=lambda at: views[at].address):
+        if views[at].address < reach:
+            found |= {at, furthest}
+        if (end := _end(views[at])) > reach:
+            furthest, reach = at, end
+    return found
 
 
 def _fresh(library: Library, spec: TensorSpec, device: int) -> View:
@@ -96,7 +107,8 @@ def _bind_inputs(program: "Program", sized: Sized, given: list[View]) -> list[Vi
         for view, buffer in zip(given, sized.inputs, strict=True)
     ]
     # An input that is written over must not be read under another name meanwhile.
-    for place in (output.replaces for output in program.outputs if output.replaces is not None):
+    replaced = {output.replaces for output in program.outputs if output.replaces is not None}
+    for place in sorted(replaced & _overlapping(bound)) if replaced else ():
         if any(_overlap(bound[place], view) for at, view in enumerate(bound) if at != place):
             bound[place] = _copy(given[place], sized.inputs[place])
     _keep_constants(program, [view.array for view in bound], [view.address for view in bound])
@@ -122,9 +134,8 @@ def _bind_outputs(
             bound.append(_fresh(library, buffer.spec, device))
             continue
         in_place = buffer.replaces is not None and inputs[buffer.replaces] is target
-        others = [*inputs, *bound]
         if in_place or (
-            _fits(target, buffer.spec) and not any(_overlap(target, v) for v in others)
+            _fits(target, buffer.spec) and not any(_overlap(target, v) for v in [*inputs, *bound])
         ):
             bound.append(target)
         else:

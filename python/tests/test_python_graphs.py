@@ -145,6 +145,20 @@ def test_a_result_replaces_its_input_even_under_two_names(rng):
         np.testing.assert_array_equal(first, wanted)
 
 
+@pytest.mark.parametrize("starts", [(0, 8, 16), (0, 8, 4), (16, 4, 0), (0, 12, 8)])
+def test_several_replaced_inputs_may_overlap_others_anywhere(starts):
+    graph = kb.Graph()
+    a, b, c = (graph.input(kb.TensorSpec("int32", (8,))) for _ in range(3))
+    for own in (a, b):
+        graph.output(
+            *graph.call("aten.add", own, *graph.call("aten.flip", c, dims=[0])), replaces=own
+        )
+    memory = np.arange(24, dtype=np.int32) ** 2
+    x, y, z = (memory[at:][:8] for at in starts)
+    wanted = y + z[::-1]
+    np.testing.assert_array_equal(graph.compile("sim")(x, y, z)[1], wanted)
+
+
 def test_constants_are_prepared_again_when_they_change(rng):
     graph = kb.Graph()
     x = graph.input(F32)
