@@ -269,6 +269,32 @@ static bool hasRowsCutUp(MapOp view) {
   });
 }
 
+/// A thread's part of a tile is unrolled, so a long epilogue outgrows the
+/// instruction cache. Results of 16 bits take the GPU's short functions.
+bool kb::isLongForEpilogue(MapOp map, int64_t cost) {
+  constexpr int64_t kLong = 60, kLarge = 1 << 22;
+  return byteWidth(map.getType()) >= 4 && product(map.getDomain()) >= kLarge &&
+         cost >= kLong;
+}
+
+/// Whether `map` leads, by maps that nothing else reads, to one that reads
+/// `source` again and is too long for an epilogue. A part of such a series
+/// would be stored beside `source`.
+static bool rejoinsTooLate(MapOp map, MapOp source) {
+  constexpr int kMostMaps = 6;
+  int64_t cost = costOf(source) + costOf(map);
+  for (int count = 0; count < kMostMaps; ++count) {
+    llvm::SmallSetVector<Operation *, 4> readers = readersOf(map);
+    map = readers.size() == 1 ? dyn_cast<MapOp>(readers[0]) : MapOp();
+    if (!map || map.getDomain() != source.getDomain())
+      return false;
+    cost += costOf(map);
+    if (llvm::is_contained(inputsOf(map), source.getResult()))
+      return isLongForEpilogue(map, cost);
+  }
+  return false;
+}
+
 bool kb::isBetterInReaders(Operation *op,
                            function_ref<bool(Operation *)> followsProduct) {
   auto map = dyn_cast<MapOp>(op);
@@ -284,6 +310,9 @@ bool kb::isBetterInReaders(Operation *op,
     return false;
   if (costOf(map) == 0)
     return hasRowsCutUp(map);
+  if (llvm::hasSingleElement(inputsOf(map)) &&
+      rejoinsTooLate(map, source.getDefiningOp<MapOp>()))
+    return true;
   // A norm that begins by widening its input, or a loss whose logits are saved.
   return costOf(map) == 1 &&
          byteWidth(map.getType()) > byteWidth(source.getType()) &&

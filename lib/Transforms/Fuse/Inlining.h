@@ -32,6 +32,9 @@ bool isReadSparsely(Operation *op);
 /// has an element for each of its sums.
 bool isWorthRepeating(ContractOp contract, mlir::Value stored);
 
+/// Whether `map`, at that cost, would hold up a product as its epilogue.
+bool isLongForEpilogue(MapOp map, int64_t cost);
+
 /// Whether `op`, as an epilogue, would only store once more what its readers
 /// can work out from a tensor that is stored anyway.
 bool isBetterInReaders(Operation *op,

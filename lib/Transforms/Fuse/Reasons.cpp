@@ -28,15 +28,11 @@ bool kb::isBurden(Operation *last, const KernelParts &parts) {
              : isa<ReduceOp>(last) && (parts.statistics || parts.producer);
 }
 
-/// A thread's part of a tile is unrolled, so a long epilogue outgrows the
-/// instruction cache. Results of 16 bits take the GPU's short functions.
 static bool hasLongEpilogue(const KernelParts &parts) {
-  constexpr int64_t kLong = 60, kLarge = 1 << 22;
   return isa<ContractOp>(parts.anchors[0]) &&
          llvm::any_of(parts.consumers, [](const Consumer &consumer) {
            auto map = dyn_cast<MapOp>(consumer.op);
-           return map && byteWidth(map.getType()) >= 4 &&
-                  product(map.getDomain()) >= kLarge && costOf(map) >= kLong;
+           return map && isLongForEpilogue(map, costOf(map));
          });
 }
 

@@ -66,3 +66,20 @@ func.func @the_indices_of_a_max_pool_are_decoded_once(%g: !pooled, %x: !image, %
       {kernel_size = [3, 3], stride = [2, 2], padding = [1, 1], dilation = [1, 1], ceil_mode = 0} : (!pooled, !image, !indices) -> !image
   return %y : !image
 }
+
+// The whole is too long for an epilogue, and a part would be stored beside its input.
+// CHECK-LABEL: func.func @maps_that_rejoin_their_source_stay_together
+// CHECK:         kb.contract
+// CHECK-NOT:     math.log1p
+// CHECK:         kb.yield %{{[0-9]+}} : tensor<4096x1024xf32>{{$}}
+// CHECK:         kb.kernel
+// CHECK:         math.log1p
+// CHECK:         math.tanh
+!sums = tensor<4096x1024xf32>
+func.func @maps_that_rejoin_their_source_stay_together(%b: tensor<1024xf32>, %x: tensor<4096x64xf32>, %w: tensor<64x1024xf32>) -> !sums {
+  %a = kb.op "aten.addmm"(%b, %x, %w) : (tensor<1024xf32>, tensor<4096x64xf32>, tensor<64x1024xf32>) -> !sums
+  %s = kb.op "aten.softplus"(%a) : (!sums) -> !sums
+  %t = kb.op "aten.tanh"(%s) : (!sums) -> !sums
+  %y = kb.op "aten.mul"(%t, %a) : (!sums, !sums) -> !sums
+  return %y : !sums
+}
