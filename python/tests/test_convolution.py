@@ -324,3 +324,40 @@ func.func @gaps(%x: tensor<{image}>, %w: tensor<{filters}>) -> tensor<{result}> 
   return %y : tensor<{result}>
 }}""")
     assert_all_passed(run_jsonl(path))
+
+
+@pytest.mark.parametrize("data", ["normal", "large mean", "first image apart", "infinite"])
+@pytest.mark.parametrize(
+    ("channels_last", "config"),
+    [
+        (True, "tile_m=128,tile_n=160,loader=pingpong"),
+        (True, "tile_m=96,tile_n=48,warps_m=3,warps_n=2,resident=0"),
+        (False, "tile_m=64,tile_n=96,loader=warp,resident=1"),
+    ],
+)
+def test_moments_of_a_product_are_as_good_as_those_of_f64(channels_last, config, data):
+    """The last tile is ragged. Small integers make the product exact."""
+    rng = np.random.default_rng(SEED)
+    pixels = rng.integers(-4, 5, (3, 61, 51, 32)).astype(np.float32)
+    w = rng.integers(-4, 5, (296, 32, 1, 1)).astype(np.float32)
+    bias = rng.standard_normal(296, np.float32) * (1e6 if data == "large mean" else 1)
+    if data == "first image apart":
+        pixels[0] += 1000
+    if data == "infinite":
+        bias[::7] = np.inf
+    x = pixels.transpose(0, 3, 1, 2)
+    graph = kb.Graph(tf32=True)
+    (y,) = graph.call("aten.convolution", *(graph.input(kb.TensorSpec.of(a)) for a in (x, w, bias)))
+    _, mean, inverse = graph.call("aten.native_batch_norm", y, training=1, momentum=0.1, eps=0.0)
+    graph.output(y, strides=(61 * 51 * 296, 1, 51 * 296, 296) if channels_last else None)
+    graph.output(mean)
+    graph.output(inverse)
+    program = graph.compile(config=config)
+    assert len(program.launches) == 1
+
+    terms, mean, inverse = program(x, w, bias)
+    terms = terms.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        want, deviation = terms.mean((0, 2, 3)), terms.std((0, 2, 3))
+    np.testing.assert_allclose(mean, want, rtol=2e-7, atol=2e-7 * np.nanmax(deviation))
+    np.testing.assert_allclose(inverse, 1 / deviation, rtol=1e-6)

@@ -196,21 +196,29 @@ static Demand operandDemand(const Gemm &gemm, const Tiling &tiling, Side side,
   return demand;
 }
 
+/// For each accumulator. Statistics take about as many instructions for each
+/// sum as they have words. Moments take less, but for the end of each run.
+static double statisticsWork(const Gemm &gemm, const Tiling &tiling) {
+  if (!gemm.takesMoments || tiling.sumsStaged)
+    return real(gemm.statisticsBytes / 2);
+  return 4 + (tiling.sharesTotals ? 8 / real(tiling.fragmentsM)
+                                  : 12 / real(tiling.fragmentsN));
+}
+
 static Demand resultDemand(const Gemm &gemm, const Tiling &tiling,
                            const CostWeights &w) {
   const Matrix &result = gemm.result;
   double rows = real(gemm.m) / real(tiling.tilesM);
   double bytes = rows * real(gemm.n) / real(tiling.tilesN) * real(result.bytes);
   double pairs = real(tiling.fragmentsInTile()) * 2;
-  // One conversion is in the weight of a store. Statistics take about as many
-  // instructions for each sum as they have words.
+  // One conversion is in the weight of a store.
   double epilogue =
       2 * pairs *
       (real(std::max<int64_t>(result.operations - 1, 0) / tiling.split) +
        real(result.functions) *
            (result.bytes > 2 ? w.function : w.fastFunction) /
            real(tiling.split) +
-       real(gemm.statisticsBytes / 2) * w.statisticsInstructions);
+       statisticsWork(gemm, tiling) * w.statisticsInstructions);
   if (!gemm.storesTiles)
     return {epilogue};
   int64_t width = result.strided ? result.alignment : result.vector;

@@ -1,5 +1,6 @@
 #include "Gemm.h"
 #include "Filled.h"
+#include "Moments.h"
 
 #include "kb/Analysis/Neighbours.h"
 #include "kb/Emit/Pieces.h"
@@ -233,6 +234,7 @@ void Gemm::noteStatistics(const KernelParts &parts) {
   for (Type each : statistics.reduce->getResultTypes())
     statisticsBytes += byteWidth(each);
   countOwnReads(parts, result);
+  takesMoments = termOfMoments(statistics) != nullptr;
 }
 
 Gemm::Gemm(const KernelParts &parts) {

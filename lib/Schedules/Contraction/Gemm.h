@@ -43,6 +43,8 @@ struct Gemm {
   /// bytes of one position's.
   std::optional<Side> keptSide;
   int64_t statisticsBytes = 0;
+  /// Whether they are summed in short runs of f32; see Moments.h.
+  bool takesMoments = false;
   /// For a pool: so many neighbours in the batch give one matrix of results.
   int64_t window = 1;
   /// The pool's reads for each column, such as a bias, which stay in registers.
@@ -59,6 +61,14 @@ struct Gemm {
   /// Whether data picks each product's matrices, as in a mixture of experts.
   bool isGrouped() const {
     return operands[A].lookups + operands[B].lookups > 0;
+  }
+  /// Whether the matrices of the result lie side by side, as the groups of a
+  /// convolution do with channels last, and all of B stays in the L2.
+  bool hasBatchInRows() const {
+    constexpr int64_t kFewElements = 1 << 20;
+    return batch > 1 && window == 1 && result.strided && result.batchStrides &&
+           result.batchStrides->front() < result.pitch &&
+           product({batch, n, k}) <= kFewElements;
   }
   /// Whether A's tile holds codes. B's never does.
   bool decodes() const { return operands[A].pack > 0; }

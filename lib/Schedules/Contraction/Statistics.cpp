@@ -1,4 +1,5 @@
 #include "Statistics.h"
+#include "Moments.h"
 
 #include "kb/Tile/Merge.h"
 
@@ -30,6 +31,12 @@ Evaluation TileStatistics::termsAt(const Origin &tile, ArrayRef<Cell> cells,
   return out.evaluate(*statistics->reduce.getBody(), points);
 }
 
+/// Totals for positions past the kept side's edge are never used.
+Value TileStatistics::exists(const Origin &tile, const Cell &cell) {
+  return gemm.keptSide == B ? out.less(tile.x + cell.row, gemm.m)
+                            : out.less(tile.k + cell.column, gemm.n);
+}
+
 /// `slots` says which of the thread's kept positions each cell has.
 void TileStatistics::addTerms(const Origin &tile, ArrayRef<Cell> cells,
                               ArrayRef<int64_t> slots, Values &totals,
@@ -38,14 +45,10 @@ void TileStatistics::addTerms(const Origin &tile, ArrayRef<Cell> cells,
   Evaluation terms = termsAt(tile, cells, store);
   terms.bind(out.parts.anchors[0]->getResult(0), valuesOf(cells));
   for (auto [at, cell, slot] : llvm::enumerate(cells, slots)) {
-    // Totals for positions past the kept side's edge are never used.
-    Value exists = !isRagged ? Value()
-                   : gemm.keptSide == B
-                       ? out.less(tile.x + cell.row, gemm.m)
-                       : out.less(tile.k + cell.column, gemm.n);
+    Value counts = isRagged ? exists(tile, cell) : Value();
     Values next;
     for (auto [which, identity] : llvm::enumerate(none))
-      next.push_back(out.select(exists, terms.yielded(which)[at], identity));
+      next.push_back(out.select(counts, terms.yielded(which)[at], identity));
     auto own = MutableArrayRef(totals).slice(slot * none.size(), none.size());
     llvm::copy(combine(own, next), own.begin());
   }
@@ -80,8 +83,50 @@ void TileStatistics::startTile(ValueRange totals, const FragmentLayout &layout,
   };
 }
 
+Values TileStatistics::addMoments(const Origin &tile, const Fragments &sums,
+                                  TileStore &store, bool isRagged) {
+  Value term = termOfMoments(*statistics);
+  Values totals;
+  auto addFragment = [&](int64_t i, int64_t j,
+                         MutableArrayRef<MomentRun> pair) {
+    Cells cells = sums.cells(i, j);
+    Evaluation terms = termsAt(tile, cells, store);
+    terms.bind(out.parts.anchors[0]->getResult(0), valuesOf(cells));
+    terms.check();
+    for (auto [at, cell] : llvm::enumerate(cells))
+      pair[gemm.keptSide == A ? at / 2 : at % 2].add(
+          out, terms.values(term)[at], isRagged ? exists(tile, cell) : Value());
+  };
+  auto addRun = [&](const MomentRun &run) {
+    totals.append(
+        combine(ArrayRef(running).slice(totals.size(), 2), run.widen(out)));
+  };
+  for (int64_t i = 0; gemm.keptSide == A && i < tiling.fragmentsM; ++i) {
+    std::array<MomentRun, 2> rows;
+    for (int64_t j = 0; j < tiling.fragmentsN; ++j)
+      addFragment(i, j, rows);
+    llvm::for_each(rows, addRun);
+  }
+  for (int64_t first = 0; tiling.sharesTotals && first < tiling.fragmentsN;
+       first += 4) {
+    SmallVector<MomentRun, 8> columns;
+    for (int64_t j = first; j < std::min(first + 4, tiling.fragmentsN); ++j) {
+      std::array<MomentRun, 2> pair;
+      for (int64_t i = 0; i < tiling.fragmentsM; ++i)
+        addFragment(i, j, pair);
+      llvm::append_range(columns, pair);
+    }
+    // Totals for columns past the warp's are never used.
+    columns.resize(8, MomentRun(columns[0]));
+    addRun(MomentRun::scatterOverLanes(out, columns, isRagged));
+  }
+  return totals;
+}
+
 Values TileStatistics::addFragments(const Origin &tile, const Fragments &sums,
                                     TileStore &store, bool isRagged) {
+  if (gemm.takesMoments)
+    return addMoments(tile, sums, store, isRagged);
   Values totals = running;
   for (int64_t i = 0; i < tiling.fragmentsM; ++i)
     for (int64_t j = 0; j < tiling.fragmentsN; ++j)
@@ -106,11 +151,26 @@ Values TileStatistics::endTile(const OutputTile &tile, const Fragments &sums,
       [&] { return addFragments(tile.origin, sums, store, true); });
 }
 
+/// The kept position in the tile that a thread's `slot`-th totals are of.
+Point TileStatistics::placeOfTotal(const FragmentLayout &layout, int64_t slot) {
+  if (tiling.sharesTotals)
+    return {{layout.ownColumn(8 * slot) + out.lane / 8 * 8 + out.lane / 4 % 2},
+            out.less(out.lane / 8 + 4 * slot, tiling.fragmentsN)};
+  return {{gemm.keptSide == A  ? layout.ownRow(slot)
+           : tiling.sumsStaged ? stagedColumn(layout, slot)
+                               : layout.ownColumn(slot)},
+          {}};
+}
+
 void TileStatistics::finish(ValueRange totals, const FragmentLayout &layout,
                             const Index &warpM, const Index &warpN) {
   if (!statistics)
     return;
-  Index member = out.block / tiling.groups;
+  // The block that ends the merge would otherwise wait for these last of all.
+  Point row = ownRow();
+  for (const Consumer &consumer : statistics->consumers)
+    if (isa<MapOp>(consumer.op))
+      startConsumer(consumer, row).prefetch();
   bool keepsRows = gemm.keptSide == A;
   Values none = noTerms(), tables;
   int64_t size = tiling.totalsSharers * tiling.totalsPitch, atByte = 0;
@@ -122,16 +182,15 @@ void TileStatistics::finish(ValueRange totals, const FragmentLayout &layout,
   out.barrier();
   int64_t lanesInRow =
       tiling.sumsStaged ? tiling.staging.warpColumns / gemm.result.vector : 4;
-  Index sharer =
-      keepsRows ? warpN * lanesInRow + out.lane % lanesInRow
-                : warpM * (kbt::kWarpSize / lanesInRow) + out.lane / lanesInRow;
+  Index sharer = tiling.sharesTotals ? warpM
+                 : keepsRows ? warpN * lanesInRow + out.lane % lanesInRow
+                             : warpM * (kbt::kWarpSize / lanesInRow) +
+                                   out.lane / lanesInRow;
   for (auto [i, total] : llvm::enumerate(totals)) {
     auto slot = static_cast<int64_t>(i / none.size());
-    Index position = keepsRows           ? layout.ownRow(slot)
-                     : tiling.sumsStaged ? stagedColumn(layout, slot)
-                                         : layout.ownColumn(slot);
+    Point place = placeOfTotal(layout, slot);
     out.store(total, tables[i % none.size()],
-              {sharer * tiling.totalsPitch + position, {}});
+              {sharer * tiling.totalsPitch + place.indices[0], place.guard});
   }
   out.barrier();
   // Thread `t` takes the totals of the tile's `t`-th kept position.
@@ -144,14 +203,15 @@ void TileStatistics::finish(ValueRange totals, const FragmentLayout &layout,
           table, {out.thread + each * tiling.totalsPitch, hasPosition}));
     combined = each == 0 ? next : combine(combined, next);
   }
-  merge(member, tiling.grid.blocks / tiling.groups, combined);
+  merge(row, out.block / tiling.groups, tiling.grid.blocks / tiling.groups,
+        combined);
 }
 
 /// The block is `member` of the `count` that remain of its group.
-void TileStatistics::merge(const Index &member, int64_t count,
+void TileStatistics::merge(const Point &row, const Index &member, int64_t count,
                            ValueRange totals) {
   if (count == 1)
-    return write(totals);
+    return write(row, totals);
   int64_t width = tiling.tile(*gemm.keptSide), fanIn = fanInFor(count),
           nodes = ceilDiv(count, fanIn);
   Index group = out.block % tiling.groups, node = member / fanIn;
@@ -177,35 +237,41 @@ void TileStatistics::merge(const Index &member, int64_t count,
     return part;
   };
   out.when(isLast, [&] {
-    merge(node, nodes,
+    merge(row, node, nodes,
           foldParts(out, {.end = fanIn, .unroll = fanIn}, {}, fetch,
                     [&](ValueRange a, ValueRange b) { return combine(a, b); }));
   });
 }
 
-void TileStatistics::write(ValueRange totals) {
+Point TileStatistics::ownRow() {
   Side kept = *gemm.keptSide;
   OutputTile tile = order.tileAt(0);
   Index x = tile.first(kept) + out.thread;
-  ReduceOp reduce = statistics->reduce;
   Point row{statistics->partition.termOf(gemm.pointAt(
                 tile.origin.batch[0], kept == A ? x : 0, kept == B ? x : 0)),
-            {}};
-  row.indices.resize(reduce.getDomain().size());
-  out.when(out.both(out.less(out.thread, tiling.tile(kept)),
-                    out.less(x, gemm.extent(kept))),
-           [&] {
-             for (auto [result, total] :
-                  llvm::zip_equal(reduce.getResults(), totals))
-               out.write(result, row, total);
-             for (const Consumer &consumer : statistics->consumers) {
-               Evaluation evaluation = out.evaluate(
-                   consumer.op->getRegion(0).front(),
-                   Point{consumer.attachment.point(row.indices, 0), {}});
-               for (auto [result, total] :
-                    llvm::zip_equal(reduce.getResults(), totals))
-                 evaluation.bind(result, {total});
-               out.write(consumer.op, evaluation);
-             }
-           });
+            out.both(out.less(out.thread, tiling.tile(kept)),
+                     out.less(x, gemm.extent(kept)))};
+  row.indices.resize(ReduceOp(statistics->reduce).getDomain().size());
+  return row;
+}
+
+Evaluation TileStatistics::startConsumer(const Consumer &consumer,
+                                         const Point &row) {
+  return out.evaluate(
+      consumer.op->getRegion(0).front(),
+      Point{consumer.attachment.point(row.indices, 0), row.guard});
+}
+
+void TileStatistics::write(const Point &row, ValueRange totals) {
+  ReduceOp reduce = statistics->reduce;
+  out.when(row.guard, [&] {
+    for (auto [result, total] : llvm::zip_equal(reduce.getResults(), totals))
+      out.write(result, row, total);
+    for (const Consumer &consumer : statistics->consumers) {
+      Evaluation evaluation = startConsumer(consumer, row);
+      for (auto [result, total] : llvm::zip_equal(reduce.getResults(), totals))
+        evaluation.bind(result, {total});
+      out.write(consumer.op, evaluation);
+    }
+  });
 }

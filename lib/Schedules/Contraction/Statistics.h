@@ -39,11 +39,19 @@ private:
   void addTerms(const Origin &tile, ArrayRef<Cell> cells,
                 ArrayRef<int64_t> slots, Values &totals, TileStore &store,
                 bool isRagged);
+  Value exists(const Origin &tile, const Cell &cell);
+  Values addMoments(const Origin &tile, const Fragments &sums, TileStore &store,
+                    bool isRagged);
   Values addFragments(const Origin &tile, const Fragments &sums,
                       TileStore &store, bool isRagged);
   Index stagedColumn(const FragmentLayout &layout, int64_t slot) const;
-  void merge(const Index &member, int64_t count, ValueRange totals);
-  void write(ValueRange totals);
+  Point placeOfTotal(const FragmentLayout &layout, int64_t slot);
+  /// The row of statistics whose totals this thread merges, if it has one.
+  Point ownRow();
+  Evaluation startConsumer(const Consumer &consumer, const Point &row);
+  void merge(const Point &row, const Index &member, int64_t count,
+             ValueRange totals);
+  void write(const Point &row, ValueRange totals);
 
   KernelEmitter &out;
   TileOrder &order;

@@ -216,6 +216,7 @@ const char *Tiling::layOutResult(const Gemm &gemm) {
                          warpsM * warpsN * teams(), fragmentsN / halves))
     return why;
   stageStatistics(gemm);
+  shareTotals(gemm);
   if (clusterSplit || (split == 1 && warpsK > 1))
     staging.bytes = split * warpsK * ceilDiv(fragmentsInTile(), split) * 128 *
                     gemm.accumulatorBytes;
@@ -238,6 +239,14 @@ void Tiling::stageStatistics(const Gemm &gemm) {
     return;
   totalsPerThread = 8 * fragmentsN / lanesInRow;
   totalsSharers = teams() * warpsM * kbt::kWarpSize / lanesInRow;
+}
+
+void Tiling::shareTotals(const Gemm &gemm) {
+  sharesTotals = gemm.takesMoments && gemm.keptSide == B && !sumsStaged;
+  if (!sharesTotals)
+    return;
+  totalsPerThread = ceilDiv(fragmentsN, 4);
+  totalsSharers = teams() * warpsM;
 }
 
 void Tiling::planSharedMemory(const Gemm &gemm) {

@@ -91,6 +91,9 @@ struct Tiling {
   /// Whether their terms are taken from the vectors of a staged store, and so
   /// share its loads.
   bool sumsStaged = false;
+  /// Whether the eight lanes that share columns merge their moments after each
+  /// tile, and keep an eighth of the totals each.
+  bool sharesTotals = false;
 
   /// The batches of a staged store whose large reads wait in registers from the
   /// tile's start.
@@ -141,6 +144,7 @@ private:
   const char *layOutOperands(const Gemm &gemm, Copies copies);
   const char *layOutResult(const Gemm &gemm);
   void stageStatistics(const Gemm &gemm);
+  void shareTotals(const Gemm &gemm);
   void planSharedMemory(const Gemm &gemm);
   const char *fitOnChip(const Gemm &gemm, const Target &target);
 };
