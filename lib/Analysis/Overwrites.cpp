@@ -1,4 +1,5 @@
 #include "kb/Analysis/Overwrites.h"
+#include "kb/Analysis/Bundles.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -47,6 +48,25 @@ Value kb::inputReplacedBy(Value tensor) {
             input && found != first)
           found = input;
   return found;
+}
+
+bool kb::readsBeforeWriting(Value result, OpOperand &input) {
+  auto kernel = cast<KernelOp>(input.getOwner());
+  Block &body = *kernel.getBody();
+  auto map = yieldedBy(body)[cast<OpResult>(result).getResultNumber()]
+                 .getDefiningOp<MapOp>();
+  auto isHarmless = [&](Operation *user) {
+    // Another primitive that reads the map may compute its elements again.
+    auto read = dyn_cast<ReadOp>(user);
+    if (!map || !map->hasOneUse() || !read || !readsOwnElement(read))
+      return false;
+    // Two maps that read the input are in one bundle.
+    return user->getParentOp() == map ||
+           (kernel->hasAttr(kBundledAttr) &&
+            llvm::is_contained(inputsOf(map), read.getSource()));
+  };
+  return llvm::all_of(body.getArgument(input.getOperandNumber()).getUsers(),
+                      isHarmless);
 }
 
 Values kb::clobberedBy(KernelOp kernel) {

@@ -20,6 +20,7 @@ public:
   Error addTie(OpResult result);
   Error addLaunch(Operation *op);
   void markSetUp();
+  std::map<unsigned, unsigned> findDonors() const;
 
   Program program;
 
@@ -31,8 +32,7 @@ private:
   /// For a tensor that a launch overwrites, the last one to take its buffer.
   llvm::DenseMap<Value, Value> heirs;
   Value ownerOf(Value tensor) const { return heirs.lookup_or(tensor, tensor); }
-  /// For each launch, how many of its operands it reads.
-  std::vector<unsigned> numInputs;
+  std::vector<Operation *> launchOps;
   /// The buffers that launches write from a run's sizes.
   SmallVector<unsigned> sized;
 };
@@ -185,7 +185,7 @@ Error BufferPlanner::addLaunch(Operation *op) {
     llvm::append_range(sized,
                        llvm::drop_begin(launch.operands, op->getNumOperands()));
   program.launches.push_back(std::move(launch));
-  numInputs.push_back(op->getNumOperands());
+  launchOps.push_back(op);
   return Error::success();
 }
 
@@ -206,10 +206,49 @@ void BufferPlanner::markSetUp() {
     for (unsigned i : std::exchange(launchesOf[changing.pop_back_val()], {})) {
       Launch &launch = program.launches[i];
       if (std::exchange(launch.setUp, false))
-        llvm::append_range(changing,
-                           llvm::drop_begin(launch.operands, numInputs[i]));
+        llvm::append_range(
+            changing,
+            llvm::drop_begin(launch.operands, launchOps[i]->getNumOperands()));
     }
   }
+}
+
+/// A result that lies over an input that is no longer needed takes half the
+/// room in the L2, whose lines of that input need never be written back.
+std::map<unsigned, unsigned> BufferPlanner::findDonors() const {
+  std::map<unsigned, unsigned> donors;
+  // Kernels may count on zeros past sizes that vary.
+  if (!program.sizes.empty())
+    return donors;
+  // For a temporary of a run that has no heir yet, its last launch.
+  std::vector<const Launch *> freedBy(program.buffers.size());
+  for (const Launch &launch : program.launches)
+    for (unsigned buffer : launch.operands)
+      freedBy[buffer] = &launch;
+  for (const Launch &launch : program.launches)
+    for (unsigned buffer : launch.operands)
+      if (launch.setUp || program.buffers[buffer].role != Role::Temporary)
+        freedBy[buffer] = nullptr;
+  for (auto [op, launch] : llvm::zip_equal(launchOps, program.launches)) {
+    for (auto [result, buffer] :
+         llvm::zip(op->getResults(),
+                   llvm::drop_begin(launch.operands, op->getNumOperands()))) {
+      if (!isa<KernelOp>(op) || !freedBy[buffer] || overwrittenBy(result))
+        continue;
+      for (auto [input, donor] :
+           llvm::zip(op->getOpOperands(), launch.operands)) {
+        if (freedBy[donor] != &launch ||
+            llvm::count(launch.operands, donor) != 1 ||
+            program.buffers[donor].spec != program.buffers[buffer].spec ||
+            !readsBeforeWriting(result, input))
+          continue;
+        donors[buffer] = donor;
+        freedBy[donor] = nullptr;
+        break;
+      }
+    }
+  }
+  return donors;
 }
 
 Expected<Program> kb::planBuffers(func::FuncOp graph, const Target &target) {
@@ -224,6 +263,6 @@ Expected<Program> kb::planBuffers(func::FuncOp graph, const Target &target) {
     if (!isa<TrimOp>(op))
       KB_TRY(planner.addLaunch(&op));
   planner.markSetUp();
-  placeTemporaries(planner.program);
+  placeTemporaries(planner.program, planner.findDonors());
   return std::move(planner.program);
 }

@@ -47,10 +47,8 @@ static Expected<KnobLimits> pinsOf(KernelOp kernel, const Schedule &schedule) {
   return parseKnobLimits(schedule.format(config));
 }
 
-static Expected<KernelPlan> planKernel(Job &job, KernelOp kernel) {
-  std::shared_ptr<Schedule> schedule = scheduleFor(kernel);
-  if (!schedule)
-    return job.diagnosed();
+static Expected<KernelPlan>
+planKernel(KernelOp kernel, const std::shared_ptr<Schedule> &schedule) {
   KernelPlan plan{.name = kernelNameOf(kernel, schedule->schedule()),
                   .space = schedule,
                   .selfContained = true,
@@ -85,6 +83,7 @@ Error kb::planKernels(Job &job, func::FuncOp graph, Plan &plan) {
   KB_ASSIGN(plan.skeleton, planBuffers(graph, job.target));
   describeKernels(graph, plan);
   llvm::StringMap<unsigned> known;
+  SmallVector<bool> isReversible;
   for (auto [kernel, launch] :
        llvm::zip_equal(graph.getOps<KernelOp>(), plan.skeleton.launches)) {
     plan.operators.push_back(operatorNamesOf(kernel));
@@ -97,7 +96,12 @@ Error kb::planKernels(Job &job, func::FuncOp graph, Plan &plan) {
     launch.kernel = entry->second;
     if (!isNew)
       continue;
-    KB_ASSIGN(plan.kernels.emplace_back(), planKernel(alone, kernel));
+    std::shared_ptr<Schedule> schedule = scheduleFor(kernel);
+    if (!schedule)
+      return alone.diagnosed();
+    KB_ASSIGN(plan.kernels.emplace_back(), planKernel(kernel, schedule));
+    // What a run leaves unused of tensors whose sizes vary lies at their ends.
+    isReversible.push_back(schedule->isReversible() && !usesSizes(kernel));
     plan.kernels.back().ir = std::move(ir);
     if (plan.lineInfo)
       plan.kernels.back().locatedIr = alone.bytecode();
@@ -108,6 +112,7 @@ Error kb::planKernels(Job &job, func::FuncOp graph, Plan &plan) {
   for (auto [launch, isOwn] : llvm::zip_equal(
            plan.skeleton.launches, selfContainedLaunches(graph, plan.skeleton)))
     plan.kernels[launch.kernel].selfContained &= isOwn;
+  chooseDirections(plan, isReversible);
   // A kernel that waits only at its end counts on the run's first launch to
   // have seen all earlier stores from its start.
   auto first =
@@ -191,9 +196,12 @@ static Expected<Kernel> compile(const KernelPlan &plan, const Config &config,
   Job job(target);
   job.lineInfo = !plan.locatedIr.empty();
   KB_TRY(job.parse(job.lineInfo ? plan.locatedIr : plan.ir, "kernel.mlir"));
-  job.module->walk(
-      [&](KernelOp kernel) { kernel.setConfig(plan.space->format(config)); });
   Builder builder(job.module->getContext());
+  job.module->walk([&](KernelOp kernel) {
+    kernel.setConfig(plan.space->format(config));
+    if (plan.backward)
+      kernel->setAttr(kBackwardAttr, builder.getUnitAttr());
+  });
   if (plan.dependent && !target.simulated && target.capability >= 90)
     job.module.get()->setAttr(
         kbt::kDependentAttr,

@@ -4,12 +4,29 @@ using namespace mlir;
 using namespace kb;
 
 KernelEmitter::KernelEmitter(KernelOp kernel, func::FuncOp function)
-    : BlockEmitter(function), parts(*KernelParts::match(kernel)) {
+    : BlockEmitter(function), parts(*KernelParts::match(kernel)),
+      isBackward(kernel->hasAttr(kBackwardAttr)) {
   Values tensors(kernel.getBody()->getArguments());
   llvm::append_range(tensors, yieldedBy(*kernel.getBody()));
   for (auto [tensor, buffer] :
        llvm::zip_equal(tensors, function.getArguments()))
     buffers[tensor] = buffer;
+}
+
+/// A variable of its own, so that addresses simplify as they do forward.
+Index KernelEmitter::inDirection(const Index &turn, int64_t count) {
+  if (!isBackward || count <= 1)
+    return turn;
+  return asIndex(toInteger(Index(count - 1) - turn, builder.getI64Type()),
+                 count);
+}
+
+void KernelEmitter::directBlocks() {
+  kbt::GridAttr grid = kbt::gridOf(function);
+  int64_t cluster = grid.getCluster();
+  if (isBackward)
+    block = inDirection(block / cluster, grid.getBlocks() / cluster) * cluster +
+            block % cluster;
 }
 
 Values KernelEmitter::read(Value tensor, ArrayRef<Point> points) {

@@ -117,6 +117,25 @@ std::vector<Launch> Cutter::launchesOf(const Stretch &stretch) const {
   return launches;
 }
 
+/// Two temporaries of one launch have the same offset only if it works in
+/// place. It reads the earlier one.
+static std::map<unsigned, unsigned> donorsIn(const Program &program) {
+  std::map<unsigned, unsigned> donors;
+  for (const Launch &launch : program.launches) {
+    std::map<int64_t, unsigned> byOffset;
+    for (unsigned operand : launch.operands) {
+      const ProgramBuffer &buffer = program.buffers[operand];
+      if (buffer.role != Role::Temporary)
+        continue;
+      unsigned first =
+          byOffset.emplace(buffer.workspaceOffset, operand).first->second;
+      if (first != operand)
+        donors.emplace(operand, first);
+    }
+  }
+  return donors;
+}
+
 Segment Cutter::segmentOf(const Stretch &stretch) const {
   Segment segment;
   Program &part = segment.program;
@@ -160,7 +179,7 @@ Segment Cutter::segmentOf(const Stretch &stretch) const {
   for (Launch &launch : part.launches)
     for (unsigned &operand : launch.operands)
       operand = places[operand];
-  placeTemporaries(part);
+  placeTemporaries(part, donorsIn(part));
   return segment;
 }
 

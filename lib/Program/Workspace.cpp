@@ -5,9 +5,8 @@
 #include "kb/Program/Program.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/Sequence.h"
 #include "llvm/Support/MathExtras.h"
-
-#include <map>
 
 using namespace kb;
 
@@ -103,7 +102,8 @@ struct Lifetime {
 } // namespace
 
 /// Steps count the set-up launches first, and then those of a run.
-static std::vector<Lifetime> lifetimesOf(Program &program) {
+static std::vector<Lifetime> lifetimesOf(Program &program,
+                                         ArrayRef<unsigned> owners) {
   std::vector<Lifetime> all(program.buffers.size());
   size_t step = 0, firstOfRun = 0;
   for (bool setUp : {true, false}) {
@@ -112,8 +112,8 @@ static std::vector<Lifetime> lifetimesOf(Program &program) {
       if (launch.setUp != setUp)
         continue;
       for (unsigned operand : launch.operands) {
-        ProgramBuffer &buffer = program.buffers[operand];
-        Lifetime &life = all[operand];
+        ProgramBuffer &buffer = program.buffers[owners[operand]];
+        Lifetime &life = all[owners[operand]];
         // An empty tensor has an address of its own too.
         if (!life.buffer && buffer.role == ProgramBuffer::Role::Temporary)
           life = {&buffer, (buffer.spec.storageBytes() / 256 + 1) * 256, step};
@@ -127,8 +127,21 @@ static std::vector<Lifetime> lifetimesOf(Program &program) {
   return all;
 }
 
-void kb::placeTemporaries(Program &program) {
-  std::vector<Lifetime> all = lifetimesOf(program);
+/// For each buffer, the first of those that hand their bytes on to it.
+static SmallVector<unsigned>
+ownersOf(const Program &program, const std::map<unsigned, unsigned> &donors) {
+  auto owners = llvm::to_vector(llvm::seq<unsigned>(program.buffers.size()));
+  for (const Launch &launch : program.launches)
+    for (unsigned operand : launch.operands)
+      if (auto tie = donors.find(operand); tie != donors.end())
+        owners[operand] = owners[tie->second];
+  return owners;
+}
+
+void kb::placeTemporaries(Program &program,
+                          const std::map<unsigned, unsigned> &donors) {
+  SmallVector<unsigned> owners = ownersOf(program, donors);
+  std::vector<Lifetime> all = lifetimesOf(program, owners);
   // What persists meets every temporary of a run, so it goes below them all.
   llvm::sort(all, [](const Lifetime &a, const Lifetime &b) {
     return std::tuple(a.persists, a.bytes, b.buffer) >
@@ -141,4 +154,6 @@ void kb::placeTemporaries(Program &program) {
     life.buffer->workspaceOffset = at;
     program.workspaceBytes = std::max(program.workspaceBytes, at + life.bytes);
   }
+  for (auto [buffer, owner] : llvm::zip_equal(program.buffers, owners))
+    buffer.workspaceOffset = program.buffers[owner].workspaceOffset;
 }

@@ -32,8 +32,8 @@ static std::string binaryKey(const KernelPlan &plan, StringRef config) {
   StringRef order = !plan.dependent      ? ""
                     : plan.selfContained ? "beside"
                                          : "dependent";
-  return "kernel " +
-         digestOf({plan.name, plan.ir, plan.locatedIr, config, order});
+  return "kernel " + digestOf({plan.name, plan.ir, plan.locatedIr, config,
+                               order, plan.backward ? "backward" : ""});
 }
 
 void Library::keep(const KernelPlan &plan, const Kernel &kernel) {

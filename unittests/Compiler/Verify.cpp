@@ -169,7 +169,9 @@ Error Runner::run() {
     std::string names;
     for (auto [kernel, configs] : llvm::zip_equal(plan.kernels, listed)) {
       Config config = drawConfig(*kernel.space, configs, pins);
-      names += "[" + kernel.space->format(config) + "]";
+      kernel.backward = trial % 2 == 1;
+      names += "[" + kernel.space->format(config) +
+               (kernel.backward ? ", backward]" : "]");
       Expected<Kernel> compiled = compileKernel(kernel, config, target);
       KB_TRY(withContext(names, compiled.takeError()));
       kernels.push_back(std::move(*compiled));

@@ -27,7 +27,8 @@ struct Trials {
   double tolerance = 0;
 };
 
-/// Checks the reference and each sampled config. A Program runs twice, the
+/// Checks the reference and each sampled config, of which every second is
+/// compiled with `kb.backward`. A Program runs twice, the
 /// second time with its threads in reverse and its results in the memory of the
 /// inputs that they replace.
 void verify(Model &model, ArrayRef<const Array *> results,

@@ -28,6 +28,10 @@ ReadOp readOfView(Value tensor);
 /// scatters alone.
 bool isFromReplacedInput(Value tensor);
 
+/// Whether a kernel reads each element of `input` only in the thread that goes
+/// on to compute that element of `result`.
+bool readsBeforeWriting(Value result, mlir::OpOperand &input);
+
 } // namespace kb
 
 #endif // KB_ANALYSIS_OVERWRITES_H

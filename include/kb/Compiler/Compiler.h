@@ -54,6 +54,9 @@ struct KernelPlan {
   /// Whether each of its launches needs nothing of the run's earlier ones. As a
   /// dependent it then works beside the launch before, and waits at its end.
   bool selfContained = false;
+  /// Whether it is compiled with `kb.backward`, which also names its code. Both
+  /// directions share a config.
+  bool backward = false;
   /// What one launch must move and compute.
   int64_t bytes = 0;
   Arithmetic arithmetic;

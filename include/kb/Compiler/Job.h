@@ -106,6 +106,9 @@ Expected<Program> planBuffers(mlir::func::FuncOp graph, const Target &target);
 std::vector<bool> selfContainedLaunches(mlir::func::FuncOp graph,
                                         const Program &program);
 
+/// Fills in `KernelPlan::backward`, for those kernels that are reversible.
+void chooseDirections(Plan &plan, ArrayRef<bool> isReversible);
+
 /// Fills in the bytes and flops of `plan`, from the kernel stage.
 void describeKernels(mlir::func::FuncOp graph, Plan &plan);
 void describeKernel(KernelOp kernel, KernelPlan &plan);

@@ -31,12 +31,18 @@ public:
   /// An element as memory holds it.
   Value toStorage(Value element);
 
+  /// The `turn`-th of `count` parts of the work, in the kernel's direction.
+  Index inDirection(const Index &turn, int64_t count);
+  /// Numbers `block` so. A block keeps its place in its cluster.
+  void directBlocks();
+
   KernelParts parts;
 
 private:
   Values read(Value tensor, ArrayRef<Point> points);
 
   llvm::DenseMap<Value, Value> buffers;
+  bool isBackward;
 };
 
 } // namespace kb

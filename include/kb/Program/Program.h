@@ -6,6 +6,7 @@
 
 #include "kb/Support/Sizes.h"
 
+#include <map>
 #include <vector>
 
 namespace kb {
@@ -184,7 +185,10 @@ Expected<Shape> stepsOf(const Program &program, ArrayRef<uint64_t> values);
 
 /// Sets the offsets of the temporaries, and the size of the workspace. Those
 /// that are never needed together share bytes. Launches need no kernels yet.
-void placeTemporaries(Program &program);
+/// `donors` has those that take the bytes of another: of one of equal size,
+/// whose last launch is their first.
+void placeTemporaries(Program &program,
+                      const std::map<unsigned, unsigned> &donors = {});
 
 /// The bytes begin with a magic word and the format's version.
 std::string serialize(const Program &program);

@@ -22,6 +22,8 @@ public:
   /// microsecond, and a long grid of one wave loses more: its blocks land
   /// wherever room comes free, and not evenly or in order.
   virtual bool startsEarly(const Config &config) const { return true; }
+  /// Whether it heeds `kb.backward`.
+  virtual bool isReversible() const { return false; }
 };
 
 /// Null, after an error on `kernel`, if no schedule runs its primitives.

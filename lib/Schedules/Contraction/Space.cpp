@@ -50,6 +50,9 @@ public:
     SharedGrid(products, config, target).emit(kernel, function, products);
   }
   bool startsEarly(const Config &config) const override;
+  bool isReversible() const override {
+    return !gemm.isGrouped() && !gemm.isPartlyFilled;
+  }
 
 private:
   using TilingVisitor = function_ref<void(const Config &, const Tiling &)>;

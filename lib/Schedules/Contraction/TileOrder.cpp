@@ -93,9 +93,12 @@ OutputTile TileOrder::tileAt(const Index &which) {
     Indices group =
         delinearize(block % tiling.groups,
                     {gemm.batch, kept == A ? tiling.tilesM : tiling.tilesN});
-    Index member = out.bounded(block / tiling.groups +
-                                   which * (tiling.grid.blocks / tiling.groups),
-                               tiling.tiles / tiling.groups);
+    int64_t members = tiling.tiles / tiling.groups;
+    Index member = out.inDirection(
+        out.bounded(block / tiling.groups +
+                        which * (tiling.grid.blocks / tiling.groups),
+                    members),
+        members);
     return {number,
             {{group[0]},
              (kept == A ? group[1] : member) * tiling.tileM,
@@ -105,8 +108,15 @@ OutputTile TileOrder::tileAt(const Index &which) {
     return {number, groupedOriginOf(number)};
   int64_t band = tiling.multicasts() ? std::max<int64_t>(tiling.bandRows, 2)
                                      : tiling.bandRows;
-  Indices at = delinearize(number, {gemm.batch / gemm.window,
-                                    tiling.tilesM / band, tiling.tilesN, band});
+  Shape sizes = {gemm.batch / gemm.window, tiling.tilesM / band, tiling.tilesN,
+                 band};
+  // Memory is then walked once, and not once for each group of channels.
+  bool batchIsInner = gemm.hasBatchInRows();
+  if (batchIsInner)
+    std::swap(sizes[0], sizes[1]);
+  Indices at = delinearize(out.inDirection(number, tiling.tiles), sizes);
+  if (batchIsInner)
+    std::swap(at[0], at[1]);
   return {number,
           {{at[0] * gemm.window + which % gemm.window},
            (at[1] * band + at[3]) * tiling.tileM,

@@ -46,7 +46,7 @@ private:
   void countFilled(KernelEmitter &kernel);
   Origin groupedOriginOf(const Index &number);
 
-  BlockEmitter &out;
+  KernelEmitter &out;
   const Gemm &gemm;
   const Tiling &tiling;
   std::optional<LiveTiles> live;

@@ -385,6 +385,7 @@ void Pointwise::emitBlock(KernelEmitter &out, const Config &config) const {
 void Pointwise::emit(KernelOp kernel, const Config &config,
                      func::FuncOp function) const {
   KernelEmitter out(kernel, function);
+  out.directBlocks();
   emitBlock(out, config);
   out.finish();
 }

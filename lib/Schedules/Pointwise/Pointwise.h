@@ -38,6 +38,7 @@ public:
   Grid grid(const Config &config) const override;
   void emit(KernelOp kernel, const Config &config,
             mlir::func::FuncOp function) const override;
+  bool isReversible() const override { return true; }
 
   /// The work of block `out.block` on `out.parts.lone`.
   void emitBlock(KernelEmitter &out, const Config &config) const;

@@ -99,6 +99,8 @@ public:
     return all;
   }
 
+  bool isReversible() const override { return true; }
+
   void emit(KernelOp kernel, const Config &config,
             func::FuncOp function) const override {
     KernelEmitter out(kernel, function);
@@ -149,7 +151,9 @@ private:
     for (const Range &range : ranges) {
       out.parts.lone = bundles[range.member][0];
       llvm::SaveAndRestore inRange(
-          out.block, out.bounded(out.block - range.first, range.blocks));
+          out.block,
+          out.inDirection(out.bounded(out.block - range.first, range.blocks),
+                          range.blocks));
       members[range.member].emitBlock(out, *range.config);
     }
   }

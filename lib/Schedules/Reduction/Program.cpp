@@ -73,6 +73,7 @@ ReductionEmitter::ReductionEmitter(KernelOp kernel, func::FuncOp function,
       order(cast<ReduceOp>(parts.anchors[0])) {
   auto first = cast<ReduceOp>(parts.anchors[0]);
   numTerms = product(first.getInner());
+  directBlocks();
   // Where the quotient counts terms and the remainder rows, or the reverse, the
   // two would lose their ranges in one address. So each becomes a variable.
   auto digitsOf = [&](const Index &number, int64_t high, int64_t low) {

@@ -47,6 +47,7 @@ public:
     emitReduction(kernel, function, tilingOf(config));
   }
   bool startsEarly(const Config &config) const override;
+  bool isReversible() const override { return true; }
 
 private:
   void forEachCandidate(const Values &values, Visitor visit) const override;

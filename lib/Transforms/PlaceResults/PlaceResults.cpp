@@ -112,23 +112,9 @@ static bool mayOverwrite(Value result, BlockArgument input) {
   if (first == input)
     return true;
   KernelOp writer = kernelOf(first);
-  auto map = innerOf(first).getDefiningOp<MapOp>();
-  auto isHarmless = [&](Operation *user) {
-    // Another primitive that reads the map may compute its elements again.
-    auto read = dyn_cast<ReadOp>(user);
-    if (!map || !map->hasOneUse() || !read || !readsOwnElement(read))
-      return false;
-    // Two maps that read the input are in one bundle.
-    return user->getParentOp() == map ||
-           (writer->hasAttr(kBundledAttr) &&
-            llvm::is_contained(inputsOf(map), read.getSource()));
-  };
   return llvm::all_of(input.getUses(), [&](OpOperand &use) {
-    if (use.getOwner() != writer)
-      return use.getOwner()->isBeforeInBlock(writer);
-    return llvm::all_of(
-        writer.getBody()->getArgument(use.getOperandNumber()).getUsers(),
-        isHarmless);
+    return use.getOwner() == writer ? readsBeforeWriting(first, use)
+                                    : use.getOwner()->isBeforeInBlock(writer);
   });
 }
 

@@ -52,6 +52,8 @@ constexpr llvm::StringLiteral kNameAttr = "kb.name";
 constexpr llvm::StringLiteral kConstantAttr = "kb.constant";
 constexpr llvm::StringLiteral kStridesAttr = "kb.strides";
 constexpr llvm::StringLiteral kReplacesAttr = "kb.replaces";
+/// On a kernel that starts at the end of its tensors, if its schedule can.
+constexpr llvm::StringLiteral kBackwardAttr = "kb.backward";
 /// On a primitive that gives an operator's result, where the reference rounds.
 constexpr llvm::StringLiteral kRoundsAttr = "kb.rounds";
 

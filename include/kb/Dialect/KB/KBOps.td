@@ -232,7 +232,8 @@ def KB_KernelOp : KB_Op<"kernel", [Pure, SingleBlock, IsolatedFromAbove]> {
   let summary = "A fused group of primitives: one launch";
   let description = [{
     Only the yielded tensors reach memory. `config` sets every knob of the
-    schedule that the primitives call for.
+    schedule that the primitives call for. With `kb.backward`, a pointwise kernel,
+    a reduction or a contraction starts at the end of its tensors.
 
     ```mlir
     %y = kb.kernel(%x) : (tensor<2x3xf32>) -> tensor<3x2xf32> {
