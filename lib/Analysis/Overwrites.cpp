@@ -50,6 +50,14 @@ Value kb::inputReplacedBy(Value tensor) {
   return found;
 }
 
+static bool areBundled(MapOp a, MapOp b) {
+  return llvm::any_of(
+      bundlesOf(llvm::to_vector(a->getBlock()->getOps<MapOp>())),
+      [&](const Bundle &bundle) {
+        return llvm::is_contained(bundle, a) && llvm::is_contained(bundle, b);
+      });
+}
+
 bool kb::readsBeforeWriting(Value result, OpOperand &input) {
   auto kernel = cast<KernelOp>(input.getOwner());
   Block &body = *kernel.getBody();
@@ -60,10 +68,9 @@ bool kb::readsBeforeWriting(Value result, OpOperand &input) {
     auto read = dyn_cast<ReadOp>(user);
     if (!map || !map->hasOneUse() || !read || !readsOwnElement(read))
       return false;
-    // Two maps that read the input are in one bundle.
     return user->getParentOp() == map ||
-           (kernel->hasAttr(kBundledAttr) &&
-            llvm::is_contained(inputsOf(map), read.getSource()));
+           (llvm::is_contained(inputsOf(map), read.getSource()) &&
+            areBundled(map, cast<MapOp>(user->getParentOp())));
   };
   return llvm::all_of(body.getArgument(input.getOperandNumber()).getUsers(),
                       isHarmless);

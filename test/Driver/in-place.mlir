@@ -56,3 +56,24 @@ func.func @the_last_of_many_repeats_stays(%c: tensor<90x2xi32>, %at: tensor<3000
   %y = kb.op "onnx.ScatterND"(%c, %at, %n) : (tensor<90x2xi32>, tensor<3000x1xi64>, tensor<3000x2xi32>) -> tensor<90x2xi32>
   return %y : tensor<90x2xi32>
 }
+
+// Two scalars come from a third in one launch, but in blocks of their own.
+// CHECK: "name":"scalars_that_share_an_input"{{.*}}"status":"passed"{{.*}}"launches":4,
+!s = tensor<f32>
+!v = tensor<4096xf32>
+func.func @scalars_that_share_an_input(%step: !s, %lr: !s, %p: !v, %q: !v, %r: !v)
+    -> (!v {kb.replaces = 2}, !v {kb.replaces = 3}, !v {kb.replaces = 4}) {
+  %w0 = kb.op "aten.sigmoid"(%lr) : (!s) -> !s
+  %w = kb.op "aten.pow"(%w0, %w0) : (!s, !s) -> !s
+  %t0 = kb.op "aten.sigmoid"(%step) : (!s) -> !s
+  %t1 = kb.op "aten.erf"(%t0) : (!s) -> !s
+  %t = kb.op "aten.pow"(%t1, %t0) : (!s, !s) -> !s
+  %u0 = kb.op "aten.sin"(%t) : (!s) -> !s
+  %u = kb.op "aten.pow"(%u0, %t) : (!s, !s) -> !s
+  %v0 = kb.op "aten.cos"(%t) : (!s) -> !s
+  %v = kb.op "aten.pow"(%t, %v0) : (!s, !s) -> !s
+  %p2 = kb.op "aten.mul"(%p, %w) : (!v, !s) -> !v
+  %q2 = kb.op "aten.mul"(%q, %u) : (!v, !s) -> !v
+  %r2 = kb.op "aten.mul"(%r, %v) : (!v, !s) -> !v
+  return %p2, %q2, %r2 : !v, !v, !v
+}

@@ -2,6 +2,7 @@
 // does not drown the variance. But conversions to f64 are slow, and its
 // arithmetic waits for the tensor cores. So a tile's terms are first summed in
 // f32, as distances from one of them, and only those short runs are widened.
+// As in any sum of f32, squares of distances past 10^18 may overflow.
 
 #ifndef KB_LIB_SCHEDULES_CONTRACTION_MOMENTS_H
 #define KB_LIB_SCHEDULES_CONTRACTION_MOMENTS_H
