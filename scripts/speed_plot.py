@@ -54,7 +54,7 @@ def draw(figures: list[Figure], gpu: str) -> str:
     unit = BAR_ROOM / max(1, *(float(figure.speed) for figure in figures))
     bottom = TOP + ROW_HEIGHT * len(figures)
     height, right, peer = bottom + 30, WIDTH - 20, round(BAR_LEFT + unit)
-    title = f"Speed of tuned kernels on an {gpu}"
+    title = f"Speed of kernels on an {gpu}"
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}"'
         f' viewBox="0 0 {WIDTH} {height}" role="img">',
