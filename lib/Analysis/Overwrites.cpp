@@ -12,8 +12,7 @@ OpOperand *kb::overwrittenBy(Value result) {
   auto kernel = result.getDefiningOp<KernelOp>();
   if (!kernel)
     return nullptr;
-  Value first = firstInMemoryOf(
-      yieldedBy(*kernel.getBody())[cast<OpResult>(result).getResultNumber()]);
+  Value first = firstInMemoryOf(innerOf(result));
   auto input = dyn_cast<BlockArgument>(first);
   return input ? &kernel->getOpOperand(input.getArgNumber()) : nullptr;
 }
@@ -59,10 +58,8 @@ static bool areBundled(MapOp a, MapOp b) {
 }
 
 bool kb::readsBeforeWriting(Value result, OpOperand &input) {
-  auto kernel = cast<KernelOp>(input.getOwner());
-  Block &body = *kernel.getBody();
-  auto map = yieldedBy(body)[cast<OpResult>(result).getResultNumber()]
-                 .getDefiningOp<MapOp>();
+  Block &body = *cast<KernelOp>(input.getOwner()).getBody();
+  auto map = innerOf(result).getDefiningOp<MapOp>();
   auto isHarmless = [&](Operation *user) {
     // Another primitive that reads the map may compute its elements again.
     auto read = dyn_cast<ReadOp>(user);

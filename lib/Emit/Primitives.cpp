@@ -91,11 +91,6 @@ void kb::eraseDeadPrimitives(Block &block) {
       op.erase();
 }
 
-Value kb::innerOf(Value result) {
-  auto kernel = cast<KernelOp>(result.getDefiningOp());
-  return yieldedBy(*kernel.getBody())[cast<OpResult>(result).getResultNumber()];
-}
-
 void kb::setResultType(Value result, Type type) {
   if (cast<ShapedType>(type).getShape() == shapeOf(result))
     type = withLiveNote(type, liveNoteOf(result.getType()));

@@ -27,8 +27,6 @@ SmallVector<Operation *> dissolve(KernelOp kernel, Operation *next);
 /// Also erases those that only dead ones read.
 void eraseDeadPrimitives(Block &block);
 
-/// What its kernel yields for `result`.
-Value innerOf(Value result);
 /// Changes the type of a kernel's `result`, there and in the kernels that use
 /// it.
 void setResultType(Value result, Type type);

@@ -129,6 +129,11 @@ Block *kb::addBody(Region &region) {
 
 ValueRange kb::yieldedBy(Block &body) { return body.back().getOperands(); }
 
+Value kb::innerOf(Value result) {
+  auto kernel = cast<KernelOp>(result.getDefiningOp());
+  return yieldedBy(*kernel.getBody())[cast<OpResult>(result).getResultNumber()];
+}
+
 SmallVector<Combiner> kb::combinersOf(ArrayAttr attr) {
   SmallVector<Combiner> combiners;
   for (auto each : attr.getAsRange<CombinerAttr>())

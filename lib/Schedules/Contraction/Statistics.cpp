@@ -101,14 +101,16 @@ Values TileStatistics::addMoments(const Origin &tile, const Fragments &sums,
     totals.append(
         combine(ArrayRef(running).slice(totals.size(), 2), run.widen(out)));
   };
-  for (int64_t i = 0; gemm.keptSide == A && i < tiling.fragmentsM; ++i) {
-    std::array<MomentRun, 2> rows;
-    for (int64_t j = 0; j < tiling.fragmentsN; ++j)
-      addFragment(i, j, rows);
-    llvm::for_each(rows, addRun);
+  if (gemm.keptSide == A) {
+    for (int64_t i = 0; i < tiling.fragmentsM; ++i) {
+      std::array<MomentRun, 2> rows;
+      for (int64_t j = 0; j < tiling.fragmentsN; ++j)
+        addFragment(i, j, rows);
+      llvm::for_each(rows, addRun);
+    }
+    return totals;
   }
-  for (int64_t first = 0; tiling.sharesTotals && first < tiling.fragmentsN;
-       first += 4) {
+  for (int64_t first = 0; first < tiling.fragmentsN; first += 4) {
     SmallVector<MomentRun, 8> columns;
     for (int64_t j = first; j < std::min(first + 4, tiling.fragmentsN); ++j) {
       std::array<MomentRun, 2> pair;

@@ -20,7 +20,6 @@
 #include "../Fuse/Remarks.h"
 #include "../Updates/Updates.h"
 
-#include "kb/Analysis/Bundles.h"
 #include "kb/Analysis/Overwrites.h"
 #include "kb/Analysis/Places.h"
 #include "kb/Emit/Primitives.h"

@@ -91,6 +91,8 @@ Shape iterationShapeOf(Operation *primitive);
 /// Adds a block with an index for each axis of the iteration shape.
 Block *addBody(mlir::Region &region);
 ValueRange yieldedBy(Block &body);
+/// What its kernel yields for `result`.
+Value innerOf(Value result);
 
 SmallVector<Combiner> combinersOf(mlir::ArrayAttr attr);
 mlir::ArrayAttr combinersAttr(ArrayRef<Combiner> combiners,
