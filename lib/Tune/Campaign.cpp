@@ -143,8 +143,33 @@ Expected<std::vector<Prospect>> Campaign::rankKernels() {
     else if (!list.empty())
       report.stop = Stop::Exhausted;
   }
-  if (!tunesAlone || queue.size() < 2)
+  if (queue.size() < 2)
     return queue;
+  if (tunesAlone)
+    KB_TRY(measureGains(queue));
+  else
+    estimateGains(queue);
+  llvm::sort(queue, [](const Prospect &a, const Prospect &b) {
+    return std::pair(a.gain, b.kernel) > std::pair(b.gain, a.kernel);
+  });
+  return queue;
+}
+
+/// In place, by the cost model. Every kernel keeps enough for a short search.
+void Campaign::estimateGains(std::vector<Prospect> &queue) const {
+  constexpr double kLeastPart = 0.1;
+  double total = 0;
+  for (auto &[index, gain] : queue) {
+    gain = launches[index] *
+           plan.kernels[index].space->estimateUs(configs[index].front());
+    total += gain;
+  }
+  for (Prospect &prospect : queue)
+    prospect.gain = std::max(prospect.gain, kLeastPart * total);
+}
+
+/// Empties `queue` if the kernels cannot be timed.
+Error Campaign::measureGains(std::vector<Prospect> &queue) {
   KB_TRY(shareGraph());
   std::vector<double> bytes, values;
   for (const KernelPlan &kernel : plan.kernels)
@@ -155,15 +180,12 @@ Expected<std::vector<Prospect>> Campaign::rankKernels() {
                                       : Stop::Failed;
     report.unreached = static_cast<int>(queue.size());
     warn("not tuned: " + takeFailure(std::move(error)).message);
-    return std::vector<Prospect>();
+    queue.clear();
   }
   for (auto &[index, gain] : queue)
     gain = possibleGain(launches[index], values[index],
                         nominalFloor(plan.kernels[index], plan.target));
-  llvm::sort(queue, [](const Prospect &a, const Prospect &b) {
-    return std::pair(a.gain, b.kernel) > std::pair(b.gain, a.kernel);
-  });
-  return queue;
+  return Error::success();
 }
 
 void Campaign::keep(size_t index, const SearchRequest &request, Winner winner,
@@ -195,8 +217,8 @@ Error Campaign::searchKernel(size_t index, double until) {
   KB_ASSIGN(SearchRequest request, engage(index));
   request.seeds = shop.library.neighbours(kernel);
   request.deadline = until;
-  if (tunesAlone)
-    request.patientUntil = std::min(until + kPatienceSeconds, deadline);
+  request.patientUntil =
+      std::min(until + kPatienceSeconds, start + budgetSeconds);
   if (!shop.pool)
     shop.pool.emplace(shop.options.jobs, shop.options.compile, plan.target);
 
@@ -230,11 +252,11 @@ Error Campaign::searchAll() {
     double left = deadline - now();
     // In place, what fails one kernel's search would fail them all.
     bool isHopeless = report.stop == Stop::Failed && !tunesAlone;
-    bool isLate = tunesAlone && left < least && queue.size() < ranked.size();
+    bool isLate = left < least && queue.size() < ranked.size();
     if (interrupted() || isHopeless || isLate) {
       report.stop = std::max(report.stop,
                              interrupted() ? Stop::Interrupted : Stop::Budget);
-      report.unreached = tunesAlone ? static_cast<int>(queue.size()) : 0;
+      report.unreached = isHopeless ? 0 : static_cast<int>(queue.size());
       break;
     }
     KB_TRY(searchKernel(queue.front().kernel,

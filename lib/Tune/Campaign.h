@@ -67,6 +67,8 @@ private:
   Error findWinners();
   Error revalidate(size_t index);
   Expected<std::vector<Prospect>> rankKernels();
+  void estimateGains(std::vector<Prospect> &queue) const;
+  Error measureGains(std::vector<Prospect> &queue);
   Error searchKernel(size_t index, double until);
   void keep(size_t index, const SearchRequest &request, Winner winner,
             bool drifted);

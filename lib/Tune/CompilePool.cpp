@@ -66,7 +66,7 @@ void CompilePool::work() {
     if (began != generation)
       continue;
     --unfinished;
-    results.push_back(std::move(result));
+    results.emplace(task.ticket, std::move(result));
     hasResult.notify_one();
   }
 }
@@ -74,7 +74,7 @@ void CompilePool::work() {
 void CompilePool::submit(size_t index, std::shared_ptr<const KernelPlan> plan,
                          Config config) {
   std::lock_guard lock(mutex);
-  tasks.push_back({index, std::move(plan), std::move(config)});
+  tasks.push_back({index, std::move(plan), std::move(config), submitted++});
   ++unfinished;
   hasTask.notify_one();
 }
@@ -84,9 +84,7 @@ std::optional<Compiled> CompilePool::take() {
   if (!hasResult.wait_for(lock, std::chrono::milliseconds(10),
                           [&] { return !results.empty(); }))
     return std::nullopt;
-  Compiled result = std::move(results.front());
-  results.pop_front();
-  return result;
+  return std::move(results.extract(results.begin()).mapped());
 }
 
 int CompilePool::inFlight() {

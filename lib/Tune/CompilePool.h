@@ -7,6 +7,7 @@
 
 #include <condition_variable>
 #include <deque>
+#include <map>
 #include <mutex>
 #include <thread>
 
@@ -29,7 +30,8 @@ public:
   int size() const { return static_cast<int>(threads.size()); }
   void submit(size_t index, std::shared_ptr<const KernelPlan> plan,
               Config config);
-  /// Waits a few milliseconds at most.
+  /// Of those that are compiled, the first submitted: the best hopes come
+  /// first, and may compile the longest. Waits a few milliseconds at most.
   std::optional<Compiled> take();
   /// Submitted and not yet compiled; compiled and not yet taken.
   int inFlight();
@@ -42,6 +44,7 @@ private:
     size_t index = 0;
     std::shared_ptr<const KernelPlan> plan;
     Config config;
+    int64_t ticket = 0;
   };
   void work();
   Compiled run(const Task &task);
@@ -52,7 +55,9 @@ private:
   std::condition_variable hasTask;
   std::condition_variable hasResult;
   std::deque<Task> tasks;
-  std::deque<Compiled> results;
+  /// By their tasks' tickets.
+  std::map<int64_t, Compiled> results;
+  int64_t submitted = 0;
   int unfinished = 0;
   /// Rises with each `abandon`.
   int generation = 0;

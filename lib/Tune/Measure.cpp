@@ -13,7 +13,8 @@ static constexpr double kLaunch = 1000;
 
 bench::TimerSettings tune::tuningSettings() {
   bench::TimerSettings settings;
-  settings.minCopies = 4;
+  // Only large buffers get so few, and then a run hides the replay's start.
+  settings.minCopies = 2;
   settings.warmups = 1;
   return settings;
 }

@@ -136,6 +136,30 @@ TEST_F(GraphTest, EqualKernelsAreSearchedOnceAndTheBusiestFirst) {
   EXPECT_EQ(warnings, "");
 }
 
+TEST_F(GraphTest, InPlaceTheLongestKernelIsSearchedFirstAndAllAreReached) {
+  workload.graph.nodes.resize(2);
+  workload.graph.nodes[0].attrs["axis"] = int64_t(1);
+  workload.graph.nodes[1].attrs["axis"] = int64_t(0);
+  plan = must(planGraph(workload.graph, device.target));
+  auto estimate = [&](const KernelPlan &kernel) {
+    return kernel.space->estimateUs(
+        must(kernel.space->defaultConfig(knobs.pins)));
+  };
+  ASSERT_LT(estimate(plan.kernels[0]), estimate(plan.kernels[1]));
+  std::vector<std::string> order;
+  options.compile = [&](const KernelPlan &kernel, const Config &config,
+                        const Target &target) {
+    if (config != must(kernel.space->defaultConfig(knobs.pins)))
+      order.push_back(kernel.ir);
+    return compileKernel(kernel, config, target);
+  };
+  TuneReport report = tuneOnce().report.value();
+  EXPECT_EQ(report.trials, report.legalConfigs);
+  ASSERT_FALSE(order.empty());
+  EXPECT_EQ(order.front(), plan.kernels[1].ir);
+  EXPECT_EQ(order.back(), plan.kernels[0].ir);
+}
+
 TEST_F(GraphTest, ACandidateThatDoesNothingOrFaultsDoesNotWin) {
   options.compile = [&](const KernelPlan &kernel, const Config &config,
                         const Target &target) -> Expected<Kernel> {

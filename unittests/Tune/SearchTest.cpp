@@ -113,6 +113,25 @@ TEST_F(SearchTest, NothingWinsBeforeTheDefaultIsMeasured) {
   EXPECT_EQ(evaluated.size(), 1U);
 }
 
+TEST(CompilePool, GivesTheFirstSubmittedOfThoseThatAreCompiled) {
+  CompilePool *self = nullptr;
+  CompilePool pool(
+      2,
+      [&](const KernelPlan &, const Config &config, const Target &) {
+        while (config[0] == 0 && self->waiting() < 2)
+          std::this_thread::yield();
+        return Kernel();
+      },
+      {});
+  self = &pool;
+  for (int n : {0, 1, 2})
+    pool.submit(n, std::make_shared<KernelPlan>(), {n});
+  while (pool.inFlight() > 0)
+    std::this_thread::yield();
+  for (size_t index : {0, 1, 2})
+    EXPECT_EQ(pool.take().value().index, index);
+}
+
 TEST_F(SearchTest, ATieKeepsTheDefault) {
   raceUs = [](int n) { return n == 7 ? 9.93 : 10; };
   EXPECT_EQ(winner(), 1);
