@@ -195,9 +195,13 @@ std::optional<Outcome> Worker::evaluate(const Program &program, double best,
                {std::min(wait.until, start + timeout), wait.meanwhile});
   if (!reply && wait.isOver())
     return std::nullopt;
+  // The first check may have to measure the rounding noise.
   if (!reply)
     return Outcome{"timeout",
-                   llvm::formatv("it did not end within {0:f1} s", timeout)};
+                   llvm::formatv("it did not end within {0:f1} s{1}", timeout,
+                                 passes == 0
+                                     ? "; if its check is slow, raise --budget"
+                                     : "")};
   if (reply->tag != Tag::Done)
     return Outcome{reply->tag == Tag::Wrong   ? "wrong"
                    : reply->tag == Tag::Fault ? "fault"

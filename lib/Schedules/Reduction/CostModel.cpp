@@ -27,6 +27,7 @@ private:
   double memoryCycles() const;
   double runBytes() const;
   double memoryUs() const;
+  double spilledBytes() const;
   double fetchUs() const;
   double strewnUs() const;
   double blockUs() const;
@@ -141,7 +142,16 @@ double Estimate::memoryUs() const {
   double walkedAtOnce =
       shape.bytes * std::min(1.0, resident * target.numSms / blocks);
   factor += w.reread * (walks - 1) * shareBeyondL2(2 * walkedAtOnce);
-  return factor * shape.bytes / target.bytesPerUs;
+  return (factor * shape.bytes + w.spill * spilledBytes()) / target.bytesPerUs;
+}
+
+/// Of the terms that later passes need, those that find no register.
+double Estimate::spilledBytes() const {
+  if (!tiling.keepsTerms || shape.passes == 1)
+    return 0;
+  double words = liveVectors * real(tiling.vector) +
+                 real(tiling.leastRegisters - tiling.mostRegisters());
+  return 4 * std::max(0.0, words) * real(tiling.threads) * blocks;
 }
 
 /// What the busiest multiprocessor asks of the L2. Overlapping windows find
