@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, cast
 
 from kb._arrays import HOST, PROBES, Library, View, library_named, view_of
+from kb._overlaps import overlap, overlapping, require_apart
 from kb._sized import Sized
 from kb.errors import Error, InvalidError
 from kb.spec import ALIGNMENT, ITEM_BYTES, TensorSpec
@@ -56,26 +57,6 @@ def _fits(view: View, spec: TensorSpec) -> bool:
     return view.usable and aligned and all(size == 1 or has == needs for size, has, needs in axes)
 
 
-def _end(view: View) -> int:
-    return view.address + view.spec.storage_bytes - view.spec.offset * ITEM_BYTES[view.spec.dtype]
-
-
-def _overlap(a: View, b: View) -> bool:
-    return a.address < _end(b) and b.address < _end(a)
-
-
-def _overlapping(views: list[View]) -> set[int]:
-    """Return the places of those that share bytes with another."""
-    found: set[int] = set()
-    furthest, reach = 0, 0
-    for at in sorted(range(len(views)), key=lambda at: views[at].address):
-        if views[at].address < reach:
-            found |= {at, furthest}
-        if (end := _end(views[at])) > reach:
-            furthest, reach = at, end
-    return found
-
-
 def _fresh(library: Library, spec: TensorSpec, device: int) -> View:
     array = library.allocator(spec, device)()
     return View(array, library, device, library.address(array), spec, True)
@@ -108,8 +89,8 @@ def _bind_inputs(program: "Program", sized: Sized, given: list[View]) -> list[Vi
     ]
     # An input that is written over must not be read under another name meanwhile.
     replaced = {output.replaces for output in program.outputs if output.replaces is not None}
-    for place in sorted(replaced & _overlapping(bound)) if replaced else ():
-        if any(_overlap(bound[place], view) for at, view in enumerate(bound) if at != place):
+    for place in sorted(replaced & overlapping(bound)) if replaced else ():
+        if any(overlap(bound[place], view) for at, view in enumerate(bound) if at != place):
             bound[place] = _copy(given[place], sized.inputs[place])
     _keep_constants(program, [view.array for view in bound], [view.address for view in bound])
     return bound
@@ -135,7 +116,7 @@ def _bind_outputs(
             continue
         in_place = buffer.replaces is not None and inputs[buffer.replaces] is target
         if in_place or (
-            _fits(target, buffer.spec) and not any(_overlap(target, v) for v in [*inputs, *bound])
+            _fits(target, buffer.spec) and not any(overlap(target, v) for v in [*inputs, *bound])
         ):
             bound.append(target)
         else:
@@ -171,6 +152,7 @@ def _targets(sized: Sized, given: list[View], out: Sequence[Any] | None) -> list
             targets.append(None)
         else:
             targets.append(_checked(_view(array, buffer, "output"), buffer, "output", written=True))
+    require_apart(targets)
     return targets
 
 

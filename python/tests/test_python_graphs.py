@@ -159,6 +159,26 @@ def test_several_replaced_inputs_may_overlap_others_anywhere(starts):
     np.testing.assert_array_equal(graph.compile("sim")(x, y, z)[1], wanted)
 
 
+@pytest.mark.parametrize("replaces", [False, True])
+def test_outputs_may_interleave_but_not_share_elements(replaces):
+    graph = kb.Graph()
+    for step in (1, 2):
+        own = graph.input(kb.TensorSpec("int32", (8,)))
+        graph.output(*graph.call("aten.add", own, step), replaces=own if replaces else None)
+    program = graph.compile("sim")
+    memory = np.zeros(16, np.int32)
+
+    def run(*arrays):
+        program(*arrays, out=None if replaces else arrays)
+
+    for other in (memory[:8], memory[7:15], memory[::2]):
+        with pytest.raises(kb.InvalidError, match="outputs 0 and 1 share memory"):
+            run(memory[:8], other)
+    assert not memory.any()
+    run(memory[::2], memory[1::2])
+    assert memory.tolist() == [1, 2] * 8
+
+
 def test_constants_are_prepared_again_when_they_change(rng):
     graph = kb.Graph()
     x = graph.input(F32)
