@@ -86,6 +86,21 @@ class Convolution:
         arguments = f"%x: {x}, %w: {w} {{kb.constant}}, %b: {b}"
         return self._function(name, arguments, lines, self.response, channels_last)
 
+    def pooled(self, name: str, kind: str, side: int) -> str:
+        """With a bias, and then the pool "avg" or "max" over windows that do not overlap."""
+        x, w = self._given(self.image), self._given(self.filter)
+        b, c = tensor_type(self.response[1:2], self.dtype), tensor_type(self.response, self.dtype)
+        shape = [*self.response[:2], *(n // side for n in self.response[2:])]
+        y, window = tensor_type(shape, self.dtype), [side] * len(self.taps)
+        lines = [
+            f'%c = kb.op "aten.convolution"(%x, %w, %b) {{{self._attributes()}}}'
+            f" : ({x}, {w}, {b}) -> {c}",
+            f'%y = kb.op "aten.{kind}_pool{len(window)}d"(%c) '
+            f"{{kernel_size = {window}, stride = {window}}} : ({c}) -> {y}",
+        ]
+        arguments = f"%x: {x}, %w: {w} {{kb.constant}}, %b: {b}"
+        return self._function(name, arguments, lines, shape, channels_last=False)
+
     def gradient(self, name: str, of_filter: bool) -> str:
         """That of the filter, or of the image."""
         g, x, w = (self._given(shape) for shape in (self.response, self.image, self.filter))

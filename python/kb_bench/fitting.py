@@ -78,6 +78,19 @@ def narrow(rng: random.Random, name: str) -> str:
             return each.forward(name, is_last, rng.choice(["relu", "relu", "silu"]))
 
 
+def pooled(rng: random.Random, name: str) -> str:
+    """Few channels, and a pool that the same kernel takes."""
+    while True:
+        rank, inputs = rng.choice([2, 2, 2, 3]), rng.choice([3, 4, 8, 8, 16])
+        side = rng.choice([128, 192, 256] if rank == 2 else [32, 48])
+        each = Convolution(
+            *("f32", rng.choice([8, 16, 32, 64]), inputs, rng.choice([16, 32, 64, 64, 128])),
+            *((side,) * rank, (3,) * rank, (1,) * rank, (rng.choice([0, 1]),) * rank, (1,) * rank),
+        )
+        if 6e7 < math.prod(each.response) < 1.5e8:
+            return each.pooled(name, rng.choice(["avg", "max"]), rng.choice([2, 4]))
+
+
 def _weights(rng: random.Random) -> tuple[int, int]:
     while True:
         n, k = rng.choices(_WIDTHS, k=2)
@@ -151,7 +164,7 @@ def quantised(rng: random.Random, name: str) -> str:
 
 
 KINDS: list[Callable[[random.Random, str], str]] = [
-    *(forward, tf32, transposed, gradient, skinny, prompt, quantised, narrow)
+    *(forward, tf32, transposed, gradient, skinny, prompt, quantised, narrow, pooled)
 ]
 
 

@@ -99,6 +99,7 @@ private:
   Value isLess(SortOp sort, Value a, Value b);
   void runSort(SortOp sort, Value position);
   void runScatter(ScatterOp scatter, Values yields);
+  Index placeIn(Operation *op, int64_t count);
 
   IRMapping buffers;
   ReferenceOptions options;
@@ -274,11 +275,17 @@ Value PlainEmitter::factorAt(Block &body, Values point, Type type) {
 /// Loops over the inner axes that `point` does not have yet.
 Values PlainEmitter::reduceFrom(Operation *op, Values point, ValueRange sums) {
   Shape shape = iterationShapeOf(op);
+  // Only a first piece stands for an element.
+  int64_t run = numberOn(op, kPiecesAttr);
+  if (run > 0)
+    shape.back() /= kPieces;
   if (point.size() < shape.size())
     return loop(0, shape[point.size()], 1, sums,
                 [&](const Index &k, ValueRange carried) {
+                  bool skips = run > 0 && point.size() + 1 == shape.size();
                   Values deeper = point;
-                  deeper.push_back(value(k));
+                  deeper.push_back(
+                      value(skips ? k / run * (kPieces * run) + k % run : k));
                   return reduceFrom(op, deeper, carried);
                 });
   Values terms;
@@ -382,8 +389,23 @@ void PlainEmitter::runScatter(ScatterOp scatter, Values yields) {
   });
 }
 
+/// A block takes a patch of a matrix product, whose threads then share the
+/// lines of both factors, however those lie.
+Index PlainEmitter::placeIn(Operation *op, int64_t count) {
+  constexpr int64_t kColumns = 8;
+  int64_t rows = numThreads / kColumns;
+  auto domain = domainOf(op);
+  if (!isa<ContractOp>(op) || domain.empty() || count == 0 ||
+      iterationShapeOf(op).size() != domain.size() + 1 ||
+      domain.back() % kColumns != 0 || count / domain.back() % rows != 0)
+    return block * numThreads + thread;
+  int64_t across = domain.back() / kColumns;
+  return (block / across * rows + thread / kColumns) * domain.back() +
+         block % across * kColumns + thread % kColumns;
+}
+
 void PlainEmitter::run(Operation *op, int64_t count) {
-  Index place = block * numThreads + thread;
+  Index place = placeIn(op, count);
   when(less(place, count), [&] {
     Value position = value(place);
     if (auto scan = dyn_cast<ScanOp>(op))
