@@ -9,7 +9,8 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import kb
-from helpers import assert_all_passed, run_jsonl
+from helpers import assert_all_passed, kb_run, run_jsonl
+from kb_bench.convolutions import Convolution
 
 SEED = int(os.environ.get("KB_TEST_SEED", "0"))
 
@@ -83,6 +84,25 @@ def test_the_convolution_is_not_stored(tmp_path, ending, dtype):
         np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-7)
     flags = "--max-configs", 4, "--seed", SEED, "--max-work", 0
     assert_all_passed(run_jsonl(tmp_path / "graph.mlir", *flags))
+
+
+@pytest.mark.parametrize("ending", ["max", "mean"])
+def test_a_first_layer_in_f32_takes_its_pool(tmp_path, ending):
+    rng = np.random.default_rng([SEED, *ending.encode()])
+    arrays = drawn(rng, np.float32, 2, 3, rng.choice([24, 72]), rng.integers(9, 24, 2))
+    program = checked(tmp_path, graph_text(ending, *arrays))
+    assert program.launches[-1].schedule == "contraction"
+    y = np.maximum(convolved(*(x.astype(np.float64) for x in arrays)), 0)
+    np.testing.assert_allclose(program(*arrays)[0], ENDINGS[ending][2](y)[0], rtol=1e-6)
+    flags = "--max-configs", 6, "--seed", SEED, "--max-work", 0
+    assert_all_passed(run_jsonl(tmp_path / "graph.mlir", *flags))
+
+
+@pytest.mark.parametrize(("batch", "is_taken"), [(32, True), (2, False)])
+def test_a_large_convolution_takes_a_wide_pool_by_default(tmp_path, batch, is_taken):
+    each = Convolution("f32", batch, 8, 128, (128, 128), (3, 3), (1, 1), (0, 0), (1, 1))
+    (path := tmp_path / "graph.mlir").write_text(each.pooled("wide", "avg", 4))
+    assert ("kb.short" in kb_run(path, "--emit", "kernel").stdout) == is_taken
 
 
 @pytest.mark.parametrize("loader", ["all", "warp"])

@@ -41,6 +41,12 @@ bool contraction::isNarrow(const Gemm &gemm) {
          (gemm.operands[A].isNarrow || gemm.operands[B].isNarrow);
 }
 
+bool contraction::isPooled(const Gemm &gemm) {
+  constexpr int64_t kDeepest = 160;
+  return gemm.window > 1 && gemm.mma == kbt::MmaType::TF32 &&
+         gemm.k <= kDeepest;
+}
+
 const CostWeights &contraction::weightsFor(const Gemm &gemm) {
   static constexpr CostWeights kAny, kThin = [] {
     CostWeights weights;
@@ -56,6 +62,15 @@ const CostWeights &contraction::weightsFor(const Gemm &gemm) {
 #undef KB_WEIGHT
     return weights;
   }();
+  static constexpr CostWeights kPooled = [] {
+    CostWeights weights;
+#define KB_WEIGHT(name, value) weights.name = value;
+#include "PooledWeights.def"
+#undef KB_WEIGHT
+    return weights;
+  }();
+  if (isPooled(gemm))
+    return kPooled;
   return isThin(gemm) ? kThin : isNarrow(gemm) ? kNarrow : kAny;
 }
 

@@ -19,6 +19,8 @@ struct CostWeights {
 bool isThin(const Gemm &gemm);
 /// So has a convolution over few channels, whose copies mostly hit the L1.
 bool isNarrow(const Gemm &gemm);
+/// A shallow convolution of TF32 whose kernel also takes a pool.
+bool isPooled(const Gemm &gemm);
 const CostWeights &weightsFor(const Gemm &gemm);
 
 double estimateUs(const Gemm &gemm, const Tiling &tiling, const Target &target,

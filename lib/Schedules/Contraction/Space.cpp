@@ -27,6 +27,8 @@ public:
     return estimate(config, Tiling(gemm, config, target), ownWeights);
   }
   StringRef costModel() const override {
+    if (isPooled(gemm))
+      return "pooled";
     return isThin(gemm) ? "thin" : isNarrow(gemm) ? "narrow" : schedule();
   }
   std::vector<std::pair<StringRef, double>> weights() const override {

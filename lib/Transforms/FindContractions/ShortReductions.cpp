@@ -30,7 +30,8 @@ static Readers readersOf(Value tensor) {
 }
 
 /// A smaller result stays in the L2, and a deeper product loses more by the
-/// narrower choice of configs than its store takes.
+/// narrower choice of configs than its store takes. A wide pool saves more for
+/// each of its results, so they count twice.
 static bool isWorthIt(ContractOp contract, int64_t results) {
   constexpr int64_t kFewestResults = 1 << 22, kDeepest = 2048;
   return decide(contract, "reduce",
@@ -138,7 +139,7 @@ static bool markPool(ContractOp contract, ReduceOp old,
     auto [sums, fresh] = overWindows(contract, pool, reads[0]);
     std::optional<KernelParts> parts = KernelParts::match({sums, fresh});
     isMarked = parts && parts->statistics->kind == Statistics::Kind::Windows &&
-               isWorthIt(contract, points / terms);
+               isWorthIt(contract, points / terms * (terms > 8 ? 2 : 1));
     if (isMarked) {
       old->replaceAllUsesWith(fresh);
     } else {
@@ -187,8 +188,14 @@ void products::markShortReductions(ContractOp contract) {
       contract->getParentOfType<ModuleOp>()->hasAttr(kSizesAttr) ||
       contract->hasAttr(kScaledAttr) || !factor.isPlain() ||
       !Factor(contract, 1).isPlain() ||
-      !isa<FloatType>(factor.element.getType()) ||
-      (byteWidth(factor.element.getType()) != 2 && !contract.getTf32()))
+      !isa<FloatType>(factor.element.getType()))
+    return;
+  // A network's first layer stays in f32, and its store takes most of its time.
+  constexpr int64_t kDeepestInF32 = 32;
+  Type type = factor.element.getType();
+  bool usesTensorCores = byteWidth(type) == 2 || contract.getTf32();
+  if (!usesTensorCores &&
+      (!type.isF32() || product(contract.getInner()) > kDeepestInF32))
     return;
   SmallVector<MapOp> epilogue;
   Readers readers = readersOf(contract);
@@ -205,6 +212,6 @@ void products::markShortReductions(ContractOp contract) {
     readers.insert_range(readersOf(first));
   }
   auto only = readers.size() == 1 ? dyn_cast<ReduceOp>(readers[0]) : ReduceOp();
-  if (!only || !markPool(contract, only, epilogue))
+  if ((!only || !markPool(contract, only, epilogue)) && usesTensorCores)
     markRows(contract, readers, epilogue);
 }
