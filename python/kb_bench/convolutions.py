@@ -74,32 +74,32 @@ class Convolution:
         body = "".join(f"  {line}\n" for line in [*lines, f"return %y : {y}"])
         return f"func.func @{name}({arguments}) -> ({result}) {{\n{body}}}\n"
 
-    def forward(self, name: str, channels_last: bool, activation: str = "relu") -> str:
-        """With a bias and constant weights. `channels_last` is of the result."""
-        x, w = self._given(self.image), self._given(self.filter)
-        b, y = tensor_type(self.response[1:2], self.dtype), tensor_type(self.response, self.dtype)
-        lines = [
-            f'%c = kb.op "aten.convolution"(%x, %w, %b) {{{self._attributes()}}}'
-            f" : ({x}, {w}, {b}) -> {y}",
-            f'%y = kb.op "aten.{activation}"(%c) : ({y}) -> {y}',
-        ]
-        arguments = f"%x: {x}, %w: {w} {{kb.constant}}, %b: {b}"
-        return self._function(name, arguments, lines, self.response, channels_last)
-
-    def pooled(self, name: str, kind: str, side: int) -> str:
-        """With a bias, and then the pool "avg" or "max" over windows that do not overlap."""
+    def _followed_by(self, name: str, line: str, shape: Sequence[int], channels_last: bool) -> str:
+        """With a bias and constant weights. `line` makes %y of the response %c."""
         x, w = self._given(self.image), self._given(self.filter)
         b, c = tensor_type(self.response[1:2], self.dtype), tensor_type(self.response, self.dtype)
-        shape = [*self.response[:2], *(n // side for n in self.response[2:])]
-        y, window = tensor_type(shape, self.dtype), [side] * len(self.taps)
         lines = [
             f'%c = kb.op "aten.convolution"(%x, %w, %b) {{{self._attributes()}}}'
             f" : ({x}, {w}, {b}) -> {c}",
-            f'%y = kb.op "aten.{kind}_pool{len(window)}d"(%c) '
-            f"{{kernel_size = {window}, stride = {window}}} : ({c}) -> {y}",
+            f"{line} : ({c}) -> {tensor_type(shape, self.dtype)}",
         ]
         arguments = f"%x: {x}, %w: {w} {{kb.constant}}, %b: {b}"
-        return self._function(name, arguments, lines, shape, channels_last=False)
+        return self._function(name, arguments, lines, shape, channels_last)
+
+    def forward(self, name: str, channels_last: bool, activation: str = "relu") -> str:
+        """`channels_last` is of the result."""
+        line = f'%y = kb.op "aten.{activation}"(%c)'
+        return self._followed_by(name, line, self.response, channels_last)
+
+    def pooled(self, name: str, kind: str, side: int) -> str:
+        """With the pool "avg" or "max" over windows that do not overlap."""
+        shape = [*self.response[:2], *(n // side for n in self.response[2:])]
+        window = [side] * len(self.taps)
+        line = (
+            f'%y = kb.op "aten.{kind}_pool{len(window)}d"(%c) '
+            f"{{kernel_size = {window}, stride = {window}}}"
+        )
+        return self._followed_by(name, line, shape, channels_last=False)
 
     def gradient(self, name: str, of_filter: bool) -> str:
         """That of the filter, or of the image."""

@@ -94,7 +94,6 @@ bool products::hasReuse(ReduceOp reduce, ArrayRef<Value> factors) {
 /// factors would buy nothing. It would cost the most there too: such sums are a
 /// network's first layers, whose errors all the others magnify.
 bool products::gainsFromTf32(ReduceOp reduce, ArrayRef<Value> factors) {
-  constexpr int64_t kShort = 32;
   // Multiplies in f32 that take as long as moving one element.
   constexpr double kFreeMultiplies = 24;
   std::array sizes = sizesOf(reduce, factors);
@@ -102,7 +101,7 @@ bool products::gainsFromTf32(ReduceOp reduce, ArrayRef<Value> factors) {
   for (int64_t size : sizes)
     elementsPerMultiply += 1 / static_cast<double>(size);
   return factors[0].getType().isF32() &&
-         (sizes[2] > kShort || elementsPerMultiply * kFreeMultiplies < 1);
+         (sizes[2] > kShortSum || elementsPerMultiply * kFreeMultiplies < 1);
 }
 
 ReduceOp products::inlineAll(ReduceOp reduce,

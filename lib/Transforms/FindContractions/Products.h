@@ -7,6 +7,9 @@
 
 namespace kb::products {
 
+/// The terms of a sum that may stay in f32 although TF32 is allowed.
+constexpr int64_t kShortSum = 32;
+
 /// Each product of the batch is m x k times k x n.
 std::array<int64_t, 3> sizesOf(ReduceOp reduce, ArrayRef<Value> factors);
 bool hasReuse(ReduceOp reduce, ArrayRef<Value> factors);

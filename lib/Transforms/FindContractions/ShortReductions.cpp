@@ -191,11 +191,10 @@ void products::markShortReductions(ContractOp contract) {
       !isa<FloatType>(factor.element.getType()))
     return;
   // A network's first layer stays in f32, and its store takes most of its time.
-  constexpr int64_t kDeepestInF32 = 32;
   Type type = factor.element.getType();
   bool usesTensorCores = byteWidth(type) == 2 || contract.getTf32();
   if (!usesTensorCores &&
-      (!type.isF32() || product(contract.getInner()) > kDeepestInF32))
+      (!type.isF32() || product(contract.getInner()) > kShortSum))
     return;
   SmallVector<MapOp> epilogue;
   Readers readers = readersOf(contract);
