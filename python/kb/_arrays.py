@@ -54,6 +54,9 @@ class Library(ABC):
     def allocator(self, spec: TensorSpec, device: int) -> Callable[[], Any]:
         """Return a quick function that makes uninitialised arrays."""
 
+    def byte_strides(self, array: Any) -> tuple[int, ...]:
+        return tuple(array.strides)
+
     def copy(self, target: Any, source: Any) -> None:
         target[...] = source
 
@@ -258,6 +261,9 @@ class _PyTorch(Library):
         return lambda: torch.empty(count, **options).as_strided(
             spec.shape, spec.strides, spec.offset
         )
+
+    def byte_strides(self, array: Any) -> tuple[int, ...]:
+        return tuple(array.itemsize * stride for stride in array.stride())
 
     def copy(self, target: Any, source: Any) -> None:
         with self.module.no_grad():

@@ -171,11 +171,15 @@ def test_outputs_may_interleave_but_not_share_elements(replaces):
     def run(*arrays):
         program(*arrays, out=None if replaces else arrays)
 
-    for other in (memory[:8], memory[7:15], memory[::2]):
+    unaligned = memory.view(np.uint8)[30:62].view(np.int32)
+    for other in (memory[:8], memory[7:15], memory[::2], memory[14:6:-1], unaligned):
         with pytest.raises(kb.InvalidError, match="outputs 0 and 1 share memory"):
             run(memory[:8], other)
     assert not memory.any()
     run(memory[::2], memory[1::2])
+    assert memory.tolist() == [1, 2] * 8
+    memory[:] = 0
+    run(memory[::2], memory[::-2])
     assert memory.tolist() == [1, 2] * 8
 
 
