@@ -40,8 +40,8 @@ def convolved(x, w, bias):
     return np.einsum("nchwrs,ocrs->nohw", windows, w, optimize=True) + bias[:, None, None]
 
 
-def graph_text(ending, x, w, bias, is_transposed=False):
-    graph = kb.Graph(tf32=True)
+def graph_text(ending, x, w, bias, is_transposed=False, tf32=True):
+    graph = kb.Graph(tf32=tf32)
     given = [
         graph.input(kb.TensorSpec(y.dtype, y.shape, [n // y.itemsize for n in y.strides]))
         for y in (x, w, bias)
@@ -52,7 +52,8 @@ def graph_text(ending, x, w, bias, is_transposed=False):
     for result in graph.call(f"aten.{name}", y, *arguments):
         graph.output(result)
     # Only a large product takes them by itself.
-    return re.sub(r"module attributes \{", r"\g<0>kb.knobs = {reduce.0 = true}, ", graph.mlir())
+    knobs = "kb.knobs = {reduce.0 = true}" + ", kb.tf32" * tf32
+    return re.sub(r"module.*", f"module attributes {{{knobs}}} {{", graph.mlir(), count=1)
 
 
 def checked(folder, text, *flags):
@@ -86,16 +87,41 @@ def test_the_convolution_is_not_stored(tmp_path, ending, dtype):
     assert_all_passed(run_jsonl(tmp_path / "graph.mlir", *flags))
 
 
-@pytest.mark.parametrize("ending", ["max", "mean"])
-def test_a_first_layer_in_f32_takes_its_pool(tmp_path, ending):
+@pytest.mark.parametrize(("channels", "filters"), [(3, 24), (8, 128)])
+@pytest.mark.parametrize("ending", ["max", "mean", "softmax", "min"])
+def test_exact_f32_is_not_stored(tmp_path, ending, channels, filters):
     rng = np.random.default_rng([SEED, *ending.encode()])
-    arrays = drawn(rng, np.float32, 2, 3, rng.choice([24, 72]), rng.integers(9, 24, 2))
-    program = checked(tmp_path, graph_text(ending, *arrays))
+    arrays = drawn(rng, np.float32, 2, channels, filters, rng.integers(9, 24, 2))
+    program = checked(tmp_path, graph_text(ending, *arrays, tf32=False))
     assert program.launches[-1].schedule == "contraction"
     y = np.maximum(convolved(*(x.astype(np.float64) for x in arrays)), 0)
-    np.testing.assert_allclose(program(*arrays)[0], ENDINGS[ending][2](y)[0], rtol=1e-6)
-    flags = "--max-configs", 6, "--seed", SEED, "--max-work", 0
+    for got, want in zip(program(*arrays), ENDINGS[ending][2](y), strict=True):
+        np.testing.assert_allclose(got, want, rtol=2e-6)
+    flags = "--max-configs", 4, "--seed", SEED, "--max-work", 0
     assert_all_passed(run_jsonl(tmp_path / "graph.mlir", *flags))
+
+
+@pytest.mark.parametrize("ending", ["max", "softmax", "min"])
+def test_pieces_of_f32_are_not_stored(tmp_path, ending):
+    x, w, bias = drawn(np.random.default_rng(SEED), np.float32, 1, 32, 128, (80, 84))
+    # The first piece of the largest float rounds up to an infinity.
+    x[0, 3, 7, 9], x[0, 5, 40, 41] = np.finfo(np.float32).max, -np.inf
+    program = checked(tmp_path, graph_text(ending, x, w, bias, tf32=False))
+    assert "kb.pieces" in kb_run(tmp_path / "graph.mlir", "--emit", "kernel").stdout
+    assert program.launches[-1].schedule == "contraction"
+    with np.errstate(invalid="ignore"):
+        y = np.maximum(convolved(*(each.astype(np.float64) for each in (x, w, bias))), 0)
+        wanted = ENDINGS[ending][2](y)
+    for got, want in zip(program(x, w, bias), wanted, strict=True):
+        np.testing.assert_allclose(got, want, rtol=4e-6)
+
+
+@pytest.mark.parametrize(("channels", "is_taken"), [(8, True), (64, False)])
+def test_only_a_shallow_exact_convolution_takes_a_wide_pool(tmp_path, channels, is_taken):
+    each = Convolution("f32", 32, channels, 128, (128, 128), (3, 3), (1, 1), (0, 0), (1, 1))
+    text = each.pooled("wide", "avg", 4).replace("allow_tf32 = 1", "allow_tf32 = 0")
+    (path := tmp_path / "graph.mlir").write_text(text)
+    assert ("kb.short" in kb_run(path, "--emit", "kernel").stdout) == is_taken
 
 
 @pytest.mark.parametrize(("batch", "is_taken"), [(32, True), (2, False)])

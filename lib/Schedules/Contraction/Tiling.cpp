@@ -17,6 +17,7 @@ int64_t contraction::fanInFor(int64_t count) {
 
 /// The registers that a thread needs besides its accumulators, at least.
 static constexpr int64_t kAddressing = 30;
+static constexpr int64_t kMostRegisters = 255;
 
 int64_t Tiling::accumulatorRegisters(const Gemm &gemm) const {
   int64_t fresh = !gemm.promotes() ? 0 : takesRowsInTurn(gemm) ? 1 : fragmentsM;
@@ -318,12 +319,15 @@ const char *Tiling::fitOnChip(const Gemm &gemm, const Target &target) {
     registers += 24;
   if (gemm.window > 1)
     registers += 8 + 2 * fragmentsN * gemm.pooledColumnReads;
+  // A warp cannot have less than these rows, so it spills if it must.
+  if (gemm.reducesRows && !wgmma && fragmentsM == 1)
+    registers = std::min(registers, kMostRegisters);
   auto fitWith = [&](int64_t more) -> int64_t {
     if (roles.producers == kWarpGroupSize)
       return registers + more <= roles.consumerRegisters(1) &&
              roles.startsWithRoomFor(4 * fragmentsN, 1) &&
              sharedBytes <= target.sharedBytesPerBlock;
-    return registers + more > 255
+    return registers + more > kMostRegisters
                ? 0
                : target.blocksPerSm(grid.threads, sharedBytes,
                                     registers + more);

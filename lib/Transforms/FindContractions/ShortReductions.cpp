@@ -29,14 +29,22 @@ static Readers readersOf(Value tensor) {
   return readers;
 }
 
+static bool isExactF32(ContractOp contract) {
+  return !contract.getTf32() && Factor(contract, 0).element.getType().isF32();
+}
+
 /// A smaller result stays in the L2, and a deeper product loses more by the
 /// narrower choice of configs than its store takes. A wide pool saves more for
-/// each of its results, so they count twice.
-static bool isWorthIt(ContractOp contract, int64_t results) {
+/// each of its results, so they count twice. Exact f32 is slow enough that the
+/// terms of a whole window count as its depth.
+static bool isWorthIt(ContractOp contract, int64_t results,
+                      int64_t window = 1) {
   constexpr int64_t kFewestResults = 1 << 22, kDeepest = 2048;
+  int64_t depth =
+      product(contract.getInner()) * (isExactF32(contract) ? window : 1);
   return decide(contract, "reduce",
-                results >= kFewestResults &&
-                    product(contract.getInner()) <= kDeepest);
+                results * (window > 8 ? 2 : 1) >= kFewestResults &&
+                    depth <= kDeepest);
 }
 
 static void mark(ReduceOp reduce) {
@@ -139,7 +147,7 @@ static bool markPool(ContractOp contract, ReduceOp old,
     auto [sums, fresh] = overWindows(contract, pool, reads[0]);
     std::optional<KernelParts> parts = KernelParts::match({sums, fresh});
     isMarked = parts && parts->statistics->kind == Statistics::Kind::Windows &&
-               isWorthIt(contract, points / terms * (terms > 8 ? 2 : 1));
+               isWorthIt(contract, points / terms, terms);
     if (isMarked) {
       old->replaceAllUsesWith(fresh);
     } else {
@@ -154,6 +162,8 @@ static bool markPool(ContractOp contract, ReduceOp old,
 /// `readers` must be passes over the rows, and maps of what those give.
 static void markRows(ContractOp contract, const Readers &readers,
                      ArrayRef<MapOp> epilogue) {
+  // As pieces, each sum takes two registers.
+  constexpr int64_t kLongestExactRow = 128;
   int64_t elements = product(contract.getDomain());
   SmallVector<ReduceOp> passes;
   for (Operation *reader : readers) {
@@ -166,6 +176,8 @@ static void markRows(ContractOp contract, const Readers &readers,
         return;
       continue;
     }
+    if (isExactF32(contract) && product(reduce.getInner()) > kLongestExactRow)
+      return;
     ReduceOp pass = products::inlineAll(
         reduce, [&](MapOp map) { return llvm::is_contained(epilogue, map); });
     mark(pass);
@@ -190,12 +202,6 @@ void products::markShortReductions(ContractOp contract) {
       !Factor(contract, 1).isPlain() ||
       !isa<FloatType>(factor.element.getType()))
     return;
-  // A network's first layer stays in f32, and its store takes most of its time.
-  Type type = factor.element.getType();
-  bool usesTensorCores = byteWidth(type) == 2 || contract.getTf32();
-  if (!usesTensorCores &&
-      (!type.isF32() || product(contract.getInner()) > kShortSum))
-    return;
   SmallVector<MapOp> epilogue;
   Readers readers = readersOf(contract);
   // The first reader cannot depend on a later one.
@@ -211,6 +217,6 @@ void products::markShortReductions(ContractOp contract) {
     readers.insert_range(readersOf(first));
   }
   auto only = readers.size() == 1 ? dyn_cast<ReduceOp>(readers[0]) : ReduceOp();
-  if ((!only || !markPool(contract, only, epilogue)) && usesTensorCores)
+  if (!only || !markPool(contract, only, epilogue))
     markRows(contract, readers, epilogue);
 }
