@@ -1,4 +1,4 @@
-"""Writes a graph file of seeded products and convolutions, to fit the cost model to.
+"""Writes a graph file of seeded operators, to fit the cost models to or to measure the tuner on.
 
 python3 -m kb_bench.fitting --seed 0 > fitting.mlir
 python3 -m kb_bench.fitting --seed 1 > testing.mlir
@@ -163,8 +163,24 @@ def quantised(rng: random.Random, name: str) -> str:
     return rng.choice([scaled, nibbles])(name, rng.choice([2, 8, 16, 32]), *_weights(rng))
 
 
+def attention(rng: random.Random, name: str) -> str:
+    while True:
+        batch, heads = rng.choice([1, 2, 4, 8, 16, 32, 64]), rng.choice([6, 8, 12, 16, 20, 32])
+        length = rng.choice([128, 256, 512, 1024, 2048, rng.randrange(100, 800), rng.randrange(3000)])
+        width = rng.choice([32, 64, 64, 64, 80, 96, 128, 128])
+        if 1e9 < batch * heads * length**2 * width < 1.5e10:
+            break
+    x = tensor_type([batch, heads, length, width], "bf16")
+    line = (
+        '%y, %l = kb.op "aten._scaled_dot_product_flash_attention_for_cpu"(%q, %k, %v) '
+        f"{{is_causal = {rng.choice([0, 1])}}} : ({x}, {x}, {x})"
+        f" -> ({x}, {tensor_type([batch, heads, length], 'f32')})"
+    )
+    return _function(name, dict.fromkeys("qkv", x), [line], x)
+
+
 KINDS: list[Callable[[random.Random, str], str]] = [
-    *(forward, tf32, transposed, gradient, skinny, prompt, quantised, narrow, pooled)
+    *(forward, tf32, transposed, gradient, skinny, prompt, quantised, narrow, pooled, attention)
 ]
 
 

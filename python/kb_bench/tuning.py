@@ -107,8 +107,10 @@ def _run_part(args: argparse.Namespace, part: str) -> Json:
             "cold": {"budget_s": args.budget, **_tune(args, "cold", args.trace, budget, *programs)},
             "warm": _tune(args, "warm", args.trace, budget, db="cold"),
         }
-    shapes = args.work / "shapes.txt"
-    shapes.write_text(sample_trace(args.trace, args.shapes))
+    shapes = args.trace
+    if shapes.suffix != ".mlir":
+        shapes = args.work / "shapes.txt"
+        shapes.write_text(sample_trace(args.trace, args.shapes))
     budget_s = args.long if part == "long" else args.short
     flags = (
         f"--budget={budget_s}",
@@ -206,7 +208,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True)
     run = commands.add_parser("run", help="measure")
     run.set_defaults(command=_run)
-    run.add_argument("trace", type=Path)
+    run.add_argument("trace", type=Path, help="or a graph file, of which all cases are tuned")
     run.add_argument("--out", type=Path, required=True, help="a JSON file")
     run.add_argument("--parts", type=among(PARTS), default=PARTS, help=",".join(PARTS))
     run.add_argument("--shapes", type=int, default=10, metavar="N")

@@ -42,9 +42,18 @@ static bool isWorthIt(ContractOp contract, int64_t results,
   constexpr int64_t kFewestResults = 1 << 22, kDeepest = 2048;
   int64_t depth =
       product(contract.getInner()) * (isExactF32(contract) ? window : 1);
-  return decide(contract, "reduce",
-                results * (window > 8 ? 2 : 1) >= kFewestResults &&
-                    depth <= kDeepest);
+  return results * (window > 8 ? 2 : 1) >= kFewestResults && depth <= kDeepest;
+}
+
+/// Without tensor cores, a warp that has long rows reuses little of what it
+/// reads from shared memory. A convolution has windows to make up for that, or
+/// becomes pieces.
+static bool suffersFromRows(ContractOp contract, int64_t length) {
+  constexpr int64_t kShortRow = 48;
+  return isExactF32(contract) && length > kShortRow &&
+         product(contract.getInner()) >= products::kShortSum &&
+         !Factor(contract, 0).repeatsElements() &&
+         !Factor(contract, 1).repeatsElements();
 }
 
 static void mark(ReduceOp reduce) {
@@ -147,7 +156,8 @@ static bool markPool(ContractOp contract, ReduceOp old,
     auto [sums, fresh] = overWindows(contract, pool, reads[0]);
     std::optional<KernelParts> parts = KernelParts::match({sums, fresh});
     isMarked = parts && parts->statistics->kind == Statistics::Kind::Windows &&
-               isWorthIt(contract, points / terms, terms);
+               decide(contract, "reduce",
+                      isWorthIt(contract, points / terms, terms));
     if (isMarked) {
       old->replaceAllUsesWith(fresh);
     } else {
@@ -190,7 +200,10 @@ static void markRows(ContractOp contract, const Readers &readers,
       return;
     passes.push_back(reduce);
   }
-  if (!passes.empty() && isWorthIt(contract, elements / 2))
+  if (!passes.empty() &&
+      decide(contract, "reduce",
+             isWorthIt(contract, elements / 2) &&
+                 !suffersFromRows(contract, product(passes[0].getInner()))))
     llvm::for_each(passes, mark);
 }
 
