@@ -159,6 +159,19 @@ def prompt(rng: random.Random, name: str) -> str:
     return linear(name, rng.choice([512, 1024, 2048, 4096] if n * k < 3e7 else [512]), n, k)
 
 
+def weight_gradient(rng: random.Random, name: str) -> str:
+    while True:
+        m, n = (rng.choice([256, 384, 512, 768, 1024]) * rng.choice([1, 1, 3, 4]) for _ in "mn")
+        k = rng.choice([4096, 8192, 12608, 16384, 32768, 50176])
+        if 1e9 < m * n * k < 4e10:
+            break
+    g, x = tensor_type([m, k], "bf16", [1, m]), tensor_type([k, n], "bf16")
+    y = tensor_type([m, n], "bf16")
+    return _function(
+        name, {"g": g, "x": x}, [f'%y = kb.op "aten.mm"(%g, %x) : ({g}, {x}) -> {y}'], y
+    )
+
+
 def quantised(rng: random.Random, name: str) -> str:
     return rng.choice([scaled, nibbles])(name, rng.choice([2, 8, 16, 32]), *_weights(rng))
 
@@ -180,7 +193,8 @@ def attention(rng: random.Random, name: str) -> str:
 
 
 KINDS: list[Callable[[random.Random, str], str]] = [
-    *(forward, tf32, transposed, gradient, skinny, prompt, quantised, narrow, pooled, attention)
+    *(forward, tf32, transposed, gradient, skinny, prompt, quantised, narrow, pooled),
+    *(attention, weight_gradient),
 ]
 
 

@@ -77,8 +77,10 @@ static Vector residuals(ArrayRef<Sample> samples, ArrayRef<Vector> attention,
     for (auto [error, share] : llvm::zip_equal(errors, shares))
       all.push_back((error - kSharedErrorForgiven * mean) * std::sqrt(share));
   }
+  // A weight of 0 stays so: its term is not of this family.
   for (auto [weight, first] : llvm::zip_equal(weights, goal.start))
-    all.push_back(kPullToStart * std::log(weight / first));
+    if (first > 0)
+      all.push_back(kPullToStart * std::log(weight / first));
   return all;
 }
 

@@ -24,56 +24,6 @@ struct Demand {
 };
 } // namespace
 
-bool contraction::isThin(const Gemm &gemm) {
-  constexpr int64_t kMostRows = 64, kLeastSide = 1024;
-  return gemm.batch == 1 && gemm.mma && gemm.pieceRun == 0 &&
-         std::min(gemm.m, gemm.n) <= kMostRows &&
-         std::min(std::max(gemm.m, gemm.n), gemm.k) >= kLeastSide &&
-         llvm::all_of(gemm.operands, [](const Matrix &operand) {
-           return operand.alongK && operand.bytes <= 2 && !operand.windows &&
-                  (operand.strided || !operand.live.empty());
-         });
-}
-
-bool contraction::isNarrow(const Gemm &gemm) {
-  // Statistics change what a config costs, and the weights were fitted without.
-  return !gemm.keptSide &&
-         (gemm.operands[A].isNarrow || gemm.operands[B].isNarrow);
-}
-
-bool contraction::isPooled(const Gemm &gemm) {
-  constexpr int64_t kDeepest = 160;
-  return gemm.window > 1 && gemm.mma == kbt::MmaType::TF32 &&
-         gemm.k <= kDeepest;
-}
-
-const CostWeights &contraction::weightsFor(const Gemm &gemm) {
-  static constexpr CostWeights kAny, kThin = [] {
-    CostWeights weights;
-#define KB_WEIGHT(name, value) weights.name = value;
-#include "ThinWeights.def"
-#undef KB_WEIGHT
-    return weights;
-  }();
-  static constexpr CostWeights kNarrow = [] {
-    CostWeights weights;
-#define KB_WEIGHT(name, value) weights.name = value;
-#include "NarrowWeights.def"
-#undef KB_WEIGHT
-    return weights;
-  }();
-  static constexpr CostWeights kPooled = [] {
-    CostWeights weights;
-#define KB_WEIGHT(name, value) weights.name = value;
-#include "PooledWeights.def"
-#undef KB_WEIGHT
-    return weights;
-  }();
-  if (isPooled(gemm))
-    return kPooled;
-  return isThin(gemm) ? kThin : isNarrow(gemm) ? kNarrow : kAny;
-}
-
 /// Three pieces of each factor make six products.
 static double productsForEach(const Gemm &gemm) {
   return gemm.pieceRun > 0 ? 2 : 1;
@@ -315,14 +265,15 @@ static double setUpClocks(const Tiling &tiling, const CostWeights &w) {
          (tiling.loader != Loader::All ? w.loaderSetUp : 0) +
          (tiling.staging.store == Store::Bulk ? w.bulkStore : 0) +
          (tiling.grid.cluster > 1 ? w.clusterSetUp : 0) +
-         (tiling.clusterSplit
+         (tiling.owners > 1
               ? w.clusterPart * real(tiling.fragmentsInTile() * tiling.warpsK)
               : 0) +
          w.warpSetUp * real(tiling.roles.consumers) / 32 +
-         (tiling.split > 1 && !tiling.clusterSplit
+         (tiling.split > tiling.owners
               ? w.workspaceMerge +
                     w.workspacePart * real(tiling.split * tiling.fragmentsM *
-                                           tiling.fragmentsN)
+                                           tiling.fragmentsN) /
+                        real(tiling.owners * tiling.owners)
               : 0);
 }
 
@@ -354,7 +305,37 @@ static double memoryDetour(const Gemm &gemm, const Tiling &tiling,
         real(side == A ? tiling.tilesN : tiling.tilesM / tiling.fillers());
     detour += share * w.refetch * (1 - 1 / readers);
   }
+  // Tiles that end within a line of the result each write a part of it.
+  const Matrix &result = gemm.result;
+  if (int64_t width = tiling.tileN * result.bytes;
+      tiling.tilesN > 1 && (width % 128 != 0 || !result.isAligned()))
+    detour += w.storedRow * 128 / real(width) * (result.isAligned() ? 1 : 2) *
+              real(product({gemm.batch, gemm.m, gemm.n, result.bytes})) /
+              gemm.trafficBytes;
   return detour;
+}
+
+/// The multiprocessors of a section of the GPU share one path to the L2, and a
+/// cluster lies in one section. Its blocks often want the same lines if they
+/// have the same terms. Too many requests get in each other's way.
+static double sectionClocks(const Gemm &gemm, const Tiling &tiling,
+                            double inFlight, const CostWeights &w) {
+  constexpr int64_t kSections = 8, kSectionSms = 16;
+  int64_t cluster = tiling.grid.cluster;
+  int64_t tiles =
+      cluster * ceilDiv(tiling.tiles * tiling.split / cluster, kSections);
+  int64_t atOnce = std::min(tiles, kSectionSms * tiling.grid.resident);
+  // Clusters are dealt to the sections in turn, and the last is soon full.
+  int64_t clusters = tiling.split / tiling.owners;
+  int64_t ranges = tiling.owners * clusters /
+                   std::max(std::gcd(clusters, kSections),
+                            std::gcd(clusters, kSections - 1));
+  double sharers = std::max(real(atOnce) / real(ranges), 1.0);
+  double stepBytes = real(tiling.pipeline.stageBytes);
+  double fill = real(atOnce) * inFlight * stepBytes / w.sectionInFlight;
+  return real(tiles * tiling.stepsPerBlock * gemm.window) * stepBytes *
+         (w.sectionByte + w.unsharedByte / std::pow(sharers, w.sharing)) *
+         (1 + w.overfill * std::max(fill - 1, 0.0));
 }
 
 static double estimateAny(const Gemm &gemm, const Tiling &tiling,
@@ -455,6 +436,10 @@ static double estimateAny(const Gemm &gemm, const Tiling &tiling,
   for (int64_t count = tiling.grid.blocks / tiling.groups;
        gemm.keptSide && count > 1; count = ceilDiv(count, fanInFor(count)))
     merging += arriving + w.refillTrip;
+  // The last part to arrive reads all the others.
+  merging += w.workspaceByte *
+             real(tiling.sendersToScratch() * tiling.tileM * tiling.tileN *
+                  gemm.accumulatorBytes / tiling.owners);
   double start = w.roundTrip + setUpClocks(tiling, w) + arriving;
   // With two stages, a refill starts only when the tensor cores do.
   if (isMapped && tiling.wgmma && tiling.pipeline.stages == 2 &&
@@ -472,7 +457,7 @@ static double estimateAny(const Gemm &gemm, const Tiling &tiling,
                   (tiling.loops ? 1 + w.loopDrift * waves / (waves + 16) : 1) *
                   gemm.trafficBytes / target.bytesPerUs * target.clocksPerUs;
   std::initializer_list<double> limits = {
-      memory, perSm * multiplyClocks,
+      memory, perSm * multiplyClocks, sectionClocks(gemm, tiling, inFlight, w),
       // Teams share one pipeline.
       (teams - 1) * perSm * (waiting + w.turn),
       perSm * tile.instructions * w.issue,

@@ -14,14 +14,14 @@ struct CostWeights {
 #undef KB_WEIGHT
 };
 
-/// Whether it streams one large matrix past a few rows, as in decoding. Its
-/// configs differ in other things than most, so it has weights of its own.
+/// Products that share their weights. `kb-fit --schedule` takes the name.
+struct Family {
+  llvm::StringLiteral name;
+  CostWeights weights;
+};
+const Family &familyOf(const Gemm &gemm);
+/// Whether it streams one large matrix past a few rows, as in decoding.
 bool isThin(const Gemm &gemm);
-/// So has a convolution over few channels, whose copies mostly hit the L1.
-bool isNarrow(const Gemm &gemm);
-/// A shallow convolution of TF32 whose kernel also takes a pool.
-bool isPooled(const Gemm &gemm);
-const CostWeights &weightsFor(const Gemm &gemm);
 
 double estimateUs(const Gemm &gemm, const Tiling &tiling, const Target &target,
                   const CostWeights &weights);

@@ -99,7 +99,7 @@ static void emitTiles(KernelEmitter &out, TileOrder &order, const Gemm &gemm,
   mainloop.initBarriers();
   if (tiling.loader == Loader::All) {
     mainloop.prime();
-    if (tiling.clusterSplit)
+    if (tiling.owners > 1)
       split.openInbox();
     if (tiling.pipeline.usesMbarriers())
       out.barrier();
@@ -107,7 +107,7 @@ static void emitTiles(KernelEmitter &out, TileOrder &order, const Gemm &gemm,
   } else {
     // Later barriers of the whole block do not wait for the producers, which
     // have ended by then.
-    if (tiling.clusterSplit)
+    if (tiling.owners > 1)
       split.openInbox();
     out.barrier();
     if (tiling.multicasts()) {

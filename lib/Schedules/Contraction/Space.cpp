@@ -26,11 +26,7 @@ public:
   double estimateUs(const Config &config) const override {
     return estimate(config, Tiling(gemm, config, target), ownWeights);
   }
-  StringRef costModel() const override {
-    if (isPooled(gemm))
-      return "pooled";
-    return isThin(gemm) ? "thin" : isNarrow(gemm) ? "narrow" : schedule();
-  }
+  StringRef costModel() const override { return familyOf(gemm).name; }
   std::vector<std::pair<StringRef, double>> weights() const override {
     return {
 #define KB_WEIGHT(name, value) {#name, ownWeights.name},
@@ -84,6 +80,9 @@ private:
 static bool isTight(int64_t tile, int64_t extent, int64_t unit) {
   return tile == roundUp(ceilDiv(extent, ceilDiv(extent, tile)), unit);
 }
+
+/// A deep product has more splits to choose from, to fill the GPU.
+static constexpr int64_t kLeastTermsOfPart = 768;
 
 static constexpr std::array kWarpCounts = {1, 2, 3, 4, 5, 6, 7, 8};
 
@@ -156,7 +155,7 @@ static SmallVector<Gemm, 1> gemmsOf(const KernelParts &parts) {
 
 Contraction::Contraction(const KernelParts &parts, const Target &target)
     : products(gemmsOf(parts)), gemm(sideBySide(products)), target(target),
-      ownWeights(weightsFor(gemm)),
+      ownWeights(familyOf(gemm).weights),
       isLarge(target.hasWarpGroups() && isComputeBound(gemm)),
       isLong(isLarge || (target.hasWarpGroups() && streamsByTma(gemm))) {
   int64_t slice = gemm.stepUnit(/*wgmma=*/false);
@@ -175,6 +174,9 @@ Contraction::Contraction(const KernelParts &parts, const Target &target)
   std::vector<int> splits = powersOfTwo(1, gemm.k / (4 * slice), 256);
   if (splits.size() > 2)
     splits.insert(splits.end(), {3, 6});
+  for (int split : {5, 7, 10, 12, 14, 18, 20, 24, 28, 40, 56})
+    if (split * kLeastTermsOfPart <= gemm.k)
+      splits.push_back(split);
   std::vector<std::string> copies = {"padded", "flat",   "bulk",   "skewed",
                                      "tensor", "gather", "mapped", "swizzled"};
   std::vector<int> stores = {0, 1, 2, 3, 4};
@@ -303,9 +305,12 @@ void Contraction::forEachPipeline(const Values &values, Config config,
             llvm::isPowerOf2_64(depth / unit * (gemm.pieceRun > 0 ? 1 : unit)));
   };
   auto isUsefulSplit = [&](int64_t split) {
-    return split == 1 ||
-           (!gemm.keptSide && tiles * split <= 3 * target.numSms &&
-            (!sketch || llvm::isPowerOf2_64(split)));
+    int64_t blocks = tiles * split;
+    bool fillsGpu = split * kLeastTermsOfPart <= gemm.k &&
+                    blocks <= target.numSms && 4 * blocks >= 3 * target.numSms;
+    return split == 1 || (!gemm.keptSide && blocks <= 3 * target.numSms &&
+                          (llvm::isPowerOf2_64(split) || fillsGpu ||
+                           (!sketch && (split == 3 || split == 6))));
   };
   auto isUsefulWarpsK = [&](int64_t count) {
     return count == 1 ||

@@ -15,98 +15,147 @@ using kbt::SyncKind;
 /// The accumulators of one fragment.
 static constexpr int64_t kFragment = 128;
 
+int64_t SplitSums::fragmentsOfOwner() const {
+  return ceilDiv(tiling.fragmentsInTile(), tiling.owners);
+}
+
+Index SplitSums::numOwned() const {
+  return (tiling.fragmentsInTile() - 1 - rank) / tiling.owners + 1;
+}
+
 void SplitSums::openInbox() {
   out.when(out.equal(out.thread, 0),
            [&] { inbox.act(MbarrierKind::Init, 0, 1); });
   out.sync(SyncKind::Warp);
   out.when(out.equal(out.thread, 0), [&] {
-    Index owned = (tiling.fragmentsInTile() - 1 - part) / tiling.split + 1;
     inbox.act(MbarrierKind::Expect, 0,
-              owned * (tiling.split * tiling.warpsK * kFragment *
-                       gemm.accumulatorBytes));
+              numOwned() * (tiling.owners * tiling.warpsK * kFragment *
+                            gemm.accumulatorBytes));
     out.sync(SyncKind::MbarrierFence);
   });
   out.sync(SyncKind::Warp);
-  out.sync(SyncKind::ClusterArrive);
+  if (!tiling.sumsOverPipeline)
+    out.sync(SyncKind::ClusterArrive);
+}
+
+SmallVector<Place> SplitSums::placesOf(const Index &sender,
+                                       const Index &which) const {
+  Index first = (sender * fragmentsOfOwner() + which) * kFragment;
+  SmallVector<Place> places;
+  for (int64_t i = 0; i < 4; ++i)
+    places.push_back({first + out.lane * 4 + i, {}});
+  return places;
+}
+
+void SplitSums::forEachFragment(const Fragments &sums, Sending send) const {
+  for (int64_t i = 0; i < tiling.fragmentsM * tiling.fragmentsN; ++i)
+    send(sums.layout.rowOf(i / tiling.fragmentsN) / 16 * (tiling.tileN / 8) +
+             sums.layout.columnOf(i % tiling.fragmentsN) / 8,
+         Values(ArrayRef(sums.values).slice(4 * i, 4)));
+}
+
+Value SplitSums::sendToOwners(const Fragments &sums, const Index &warpK) {
+  int64_t owners = tiling.owners;
+  Value shared = out.shared(
+      sums.values[0].getType(),
+      owners * tiling.warpsK * fragmentsOfOwner() * kFragment,
+      tiling.staging.atByte);
+  if (tiling.sumsOverPipeline) {
+    out.barrier();
+    if (owners > 1)
+      out.sync(SyncKind::ClusterArrive);
+  }
+  if (owners > 1)
+    out.sync(SyncKind::ClusterWait); // Every inbox is open.
+  forEachFragment(sums, [&](const Index &fragment, Values own) {
+    SmallVector<Place> places =
+        placesOf(rank * tiling.warpsK + warpK, fragment / owners);
+    if (owners == 1)
+      return out.storeAll(own, shared, places);
+    for (Value &sum : own)
+      sum = out.make<arith::BitcastOp>(out.builder.getI32Type(), sum);
+    Values at = {out.vectorOf(own), out.value(places[0].address), out.value(0),
+                 out.value(fragment % owners)};
+    out.emit<kbt::StoreAsyncOp>(at[0], shared, at[1], inbox.buffer, at[2],
+                                at[3]);
+  });
+  if (owners > 1)
+    inbox.act(MbarrierKind::WaitCluster, 0, 0);
+  else
+    out.barrier();
+  return shared;
+}
+
+Values SplitSums::addUp(int64_t senders, Type type,
+                        function_ref<Values(const Index &)> fetch) const {
+  PartRange range{.end = senders,
+                  .unroll =
+                      senders <= 16 ? senders : std::gcd<int64_t>(senders, 8)};
+  SmallVector<Combiner> adds(4, Combiner::Add);
+  return foldParts(
+      out, range, Values(4, out.zero(type)), fetch,
+      [&](ValueRange a, ValueRange b) { return out.combine(adds, a, b); });
+}
+
+/// All of `atOnce` fragments are fetched before the first is used.
+void SplitSums::forEachOwned(int64_t atOnce,
+                             function_ref<Values(const Index &)> fetch,
+                             Sending use) const {
+  int64_t warps = tiling.roles.consumers / kbt::kWarpSize;
+  Index count = numOwned();
+  out.loop(out.warp, count, atOnce * warps, [&](const Index &first) {
+    SmallVector<Values> totals = {fetch(first)};
+    for (int64_t i = 1; i < atOnce; ++i)
+      totals.push_back(fetch(out.min(first + i * warps, count - 1)));
+    use(first, totals[0]);
+    for (int64_t i = 1; i < atOnce; ++i) {
+      Index which = first + i * warps;
+      out.when(out.less(which, count), [&] { use(which, totals[i]); });
+    }
+  });
 }
 
 void SplitSums::write(const OutputTile &tile, const Fragments &sums,
                       const Index &warpK,
                       function_ref<void(ArrayRef<Cell>)> store) {
-  int64_t owners = tiling.clusterSplit ? tiling.split : 1,
-          senders = tiling.split * tiling.warpsK;
-  int64_t owned = ceilDiv(tiling.fragmentsInTile(), owners),
-          across = tiling.tileN / 8;
-  int64_t size = senders * owned * kFragment;
   Type type = sums.values[0].getType();
-  std::optional<Merge> merge;
-  Value shared;
-  if (tiling.split > 1 && !tiling.clusterSplit)
-    merge.emplace(out, type, tiling.tiles * size);
-  else
-    shared = out.shared(type, size, tiling.staging.atByte);
-  auto placesOf = [&](const Index &sender, const Index &fragment) {
-    Index first = (merge ? tile.number * size : 0) +
-                  (sender * owned + fragment) * kFragment;
-    SmallVector<Place> places;
-    for (int64_t i = 0; i < 4; ++i)
-      places.push_back({first + out.lane * 4 + i, {}});
-    return places;
-  };
-
-  if (tiling.clusterSplit)
-    out.sync(SyncKind::ClusterWait); // Every inbox is open.
-  else if (!merge && !tiling.loops)
-    out.barrier(); // The partial sums lie over the pipeline.
-  for (int64_t i = 0; i < tiling.fragmentsM * tiling.fragmentsN; ++i) {
-    Index fragment = sums.layout.rowOf(i / tiling.fragmentsN) / 16 * across +
-                     sums.layout.columnOf(i % tiling.fragmentsN) / 8;
-    SmallVector<Place> places =
-        placesOf(part * tiling.warpsK + warpK, fragment / owners);
-    Values own(ArrayRef(sums.values).slice(4 * i, 4));
-    if (merge) {
-      merge->publish(0, own, places);
-    } else if (!tiling.clusterSplit) {
-      out.storeAll(own, shared, places);
-    } else {
-      for (Value &sum : own)
-        sum = out.make<arith::BitcastOp>(out.builder.getI32Type(), sum);
-      Values at = {out.vectorOf(own), out.value(places[0].address),
-                   out.value(0), out.value(fragment % owners)};
-      out.emit<kbt::StoreAsyncOp>(at[0], shared, at[1], inbox.buffer, at[2],
-                                  at[3]);
-    }
-  }
-  if (tiling.clusterSplit)
-    inbox.act(MbarrierKind::WaitCluster, 0, 0);
-  else if (merge)
-    merge->arrive(tile.number, tiling.tiles);
-  else
-    out.barrier();
-
-  Value isOwner = merge ? merge->isLastOf(tiling.split) : Value();
-  Index rank = tiling.clusterSplit ? part : 0;
-  Index numOwned = (tiling.fragmentsInTile() - 1 - rank) / owners + 1;
-  PartRange range{.end = senders,
-                  .unroll =
-                      senders <= 16 ? senders : std::gcd<int64_t>(senders, 8)};
-  SmallVector<Combiner> adds(4, Combiner::Add);
-  auto writeFragment = [&](const Index &which) {
-    Values total = foldParts(
-        out, range, Values(4, out.zero(type)),
-        [&](const Index &sender) {
-          return merge ? merge->fetchAll(0, placesOf(sender, which))
-                       : out.loadAll(shared, placesOf(sender, which));
-        },
-        [&](ValueRange a, ValueRange b) { return out.combine(adds, a, b); });
+  int64_t owners = tiling.owners, clusters = tiling.split / owners;
+  auto finish = [&](const Index &which, const Values &total) {
     Index fragment = which * owners + rank;
+    int64_t across = tiling.tileN / 8;
     Cells cells = cellsOfFragment(out.lane, fragment / across * 16,
                                   fragment % across * 8, total);
     resumNonFinite(out, gemm, tile.origin, cells);
     store(cells);
   };
-  out.when(isOwner, [&] {
-    out.loop(out.warp, numOwned, tiling.roles.consumers / kbt::kWarpSize,
-             writeFragment);
-  });
+  Value shared =
+      owners > 1 || clusters == 1 ? sendToOwners(sums, warpK) : Value();
+  auto sumOfCluster = [&](const Index &which) {
+    return addUp(owners * tiling.warpsK, type, [&](const Index &sender) {
+      return out.loadAll(shared, placesOf(sender, which));
+    });
+  };
+  if (clusters == 1)
+    return forEachOwned(1, sumOfCluster, finish);
+
+  int64_t senders = tiling.sendersToScratch(), slices = tiling.tiles * owners;
+  Merge merge(out, type, slices * senders * fragmentsOfOwner() * kFragment);
+  Index slice = tile.number * owners + rank;
+  auto sendAs = [&](const Index &sender) {
+    return [&, sender](const Index &which, const Values &own) {
+      merge.publish(0, own, placesOf(slice * senders + sender, which));
+    };
+  };
+  if (shared)
+    forEachOwned(1, sumOfCluster, sendAs(part / owners));
+  else
+    forEachFragment(sums, sendAs(part * tiling.warpsK + warpK));
+  merge.arrive(slice, slices);
+  auto sumOfAll = [&](const Index &which) {
+    return addUp(senders, type, [&](const Index &sender) {
+      return merge.fetchAll(0, placesOf(slice * senders + sender, which));
+    });
+  };
+  out.when(merge.isLastOf(clusters),
+           [&] { forEachOwned(tiling.fetchedAtOnce(), sumOfAll, finish); });
 }

@@ -69,11 +69,13 @@ const char *Tiling::divide(const Gemm &gemm, int64_t resident,
            "they are refilled";
   ahead = wraps && loader == Loader::All ? stages - 1 : stages;
 
-  clusterSplit = target.hasClusters() && split > 1 &&
-                 split <= Target::kLargestCluster && gemm.accumulatorBytes == 4;
+  // Clusters of more than four leave many multiprocessors out.
+  if (target.hasClusters() && gemm.accumulatorBytes == 4)
+    owners = split <= Target::kLargestCluster ? split
+                                              : std::gcd<int64_t>(split, 4);
   grid.blocks =
       loops ? std::min(resident * target.numSms, tiles) : tiles * split;
-  grid.cluster = clusterSplit ? split : multicasts() ? 2 : 1;
+  grid.cluster = multicasts() ? 2 : owners;
   grid.resident = std::max<int64_t>(resident, 1);
   if (tilesN > 1 && (tilesM * tilesN > target.numSms || multicasts()))
     bandRows = std::gcd<int64_t>(tilesM, 16);
@@ -218,11 +220,15 @@ const char *Tiling::layOutResult(const Gemm &gemm) {
     return why;
   stageStatistics(gemm);
   shareTotals(gemm);
-  if (clusterSplit || (split == 1 && warpsK > 1))
-    staging.bytes = split * warpsK * ceilDiv(fragmentsInTile(), split) * 128 *
+  if (owners > 1 || (split == 1 && warpsK > 1)) {
+    staging.bytes = owners * warpsK * ceilDiv(fragmentsInTile(), owners) * 128 *
                     gemm.accumulatorBytes;
-  return split > 1 && !clusterSplit &&
-                 tiles * split * warpsK * tileM * tileN > (1 << 26)
+    // With room of its own, a block need not wait for the others to end.
+    constexpr int64_t kMostApart = 32 << 10;
+    sumsOverPipeline =
+        owners == 1 ? !loops : split > owners || staging.bytes > kMostApart;
+  }
+  return tiles * sendersToScratch() * tileM * tileN > (1 << 26)
              ? "the partial sums of the split are too many"
              : nullptr;
 }
@@ -255,7 +261,7 @@ void Tiling::planSharedMemory(const Gemm &gemm) {
   pipeline.placeStages(plan);
   int64_t lastStage = (pipeline.stages - 1) * pipeline.stageBytes;
   // The result is staged over the pipeline, unless copies may still land there.
-  if (loops || clusterSplit)
+  if (loops || (owners > 1 && !sumsOverPipeline))
     staging.atByte =
         plan.take(staging.bytes, staging.store == Store::Tma ? 1024 : 16);
   else

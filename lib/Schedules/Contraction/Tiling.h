@@ -80,9 +80,12 @@ struct Tiling {
   /// Tiles are numbered down this many rows before moving right, so that the
   /// blocks that run together share their factors in the L2.
   int64_t bandRows = 1;
-  /// Whether a block takes several tiles, and whether a cluster sums the
-  /// splits.
-  bool loops = false, clusterSplit = false;
+  /// Whether a block takes several tiles.
+  bool loops = false;
+  /// The parts of a split that form a cluster, and share its tile's fragments.
+  int64_t owners = 1;
+  /// Whether partial sums take the pipeline's room, once all have left it.
+  bool sumsOverPipeline = false;
 
   /// With statistics: the sets of tiles that share theirs, the kept positions
   /// of a thread, and the rows and pitch of the shared tile that combines
@@ -130,6 +133,18 @@ struct Tiling {
   bool splits() const { return split * warpsK > 1; }
   bool refills() const { return ahead < pipeline.stages; }
   int64_t fragmentsInTile() const { return tileM / 16 * (tileN / 8); }
+  /// How many sums of each fragment go through scratch memory.
+  int64_t sendersToScratch() const {
+    return split == owners ? 0 : owners > 1 ? split / owners : split * warpsK;
+  }
+  /// The fragments whose sums a warp reads from there in one trip. They take
+  /// the registers of its accumulators.
+  int64_t fetchedAtOnce() const {
+    int64_t own = fragmentsM * fragmentsN;
+    return std::clamp<int64_t>(
+        std::min(own / sendersToScratch(), ceilDiv(own, owners * warpsK)), 1,
+        4);
+  }
 
 private:
   using Copies = std::array<Copy, 2>;
