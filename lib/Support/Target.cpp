@@ -52,8 +52,8 @@ Expected<Target> Target::forCapability(int capability) {
 // shares are an H100's.
 int64_t Target::smsForClustersOf(int64_t blocks) const {
   constexpr std::array kShares = {1.0, 1.0, 0.89, 0.91, 0.8, 0.73, 0.75, 0.91};
-  return static_cast<int64_t>(numSms *
-                              kShares[std::min(blocks, kLargestCluster) - 1]);
+  double share = kShares[std::min(blocks, kLargestCluster) - 1];
+  return std::max<int64_t>(static_cast<int64_t>(numSms * share), 1);
 }
 
 int Target::blocksPerSm(int64_t threads, int64_t sharedBytes,

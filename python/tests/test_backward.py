@@ -6,6 +6,7 @@ import re
 import pytest
 
 from helpers import assert_all_passed, kb_run, run_jsonl
+from kb_bench.fitting import linear
 
 SEED = int(os.environ.get("KB_TEST_SEED", "0"))
 
@@ -42,10 +43,11 @@ func.func @f(%x: !x, %w: !w) -> (!y {kb.strides = [772800, 1, 19320, 120]}) {
         (PRODUCT, "loader=multicast,tile_m=128,tile_n=128"),
         (PRODUCT, "loader=pingpong_multicast,tile_m=64,tile_n=128"),
         (PRODUCT, "split_k=2,tile_m=256,tile_n=128"),
+        (linear("f", 128, 128, 4096), "split_k=16,tile_m=64,tile_n=64"),
         (IMAGES + STATISTICS, "resident=1"),
         (IMAGES + GROUPS, "resident=1"),
     ],
-    ids=["multicast", "pingpong", "split", "statistics", "groups"],
+    ids=["multicast", "pingpong", "split", "wide split", "statistics", "groups"],
 )
 def test_a_product_is_right_backward(tmp_path, graph, pins):
     (path := tmp_path / "graph.mlir").write_text(graph)

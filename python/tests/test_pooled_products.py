@@ -131,6 +131,15 @@ def test_a_large_convolution_takes_a_wide_pool_by_default(tmp_path, batch, is_ta
     assert ("kb.short" in kb_run(path, "--emit", "kernel").stdout) == is_taken
 
 
+@pytest.mark.parametrize(("classes", "is_taken"), [(16, True), (96, False)])
+def test_an_exact_matrix_product_takes_only_short_rows(tmp_path, classes, is_taken):
+    graph = kb.Graph()
+    x, w = (graph.input(kb.TensorSpec("float32", s)) for s in ((600000, 64), (64, classes)))
+    graph.output(*graph.call("aten._softmax", *graph.call("aten.mm", x, w), 1, False))
+    (path := tmp_path / "graph.mlir").write_text(graph.mlir())
+    assert ("kb.short" in kb_run(path, "--emit", "kernel").stdout) == is_taken
+
+
 @pytest.mark.parametrize("loader", ["all", "warp"])
 def test_a_block_pools_several_tiles_of_a_transposed_convolution(tmp_path, loader):
     x, w, bias = drawn(np.random.default_rng(SEED), np.float16, 3, 16, 16, (112, 120))

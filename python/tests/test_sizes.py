@@ -129,6 +129,15 @@ def test_products_leave_out_what_is_past_the_extent(axis, config):
     check(function, expected, shapes, [1, 65, 511], "float16", config, s=(1, 512))
 
 
+def test_a_wide_split_leaves_out_what_is_past_the_extent():
+    def shapes(s):
+        return [(s, 64), (s, 64)]
+
+    config = f"{WGMMA},split_k=16"
+    function, expected = (lambda o, a, b: o.mm(o.t(a), b)), (lambda a, b: a.T @ b)
+    check(function, expected, shapes, [1, 700, 2047], "float16", config, s=(1, 2048))
+
+
 @pytest.mark.parametrize(
     ("batch", "config"),
     [(2, ""), *((batch, "tile_m=64,tile_n=128,loader=multicast") for batch in (2, 3))],

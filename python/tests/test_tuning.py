@@ -220,6 +220,22 @@ def test_the_benchmark_runs_on_the_simulator_and_plots(tmp_path):
     assert any("simulator score" in word for word in words)
 
 
+def test_the_benchmark_tunes_every_case_of_a_graph_file(tmp_path):
+    row = "tensor<8xi32>"
+    (graphs := tmp_path / "graphs.mlir").write_text(
+        "".join(
+            f'func.func @{name}(%x: {row}) -> {row} {{\n  %y = kb.op "aten.{name}"(%x)'
+            f" : ({row}) -> {row}\n  return %y : {row}\n}}\n"
+            for name in ("neg", "abs")
+        )
+    )
+    out = tmp_path / "tuning.json"
+    run = ["run", str(graphs), f"--out={out}", f"--kb-run={KB_RUN}", "--shapes=1", "--short=600"]
+    assert tuning.main([*run, "--parts=short", "--", "--device=sim", "--config=threads=64"]) == 0
+    rows = json.loads(out.read_text())["parts"]["short"]["rows"]
+    assert [(x["name"], x["status"]) for x in rows] == [("neg", "passed"), ("abs", "passed")]
+
+
 def test_the_mean_curve_starts_once_every_shape_has_a_result():
     curves = {"a": [(1, 8.0), (3, 2.0)], "b": [(2, 5.0)]}
     mean = tuning_plot.mean_curve(curves, {"a": 2.0, "b": 5.0})

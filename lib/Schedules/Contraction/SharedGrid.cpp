@@ -68,6 +68,8 @@ SharedGrid::SharedGrid(ArrayRef<Gemm> products, const Config &config,
     if (tiling.sharedBytes + 16 * (std::ssize(products) - 1) >
         target.sharedBytesPerBlock)
       illegal = "the blocks do not fit in shared memory and registers";
+    if (tiling.owners != tilings[0].owners)
+      illegal = "the products' splits need clusters of one size";
     if (blocks > INT32_MAX)
       illegal = "the grid has too many blocks";
     if (illegal)

@@ -175,7 +175,7 @@ Contraction::Contraction(const KernelParts &parts, const Target &target)
   if (splits.size() > 2)
     splits.insert(splits.end(), {3, 6});
   for (int split : {5, 7, 10, 12, 14, 18, 20, 24, 28, 40, 56})
-    if (split * kLeastTermsOfPart <= gemm.k)
+    if (split * kLeastTermsOfPart <= gemm.k && !isThin(gemm))
       splits.push_back(split);
   std::vector<std::string> copies = {"padded", "flat",   "bulk",   "skewed",
                                      "tensor", "gather", "mapped", "swizzled"};
@@ -306,7 +306,8 @@ void Contraction::forEachPipeline(const Values &values, Config config,
   };
   auto isUsefulSplit = [&](int64_t split) {
     int64_t blocks = tiles * split;
-    bool fillsGpu = split * kLeastTermsOfPart <= gemm.k &&
+    bool fillsGpu = split * kLeastTermsOfPart <= gemm.k && !isThin(gemm) &&
+
                     blocks <= target.numSms && 4 * blocks >= 3 * target.numSms;
     return split == 1 || (!gemm.keptSide && blocks <= 3 * target.numSms &&
                           (llvm::isPowerOf2_64(split) || fillsGpu ||

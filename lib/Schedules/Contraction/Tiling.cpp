@@ -25,6 +25,16 @@ int64_t Tiling::accumulatorRegisters(const Gemm &gemm) const {
   return (fragmentsM + fresh + pooled) * fragmentsN * gemm.accumulatorBytes;
 }
 
+/// Clusters of more than two leave multiprocessors out, which must not cost a
+/// wide split another wave.
+static int64_t ownersOf(int64_t split, int64_t blocks, const Target &target) {
+  if (split <= Target::kLargestCluster)
+    return split;
+  bool fitsByFours = ceilDiv(blocks, target.smsForClustersOf(4)) ==
+                     ceilDiv(blocks, target.numSms);
+  return std::gcd<int64_t>(split, fitsByFours ? 4 : 2);
+}
+
 const char *Tiling::divide(const Gemm &gemm, int64_t resident,
                            const Target &target) {
   int64_t stages = pipeline.stages;
@@ -69,10 +79,8 @@ const char *Tiling::divide(const Gemm &gemm, int64_t resident,
            "they are refilled";
   ahead = wraps && loader == Loader::All ? stages - 1 : stages;
 
-  // Clusters of more than four leave many multiprocessors out.
   if (target.hasClusters() && gemm.accumulatorBytes == 4)
-    owners = split <= Target::kLargestCluster ? split
-                                              : std::gcd<int64_t>(split, 4);
+    owners = ownersOf(split, tiles * split, target);
   grid.blocks =
       loops ? std::min(resident * target.numSms, tiles) : tiles * split;
   grid.cluster = multicasts() ? 2 : owners;
@@ -224,7 +232,7 @@ const char *Tiling::layOutResult(const Gemm &gemm) {
     staging.bytes = owners * warpsK * ceilDiv(fragmentsInTile(), owners) * 128 *
                     gemm.accumulatorBytes;
     // With room of its own, a block need not wait for the others to end.
-    constexpr int64_t kMostApart = 32 << 10;
+    constexpr int64_t kMostApart = 48 << 10;
     sumsOverPipeline =
         owners == 1 ? !loops : split > owners || staging.bytes > kMostApart;
   }
