@@ -3,6 +3,7 @@
 
 #include "kb/Target/Codegen.h"
 
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Analysis/CFG.h"
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
@@ -151,6 +152,29 @@ static int ptxVersionFor(const llvm::Module &module, const Target &target) {
   return ptxVersion(target);
 }
 
+/// ptxas 13.0 folds the `b` of a 64-bit `mul.hi(x, y) - b` into the multiply as
+/// `-b`, and loses the carry where its low word is 0. So no 64-bit value is
+/// negated: `a - b` becomes `a + ~b + 1`. LLVM would undo that in its IR, and
+/// makes subtractions of its own as it selects instructions.
+static std::string withoutNegations(StringRef ptx) {
+  std::string text;
+  for (StringRef line : llvm::split(ptx.rtrim('\n'), '\n')) {
+    StringRef rest = line.ltrim();
+    if (!rest.consume_front("sub.s64") && !rest.consume_front("neg.s64")) {
+      text.append(line).push_back('\n');
+      continue;
+    }
+    SmallVector<StringRef, 3> operands(
+        llvm::split(rest.split(';').first.trim(), ", "));
+    text += llvm::formatv("\t{{ .reg .b64 t; not.b64 t, {2}; add.s64 t, t, {1}; "
+                          "add.s64 {0}, t, 1; }\n",
+                          operands.front(),
+                          operands.size() == 3 ? operands[1] : "0",
+                          operands.back());
+  }
+  return text;
+}
+
 Expected<std::string> kb::emitPtx(llvm::Module &module, const Target &target) {
   std::string version = "+ptx" + std::to_string(ptxVersionFor(module, target));
   KB_ASSIGN(auto machine, machineFor(module, "nvptx64-nvidia-cuda", target.arch,
@@ -162,7 +186,9 @@ Expected<std::string> kb::emitPtx(llvm::Module &module, const Target &target) {
   for (llvm::Function &function : module)
     if (!function.isDeclaration())
       forbidUnrolling(function);
-  return emitFile(module, *machine, llvm::CodeGenFileType::AssemblyFile);
+  KB_ASSIGN(std::string ptx,
+            emitFile(module, *machine, llvm::CodeGenFileType::AssemblyFile));
+  return withoutNegations(ptx);
 }
 
 Expected<std::string> kb::emitHostObject(llvm::Module &module, bool optimize) {
