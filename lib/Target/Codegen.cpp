@@ -166,11 +166,11 @@ static std::string withoutNegations(StringRef ptx) {
     }
     SmallVector<StringRef, 3> operands(
         llvm::split(rest.split(';').first.trim(), ", "));
-    text += llvm::formatv("\t{{ .reg .b64 t; not.b64 t, {2}; add.s64 t, t, {1}; "
-                          "add.s64 {0}, t, 1; }\n",
-                          operands.front(),
-                          operands.size() == 3 ? operands[1] : "0",
-                          operands.back());
+    text += llvm::formatv(
+        "\t{{ .reg .b64 t; not.b64 t, {2}; add.s64 t, t, {1}; "
+        "add.s64 {0}, t, 1; }\n",
+        operands.front(), operands.size() == 3 ? operands[1] : "0",
+        operands.back());
   }
   return text;
 }

@@ -179,7 +179,9 @@ def quantised(rng: random.Random, name: str) -> str:
 def attention(rng: random.Random, name: str) -> str:
     while True:
         batch, heads = rng.choice([1, 2, 4, 8, 16, 32, 64]), rng.choice([6, 8, 12, 16, 20, 32])
-        length = rng.choice([128, 256, 512, 1024, 2048, rng.randrange(100, 800), rng.randrange(3000)])
+        length = rng.choice(
+            [128, 256, 512, 1024, 2048, rng.randrange(100, 800), rng.randrange(3000)]
+        )
         width = rng.choice([32, 64, 64, 64, 80, 96, 128, 128])
         if 1e9 < batch * heads * length**2 * width < 1.5e10:
             break

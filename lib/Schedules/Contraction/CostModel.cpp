@@ -270,10 +270,10 @@ static double setUpClocks(const Tiling &tiling, const CostWeights &w) {
               : 0) +
          w.warpSetUp * real(tiling.roles.consumers) / 32 +
          (tiling.split > tiling.owners
-              ? w.workspaceMerge +
-                    w.workspacePart * real(tiling.split * tiling.fragmentsM *
-                                           tiling.fragmentsN) /
-                        real(tiling.owners * tiling.owners)
+              ? w.workspaceMerge + w.workspacePart *
+                                       real(tiling.split * tiling.fragmentsM *
+                                            tiling.fragmentsN) /
+                                       real(tiling.owners * tiling.owners)
               : 0);
 }
 

@@ -48,37 +48,37 @@ static bool isBatched(const Gemm &gemm) {
 static bool isDeep(const Gemm &gemm) {
   constexpr int64_t kLeastTerms = 2048, kMostResults = 5 << 20;
   return gemm.batch == 1 && isPlain16Bit(gemm) && gemm.k >= kLeastTerms &&
-         gemm.m * gemm.n <= kMostResults &&
-         !gemm.operands[A].alongK && !gemm.operands[B].alongK;
+         gemm.m * gemm.n <= kMostResults && !gemm.operands[A].alongK &&
+         !gemm.operands[B].alongK;
 }
 
 // A family's file has the weights that differ from the general ones.
 #define KB_WEIGHT(name, value) w.name = value;
 static constexpr Family kThin = {"thin", [] {
-  CostWeights w;
+                                   CostWeights w;
 #include "ThinWeights.def"
-  return w;
-}()};
+                                   return w;
+                                 }()};
 static constexpr Family kNarrow = {"narrow", [] {
-  CostWeights w;
+                                     CostWeights w;
 #include "NarrowWeights.def"
-  return w;
-}()};
+                                     return w;
+                                   }()};
 static constexpr Family kPooled = {"pooled", [] {
-  CostWeights w;
+                                     CostWeights w;
 #include "PooledWeights.def"
-  return w;
-}()};
+                                     return w;
+                                   }()};
 static constexpr Family kBatched = {"batched", [] {
-  CostWeights w;
+                                      CostWeights w;
 #include "BatchedWeights.def"
-  return w;
-}()};
+                                      return w;
+                                    }()};
 static constexpr Family kDeep = {"deep", [] {
-  CostWeights w;
+                                   CostWeights w;
 #include "DeepWeights.def"
-  return w;
-}()};
+                                   return w;
+                                 }()};
 #undef KB_WEIGHT
 static constexpr Family kGeneral = {"contraction", {}};
 

@@ -56,10 +56,10 @@ void SplitSums::forEachFragment(const Fragments &sums, Sending send) const {
 
 Value SplitSums::sendToOwners(const Fragments &sums, const Index &warpK) {
   int64_t owners = tiling.owners;
-  Value shared = out.shared(
-      sums.values[0].getType(),
-      owners * tiling.warpsK * fragmentsOfOwner() * kFragment,
-      tiling.staging.atByte);
+  Value shared =
+      out.shared(sums.values[0].getType(),
+                 owners * tiling.warpsK * fragmentsOfOwner() * kFragment,
+                 tiling.staging.atByte);
   if (tiling.sumsOverPipeline) {
     out.barrier();
     if (owners > 1)

@@ -155,9 +155,9 @@ static bool markPool(ContractOp contract, ReduceOp old,
       !readsLargeInput(pool, contract, points)) {
     auto [sums, fresh] = overWindows(contract, pool, reads[0]);
     std::optional<KernelParts> parts = KernelParts::match({sums, fresh});
-    isMarked = parts && parts->statistics->kind == Statistics::Kind::Windows &&
-               decide(contract, "reduce",
-                      isWorthIt(contract, points / terms, terms));
+    isMarked =
+        parts && parts->statistics->kind == Statistics::Kind::Windows &&
+        decide(contract, "reduce", isWorthIt(contract, points / terms, terms));
     if (isMarked) {
       old->replaceAllUsesWith(fresh);
     } else {
