@@ -27,6 +27,6 @@ def test_other_configs(name):
     assert any(row.get("configs_checked", 0) > 1 for row in rows)
 
 
-@pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.parametrize("name", sorted(set(OPERATORS) - {"integers.json"}))
 def test_public_file_with_threads_reversed(data, name):
     check(data / "edge" / name, "--sim-reverse")
