@@ -105,12 +105,15 @@ def _function(name: str, arguments: dict[str, str], lines: list[str], result: st
     return f"func.func @{name}({given}) -> {result} {{\n{body}}}\n"
 
 
-def linear(name: str, m: int, n: int, k: int) -> str:
-    x, w = tensor_type([m, k], "bf16"), tensor_type([k, n], "bf16", [1, k])
+def _product(name: str, x: str, w: str, m: int, n: int) -> str:
     y = tensor_type([m, n], "bf16")
     return _function(
         name, {"x": x, "w": w}, [f'%y = kb.op "aten.mm"(%x, %w) : ({x}, {w}) -> {y}'], y
     )
+
+
+def linear(name: str, m: int, n: int, k: int) -> str:
+    return _product(name, tensor_type([m, k], "bf16"), tensor_type([k, n], "bf16", [1, k]), m, n)
 
 
 def scaled(name: str, m: int, n: int, k: int) -> str:
@@ -165,11 +168,7 @@ def weight_gradient(rng: random.Random, name: str) -> str:
         k = rng.choice([4096, 8192, 12608, 16384, 32768, 50176])
         if 1e9 < m * n * k < 4e10:
             break
-    g, x = tensor_type([m, k], "bf16", [1, m]), tensor_type([k, n], "bf16")
-    y = tensor_type([m, n], "bf16")
-    return _function(
-        name, {"g": g, "x": x}, [f'%y = kb.op "aten.mm"(%g, %x) : ({g}, {x}) -> {y}'], y
-    )
+    return _product(name, tensor_type([m, k], "bf16", [1, m]), tensor_type([k, n], "bf16"), m, n)
 
 
 def quantised(rng: random.Random, name: str) -> str:

@@ -269,7 +269,7 @@ static double setUpClocks(const Tiling &tiling, const CostWeights &w) {
               ? w.clusterPart * real(tiling.fragmentsInTile() * tiling.warpsK)
               : 0) +
          w.warpSetUp * real(tiling.roles.consumers) / 32 +
-         (tiling.split > tiling.owners
+         (tiling.clusters() > 1
               ? w.workspaceMerge + w.workspacePart *
                                        real(tiling.split * tiling.fragmentsM *
                                             tiling.fragmentsN) /
@@ -321,15 +321,16 @@ static double memoryDetour(const Gemm &gemm, const Tiling &tiling,
 static double sectionClocks(const Gemm &gemm, const Tiling &tiling,
                             double inFlight, const CostWeights &w) {
   constexpr int64_t kSections = 8, kSectionSms = 16;
+  if (w.sectionByte + w.unsharedByte == 0)
+    return 0;
   int64_t cluster = tiling.grid.cluster;
   int64_t tiles =
       cluster * ceilDiv(tiling.tiles * tiling.split / cluster, kSections);
   int64_t atOnce = std::min(tiles, kSectionSms * tiling.grid.resident);
   // Clusters are dealt to the sections in turn, and the last is soon full.
-  int64_t clusters = tiling.split / tiling.owners;
-  int64_t ranges = tiling.owners * clusters /
-                   std::max(std::gcd(clusters, kSections),
-                            std::gcd(clusters, kSections - 1));
+  int64_t clusters = tiling.clusters();
+  int64_t ranges = tiling.split / std::max(std::gcd(clusters, kSections),
+                                           std::gcd(clusters, kSections - 1));
   double sharers = std::max(real(atOnce) / real(ranges), 1.0);
   double stepBytes = real(tiling.pipeline.stageBytes);
   double fill = real(atOnce) * inFlight * stepBytes / w.sectionInFlight;

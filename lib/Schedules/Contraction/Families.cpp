@@ -52,35 +52,37 @@ static bool isDeep(const Gemm &gemm) {
          !gemm.operands[B].alongK;
 }
 
-// A family's file has the weights that differ from the general ones.
-#define KB_WEIGHT(name, value) w.name = value;
-static constexpr Family kThin = {"thin", [] {
-                                   CostWeights w;
+using Weight = std::pair<double CostWeights::*, double>;
+
+/// `own` are the weights that differ from the general ones.
+static constexpr Family familyWith(llvm::StringLiteral name,
+                                   std::initializer_list<Weight> own) {
+  Family family = {name, {}};
+  for (auto [weight, value] : own)
+    family.weights.*weight = value;
+  return family;
+}
+
+// clang-format off
+#define KB_WEIGHT(name, value) {&CostWeights::name, value},
+static constexpr Family kThin = familyWith("thin", {
 #include "ThinWeights.def"
-                                   return w;
-                                 }()};
-static constexpr Family kNarrow = {"narrow", [] {
-                                     CostWeights w;
+});
+static constexpr Family kNarrow = familyWith("narrow", {
 #include "NarrowWeights.def"
-                                     return w;
-                                   }()};
-static constexpr Family kPooled = {"pooled", [] {
-                                     CostWeights w;
+});
+static constexpr Family kPooled = familyWith("pooled", {
 #include "PooledWeights.def"
-                                     return w;
-                                   }()};
-static constexpr Family kBatched = {"batched", [] {
-                                      CostWeights w;
+});
+static constexpr Family kBatched = familyWith("batched", {
 #include "BatchedWeights.def"
-                                      return w;
-                                    }()};
-static constexpr Family kDeep = {"deep", [] {
-                                   CostWeights w;
+});
+static constexpr Family kDeep = familyWith("deep", {
 #include "DeepWeights.def"
-                                   return w;
-                                 }()};
+});
 #undef KB_WEIGHT
-static constexpr Family kGeneral = {"contraction", {}};
+// clang-format on
+static constexpr Family kGeneral = familyWith("contraction", {});
 
 const Family &contraction::familyOf(const Gemm &gemm) {
   return isPooled(gemm)    ? kPooled

@@ -82,7 +82,10 @@ static bool isTight(int64_t tile, int64_t extent, int64_t unit) {
 }
 
 /// A deep product has more splits to choose from, to fill the GPU.
-static constexpr int64_t kLeastTermsOfPart = 768;
+static bool isDeepEnoughFor(const Gemm &gemm, int64_t split) {
+  constexpr int64_t kLeastTermsOfPart = 768;
+  return split * kLeastTermsOfPart <= gemm.k && !isThin(gemm);
+}
 
 static constexpr std::array kWarpCounts = {1, 2, 3, 4, 5, 6, 7, 8};
 
@@ -175,7 +178,7 @@ Contraction::Contraction(const KernelParts &parts, const Target &target)
   if (splits.size() > 2)
     splits.insert(splits.end(), {3, 6});
   for (int split : {5, 7, 10, 12, 14, 18, 20, 24, 28, 40, 56})
-    if (split * kLeastTermsOfPart <= gemm.k && !isThin(gemm))
+    if (isDeepEnoughFor(gemm, split))
       splits.push_back(split);
   std::vector<std::string> copies = {"padded", "flat",   "bulk",   "skewed",
                                      "tensor", "gather", "mapped", "swizzled"};
@@ -306,9 +309,9 @@ void Contraction::forEachPipeline(const Values &values, Config config,
   };
   auto isUsefulSplit = [&](int64_t split) {
     int64_t blocks = tiles * split;
-    bool fillsGpu = split * kLeastTermsOfPart <= gemm.k && !isThin(gemm) &&
-
-                    blocks <= target.numSms && 4 * blocks >= 3 * target.numSms;
+    bool fillsGpu = blocks <= target.numSms &&
+                    4 * blocks >= 3 * target.numSms &&
+                    isDeepEnoughFor(gemm, split);
     return split == 1 || (!gemm.keptSide && blocks <= 3 * target.numSms &&
                           (llvm::isPowerOf2_64(split) || fillsGpu ||
                            (!sketch && (split == 3 || split == 6))));

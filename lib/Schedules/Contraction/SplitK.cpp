@@ -15,10 +15,6 @@ using kbt::SyncKind;
 /// The accumulators of one fragment.
 static constexpr int64_t kFragment = 128;
 
-int64_t SplitSums::fragmentsOfOwner() const {
-  return ceilDiv(tiling.fragmentsInTile(), tiling.owners);
-}
-
 Index SplitSums::numOwned() const {
   return (tiling.fragmentsInTile() - 1 - rank) / tiling.owners + 1;
 }
@@ -40,7 +36,7 @@ void SplitSums::openInbox() {
 
 SmallVector<Place> SplitSums::placesOf(const Index &sender,
                                        const Index &which) const {
-  Index first = (sender * fragmentsOfOwner() + which) * kFragment;
+  Index first = (sender * tiling.fragmentsOfOwner() + which) * kFragment;
   SmallVector<Place> places;
   for (int64_t i = 0; i < 4; ++i)
     places.push_back({first + out.lane * 4 + i, {}});
@@ -58,7 +54,7 @@ Value SplitSums::sendToOwners(const Fragments &sums, const Index &warpK) {
   int64_t owners = tiling.owners;
   Value shared =
       out.shared(sums.values[0].getType(),
-                 owners * tiling.warpsK * fragmentsOfOwner() * kFragment,
+                 owners * tiling.warpsK * tiling.fragmentsOfOwner() * kFragment,
                  tiling.staging.atByte);
   if (tiling.sumsOverPipeline) {
     out.barrier();
@@ -119,7 +115,7 @@ void SplitSums::write(const OutputTile &tile, const Fragments &sums,
                       const Index &warpK,
                       function_ref<void(ArrayRef<Cell>)> store) {
   Type type = sums.values[0].getType();
-  int64_t owners = tiling.owners, clusters = tiling.split / owners;
+  int64_t owners = tiling.owners, clusters = tiling.clusters();
   auto finish = [&](const Index &which, const Values &total) {
     Index fragment = which * owners + rank;
     int64_t across = tiling.tileN / 8;
@@ -139,7 +135,8 @@ void SplitSums::write(const OutputTile &tile, const Fragments &sums,
     return forEachOwned(1, sumOfCluster, finish);
 
   int64_t senders = tiling.sendersToScratch(), slices = tiling.tiles * owners;
-  Merge merge(out, type, slices * senders * fragmentsOfOwner() * kFragment);
+  Merge merge(out, type,
+              slices * senders * tiling.fragmentsOfOwner() * kFragment);
   Index slice = tile.number * owners + rank;
   auto sendAs = [&](const Index &sender) {
     return [&, sender](const Index &which, const Values &own) {

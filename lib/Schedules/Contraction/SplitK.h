@@ -27,8 +27,7 @@ public:
 private:
   using Sending = function_ref<void(const Index &, const Values &)>;
 
-  /// At most, and of this block.
-  int64_t fragmentsOfOwner() const;
+  /// The fragments of this block.
   Index numOwned() const;
   /// This lane's part of the `which`-th fragment that an owner gets.
   SmallVector<Place> placesOf(const Index &sender, const Index &which) const;

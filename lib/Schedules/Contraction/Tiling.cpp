@@ -229,12 +229,12 @@ const char *Tiling::layOutResult(const Gemm &gemm) {
   stageStatistics(gemm);
   shareTotals(gemm);
   if (owners > 1 || (split == 1 && warpsK > 1)) {
-    staging.bytes = owners * warpsK * ceilDiv(fragmentsInTile(), owners) * 128 *
-                    gemm.accumulatorBytes;
+    staging.bytes =
+        owners * warpsK * fragmentsOfOwner() * 128 * gemm.accumulatorBytes;
     // With room of its own, a block need not wait for the others to end.
     constexpr int64_t kMostApart = 48 << 10;
     sumsOverPipeline =
-        owners == 1 ? !loops : split > owners || staging.bytes > kMostApart;
+        owners == 1 ? !loops : clusters() > 1 || staging.bytes > kMostApart;
   }
   return tiles * sendersToScratch() * tileM * tileN > (1 << 26)
              ? "the partial sums of the split are too many"

@@ -133,9 +133,15 @@ struct Tiling {
   bool splits() const { return split * warpsK > 1; }
   bool refills() const { return ahead < pipeline.stages; }
   int64_t fragmentsInTile() const { return tileM / 16 * (tileN / 8); }
+  /// At most.
+  int64_t fragmentsOfOwner() const {
+    return ceilDiv(fragmentsInTile(), owners);
+  }
+  /// Of one tile. A block that is in none counts as one.
+  int64_t clusters() const { return split / owners; }
   /// How many sums of each fragment go through scratch memory.
   int64_t sendersToScratch() const {
-    return split == owners ? 0 : owners > 1 ? split / owners : split * warpsK;
+    return clusters() == 1 ? 0 : clusters() * (owners > 1 ? 1 : warpsK);
   }
   /// The fragments whose sums a warp reads from there in one trip. They take
   /// the registers of its accumulators.
