@@ -87,7 +87,7 @@ def test_the_convolution_is_not_stored(tmp_path, ending, dtype):
     assert_all_passed(run_jsonl(tmp_path / "graph.mlir", *flags))
 
 
-@pytest.mark.parametrize(("channels", "filters"), [(3, 24), (8, 128)])
+@pytest.mark.parametrize(("channels", "filters"), [(3, 24), (3, 72), (8, 128)])
 @pytest.mark.parametrize("ending", ["max", "mean", "softmax", "min"])
 def test_exact_f32_is_not_stored(tmp_path, ending, channels, filters):
     rng = np.random.default_rng([SEED, *ending.encode()])
@@ -96,8 +96,8 @@ def test_exact_f32_is_not_stored(tmp_path, ending, channels, filters):
     assert program.launches[-1].schedule == "contraction"
     y = np.maximum(convolved(*(x.astype(np.float64) for x in arrays)), 0)
     for got, want in zip(program(*arrays), ENDINGS[ending][2](y), strict=True):
-        np.testing.assert_allclose(got, want, rtol=2e-6)
-    flags = "--max-configs", 4, "--seed", SEED, "--max-work", 0
+        np.testing.assert_allclose(got, want, rtol=1e-6)
+    flags = "--max-configs", 6, "--seed", SEED, "--max-work", 0
     assert_all_passed(run_jsonl(tmp_path / "graph.mlir", *flags))
 
 
